@@ -1,0 +1,50 @@
+// What the compiler hands to the runtime: plain data, with no MLIR in it.
+
+#ifndef WEFT_EXECUTABLE_EXECUTABLE_H
+#define WEFT_EXECUTABLE_EXECUTABLE_H
+
+#include "weft/Executable/HostCode.h"
+#include "weft/Executable/Step.h"
+#include "weft/Sharding/Sharding.h"
+
+namespace weft {
+
+/// An input or output. Each device holds a buffer of its local shape.
+struct Port {
+  /// Its path, or arg0… and result0… in an unnamed program.
+  std::string name;
+  /// The type of the whole tensor.
+  TensorType type;
+  Sharding sharding;
+
+  int64_t localBytes() const {
+    return sharding.localShape(type.shape).elements() * byteWidth(type.dtype);
+  }
+};
+
+/// An output that is written over an input of the same local size. Steps refer
+/// to the shared buffer as the input.
+struct Alias {
+  int input;
+  int output;
+};
+
+/// Every device of the mesh runs the same steps, on buffers of its own.
+struct Executable {
+  /// Every buffer, constant and temporary starts at a multiple of this.
+  static constexpr int64_t Alignment = 64;
+
+  std::string name;
+  Mesh mesh;
+  std::vector<Port> inputs, outputs;
+  std::vector<Alias> aliases;
+  /// The size of each device's arena, which holds all temporaries.
+  int64_t arenaBytes = 0;
+  std::vector<std::byte> constants;
+  HostCode code;
+  std::vector<Step> steps;
+};
+
+} // namespace weft
+
+#endif // WEFT_EXECUTABLE_EXECUTABLE_H

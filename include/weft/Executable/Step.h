@@ -1,0 +1,119 @@
+// The steps that an executable is made of.
+
+#ifndef WEFT_EXECUTABLE_STEP_H
+#define WEFT_EXECUTABLE_STEP_H
+
+#include "weft/Sharding/Axis.h"
+#include "weft/Support/Combiner.h"
+#include "weft/Support/Diagnostic.h"
+#include "weft/Support/Shape.h"
+
+#include <optional>
+#include <variant>
+
+namespace weft {
+
+/// A dense, row-major buffer on the device that runs the step.
+struct BufferRef {
+  enum class Space : uint8_t { Input, Output, Constant, Arena };
+
+  Space space = Space::Arena;
+  /// The number of an input or output; otherwise an offset in bytes.
+  int64_t position = 0;
+  int64_t bytes = 0;
+
+  bool operator==(const BufferRef &) const = default;
+};
+
+/// Runs generated code on the operands followed by the results. This is the
+/// only step whose results may share memory with its operands.
+struct KernelStep {
+  int kernel = 0;
+};
+
+/// Copies its one operand to its one result.
+struct CopyStep {};
+
+/// Writes the device's position along `axes` as an i32.
+struct AxisIndexStep {
+  Axes axes;
+};
+
+/// result[b, m, n] = sum over k of lhs[b, m, k] * rhs[b, k, n], summed in f32.
+/// No size is zero.
+struct MatmulStep {
+  /// In elements. An operand has stride 1 along its rows or its columns; the
+  /// result has it along its columns. The other stride spans at least that
+  /// dimension, even where its own size is 1.
+  struct Strides {
+    std::vector<int64_t> batch;
+    int64_t row = 0;
+    int64_t column = 0;
+  };
+
+  /// f32 and f32, bf16 and f32, or bf16 and bf16.
+  DType operandType = DType::F32;
+  DType resultType = DType::F32;
+  std::vector<int64_t> batch;
+  int64_t m = 0, n = 0, k = 0;
+  Strides lhs, rhs, result;
+};
+
+/// softmax(scale * q k^T) v, or its gradient. No size is zero.
+///
+///   forward     q, k, v [, offsets]                   -> out, lse
+///   gradient    q, k, v, dOut, lse, delta [, offsets] -> dQ, dK, dV
+///
+/// q, out, dOut and dQ are [batch, queries, heads, headSize]; k, v, dK and dV
+/// are [batch, keys, keyHeads, headSize]. Head h reads key head
+/// h / (heads / keyHeads). lse and delta are [batch, queries, heads], in
+/// accumulatorOf(dtype). With P = exp(scores - lse), the gradient of the scores
+/// is P * (dOut v^T - delta).
+///
+/// offsets is i32[4]: the global index of the first batch row, head, query and
+/// key. A query that sees no key has out = 0, lse = -inf, and no gradient.
+struct AttentionStep {
+  bool gradient = false;
+  /// Any float.
+  DType dtype = DType::F32;
+  int64_t batch = 0, queries = 0, keys = 0;
+  int64_t heads = 0, keyHeads = 0, headSize = 0;
+  double scale = 1;
+  /// A query sees the keys whose global index is at most its own.
+  bool causal = false;
+  bool hasOffsets = false;
+};
+
+/// Exchanges one operand for one result among the devices that differ only
+/// along `axes`, as the ReshardStep of the same name does. Values are combined
+/// in the order of their positions, in accumulatorOf(dtype), so that every
+/// replica gets the same bits.
+struct CollectiveStep {
+  enum class Kind : uint8_t {
+    AllGather,
+    ReduceScatter,
+    AllReduce,
+    AllToAll,
+    Permute
+  };
+
+  Kind kind = Kind::AllReduce;
+  TensorType operand;
+  Axes axes;
+  Axes targetAxes;
+  int splitDim = -1;
+  int joinDim = -1;
+  Combiner combiner = Combiner::Sum;
+};
+
+struct Step {
+  std::variant<KernelStep, CopyStep, AxisIndexStep, MatmulStep, AttentionStep,
+               CollectiveStep>
+      work;
+  std::vector<BufferRef> operands, results;
+  SourceLocation location;
+};
+
+} // namespace weft
+
+#endif // WEFT_EXECUTABLE_STEP_H

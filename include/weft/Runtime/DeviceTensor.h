@@ -1,0 +1,34 @@
+// A tensor whose data lives on devices.
+
+#ifndef WEFT_RUNTIME_DEVICETENSOR_H
+#define WEFT_RUNTIME_DEVICETENSOR_H
+
+#include "weft/Sharding/Sharding.h"
+
+#include <memory>
+
+namespace weft {
+
+/// Memory on one device.
+class Buffer;
+
+struct DeviceShard {
+  int64_t device = 0;
+  /// The global indices held, which start at the origin of the buffer.
+  Box box;
+  /// Has the sharding's local shape, padding included.
+  std::shared_ptr<Buffer> buffer;
+};
+
+/// Copies share their buffers.
+struct DeviceTensor {
+  TensorType type;
+  Mesh mesh;
+  Sharding sharding;
+  /// One for each device, replicas included, in device order.
+  std::vector<DeviceShard> shards;
+};
+
+} // namespace weft
+
+#endif // WEFT_RUNTIME_DEVICETENSOR_H

@@ -1,0 +1,64 @@
+// Places tensors on devices and runs executables there.
+
+#ifndef WEFT_RUNTIME_RUNTIME_H
+#define WEFT_RUNTIME_RUNTIME_H
+
+#include "weft/Executable/Executable.h"
+#include "weft/Runtime/DeviceTensor.h"
+#include "weft/Support/HostTensor.h"
+
+namespace weft {
+
+/// A kind of device, such as the CPU.
+class Backend;
+
+/// An executable that is ready to run.
+class LoadedExecutable;
+
+struct MemoryStats {
+  /// Held by tensors and arenas, over all devices.
+  int64_t liveBytes = 0;
+  int64_t peakBytes = 0;
+  /// How often the backend has been asked for memory.
+  int64_t allocations = 0;
+};
+
+/// Safe to use from several threads; runs take turns. Tensors and loaded
+/// executables may outlive it.
+class Runtime {
+public:
+  /// `memoryLimit` is in bytes a device; 0 leaves only the machine's limit.
+  explicit Runtime(std::shared_ptr<Backend> backend, int64_t memoryLimit = 0);
+  ~Runtime();
+
+  absl::StatusOr<DeviceTensor> place(const HostTensor &tensor, const Mesh &mesh,
+                                     const Sharding &sharding);
+  /// Lays `tensor` out anew, or shares its buffers if it already lies so.
+  absl::StatusOr<DeviceTensor>
+  place(const DeviceTensor &tensor, const Mesh &mesh, const Sharding &sharding);
+
+  /// Copies the whole tensor to the host.
+  static HostTensor fetch(const DeviceTensor &tensor);
+  /// Copies the box that the `shard`-th shard holds.
+  static HostTensor fetch(const DeviceTensor &tensor, int64_t shard);
+
+  absl::StatusOr<std::shared_ptr<const LoadedExecutable>>
+  load(std::shared_ptr<const Executable> executable);
+
+  /// Runs to completion. The inputs must lie as the executable's ports say.
+  /// On success `inputs` is emptied; a refusal leaves it as it was. An aliased
+  /// input is overwritten only if nothing else holds its buffers, and is
+  /// copied first otherwise.
+  absl::StatusOr<std::vector<DeviceTensor>>
+  run(const LoadedExecutable &executable, std::vector<DeviceTensor> &inputs);
+
+  MemoryStats memoryStats() const;
+
+private:
+  struct State;
+  std::unique_ptr<State> state;
+};
+
+} // namespace weft
+
+#endif // WEFT_RUNTIME_RUNTIME_H

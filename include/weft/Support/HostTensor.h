@@ -1,0 +1,61 @@
+// A whole tensor in host memory.
+
+#ifndef WEFT_SUPPORT_HOSTTENSOR_H
+#define WEFT_SUPPORT_HOSTTENSOR_H
+
+#include "weft/Support/Shape.h"
+
+#include <cstddef>
+#include <vector>
+
+namespace weft {
+
+/// Row-major and dense. A bool is one byte, 0 or 1.
+class HostTensor {
+public:
+  HostTensor() : HostTensor(TensorType()) {}
+  /// All zeros.
+  explicit HostTensor(TensorType type)
+      : tensorType(std::move(type)), storage(tensorType.bytes()) {}
+
+  const TensorType &type() const { return tensorType; }
+  DType dtype() const { return tensorType.dtype; }
+  const Shape &shape() const { return tensorType.shape; }
+
+  absl::Span<std::byte> bytes() { return absl::MakeSpan(storage); }
+  absl::Span<const std::byte> bytes() const { return storage; }
+
+  /// The elements. `T` must be the type that stores dtype().
+  template <Element T>
+  absl::Span<T> values() {
+    return {reinterpret_cast<T *>(storage.data()), storage.size() / sizeof(T)};
+  }
+  template <Element T>
+  absl::Span<const T> values() const {
+    return {reinterpret_cast<const T *>(storage.data()),
+            storage.size() / sizeof(T)};
+  }
+
+  /// The elements, each cast to `T` as C++ would.
+  template <Element T>
+  std::vector<T> toVector() const {
+    return dispatch(dtype(), [&]<class Stored>(Stored) {
+      std::vector<T> result;
+      result.reserve(shape().elements());
+      for (Stored value : values<Stored>())
+        result.push_back(static_cast<T>(value));
+      return result;
+    });
+  }
+
+  /// Compares types and bits.
+  bool operator==(const HostTensor &) const = default;
+
+private:
+  TensorType tensorType;
+  std::vector<std::byte> storage;
+};
+
+} // namespace weft
+
+#endif // WEFT_SUPPORT_HOSTTENSOR_H

@@ -1,0 +1,2 @@
+# From the lowest layer to the highest.
+add_subdirectory(Support)

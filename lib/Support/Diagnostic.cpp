@@ -1,0 +1,66 @@
+#include "weft/Support/Diagnostic.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+
+#include <array>
+
+namespace weft {
+
+std::string toString(const SourceLocation &location) {
+  if (location.line == 0)
+    return location.file;
+  if (location.column == 0)
+    return absl::StrCat(location.file, ":", location.line);
+  return absl::StrCat(location.file, ":", location.line, ":", location.column);
+}
+
+static std::string formatEntry(const SourceLocation &location, const char *kind,
+                               const std::string &message) {
+  return absl::StrCat(location.file.empty() ? "" : toString(location) + ": ",
+                      kind, ": ",
+                      absl::StrReplaceAll(message, {{"\n", "\n  "}}));
+}
+
+std::string toString(const Diagnostic &diagnostic) {
+  constexpr std::array Kinds = {"error", "warning", "remark"};
+  std::string text =
+      formatEntry(diagnostic.location, Kinds[size_t(diagnostic.severity)],
+                  diagnostic.message);
+  for (const Diagnostic::Note &note : diagnostic.notes)
+    absl::StrAppend(&text, "\n",
+                    formatEntry(note.location, "note", note.message));
+  for (const std::string &help : diagnostic.help)
+    absl::StrAppend(&text, "\n  help: ", help);
+  return text;
+}
+
+absl::Status toStatus(absl::Span<const Diagnostic> diagnostics) {
+  constexpr size_t MaxShown = 8;
+  std::vector<std::string> shown;
+  size_t errors = 0;
+  for (const Diagnostic &diagnostic : diagnostics)
+    if (diagnostic.severity == Diagnostic::Severity::Error &&
+        ++errors <= MaxShown)
+      shown.push_back(toString(diagnostic));
+  if (errors == 0)
+    return absl::OkStatus();
+  if (errors > MaxShown)
+    shown.push_back(absl::StrCat("and ", errors - MaxShown, " more"));
+  return absl::InvalidArgumentError(absl::StrJoin(shown, "\n"));
+}
+
+std::string formatBytes(int64_t bytes) {
+  if (bytes < 1024)
+    return absl::StrCat(bytes, bytes == 1 ? " byte" : " bytes");
+  constexpr std::array Units = {"KiB", "MiB", "GiB", "TiB", "PiB"};
+  double value = double(bytes) / 1024;
+  size_t unit = 0;
+  for (; value >= 1024 && unit + 1 < Units.size(); ++unit)
+    value /= 1024;
+  return absl::StrFormat("%.2f %s", value, Units[unit]);
+}
+
+} // namespace weft
