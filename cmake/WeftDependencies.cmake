@@ -25,3 +25,10 @@ endif()
 find_package(absl REQUIRED)
 find_package(nlohmann_json 3 REQUIRED)
 find_package(Threads REQUIRED)
+
+# oneDNN's own CMake package insists on OpenCL's, which the CPU does not need.
+find_path(WEFT_DNNL_INCLUDE oneapi/dnnl/dnnl.h REQUIRED)
+find_library(WEFT_DNNL_LIBRARY dnnl REQUIRED)
+add_library(WeftOneDNN INTERFACE)
+target_include_directories(WeftOneDNN SYSTEM INTERFACE ${WEFT_DNNL_INCLUDE})
+target_link_libraries(WeftOneDNN INTERFACE ${WEFT_DNNL_LIBRARY})

@@ -1,2 +1,6 @@
 # From the lowest layer to the highest.
 add_subdirectory(Support)
+add_subdirectory(Sharding)
+add_subdirectory(Executable)
+add_subdirectory(Runtime)
+add_subdirectory(Dialect)

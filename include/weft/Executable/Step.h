@@ -51,9 +51,8 @@ struct MatmulStep {
     int64_t column = 0;
   };
 
-  /// f32 and f32, bf16 and f32, or bf16 and bf16.
+  /// f32 or bf16. The result is f32.
   DType operandType = DType::F32;
-  DType resultType = DType::F32;
   std::vector<int64_t> batch;
   int64_t m = 0, n = 0, k = 0;
   Strides lhs, rhs, result;
@@ -61,17 +60,14 @@ struct MatmulStep {
 
 /// softmax(scale * q k^T) v, or its gradient. No size is zero.
 ///
-///   forward     q, k, v [, offsets]                   -> out, lse
-///   gradient    q, k, v, dOut, lse, delta [, offsets] -> dQ, dK, dV
+///   forward     q, k, v                   -> out, lse
+///   gradient    q, k, v, dOut, lse, delta -> dQ, dK, dV
 ///
 /// q, out, dOut and dQ are [batch, queries, heads, headSize]; k, v, dK and dV
 /// are [batch, keys, keyHeads, headSize]. Head h reads key head
 /// h / (heads / keyHeads). lse and delta are [batch, queries, heads], in
 /// accumulatorOf(dtype). With P = exp(scores - lse), the gradient of the scores
 /// is P * (dOut v^T - delta).
-///
-/// offsets is i32[4]: the global index of the first batch row, head, query and
-/// key. A query that sees no key has out = 0, lse = -inf, and no gradient.
 struct AttentionStep {
   bool gradient = false;
   /// Any float.
@@ -79,9 +75,8 @@ struct AttentionStep {
   int64_t batch = 0, queries = 0, keys = 0;
   int64_t heads = 0, keyHeads = 0, headSize = 0;
   double scale = 1;
-  /// A query sees the keys whose global index is at most its own.
+  /// A query sees the keys whose index is at most its own.
   bool causal = false;
-  bool hasOffsets = false;
 };
 
 /// Exchanges one operand for one result among the devices that differ only

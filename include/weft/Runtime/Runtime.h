@@ -28,7 +28,7 @@ struct MemoryStats {
 class Runtime {
 public:
   /// `memoryLimit` is in bytes a device; 0 leaves only the machine's limit.
-  explicit Runtime(std::shared_ptr<Backend> backend, int64_t memoryLimit = 0);
+  explicit Runtime(const std::shared_ptr<Backend> &backend, int64_t memoryLimit = 0);
   ~Runtime();
 
   absl::StatusOr<DeviceTensor> place(const HostTensor &tensor, const Mesh &mesh,
@@ -48,9 +48,10 @@ public:
   /// Runs to completion. The inputs must lie as the executable's ports say.
   /// On success `inputs` is emptied; a refusal leaves it as it was. An aliased
   /// input is overwritten only if nothing else holds its buffers, and is
-  /// copied first otherwise.
+  /// copied first otherwise. If `stepSeconds` is not empty, each step's time is
+  /// added to it.
   absl::StatusOr<std::vector<DeviceTensor>>
-  run(const LoadedExecutable &executable, std::vector<DeviceTensor> &inputs);
+  run(const LoadedExecutable &executable, std::vector<DeviceTensor> &inputs, absl::Span<double> stepSeconds = {});
 
   MemoryStats memoryStats() const;
 

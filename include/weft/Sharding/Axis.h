@@ -50,6 +50,24 @@ bool overlap(const Axes &a, const Axes &b);
 
 /// The longest list that both start with. It may end in part of an axis.
 Axes commonPrefix(const Axes &a, const Axes &b);
+bool isPrefix(const Axes &prefix, const Axes &axes);
+
+/// What follows `prefix` in `axes`.
+Axes dropPrefix(const Axes &axes, const Axes &prefix);
+
+/// The longest prefix of `axes` whose size divides `size`.
+Axes dividingPrefix(const Axes &axes, int64_t size);
+
+/// The leading axes that do not overlap `used`.
+Axes freePrefix(const Axes &axes, const Axes &used);
+
+/// The canonical order for axes whose order does not matter.
+Axes sortedByStride(Axes axes);
+
+/// The size of each shard of a dimension, padding included.
+inline int64_t shardSize(int64_t size, const Axes &axes) {
+  return (size + sizeOf(axes) - 1) / sizeOf(axes);
+}
 
 } // namespace weft
 

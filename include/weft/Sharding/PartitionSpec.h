@@ -75,7 +75,7 @@ inline PartitionSpec padded(PartitionSpec spec) {
   return spec;
 }
 
-/// These print as the IR does: `x`, `x:(2)4` for a part, `-` for no axes,
+/// These print as the IR does: `x`, `(x:(2)4)` for a part, `-` for no axes,
 /// `(data, fsdp)` for several, and `[data, -] partial sum tensor padded`.
 std::string toString(const AxisName &axis);
 std::string toString(const AxisNames &axes);

@@ -1,0 +1,62 @@
+// Ops that steer differentiation and sharding.
+
+include "weft/Dialect/OpBase.td"
+
+class Weft_IdentityOp<string mnemonic, string text, list<Trait> traits>
+    : Weft_Op<mnemonic, !listconcat([SameOperandsAndResultType], traits)> {
+  let summary = text;
+  let arguments = (ins Weft_Tensor:$operand);
+  let results = (outs Weft_Tensor:$result);
+  let assemblyFormat = "$operand attr-dict `:` type($result)";
+}
+
+def Weft_WatchOp : Weft_IdentityOp<"watch",
+    "Gives a value an identity to differentiate by", [HasDerivative]> {
+  let description = "Two watches of one value are independent variables.";
+  let results = (outs Res<Weft_Tensor, "", [MemAlloc]>:$result);
+}
+
+def Weft_StopGradientOp : Weft_IdentityOp<"stop_gradient",
+    "The operand, as a constant to `weft.grad`", [Pure]>;
+
+def Weft_GradOp : Weft_Op<"grad", [Pure, AttrSizedOperandSegments,
+    RangedTypesMatchWith<"each seed has its output's type", "outputs", "seeds",
+                         "llvm::make_range($_self.begin(), $_self.end())">,
+    RangedTypesMatchWith<"each gradient has its input's type", "inputs",
+                         "gradients",
+                         "llvm::make_range($_self.begin(), $_self.end())">]> {
+  let summary = "The gradient of sum(outputs * seeds) by `inputs`";
+  let description = "It follows the ops that lead from `inputs` to `outputs`.";
+  let arguments = (ins Variadic<Weft_Floats>:$outputs,
+                       Variadic<Weft_Floats>:$seeds,
+                       Variadic<Weft_Floats>:$inputs);
+  let results = (outs Variadic<Weft_Floats>:$gradients);
+  let assemblyFormat = [{
+    `(` $outputs `)` `seeds` `(` $seeds `)` `by` `(` $inputs `)` attr-dict
+    `:` `(` type($outputs) `)` `by` `(` type($inputs) `)`
+  }];
+}
+
+def Weft_ConstraintOp : Weft_IdentityOp<"constraint",
+    "Fixes the sharding of a value, and of its gradient",
+    [Pure, HasDerivative, Shardable]> {
+  let arguments = (ins Weft_Tensor:$operand, Weft_Sharding:$sharding);
+  let assemblyFormat = "$operand custom<Bare>($sharding) attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Weft_ShardLikeOp : Weft_Op<"shard_like",
+    [Pure, HasDerivative, Shardable, AllTypesMatch<["operand", "result"]>,
+     AllShapesMatch<["operand", "model"]>]> {
+  let summary = "The operand, sharded however `model` is";
+  let arguments = (ins Weft_Tensor:$operand, Weft_Tensor:$model);
+  let results = (outs Weft_Tensor:$result);
+  let assemblyFormat =
+      "$operand `,` $model attr-dict `:` type($operand) `,` type($model)";
+}
+
+def Weft_ReshardOp : Weft_IdentityOp<"reshard",
+    "Moves a value to the sharding in its `weft.sharding`", []> {
+  // Copies that are made twice on purpose must not be merged.
+  let results = (outs Res<Weft_Tensor, "", [MemAlloc]>:$result);
+}

@@ -1,0 +1,65 @@
+// The dialect and its attributes.
+
+#ifndef WEFT_DIALECT_ATTRIBUTES_TD
+#define WEFT_DIALECT_ATTRIBUTES_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpBase.td"
+
+def Weft_Dialect : Dialect {
+  let name = "weft";
+  let cppNamespace = "::weft::ir";
+  let summary = "Tensor programs on a mesh of devices";
+  let useDefaultAttributePrinterParser = 1;
+  let hasConstantMaterializer = 1;
+  let hasOperationAttrVerify = 1;
+  let hasRegionArgAttrVerify = 1;
+  let hasRegionResultAttrVerify = 1;
+  let extraClassDeclaration = "void registerAttributes();";
+}
+
+// Wraps a value from the layers below. Ops take and return the value itself.
+class Weft_Wrapper<string name, string attrMnemonic, string type, string text>
+    : AttrDef<Weft_Dialect, name> {
+  let mnemonic = attrMnemonic;
+  let summary = text;
+  let parameters = (ins AttrParameter<type, "", "const " # type # " &">:$value);
+  let hasCustomAssemblyFormat = 1;
+  let returnType = type;
+  let convertFromStorage = "$_self.getValue()";
+  let constBuilderCall =
+      "::weft::ir::" # name # "Attr::get($_builder.getContext(), $0)";
+}
+
+def Weft_Mesh : Weft_Wrapper<"Mesh", "mesh", "::weft::Mesh",
+                             "devices along named axes">;
+def Weft_Sharding : Weft_Wrapper<"Sharding", "sharding", "::weft::PartitionSpec",
+                                 "the mesh axes that split each dimension">;
+def Weft_Axes : Weft_Wrapper<"Axes", "axes", "::weft::AxisNames",
+                             "mesh axes, major first">;
+def Weft_Combiner : Weft_Wrapper<"Combiner", "combiner", "::weft::Combiner",
+                                 "sum, product, min, max or replace">;
+
+def Weft_Predicate : I32EnumAttr<"Predicate", "a comparison", [
+    I32EnumAttrCase<"EQ", 0, "eq">, I32EnumAttrCase<"NE", 1, "ne">,
+    I32EnumAttrCase<"LT", 2, "lt">, I32EnumAttrCase<"LE", 3, "le">,
+    I32EnumAttrCase<"GT", 4, "gt">, I32EnumAttrCase<"GE", 5, "ge">]> {
+  let cppNamespace = "::weft::ir";
+}
+
+def Weft_Space : I32EnumAttr<"Space", "a kind of memory", [
+    I32EnumAttrCase<"Input", 0, "input">, I32EnumAttrCase<"Output", 1, "output">,
+    I32EnumAttrCase<"Arena", 2, "arena">]> {
+  let cppNamespace = "::weft::ir";
+  let genSpecializedAttr = 0;
+}
+
+def Weft_Buffer : AttrDef<Weft_Dialect, "Buffer"> {
+  let mnemonic = "buffer";
+  let summary = "an input or output by number, or an offset into the arena";
+  let parameters = (ins EnumParameter<Weft_Space>:$space, "int64_t":$position);
+  let assemblyFormat = "`<` $space $position `>`";
+}
+
+#endif // WEFT_DIALECT_ATTRIBUTES_TD

@@ -1,0 +1,35 @@
+// Converts between MLIR's diagnostics and Weft's.
+
+#ifndef WEFT_DIALECT_DIAGNOSTICS_H
+#define WEFT_DIALECT_DIAGNOSTICS_H
+
+#include "weft/Dialect/Types.h"
+#include "weft/Support/Diagnostic.h"
+
+#include "mlir/IR/Diagnostics.h"
+
+namespace weft::ir {
+
+/// The innermost place in a file that `location` mentions.
+SourceLocation toSource(Location location);
+
+/// Notes that start with "help: " become help.
+Diagnostic fromMLIR(mlir::Diagnostic &diagnostic);
+
+/// Gathers the diagnostics of a context while it lives.
+class DiagnosticCollector {
+public:
+  explicit DiagnosticCollector(MLIRContext *context)
+      : handler(context, [this](mlir::Diagnostic &diagnostic) {
+          diagnostics.push_back(fromMLIR(diagnostic));
+        }) {}
+
+  std::vector<Diagnostic> diagnostics;
+
+private:
+  mlir::ScopedDiagnosticHandler handler;
+};
+
+} // namespace weft::ir
+
+#endif // WEFT_DIALECT_DIAGNOSTICS_H

@@ -1,0 +1,64 @@
+// What an op tells the passes about itself. No pass lists the ops.
+
+#ifndef WEFT_DIALECT_INTERFACES_TD
+#define WEFT_DIALECT_INTERFACES_TD
+
+include "mlir/IR/Interfaces.td"
+
+class Weft_Interface<string name> : OpInterface<name> {
+  let cppNamespace = "::weft::ir";
+}
+
+def Differentiable : Weft_Interface<"Differentiable"> {
+  let description = "An op with a reverse-mode derivative.";
+  let methods = [
+    InterfaceMethod<"Turns cotangents of the results into those of the operands.",
+      "void", "backward", (ins "::weft::ir::Backward &":$b)>
+  ];
+}
+
+def Shardable : Weft_Interface<"Shardable"> {
+  let description = "An op that devices can run on shards of its operands.";
+  let methods = [
+    InterfaceMethod<"How its dimensions correspond; elementwise by default.",
+      "::weft::FactorRule", "factorRule", (ins), "", [{
+        return ::weft::FactorRule::elementwise(
+            shapeOf($_op->getResult(0)), $_op->getNumOperands());
+      }]>,
+    InterfaceMethod<[{
+        Adjusts a copy of the op that already has local operands and types, if
+        it depends on where the device's shard lies. Returns a replacement for
+        its result, or null.
+      }],
+      "::mlir::Value", "localize", (ins "const ::weft::ir::Locality &":$where),
+      "", "return {};">,
+    InterfaceMethod<"Whether partial sums in all operands give a partial sum.",
+      "bool", "isLinear", (ins), "", "return false;">
+  ];
+}
+
+def Pointwise : Weft_Interface<"Pointwise"> {
+  let description = "An op whose elements depend on those at the same index.";
+  let methods = [
+    InterfaceMethod<[{
+        Builds the arithmetic on scalars or vectors of the operands' compute
+        types. The caller rounds a 16-bit result.
+      }],
+      "::mlir::Value", "emitScalar",
+      (ins "::mlir::ImplicitLocOpBuilder &":$b, "::mlir::ValueRange":$x)>,
+    InterfaceMethod<"Roughly how many instructions an element takes.",
+      "int", "cost", (ins), "", "return 1;">
+  ];
+}
+
+def Indexing : Weft_Interface<"Indexing"> {
+  let description = "An op whose elements are picked from its operands.";
+  let methods = [
+    InterfaceMethod<"Builds the element of the result at `index`.",
+      "::mlir::Value", "emitElement",
+      (ins "::weft::ir::ElementBuilder &":$b,
+           "::llvm::ArrayRef<::mlir::AffineExpr>":$index)>
+  ];
+}
+
+#endif // WEFT_DIALECT_INTERFACES_TD

@@ -1,0 +1,110 @@
+// Ops that make or move elements without arithmetic.
+
+include "weft/Dialect/OpBase.td"
+
+def Weft_ConstantOp : Weft_Op<"constant",
+    [Pure, ConstantLike, HasRule<["localize"]>, HasElements,
+     AllTypesMatch<["value", "result"]>]> {
+  let summary = "A tensor known at compile time";
+  let arguments = (ins ElementsAttr:$value);
+  let results = (outs Weft_Tensor:$result);
+  let assemblyFormat = "attr-dict $value";
+  let extraClassDeclaration = "bool isSplat() { return getValue().isSplat(); }";
+  let hasFolder = 1;
+  let hasVerifier = 1;
+}
+
+def Weft_IotaOp : Weft_Op<"iota", [Pure, HasRule<["localize"]>, HasElements]> {
+  let summary = "Each element's index along `dim`";
+  let arguments = (ins Weft_Dim:$dim);
+  let results = (outs Weft_Indices:$result);
+  let assemblyFormat = "`dim` $dim attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+class Weft_LayoutOp<string mnemonic, string text>
+    : Weft_Op<mnemonic, [Pure, HasDerivative, HasRule<>, HasElements,
+                         SameOperandsAndResultElementType]> {
+  let summary = text;
+  let results = (outs Weft_Tensor:$result);
+  let hasVerifier = 1;
+  let hasFolder = 1;
+}
+
+def Weft_BroadcastOp : Weft_LayoutOp<"broadcast", "Repeats along new dimensions"> {
+  let description = "Dimension i of the operand becomes `dims[i]`; `dims` rises.";
+  let arguments = (ins Weft_Tensor:$operand, DenseI64ArrayAttr:$dims);
+  let assemblyFormat = "$operand `dims` $dims" # OperandToResult;
+}
+
+def Weft_ReshapeOp : Weft_LayoutOp<"reshape", "The same elements in another shape"> {
+  let arguments = (ins Weft_Tensor:$operand);
+  let assemblyFormat = "$operand" # OperandToResult;
+  let extraClassDeclaration = "bool isLinear() { return true; }";
+}
+
+def Weft_TransposeOp : Weft_LayoutOp<"transpose", "Reorders dimensions"> {
+  let description = "Dimension i of the result is `dims[i]` of the operand.";
+  let arguments = (ins Weft_Tensor:$operand, DenseI64ArrayAttr:$dims);
+  let assemblyFormat = "$operand `dims` $dims" # OperandToResult;
+  let extraClassDeclaration = "bool isLinear() { return true; }";
+  let hasCanonicalizeMethod = 1;
+}
+
+def Weft_SliceOp : Weft_LayoutOp<"slice", "Evenly spaced elements"> {
+  let description = "`result[i] = operand[start + i * stride]`.";
+  let arguments = (ins Weft_Tensor:$operand, DenseI64ArrayAttr:$start,
+                       DenseI64ArrayAttr:$stride);
+  let assemblyFormat = "$operand `start` $start `stride` $stride" # OperandToResult;
+}
+
+def Weft_PadOp : Weft_LayoutOp<"pad", "The inverse of a slice"> {
+  let description = [{
+    `result[start + i * stride] = operand[i]`, and the scalar `fill` elsewhere.
+  }];
+  let arguments = (ins Weft_Tensor:$operand, Weft_Tensor:$fill,
+                       DenseI64ArrayAttr:$start, DenseI64ArrayAttr:$stride);
+  let assemblyFormat =
+      "$operand `,` $fill `start` $start `stride` $stride" # FunctionalType;
+}
+
+def Weft_ConcatenateOp : Weft_LayoutOp<"concatenate", "Joins along `dim`"> {
+  let arguments = (ins Variadic<Weft_Tensor>:$parts, Weft_Dim:$dim);
+  let assemblyFormat = "$parts `dim` $dim" # FunctionalType;
+}
+
+def Weft_GatherOp : Weft_Op<"gather",
+    [Pure, HasDerivative, HasRule<["localize"]>, HasElements,
+     AllElementTypesMatch<["operand", "result"]>]> {
+  let summary = "Looks elements up by index";
+  let description = [{
+    `indices[i]` picks along the operand's dimension `dims[i]`; all have one
+    shape. Their dimension j runs along the operand's dimension `batch[j]`. The
+    result has their shape, followed by the operand's other dimensions. An
+    index out of range gives zero.
+  }];
+  let arguments = (ins Weft_Tensor:$operand, Variadic<Weft_Indices>:$indices,
+                       DenseI64ArrayAttr:$dims, DenseI64ArrayAttr:$batch);
+  let results = (outs Weft_Tensor:$result);
+  let assemblyFormat =
+      "$operand `[` $indices `]` `dims` $dims `batch` $batch" # FunctionalType;
+  let hasVerifier = 1;
+}
+
+def Weft_ScatterOp : Weft_Op<"scatter",
+    [Pure, HasDerivative, HasRule<["localize"]>,
+     AllTypesMatch<["operand", "result"]>,
+     AllElementTypesMatch<["operand", "updates"]>]> {
+  let summary = "Combines `updates` into the places that a gather would read";
+  let description = [{
+    Updates apply in row-major order, and those out of range are dropped.
+  }];
+  let arguments = (ins Weft_Combiner:$combiner, Weft_Tensor:$operand,
+                       Weft_Tensor:$updates, Variadic<Weft_Indices>:$indices,
+                       DenseI64ArrayAttr:$dims, DenseI64ArrayAttr:$batch);
+  let results = (outs Weft_Tensor:$result);
+  let assemblyFormat = [{
+    custom<Bare>($combiner) $updates `into` $operand `[` $indices `]`
+    `dims` $dims `batch` $batch}] # FunctionalType;
+  let hasVerifier = 1;
+}

@@ -1,0 +1,80 @@
+// Ops of the program that each device runs.
+
+include "mlir/Interfaces/ControlFlowInterfaces.td"
+include "weft/Dialect/OpBase.td"
+
+def Weft_AxisIndexOp : Weft_Op<"axis_index", [Pure]> {
+  let summary = "This device's position along `axes`";
+  let arguments = (ins Weft_Axes:$axes);
+  let results = (outs 0DTensorOf<[I32]>:$result);
+  let assemblyFormat = "custom<Bare>($axes) attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Weft_DynamicSliceOp : Weft_Op<"dynamic_slice",
+    [Pure, HasRule<>, HasElements, AllElementTypesMatch<["operand", "result"]>]> {
+  let summary = "The elements from `start` on along `dim`; zeros out of range";
+  let arguments = (ins Weft_Tensor:$operand, 0DTensorOf<[I32]>:$start,
+                       Weft_Dim:$dim);
+  let results = (outs Weft_Tensor:$result);
+  let assemblyFormat = "$operand `[` $start `]` `dim` $dim" # FunctionalType;
+  let hasVerifier = 1;
+}
+
+// Allocating keeps a weight that is gathered twice, to save memory in between,
+// from being gathered once.
+class Weft_CollectiveOp<string mnemonic, string text, dag more, string before,
+                        string after>
+    : Weft_Op<mnemonic, [SameOperandsAndResultElementType]> {
+  let summary = text;
+  let arguments = !con((ins Weft_Tensor:$operand, Weft_Axes:$axes), more);
+  let results = (outs Res<Weft_Tensor, "", [MemAlloc]>:$result);
+  let assemblyFormat =
+      before # " $operand `over` custom<Bare>($axes) " # after # OperandToResult;
+  let hasVerifier = 1;
+}
+
+def Weft_AllGatherOp : Weft_CollectiveOp<"all_gather",
+    "Joins the operands of the devices along `axes`",
+    (ins Weft_Dim:$join), "", "`join` $join">;
+def Weft_AllReduceOp : Weft_CollectiveOp<"all_reduce",
+    "Combines the operands of the devices along `axes`",
+    (ins Weft_Combiner:$combiner), "custom<Bare>($combiner)", "">;
+def Weft_ReduceScatterOp : Weft_CollectiveOp<"reduce_scatter",
+    "An all-reduce of which each device keeps its slice",
+    (ins Weft_Combiner:$combiner, Weft_Dim:$split), "custom<Bare>($combiner)",
+    "`split` $split">;
+def Weft_AllToAllOp : Weft_CollectiveOp<"all_to_all",
+    "Sends slice i to position i along `axes`, and joins what arrives",
+    (ins Weft_Dim:$split, Weft_Dim:$join), "", "`split` $split `join` $join">;
+def Weft_PermuteOp : Weft_CollectiveOp<"permute",
+    "Sends from position i along `axes` to position i along `target`",
+    (ins Weft_Axes:$target), "", "`to` custom<Bare>($target)">;
+
+def Weft_FusionOp : Weft_Op<"fusion",
+    [Pure, IsolatedFromAbove, SingleBlockImplicitTerminator<"YieldOp">]> {
+  let summary = "Ops that run as one kernel";
+  let description = [{
+    Only the yielded values are stored; the others are computed where they are
+    needed. A reduction must be yielded, and a scatter must be the only result.
+  }];
+  let arguments = (ins Variadic<Weft_Tensor>:$inputs);
+  let results = (outs Variadic<Weft_Tensor>:$outputs);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "`(` $inputs `)`" # FunctionalType # " $region";
+  let hasRegionVerifier = 1;
+}
+
+def Weft_YieldOp : Weft_Op<"yield", [Pure, Terminator, HasParent<"FusionOp">]> {
+  let summary = "The results of a fusion, in the order they are computed";
+  let arguments = (ins Variadic<Weft_Tensor>:$values);
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+  let builders = [OpBuilder<(ins), [{}]>];
+}
+
+def Weft_CopyOp : Weft_Op<"copy", [SameOperandsAndResultType]> {
+  let summary = "The operand in a buffer of its own";
+  let arguments = (ins Weft_Tensor:$operand);
+  let results = (outs Res<Weft_Tensor, "", [MemAlloc]>:$result);
+  let assemblyFormat = "$operand attr-dict `:` type($result)";
+}

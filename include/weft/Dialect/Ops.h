@@ -1,0 +1,34 @@
+// The ops of the weft dialect.
+
+#ifndef WEFT_DIALECT_OPS_H
+#define WEFT_DIALECT_OPS_H
+
+#include "weft/Dialect/Attributes.h"
+#include "weft/Dialect/Inference.h"
+#include "weft/Sharding/FactorRule.h"
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/PatternMatch.h"
+#include "mlir/Interfaces/InferTypeOpInterface.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+namespace weft::ir {
+
+class Backward;
+class ElementBuilder;
+
+/// How an op is split, for Shardable::localize.
+struct Locality {
+  const Mesh &mesh;
+  const FactorRule &rule;
+  const FactorAxes &axes;
+};
+
+} // namespace weft::ir
+
+#include "weft/Dialect/Interfaces.h.inc"
+
+#define GET_OP_CLASSES
+#include "weft/Dialect/Ops.h.inc"
+
+#endif // WEFT_DIALECT_OPS_H

@@ -1,0 +1,7 @@
+// All the ops. Shapes never broadcast implicitly, and dtypes never mix.
+
+include "weft/Dialect/AnnotationOps.td"
+include "weft/Dialect/ContractionOps.td"
+include "weft/Dialect/LayoutOps.td"
+include "weft/Dialect/LocalOps.td"
+include "weft/Dialect/PointwiseOps.td"

@@ -1,0 +1,106 @@
+// A program is a module with one function. This is what it says about its
+// mesh, arguments and results.
+
+#ifndef WEFT_DIALECT_PROGRAM_H
+#define WEFT_DIALECT_PROGRAM_H
+
+#include "weft/Dialect/Ops.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/BuiltinOps.h"
+
+namespace weft::ir {
+
+using mlir::ModuleOp;
+using mlir::func::FuncOp;
+
+namespace attr {
+/// On the module: a #weft.mesh.
+inline constexpr llvm::StringLiteral Mesh = "weft.mesh";
+/// On an argument or result: its path.
+inline constexpr llvm::StringLiteral Name = "weft.name";
+/// On an argument or result: a #weft.sharding. On an op: one for each result.
+inline constexpr llvm::StringLiteral Sharding = "weft.sharding";
+/// Beside a sharding: a named location for the rule that gave it.
+inline constexpr llvm::StringLiteral Origin = "weft.origin";
+/// On an argument whose first dimension runs over examples.
+inline constexpr llvm::StringLiteral Batch = "weft.batch";
+/// On an argument whose memory a result may take over.
+inline constexpr llvm::StringLiteral Donated = "weft.donated";
+/// On a result: the number of the argument whose next value it is.
+inline constexpr llvm::StringLiteral Like = "weft.like";
+/// On a partitioned argument or result: the type of the whole tensor.
+inline constexpr llvm::StringLiteral Global = "weft.global";
+/// On an op: a #weft.buffer for each result.
+inline constexpr llvm::StringLiteral Buffers = "weft.buffers";
+/// On a result: the number of the argument that it is written over.
+inline constexpr llvm::StringLiteral Overwrites = "weft.overwrites";
+/// On the function: the size of its arena.
+inline constexpr llvm::StringLiteral ArenaBytes = "weft.arena_bytes";
+} // namespace attr
+
+/// The module's function, or an error if it is not a program.
+FailureOr<FuncOp> entryOf(ModuleOp module);
+
+/// The mesh of the enclosing module; one device if it has none.
+const Mesh &meshOf(Operation *op);
+
+/// An argument or result of a function.
+class Port {
+public:
+  static Port argument(FuncOp function, unsigned index) {
+    return {function, index, false};
+  }
+  static Port result(FuncOp function, unsigned index) {
+    return {function, index, true};
+  }
+  static SmallVector<Port> argumentsOf(FuncOp function);
+  static SmallVector<Port> resultsOf(FuncOp function);
+  static SmallVector<Port> allOf(FuncOp function);
+
+  template <class Attr = Attribute>
+  Attr get(StringRef name) const {
+    return llvm::dyn_cast_if_present<Attr>(lookUp(name));
+  }
+  /// The port that an attribute such as weft.like refers to.
+  std::optional<unsigned> getIndex(StringRef name) const;
+
+  /// The argument, or the value returned.
+  Value value() const;
+  /// weft.name, or else arg0… or result0…
+  std::string name() const;
+  /// The type of the whole tensor, even after partitioning.
+  TensorType globalType() const;
+  /// Replicated if it has none.
+  Sharding sharding() const;
+
+  FuncOp function;
+  unsigned index;
+  bool isResult;
+
+private:
+  Port(FuncOp function, unsigned index, bool isResult)
+      : function(function), index(index), isResult(isResult) {}
+  Attribute lookUp(StringRef name) const;
+};
+
+/// Lets `edit` change the attributes of every port. Setting them one by one
+/// would take quadratic time.
+void editPorts(FuncOp function,
+               llvm::function_ref<void(Port, mlir::NamedAttrList &)> edit);
+
+/// What an argument's or op's weft.sharding says; replicated if it has none.
+Sharding shardingOf(Value value);
+void setShardings(Operation *op, ArrayRef<Sharding> shardings);
+ShardingAttr toAttribute(Operation *context, const Sharding &sharding);
+
+/// These need attributes that the verifier has accepted.
+Sharding resolveIn(Operation *op, const PartitionSpec &spec, int rank);
+Axes resolveIn(Operation *op, const AxisNames &names);
+
+/// Emits `status` as an error of `op`, unless it is OK.
+LogicalResult emitIfError(Operation *op, const absl::Status &status);
+
+} // namespace weft::ir
+
+#endif // WEFT_DIALECT_PROGRAM_H

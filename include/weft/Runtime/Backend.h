@@ -1,0 +1,61 @@
+// What the runtime needs from a kind of device.
+
+#ifndef WEFT_RUNTIME_BACKEND_H
+#define WEFT_RUNTIME_BACKEND_H
+
+#include "weft/Executable/Executable.h"
+
+#include <memory>
+
+namespace weft {
+
+/// Memory on one device.
+class Buffer {
+public:
+  virtual ~Buffer() = default;
+
+  /// Where it lies in the device's address space.
+  virtual void *address() const = 0;
+  /// These copy to and from the start of the buffer.
+  virtual void write(absl::Span<const std::byte> bytes) = 0;
+  virtual void read(absl::Span<std::byte> bytes) const = 0;
+  /// `other` has the same size, and is on the same device.
+  virtual void copyFrom(const Buffer &other) = 0;
+};
+
+/// One device's memory during a run.
+struct Frame {
+  std::vector<void *> inputs, outputs;
+  void *arena = nullptr;
+};
+
+/// An executable's steps, made ready for a backend.
+class Program {
+public:
+  virtual ~Program() = default;
+
+  /// Takes a frame for each device. If `stepSeconds` is not empty, adds the
+  /// time that each step took to it.
+  virtual absl::Status run(absl::Span<const Frame> frames,
+                           absl::Span<double> stepSeconds) = 0;
+};
+
+/// The runtime calls a backend and its programs from one thread at a time.
+/// Buffers may be destroyed on any thread, and may outlive the backend.
+class Backend {
+public:
+  virtual ~Backend() = default;
+
+  /// The memory of all devices together, in bytes.
+  virtual int64_t capacity() const = 0;
+  virtual int64_t maxDevices() const = 0;
+  virtual absl::StatusOr<std::unique_ptr<Buffer>> allocate(int64_t device,
+                                                           int64_t bytes) = 0;
+  /// `executable` must outlive the program.
+  virtual absl::StatusOr<std::unique_ptr<Program>>
+  load(const Executable &executable) = 0;
+};
+
+} // namespace weft
+
+#endif // WEFT_RUNTIME_BACKEND_H

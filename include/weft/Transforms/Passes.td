@@ -1,0 +1,83 @@
+// The passes, in the order that they run.
+
+include "mlir/Pass/PassBase.td"
+
+class Weft_Pass<string flag> : Pass<"weft-" # flag, "::mlir::ModuleOp"> {
+  let dependentDialects = ["::weft::ir::WeftDialect"];
+}
+
+def CheckDivisibility : Weft_Pass<"check-divisibility"> {
+  let summary = "Refuse annotations that do not divide their dimension";
+  let description = [{
+    Reports every uneven argument, result and constraint that is not marked
+    `padded`, with the ways out.
+  }];
+  let options = [Option<"pad", "pad", "bool", "false",
+                        "Allow every annotation to be uneven">];
+}
+
+def Autodiff : Weft_Pass<"autodiff"> {
+  let summary = "Replace each `weft.grad` with the ops that compute it";
+  let description = [{
+    Cotangents of 16-bit values are summed in f32. Each gradient is sharded
+    like its input.
+  }];
+}
+
+def Simplify : Weft_Pass<"simplify"> {
+  let summary = "Fold, merge and remove ops";
+}
+
+def PropagateShardings : Weft_Pass<"propagate-shardings"> {
+  let summary = "Give every value a sharding";
+  let description = [{
+    Annotations spread forward and backward through the ops' factor rules.
+    Where they conflict, batch dimensions keep their axes, and then the choice
+    that moves the fewest bytes wins.
+  }];
+}
+
+def InsertReshards : Weft_Pass<"insert-reshards"> {
+  let summary = "Make every op runnable on the shards of its operands";
+  let description = [{
+    Partial sums pass through linear ops, so that several share a collective.
+    A weight is gathered just before each use, so that the copy is short-lived.
+  }];
+}
+
+def Partition : Weft_Pass<"partition"> {
+  let summary = "Turn the global program into the one each device runs";
+  let description = [{
+    Types become local and reshards become collectives. Padding is masked
+    wherever it would be combined into real elements.
+  }];
+}
+
+def LegalizeDots : Weft_Pass<"legalize-dots"> {
+  let summary = "Turn each dot into one that the matmul library can run";
+  let description = [{
+    Operands are transposed only where strides cannot express their layout. f16
+    is widened; f64, integer and degenerate dots become products and sums.
+  }];
+}
+
+def SplitReductions : Weft_Pass<"split-reductions"> {
+  let summary = "Do long reductions in two levels";
+  let description = "That gives threads work to share, and keeps sums accurate.";
+}
+
+def Fuse : Weft_Pass<"fuse"> {
+  let summary = "Group memory-bound ops into kernels";
+  let description = [{
+    Cheap values are recomputed rather than stored. Stored values that share
+    rows or inputs share a kernel.
+  }];
+}
+
+def AssignBuffers : Weft_Pass<"assign-buffers"> {
+  let summary = "Give every value its place in memory";
+  let description = [{
+    Kernels overwrite operands that they use last, outputs overwrite donated
+    inputs, and temporaries whose lives do not overlap share the arena.
+  }];
+}

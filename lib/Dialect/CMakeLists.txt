@@ -1,0 +1,5 @@
+weft_add_layer(Dialect MLIR
+  SOURCES Ops.cpp Attributes.cpp Builder.cpp Derivatives.cpp Diagnostics.cpp
+          Elements.cpp FactorRules.cpp Folds.cpp FusionPlan.cpp Inference.cpp
+          Program.cpp Scalars.cpp Types.cpp VerifyAttributes.cpp VerifyOps.cpp
+  DEPENDS Sharding)

@@ -1,0 +1,216 @@
+// How each op that is not elementwise can be split over devices.
+
+#include "weft/Dialect/Builder.h"
+
+namespace weft::ir {
+
+using Kind = FactorRule::Kind;
+
+static FactorRule::Dims pick(const FactorRule::Dims &all,
+                             ArrayRef<int64_t> dims) {
+  FactorRule::Dims picked;
+  for (int64_t d : dims)
+    picked.push_back(all[d]);
+  return picked;
+}
+
+/// The global index at which this device's shard of `dim` starts, in every
+/// element of a tensor like `like`. Null if the dimension is whole.
+static Expr startOf(Builder &b, const Locality &where,
+                    const FactorRule::Dim &dim, Value like) {
+  const Axes &axes = where.axes[dim.front()];
+  if (axes.empty())
+    return {};
+  int64_t size = shardSize(where.rule.factors[dim.front()].size, axes);
+  return b.shardStart(where.mesh, axes, size)
+      .to(dtypeOf(like))
+      .broadcast(shapeOf(like));
+}
+
+FactorRule ConstantOp::factorRule() {
+  FactorRule rule = FactorRule::elementwise(shapeOf(*this), 0);
+  for (FactorRule::Factor &factor : rule.factors)
+    factor.kind = isSplat() ? Kind::Parallel : Kind::Whole;
+  return rule;
+}
+
+Value ConstantOp::localize(const Locality &) {
+  if (isSplat())
+    setValueAttr(cast<mlir::DenseElementsAttr>(getValue()).resizeSplat(getType()));
+  return {};
+}
+
+FactorRule IotaOp::factorRule() {
+  return FactorRule::elementwise(shapeOf(*this), 0);
+}
+
+Value IotaOp::localize(const Locality &where) {
+  Builder b(*this);
+  b.setInsertionPointAfter(*this);
+  Expr start = startOf(b, where, where.rule.results[0][getDim()], *this);
+  return start ? b(*this) + start : Value();
+}
+
+FactorRule BroadcastOp::factorRule() {
+  FactorRule rule = FactorRule::elementwise(shapeOf(*this), 0);
+  rule.operands = {pick(rule.results[0], getDims())};
+  return rule;
+}
+
+FactorRule ReshapeOp::factorRule() {
+  return FactorRule::reshape(shapeOf(getOperand()), shapeOf(*this));
+}
+
+FactorRule TransposeOp::factorRule() {
+  FactorRule rule = FactorRule::elementwise(shapeOf(getOperand()), 1);
+  rule.results = {pick(rule.operands[0], getDims())};
+  return rule;
+}
+
+/// The rule of an op that moves elements along the dimensions that it resizes,
+/// and along `moved`. Scalar operands take no part.
+static FactorRule resizing(Operation *op, int64_t moved = -1) {
+  Shape shape = shapeOf(op->getResult(0)), from = shapeOf(op->getOperand(0));
+  FactorRule rule = FactorRule::elementwise(shape, int(op->getNumOperands()));
+  for (int d = 0; d < shape.rank(); ++d)
+    if (d == moved || shape[d] != from[d])
+      rule.factors[d].kind = Kind::Whole;
+  for (auto [dims, operand] : llvm::zip(rule.operands, op->getOperands()))
+    dims.resize(shapeOf(operand).rank());
+  return rule;
+}
+
+FactorRule SliceOp::factorRule() { return resizing(*this); }
+FactorRule PadOp::factorRule() { return resizing(*this); }
+FactorRule ConcatenateOp::factorRule() { return resizing(*this, getDim()); }
+FactorRule DynamicSliceOp::factorRule() { return resizing(*this, getDim()); }
+
+/// Adds the factors of a gather or scatter. Returns the dimensions of its
+/// operand, its indices, and its gathered or scattered values.
+template <class Op>
+static std::array<FactorRule::Dims, 3>
+addLookup(FactorRule &rule, Op op, Kind indexedKind, Kind positionKind) {
+  Shape shape = shapeOf(op.getOperand()), positions = shapeOf(op.getIndices()[0]);
+  FactorRule::Dims operand = rule.addAll(shape);
+  for (int64_t d : op.getDims())
+    rule.factors[operand[d][0]].kind = indexedKind;
+  FactorRule::Dims indices = pick(operand, op.getBatch());
+  while (indices.size() < positions.size())
+    indices.push_back(rule.add(positions[std::ssize(indices)], positionKind));
+  FactorRule::Dims values = indices;
+  llvm::append_range(
+      values, pick(operand, windowDims(shape.rank(), op.getDims(), op.getBatch())));
+  return {operand, indices, values};
+}
+
+/// Makes indices relative to the shard. Others' then fall out of range.
+template <class Op>
+static void shiftIndices(Op op, const Locality &where) {
+  Builder b(op);
+  for (auto [index, d] : llvm::zip(op.getIndicesMutable(), op.getDims()))
+    if (Expr start = startOf(b, where, where.rule.operands[0][d], index.get()))
+      index.set(b(index.get()) - start);
+}
+
+/// Each device looks up what it holds, and zeros for the rest.
+FactorRule GatherOp::factorRule() {
+  FactorRule rule;
+  auto [operand, indices, values] =
+      addLookup(rule, *this, Kind::Reduction, Kind::Parallel);
+  rule.operands.assign(getNumOperands(), indices);
+  rule.operands[0] = operand;
+  rule.results = {values};
+  rule.combiner = dtypeOf(*this) == DType::Bool ? Combiner::Max : Combiner::Sum;
+  return rule;
+}
+
+Value GatherOp::localize(const Locality &where) {
+  shiftIndices(*this, where);
+  return {};
+}
+
+FactorRule ScatterOp::factorRule() {
+  FactorRule rule;
+  bool sums = getCombiner() == Combiner::Sum;
+  auto [operand, indices, values] =
+      addLookup(rule, *this, Kind::Parallel, sums ? Kind::Reduction : Kind::Whole);
+  rule.operands.assign(getNumOperands(), indices);
+  rule.operands[0] = operand;
+  rule.operands[1] = values;
+  rule.results = {operand};
+  return rule;
+}
+
+Value ScatterOp::localize(const Locality &where) {
+  shiftIndices(*this, where);
+  // Of the devices that sum their updates, only the first adds the operand.
+  Axes partial = resultSharding(where.rule, 0, where.axes).partial;
+  if (!partial.empty() && !isSplatOf(getOperand(), 0)) {
+    Builder b(*this);
+    Expr position = b.shardStart(where.mesh, partial, 1), operand = b(getOperand());
+    getOperandMutable().set(position.equals(position.filled(0))
+                                .broadcast(operand.shape())
+                                .select(operand, operand.filled(0)));
+  }
+  return {};
+}
+
+FactorRule ReduceOp::factorRule() {
+  Shape shape = shapeOf(getOperand());
+  FactorRule rule = FactorRule::elementwise(shape, 1);
+  for (int64_t d : getDims())
+    rule.factors[d].kind = Kind::Reduction;
+  rule.results = {pick(rule.operands[0], otherDims(shape.rank(), getDims()))};
+  rule.combiner = getCombiner();
+  return rule;
+}
+
+FactorRule DotOp::factorRule() {
+  FactorRule rule;
+  DotLabels l = labels();
+  std::map<char, FactorRule::Dim> factors;
+  auto dimsOf = [&](const std::string &part, Value value) {
+    FactorRule::Dims dims;
+    for (auto [label, size] : llvm::zip(part, shapeOf(value))) {
+      if (!factors.contains(label))
+        factors[label] = rule.add(size, llvm::is_contained(l.result, label)
+                                            ? Kind::Parallel
+                                            : Kind::Reduction);
+      dims.push_back(factors[label]);
+    }
+    return dims;
+  };
+  rule.operands = {dimsOf(l.lhs, getLhs()), dimsOf(l.rhs, getRhs())};
+  rule.results = {dimsOf(l.result, *this)};
+  return rule;
+}
+
+/// Returns the dimensions of q, of k, and of lse. Heads that share a key head
+/// each add to its gradient.
+static std::array<FactorRule::Dims, 3> addAttention(FactorRule &rule, Value q,
+                                                    Value k) {
+  Shape queries = shapeOf(q), keys = shapeOf(k);
+  FactorRule::Dim batch = rule.add(keys[0]), keyHeads = rule.add(keys[2]);
+  FactorRule::Dim heads = keyHeads;
+  if (int64_t group = queries[2] / keys[2]; group > 1)
+    heads.push_back(rule.add(group, Kind::Reduction)[0]);
+  return {{{batch, {}, heads, {}}, {batch, {}, keyHeads, {}}, {batch, {}, heads}}};
+}
+
+FactorRule AttentionOp::factorRule() {
+  FactorRule rule;
+  auto [q, k, lse] = addAttention(rule, getQ(), getK());
+  rule.operands = {q, k, k};
+  rule.results = {q, lse};
+  return rule;
+}
+
+FactorRule AttentionGradOp::factorRule() {
+  FactorRule rule;
+  auto [q, k, lse] = addAttention(rule, getQ(), getK());
+  rule.operands = {q, k, k, q, lse, lse};
+  rule.results = {q, k, k};
+  return rule;
+}
+
+} // namespace weft::ir

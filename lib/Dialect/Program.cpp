@@ -1,0 +1,152 @@
+#include "weft/Dialect/Program.h"
+
+namespace weft::ir {
+
+FailureOr<FuncOp> entryOf(ModuleOp module) {
+  mlir::Block *top = module.getBody();
+  auto function =
+      llvm::hasSingleElement(*top) ? dyn_cast<FuncOp>(top->front()) : nullptr;
+  if (!function || !function.getBody().hasOneBlock())
+    return mlir::emitError(module.getLoc(), "expected a module that holds one "
+                                            "function with one block");
+  for (Operation &op : function.front())
+    if (!llvm::isa_and_present<WeftDialect>(op.getDialect()) &&
+        !isa<mlir::func::ReturnOp>(op))
+      return op.emitOpError("is not in the weft dialect");
+  for (Value argument : function.getArguments())
+    if (!fromMLIR(argument.getType()))
+      return mlir::emitError(argument.getLoc(),
+                             "expected a statically shaped tensor of a dtype "
+                             "that Weft has, but found ")
+             << argument.getType();
+  return function;
+}
+
+const Mesh &meshOf(Operation *op) {
+  static const Mesh OneDevice;
+  for (; op; op = op->getParentOp())
+    if (isa<ModuleOp>(op))
+      if (auto mesh = op->getAttrOfType<MeshAttr>(attr::Mesh))
+        return mesh.getValue();
+  return OneDevice;
+}
+
+SmallVector<Port> Port::argumentsOf(FuncOp function) {
+  SmallVector<Port> ports;
+  for (unsigned i = 0; i < function.getNumArguments(); ++i)
+    ports.push_back(argument(function, i));
+  return ports;
+}
+
+SmallVector<Port> Port::resultsOf(FuncOp function) {
+  SmallVector<Port> ports;
+  for (unsigned i = 0; i < function.getNumResults(); ++i)
+    ports.push_back(result(function, i));
+  return ports;
+}
+
+SmallVector<Port> Port::allOf(FuncOp function) {
+  SmallVector<Port> ports = argumentsOf(function);
+  ports.append(resultsOf(function));
+  return ports;
+}
+
+Attribute Port::lookUp(StringRef name) const {
+  FuncOp owner = function;
+  return isResult ? owner.getResultAttr(index, name)
+                  : owner.getArgAttr(index, name);
+}
+
+std::optional<unsigned> Port::getIndex(StringRef name) const {
+  if (auto number = get<mlir::IntegerAttr>(name))
+    return number.getValue().getZExtValue();
+  return std::nullopt;
+}
+
+Value Port::value() const {
+  mlir::Block &body = FuncOp(function).front();
+  return isResult ? body.back().getOperand(index) : body.getArgument(index);
+}
+
+std::string Port::name() const {
+  if (auto name = get<mlir::StringAttr>(attr::Name))
+    return name.str();
+  return (isResult ? "result" : "arg") + std::to_string(index);
+}
+
+TensorType Port::globalType() const {
+  auto global = get<mlir::TypeAttr>(attr::Global);
+  mlir::FunctionType signature = FuncOp(function).getFunctionType();
+  return fromMLIR(global     ? global.getValue()
+                  : isResult ? signature.getResult(index)
+                             : signature.getInput(index))
+      .value_or(TensorType());
+}
+
+Sharding Port::sharding() const {
+  auto spec = get<ShardingAttr>(attr::Sharding);
+  return resolveIn(function, spec ? spec.getValue() : PartitionSpec(),
+                   globalType().shape.rank());
+}
+
+void editPorts(FuncOp function,
+               llvm::function_ref<void(Port, mlir::NamedAttrList &)> edit) {
+  SmallVector<mlir::DictionaryAttr> arguments, results;
+  for (Port port : Port::allOf(function)) {
+    mlir::NamedAttrList attributes(port.isResult
+                                       ? function.getResultAttrDict(port.index)
+                                       : function.getArgAttrDict(port.index));
+    edit(port, attributes);
+    (port.isResult ? results : arguments)
+        .push_back(attributes.getDictionary(function.getContext()));
+  }
+  function.setAllArgAttrs(arguments);
+  function.setAllResultAttrs(results);
+}
+
+Sharding shardingOf(Value value) {
+  if (auto argument = dyn_cast<mlir::BlockArgument>(value))
+    return Port::argument(cast<FuncOp>(argument.getOwner()->getParentOp()),
+                          argument.getArgNumber())
+        .sharding();
+  auto result = cast<mlir::OpResult>(value);
+  int rank = shapeOf(value).rank();
+  auto specs = result.getOwner()->getAttrOfType<mlir::ArrayAttr>(attr::Sharding);
+  if (!specs)
+    return Sharding::replicated(rank);
+  return resolveIn(result.getOwner(),
+                   cast<ShardingAttr>(specs[result.getResultNumber()]).getValue(),
+                   rank);
+}
+
+ShardingAttr toAttribute(Operation *context, const Sharding &sharding) {
+  return ShardingAttr::get(context->getContext(),
+                           describe(sharding, meshOf(context)));
+}
+
+void setShardings(Operation *op, ArrayRef<Sharding> shardings) {
+  if (llvm::all_of(shardings, std::mem_fn(&Sharding::isReplicated))) {
+    op->removeAttr(attr::Sharding);
+    return;
+  }
+  SmallVector<Attribute> specs;
+  for (const Sharding &sharding : shardings)
+    specs.push_back(toAttribute(op, sharding));
+  op->setAttr(attr::Sharding, mlir::ArrayAttr::get(op->getContext(), specs));
+}
+
+Sharding resolveIn(Operation *op, const PartitionSpec &spec, int rank) {
+  return resolve(spec, meshOf(op), rank).value_or(Sharding::replicated(rank));
+}
+
+Axes resolveIn(Operation *op, const AxisNames &names) {
+  return resolve(names, meshOf(op)).value_or(Axes());
+}
+
+LogicalResult emitIfError(Operation *op, const absl::Status &status) {
+  if (status.ok())
+    return success();
+  return op->emitOpError(std::string(status.message()));
+}
+
+} // namespace weft::ir

@@ -1,0 +1,113 @@
+// Verifies the weft.* attributes, so that no pass has to.
+
+#include "weft/Dialect/Program.h"
+
+namespace weft::ir {
+
+using mlir::NamedAttribute;
+
+static LogicalResult verifySharding(Operation *op, Location location,
+                                    const std::string &subject,
+                                    Attribute attribute, Type type,
+                                    bool allowPartial) {
+  auto spec = dyn_cast<ShardingAttr>(attribute);
+  std::optional<TensorType> tensor = fromMLIR(type);
+  auto error = [&] {
+    return mlir::emitError(location, "the sharding of ") << subject << " ";
+  };
+  if (!spec || !tensor)
+    return error() << "must be a #weft.sharding on a statically shaped tensor";
+  if (!allowPartial && !spec.getValue().partial.names.empty())
+    return error() << "cannot be partial";
+  absl::StatusOr sharding =
+      resolve(spec.getValue(), meshOf(op), tensor->shape.rank());
+  if (!sharding.ok())
+    return error() << std::string(sharding.status().message());
+  return success();
+}
+
+LogicalResult ConstraintOp::verify() {
+  return verifySharding(*this, getLoc(), "this value", getShardingAttr(),
+                        getType(), /*allowPartial=*/false);
+}
+
+static LogicalResult unexpected(Operation *op, NamedAttribute attribute) {
+  return mlir::emitError(op->getLoc(), "unexpected attribute ")
+         << attribute.getName().getValue() << " = " << attribute.getValue();
+}
+
+LogicalResult WeftDialect::verifyOperationAttribute(Operation *op,
+                                                    NamedAttribute attribute) {
+  StringRef name = attribute.getName();
+  Attribute value = attribute.getValue();
+  auto list = dyn_cast<mlir::ArrayAttr>(value);
+  bool perResult = list && list.size() == op->getNumResults();
+  if (name == attr::Sharding && perResult) {
+    for (auto [spec, type] : llvm::zip(list, op->getResultTypes()))
+      if (failed(verifySharding(op, op->getLoc(), "this value", spec, type,
+                                /*allowPartial=*/true)))
+        return failure();
+    return success();
+  }
+  if ((name == attr::Buffers && perResult &&
+       llvm::all_of(list, llvm::IsaPred<BufferAttr>)) ||
+      (name == attr::Mesh && isa<ModuleOp>(op) && isa<MeshAttr>(value)) ||
+      (name == attr::ArenaBytes && isa<mlir::IntegerAttr>(value)))
+    return success();
+  return unexpected(op, attribute);
+}
+
+static LogicalResult verifyPort(Port port, NamedAttribute attribute) {
+  FuncOp function = port.function;
+  StringRef name = attribute.getName();
+  Attribute value = attribute.getValue();
+  Type type = (port.isResult ? function.getResultTypes()
+                             : function.getArgumentTypes())[port.index];
+  if (name == attr::Sharding) {
+    Location location = port.isResult || function.empty()
+                            ? function.getLoc()
+                            : port.value().getLoc();
+    return verifySharding(function, location, "'" + port.name() + "'", value,
+                          type, /*allowPartial=*/false);
+  }
+  if (name == attr::Global) {
+    std::optional<TensorType> local = fromMLIR(type);
+    TensorType global = port.globalType();
+    global.shape = port.sharding().localShape(global.shape);
+    if (isa<mlir::TypeAttr>(value) && local == global)
+      return success();
+  }
+  if ((name == attr::Like || name == attr::Overwrites) && port.isResult) {
+    auto number = dyn_cast<mlir::IntegerAttr>(value);
+    if (number && number.getValue().ult(function.getNumArguments()) &&
+        (name == attr::Overwrites ||
+         Port::argument(function, number.getValue().getZExtValue())
+                 .globalType() == port.globalType()))
+      return success();
+  }
+  if ((name == attr::Name && isa<mlir::StringAttr>(value)) ||
+      (name == attr::Origin && isa<mlir::NameLoc>(value)) ||
+      ((name == attr::Batch || name == attr::Donated) && !port.isResult &&
+       isa<mlir::UnitAttr>(value)))
+    return success();
+  return unexpected(function, attribute);
+}
+
+LogicalResult WeftDialect::verifyRegionArgAttribute(Operation *op, unsigned,
+                                                    unsigned index,
+                                                    NamedAttribute attribute) {
+  auto function = dyn_cast<FuncOp>(op);
+  return function ? verifyPort(Port::argument(function, index), attribute)
+                  : unexpected(op, attribute);
+}
+
+LogicalResult
+WeftDialect::verifyRegionResultAttribute(Operation *op, unsigned,
+                                         unsigned index,
+                                         NamedAttribute attribute) {
+  auto function = dyn_cast<FuncOp>(op);
+  return function ? verifyPort(Port::result(function, index), attribute)
+                  : unexpected(op, attribute);
+}
+
+} // namespace weft::ir

@@ -1,0 +1,3 @@
+weft_add_layer(Executable
+  SOURCES Format.cpp HostCode.cpp Summary.cpp
+  DEPENDS Sharding)

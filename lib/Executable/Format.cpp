@@ -1,0 +1,153 @@
+#include "weft/Executable/Format.h"
+
+#include "weft/Support/Status.h"
+
+#include <cstring>
+
+namespace weft {
+namespace {
+
+constexpr std::string_view Magic = "WEFTEXEC";
+constexpr uint64_t Version = 1;
+
+/// 64-bit FNV-1a.
+uint64_t checksumOf(std::string_view bytes) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (unsigned char byte : bytes)
+    hash = (hash ^ byte) * 0x100000001b3;
+  return hash;
+}
+
+/// Writes or reads values, so that each struct's layout is stated once.
+class Archive {
+public:
+  Archive() = default;
+  explicit Archive(std::string_view input) : reading(true), input(input) {}
+
+  template <class... Fields>
+  void operator()(Fields &...fields) {
+    (visit(fields), ...);
+  }
+
+  const bool reading = false;
+  bool failed = false;
+  std::string_view input;
+  std::string output;
+
+private:
+  template <class T>
+    requires std::is_scalar_v<T>
+  void visit(T &value) {
+    if (!reading) {
+      output.append(reinterpret_cast<char *>(&value), sizeof value);
+    } else if (input.size() < sizeof value) {
+      failed = true;
+    } else {
+      std::memcpy(&value, input.data(), sizeof value);
+      input.remove_prefix(sizeof value);
+    }
+  }
+
+  template <class List>
+    requires requires(List list) { list.resize(0); }
+  void visit(List &list) {
+    uint64_t size = list.size();
+    visit(size);
+    if (reading) {
+      failed |= size > input.size();
+      list.resize(failed ? 0 : size);
+    }
+    for (auto &item : list)
+      visit(item);
+  }
+
+  template <class... Kinds>
+  void visit(std::variant<Kinds...> &value) {
+    uint8_t index = value.index(), next = 0;
+    visit(index);
+    failed |= index >= sizeof...(Kinds);
+    if (reading)
+      ((next++ == index ? void(value = Kinds()) : void()), ...);
+    std::visit([&](auto &kind) { visit(kind); }, value);
+  }
+
+  void visit(Shape &shape) {
+    std::vector<int64_t> sizes(shape.begin(), shape.end());
+    visit(sizes);
+    if (reading)
+      shape = sizes;
+  }
+  void visit(Mesh &mesh) {
+    std::vector<Mesh::Dimension> axes = mesh.axes();
+    visit(axes);
+    if (reading)
+      mesh = Mesh(std::move(axes));
+  }
+
+  // The order of fields and of Step's alternatives is the format.
+  void visit(Mesh::Dimension &x) { (*this)(x.name, x.size); }
+  void visit(Axis &x) { (*this)(x.meshAxis, x.stride, x.size); }
+  void visit(TensorType &x) { (*this)(x.dtype, x.shape); }
+  void visit(Port &x) { (*this)(x.name, x.type, x.sharding.dims); }
+  void visit(Alias &x) { (*this)(x.input, x.output); }
+  void visit(SourceLocation &x) { (*this)(x.file, x.line, x.column); }
+  void visit(BufferRef &x) { (*this)(x.space, x.position, x.bytes); }
+  void visit(HostKernel &x) { (*this)(x.name, x.offset, x.units, x.unitCost); }
+  void visit(HostCode &x) {
+    (*this)(x.instructionSet, x.image, x.imports, x.importTable, x.kernels);
+  }
+  void visit(KernelStep &x) { (*this)(x.kernel); }
+  void visit(CopyStep &) {}
+  void visit(AxisIndexStep &x) { (*this)(x.axes); }
+  void visit(MatmulStep::Strides &x) { (*this)(x.batch, x.row, x.column); }
+  void visit(MatmulStep &x) {
+    (*this)(x.operandType, x.batch, x.m, x.n, x.k, x.lhs, x.rhs,
+            x.result);
+  }
+  void visit(AttentionStep &x) {
+    (*this)(x.gradient, x.dtype, x.batch, x.queries, x.keys, x.heads,
+            x.keyHeads, x.headSize, x.scale, x.causal);
+  }
+  void visit(CollectiveStep &x) {
+    (*this)(x.kind, x.operand, x.axes, x.targetAxes, x.splitDim, x.joinDim,
+            x.combiner);
+  }
+  void visit(Step &x) { (*this)(x.work, x.operands, x.results, x.location); }
+  void visit(Executable &x) {
+    (*this)(x.name, x.mesh, x.inputs, x.outputs, x.aliases, x.arenaBytes,
+            x.constants, x.code, x.steps);
+  }
+};
+
+} // namespace
+
+std::string serialize(const Executable &executable) {
+  Archive body, header;
+  // Writing changes nothing; the reference is mutable only for reading's sake.
+  body(const_cast<Executable &>(executable));
+  uint64_t version = Version, checksum = checksumOf(body.output);
+  header(version, checksum);
+  return std::string(Magic) + header.output + body.output;
+}
+
+absl::StatusOr<Executable> deserialize(std::string_view bytes) {
+  if (!bytes.starts_with(Magic))
+    return invalidArgument("not a Weft executable; make one with weft-compile");
+  Archive archive(bytes.substr(Magic.size()));
+  uint64_t version = 0, checksum = 0;
+  archive(version, checksum);
+  if (version > Version)
+    return invalidArgument("the executable has format version ", version,
+                           ", but this Weft reads versions up to ", Version,
+                           "; upgrade Weft or compile the program again");
+  Executable executable;
+  if (checksum == checksumOf(archive.input)) {
+    archive(executable);
+    if (!archive.failed && archive.input.empty())
+      return executable;
+  }
+  return absl::DataLossError(
+      "the executable is damaged or cut short; compile the program again");
+}
+
+} // namespace weft

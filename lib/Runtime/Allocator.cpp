@@ -1,0 +1,69 @@
+#include "Allocator.h"
+
+#include "weft/Support/Status.h"
+
+#include <mutex>
+
+namespace weft {
+
+struct Allocator::Ledger {
+  std::mutex mutex;
+  MemoryStats stats;
+  std::vector<int64_t> liveByDevice = {0};
+
+  void add(int64_t device, int64_t bytes) {
+    std::lock_guard lock(mutex);
+    if (device >= std::ssize(liveByDevice))
+      liveByDevice.resize(device + 1);
+    liveByDevice[device] += bytes;
+    stats.liveBytes += bytes;
+    stats.peakBytes = std::max(stats.peakBytes, stats.liveBytes);
+    stats.allocations += bytes > 0;
+  }
+};
+
+Allocator::Allocator(std::shared_ptr<Backend> backend, int64_t limit)
+    : backend(std::move(backend)), limit(limit),
+      ledger(std::make_shared<Ledger>()) {}
+
+absl::Status Allocator::checkRoom(const std::string &what, int64_t devices,
+                                  int64_t bytes) const {
+  if (devices > backend->maxDevices())
+    return absl::ResourceExhaustedError(
+        absl::StrCat(what, " needs ", devices, " devices, but at most ",
+                     backend->maxDevices(), " can run here"));
+  std::lock_guard lock(ledger->mutex);
+  auto refuse = [&](int64_t free, const char *where) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        what, " needs ", formatBytes(bytes), " more on ",
+        devices == 1 ? "its device" : absl::StrCat("each of ", devices, " devices"),
+        ", but only ", formatBytes(free), " is free ", where,
+        "\n  help: use a smaller batch or model, shard more of it, or donate "
+        "the arguments that the step replaces"));
+  };
+  int64_t fullest = std::ranges::max(ledger->liveByDevice);
+  if (limit > 0 && bytes > limit - fullest)
+    return refuse(limit - fullest, "under the memory limit");
+  int64_t free = backend->capacity() - ledger->stats.liveBytes;
+  if (bytes > free / devices)
+    return refuse(free, "on this machine");
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<Buffer>> Allocator::allocate(int64_t device,
+                                                            int64_t bytes) {
+  WEFT_ASSIGN_OR_RETURN(auto buffer, backend->allocate(device, bytes));
+  ledger->add(device, bytes);
+  return std::shared_ptr<Buffer>(
+      buffer.release(), [ledger = ledger, device, bytes](Buffer *released) {
+        delete released;
+        ledger->add(device, -bytes);
+      });
+}
+
+MemoryStats Allocator::stats() const {
+  std::lock_guard lock(ledger->mutex);
+  return ledger->stats;
+}
+
+} // namespace weft

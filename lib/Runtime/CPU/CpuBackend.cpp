@@ -1,0 +1,199 @@
+// Runs devices in lockstep: each step is one parallel loop over the pieces of
+// all devices. No device ever waits inside a step, so any number of them can
+// share any number of threads.
+
+#include "weft/Runtime/CPU/CpuBackend.h"
+
+#include "CodeImage.h"
+#include "HostMemory.h"
+#include "Routine.h"
+#include "ThreadPool.h"
+#include "weft/Support/Overloaded.h"
+#include "weft/Support/Status.h"
+
+#include <chrono>
+#include <cstring>
+
+namespace weft::cpu {
+namespace {
+
+/// Less work than this takes about as long as handing it to another thread.
+constexpr int64_t CostWorthSharing = 1 << 14;
+/// Several pieces a thread even out threads that run at different speeds.
+constexpr int64_t PiecesPerThread = 4;
+
+class CpuProgram final : public Program {
+public:
+  CpuProgram(const Executable &executable, ThreadPool &pool)
+      : executable(executable), pool(pool) {}
+
+  absl::Status prepare(HostMemory &memory) {
+    WEFT_ASSIGN_OR_RETURN(image, CodeImage::map(executable.code));
+    WEFT_ASSIGN_OR_RETURN(constants,
+                          memory.allocate(std::ssize(executable.constants)));
+    constants->write(executable.constants);
+
+    int64_t scratchBytes = 0;
+    for (const Step &step : executable.steps) {
+      WEFT_ASSIGN_OR_RETURN(Routine routine, prepare(step));
+      scratchBytes = std::max(scratchBytes, routine.scratchBytes);
+      routines.push_back(std::move(routine));
+    }
+    for (int thread = 0; thread < pool.size(); ++thread) {
+      WEFT_ASSIGN_OR_RETURN(scratch.emplace_back(),
+                            memory.allocate(scratchBytes));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status run(absl::Span<const Frame> frames,
+                   absl::Span<double> stepSeconds) override {
+    using Clock = std::chrono::steady_clock;
+    for (size_t i = 0; i < routines.size(); ++i) {
+      auto start = stepSeconds.empty() ? Clock::time_point() : Clock::now();
+      WEFT_RETURN_IF_ERROR(runStep(executable.steps[i], routines[i], frames));
+      if (i < stepSeconds.size())
+        stepSeconds[i] +=
+            std::chrono::duration<double>(Clock::now() - start).count();
+    }
+    return absl::OkStatus();
+  }
+
+private:
+  /// Cuts `units` of work into pieces, and calls `body` with each one's range.
+  template <class Body>
+  Routine ranged(int64_t units, int64_t unitCost, Body body) const {
+    int64_t cost = units * unitCost;
+    int64_t pieces = std::clamp<int64_t>(std::min(units, cost / CostWorthSharing),
+                                         1, threadsPerDevice() * PiecesPerThread);
+    return {pieces, cost, 0, [=](const Task &task) {
+              auto [begin, end] = shareOf(units, task.piece, pieces);
+              body(task, begin, end);
+              return absl::OkStatus();
+            }};
+  }
+
+  int threadsPerDevice() const {
+    return int((pool.size() - 1) / executable.mesh.deviceCount() + 1);
+  }
+
+  absl::StatusOr<Routine> prepare(const Step &step) const {
+    using Result = absl::StatusOr<Routine>;
+    return std::visit(
+        Overloaded{
+            [&](const KernelStep &work) -> Result {
+              const HostKernel &kernel = executable.code.kernels[work.kernel];
+              return ranged(kernel.units, kernel.unitCost,
+                            [entry = image.entryOf(kernel)](
+                                const Task &task, int64_t begin, int64_t end) {
+                              entry(task.buffersOf(task.device), begin, end);
+                            });
+            },
+            [&](const CopyStep &) -> Result {
+              return ranged(step.results[0].bytes, 1,
+                            [](const Task &task, int64_t begin, int64_t end) {
+                              std::memcpy(task.buffer(1) + begin,
+                                          task.buffer(0) + begin, end - begin);
+                            });
+            },
+            [&](const AxisIndexStep &work) -> Result {
+              return ranged(1, 1, [&work](const Task &task, int64_t, int64_t) {
+                *task.buffer<int32_t>(0) =
+                    int32_t(positionOf(task.device, work.axes));
+              });
+            },
+            [&](const MatmulStep &work) -> Result {
+              return prepareMatmul(work, threadsPerDevice());
+            },
+            [&](const AttentionStep &work) -> Result {
+              return prepareAttention(work);
+            },
+            [&](const CollectiveStep &work) -> Result {
+              return prepareCollective(work, threadsPerDevice());
+            }},
+        step.work);
+  }
+
+  void *addressOf(const BufferRef &buffer, const Frame &frame) const {
+    switch (buffer.space) {
+    case BufferRef::Space::Input:
+      return frame.inputs[buffer.position];
+    case BufferRef::Space::Output:
+      return frame.outputs[buffer.position];
+    case BufferRef::Space::Constant:
+      return static_cast<std::byte *>(constants->address()) + buffer.position;
+    case BufferRef::Space::Arena:
+      break;
+    }
+    return static_cast<std::byte *>(frame.arena) + buffer.position;
+  }
+
+  absl::Status runStep(const Step &step, const Routine &routine,
+                       absl::Span<const Frame> frames) {
+    table.clear();
+    for (const Frame &frame : frames)
+      for (const auto *buffers : {&step.operands, &step.results})
+        for (const BufferRef &buffer : *buffers)
+          table.push_back(addressOf(buffer, frame));
+
+    int64_t devices = std::ssize(frames);
+    absl::Status status;
+    std::mutex statusMutex;
+    auto body = [&](int64_t task, int thread) {
+      absl::Status result = routine.run(
+          {task / routine.pieces, task % routine.pieces, table.data(),
+           std::ssize(table) / devices,
+           static_cast<std::byte *>(scratch[thread]->address())});
+      if (!result.ok()) {
+        std::lock_guard lock(statusMutex);
+        status.Update(result);
+      }
+    };
+    if (routine.cost * devices < CostWorthSharing)
+      ThreadPool::forEachInline(devices * routine.pieces, body);
+    else
+      pool.forEach(devices * routine.pieces, body);
+    return status;
+  }
+
+  const Executable &executable;
+  ThreadPool &pool;
+  CodeImage image;
+  std::unique_ptr<Buffer> constants;
+  std::vector<std::unique_ptr<Buffer>> scratch;
+  std::vector<Routine> routines;
+  std::vector<void *> table;
+};
+
+class CpuBackend final : public Backend {
+public:
+  explicit CpuBackend(int threads) : pool(threads) {}
+
+  int64_t capacity() const override { return machineBytes; }
+  int64_t maxDevices() const override { return 4096; }
+
+  absl::StatusOr<std::unique_ptr<Buffer>> allocate(int64_t device,
+                                                   int64_t bytes) override {
+    return memory->allocate(bytes);
+  }
+
+  absl::StatusOr<std::unique_ptr<Program>>
+  load(const Executable &executable) override {
+    auto program = std::make_unique<CpuProgram>(executable, pool);
+    WEFT_RETURN_IF_ERROR(program->prepare(*memory));
+    return program;
+  }
+
+private:
+  ThreadPool pool;
+  std::shared_ptr<HostMemory> memory = std::make_shared<HostMemory>();
+  int64_t machineBytes = machineMemory();
+};
+
+} // namespace
+} // namespace weft::cpu
+
+std::shared_ptr<weft::Backend> weft::createCpuBackend(int threads) {
+  constexpr int MaxThreads = 1024;
+  return std::make_shared<cpu::CpuBackend>(std::min(threads, MaxThreads));
+}

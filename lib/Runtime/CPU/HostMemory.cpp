@@ -1,0 +1,88 @@
+#include "HostMemory.h"
+
+#include "absl/strings/str_cat.h"
+
+#include <cstdlib>
+#include <fstream>
+#include <sys/mman.h>
+#include <unistd.h>
+
+namespace weft::cpu {
+
+static constexpr int64_t SmallestKept = 64 << 10, HugePage = 2 << 20;
+
+int64_t machineMemory() {
+  int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  for (const char *path : {"/sys/fs/cgroup/memory.max",
+                           "/sys/fs/cgroup/memory/memory.limit_in_bytes"})
+    if (int64_t limit = 0; std::ifstream(path) >> limit)
+      bytes = std::min(bytes, limit);
+  return bytes;
+}
+
+class HostMemory::Block final : public Buffer {
+public:
+  Block(std::shared_ptr<HostMemory> owner, void *start, int64_t size)
+      : owner(std::move(owner)), start(static_cast<std::byte *>(start)),
+        size(size) {}
+  ~Block() override { owner->giveBack(start, size); }
+
+  void *address() const override { return start; }
+  void write(absl::Span<const std::byte> bytes) override {
+    std::ranges::copy(bytes, start);
+  }
+  void read(absl::Span<std::byte> bytes) const override {
+    std::copy_n(start, bytes.size(), bytes.begin());
+  }
+  void copyFrom(const Buffer &other) override {
+    other.read({start, size_t(size)});
+  }
+
+private:
+  std::shared_ptr<HostMemory> owner;
+  std::byte *start;
+  int64_t size;
+};
+
+HostMemory::~HostMemory() {
+  for (auto [bytes, address] : spare)
+    std::free(address);
+}
+
+void *HostMemory::take(int64_t bytes) {
+  if (bytes >= SmallestKept) {
+    std::lock_guard lock(mutex);
+    if (auto found = spare.extract(bytes))
+      return found.mapped();
+    for (int64_t freed = 0; freed < bytes && !spare.empty();) {
+      auto largest = spare.extract(std::prev(spare.end()));
+      std::free(largest.mapped());
+      freed += largest.key();
+    }
+  }
+  void *address = nullptr;
+  bool huge = bytes >= HugePage;
+  if (posix_memalign(&address, huge ? HugePage : Executable::Alignment,
+                     std::max<int64_t>(bytes, 1)) != 0)
+    return nullptr;
+  if (huge)
+    madvise(address, bytes / HugePage * HugePage, MADV_HUGEPAGE);
+  return address;
+}
+
+void HostMemory::giveBack(void *address, int64_t bytes) {
+  if (bytes < SmallestKept)
+    return std::free(address);
+  std::lock_guard lock(mutex);
+  spare.emplace(bytes, address);
+}
+
+absl::StatusOr<std::unique_ptr<Buffer>> HostMemory::allocate(int64_t bytes) {
+  void *address = take(bytes);
+  if (!address)
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the system refused ", formatBytes(bytes), " of memory"));
+  return std::make_unique<Block>(shared_from_this(), address, bytes);
+}
+
+} // namespace weft::cpu
