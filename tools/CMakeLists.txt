@@ -1,0 +1,1 @@
+weft_add_tool(weft-opt MLIR SOURCES weft-opt/weft-opt.cpp DEPENDS Transforms)

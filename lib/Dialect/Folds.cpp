@@ -1,6 +1,7 @@
 // Local simplifications. None changes a result, except in the order of a sum.
 
 #include "weft/Dialect/Builder.h"
+#include "weft/Dialect/Program.h"
 
 namespace weft::ir {
 
@@ -89,8 +90,11 @@ OpFoldResult ConvertOp::fold(FoldAdaptor adaptor) {
 }
 
 /// x + scatter(zeros) is scatter(x), which touches only the updated rows. Tied
-/// embeddings have such a gradient.
+/// embeddings have such a gradient. Until the program is partitioned, the sum
+/// is better: its two partial values share one collective.
 LogicalResult AddOp::canonicalize(AddOp op, PatternRewriter &rewriter) {
+  if (!op->getParentOp()->hasAttr(attr::Partitioned))
+    return failure();
   for (unsigned side : {0, 1}) {
     auto scatter = op->getOperand(side).getDefiningOp<ScatterOp>();
     if (!scatter || !scatter->hasOneUse() ||

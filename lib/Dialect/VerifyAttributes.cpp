@@ -52,6 +52,7 @@ LogicalResult WeftDialect::verifyOperationAttribute(Operation *op,
   if ((name == attr::Buffers && perResult &&
        llvm::all_of(list, llvm::IsaPred<BufferAttr>)) ||
       (name == attr::Mesh && isa<ModuleOp>(op) && isa<MeshAttr>(value)) ||
+      (name == attr::Partitioned && isa<FuncOp>(op)) ||
       (name == attr::ArenaBytes && isa<mlir::IntegerAttr>(value)))
     return success();
   return unexpected(op, attribute);
@@ -85,8 +86,9 @@ static LogicalResult verifyPort(Port port, NamedAttribute attribute) {
                  .globalType() == port.globalType()))
       return success();
   }
+  auto list = dyn_cast<mlir::ArrayAttr>(value);
   if ((name == attr::Name && isa<mlir::StringAttr>(value)) ||
-      (name == attr::Origin && isa<mlir::NameLoc>(value)) ||
+      (name == attr::Origin && list && llvm::all_of(list, llvm::IsaPred<mlir::NameLoc>)) ||
       ((name == attr::Batch || name == attr::Donated) && !port.isResult &&
        isa<mlir::UnitAttr>(value)))
     return success();

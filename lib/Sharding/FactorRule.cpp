@@ -107,8 +107,7 @@ public:
         for (int factor : dim)
           compound[factor] = compound[factor] || dim.size() > 1;
     }
-    std::ranges::stable_sort(voters, std::greater(),
-                             [&](size_t t) { return tensors[t].bytes; });
+    std::ranges::sort(voters, {}, [&](size_t t) { return std::pair(-tensors[t].bytes, t); });
   }
 
   FactorAxes choose() const {

@@ -9,7 +9,7 @@ def Weft_ReduceOp : Weft_Op<"reduce",
   let arguments = (ins Weft_Combiner:$combiner, Weft_Tensor:$operand,
                        DenseI64ArrayAttr:$dims);
   let results = (outs Weft_Tensor:$result);
-  let assemblyFormat = "custom<Bare>($combiner) $operand `dims` $dims" # OperandToResult;
+  let assemblyFormat = !strconcat("custom<Bare>($combiner) $operand `dims` $dims", OperandToResult);
   let extraClassDeclaration =
       "bool isLinear() { return getCombiner() == Combiner::Sum; }";
   let hasVerifier = 1;
@@ -25,7 +25,7 @@ def Weft_DotOp : Weft_Op<"dot",
   }];
   let arguments = (ins StrAttr:$signature, Weft_Numbers:$lhs, Weft_Numbers:$rhs);
   let results = (outs Weft_Numbers:$result);
-  let assemblyFormat = "$signature $lhs `,` $rhs" # FunctionalType;
+  let assemblyFormat = !strconcat("$signature $lhs `,` $rhs", FunctionalType);
   let extraClassDeclaration = [{
     DotLabels labels() { return DotLabels::split(getSignature()); }
   }];
@@ -33,8 +33,8 @@ def Weft_DotOp : Weft_Op<"dot",
   let hasCanonicalizeMethod = 1;
 }
 
-defvar AttentionFormat =
-    "operands `scale` $scale (`causal` $causal^)?" # FunctionalType;
+defvar AttentionFormat = !strconcat(
+    "operands `scale` $scale (`causal` $causal^)?", FunctionalType);
 
 def Weft_AttentionOp : Weft_Op<"attention",
     [Pure, HasDerivative, HasRule<>, AllTypesMatch<["q", "out"]>,

@@ -34,19 +34,19 @@ class Weft_LayoutOp<string mnemonic, string text>
 def Weft_BroadcastOp : Weft_LayoutOp<"broadcast", "Repeats along new dimensions"> {
   let description = "Dimension i of the operand becomes `dims[i]`; `dims` rises.";
   let arguments = (ins Weft_Tensor:$operand, DenseI64ArrayAttr:$dims);
-  let assemblyFormat = "$operand `dims` $dims" # OperandToResult;
+  let assemblyFormat = !strconcat("$operand `dims` $dims", OperandToResult);
 }
 
 def Weft_ReshapeOp : Weft_LayoutOp<"reshape", "The same elements in another shape"> {
   let arguments = (ins Weft_Tensor:$operand);
-  let assemblyFormat = "$operand" # OperandToResult;
+  let assemblyFormat = !strconcat("$operand", OperandToResult);
   let extraClassDeclaration = "bool isLinear() { return true; }";
 }
 
 def Weft_TransposeOp : Weft_LayoutOp<"transpose", "Reorders dimensions"> {
   let description = "Dimension i of the result is `dims[i]` of the operand.";
   let arguments = (ins Weft_Tensor:$operand, DenseI64ArrayAttr:$dims);
-  let assemblyFormat = "$operand `dims` $dims" # OperandToResult;
+  let assemblyFormat = !strconcat("$operand `dims` $dims", OperandToResult);
   let extraClassDeclaration = "bool isLinear() { return true; }";
   let hasCanonicalizeMethod = 1;
 }
@@ -55,7 +55,7 @@ def Weft_SliceOp : Weft_LayoutOp<"slice", "Evenly spaced elements"> {
   let description = "`result[i] = operand[start + i * stride]`.";
   let arguments = (ins Weft_Tensor:$operand, DenseI64ArrayAttr:$start,
                        DenseI64ArrayAttr:$stride);
-  let assemblyFormat = "$operand `start` $start `stride` $stride" # OperandToResult;
+  let assemblyFormat = !strconcat("$operand `start` $start `stride` $stride", OperandToResult);
 }
 
 def Weft_PadOp : Weft_LayoutOp<"pad", "The inverse of a slice"> {
@@ -64,13 +64,13 @@ def Weft_PadOp : Weft_LayoutOp<"pad", "The inverse of a slice"> {
   }];
   let arguments = (ins Weft_Tensor:$operand, Weft_Tensor:$fill,
                        DenseI64ArrayAttr:$start, DenseI64ArrayAttr:$stride);
-  let assemblyFormat =
-      "$operand `,` $fill `start` $start `stride` $stride" # FunctionalType;
+  let assemblyFormat = !strconcat(
+      "$operand `,` $fill `start` $start `stride` $stride", FunctionalType);
 }
 
 def Weft_ConcatenateOp : Weft_LayoutOp<"concatenate", "Joins along `dim`"> {
   let arguments = (ins Variadic<Weft_Tensor>:$parts, Weft_Dim:$dim);
-  let assemblyFormat = "$parts `dim` $dim" # FunctionalType;
+  let assemblyFormat = !strconcat("$parts `dim` $dim", FunctionalType);
 }
 
 def Weft_GatherOp : Weft_Op<"gather",
@@ -86,8 +86,8 @@ def Weft_GatherOp : Weft_Op<"gather",
   let arguments = (ins Weft_Tensor:$operand, Variadic<Weft_Indices>:$indices,
                        DenseI64ArrayAttr:$dims, DenseI64ArrayAttr:$batch);
   let results = (outs Weft_Tensor:$result);
-  let assemblyFormat =
-      "$operand `[` $indices `]` `dims` $dims `batch` $batch" # FunctionalType;
+  let assemblyFormat = !strconcat(
+      "$operand `[` $indices `]` `dims` $dims `batch` $batch", FunctionalType);
   let hasVerifier = 1;
 }
 
@@ -103,8 +103,8 @@ def Weft_ScatterOp : Weft_Op<"scatter",
                        Weft_Tensor:$updates, Variadic<Weft_Indices>:$indices,
                        DenseI64ArrayAttr:$dims, DenseI64ArrayAttr:$batch);
   let results = (outs Weft_Tensor:$result);
-  let assemblyFormat = [{
+  let assemblyFormat = !strconcat([{
     custom<Bare>($combiner) $updates `into` $operand `[` $indices `]`
-    `dims` $dims `batch` $batch}] # FunctionalType;
+    `dims` $dims `batch` $batch}], FunctionalType);
   let hasVerifier = 1;
 }

@@ -17,7 +17,7 @@ def Weft_DynamicSliceOp : Weft_Op<"dynamic_slice",
   let arguments = (ins Weft_Tensor:$operand, 0DTensorOf<[I32]>:$start,
                        Weft_Dim:$dim);
   let results = (outs Weft_Tensor:$result);
-  let assemblyFormat = "$operand `[` $start `]` `dim` $dim" # FunctionalType;
+  let assemblyFormat = !strconcat("$operand `[` $start `]` `dim` $dim", FunctionalType);
   let hasVerifier = 1;
 }
 
@@ -29,8 +29,8 @@ class Weft_CollectiveOp<string mnemonic, string text, dag more, string before,
   let summary = text;
   let arguments = !con((ins Weft_Tensor:$operand, Weft_Axes:$axes), more);
   let results = (outs Res<Weft_Tensor, "", [MemAlloc]>:$result);
-  let assemblyFormat =
-      before # " $operand `over` custom<Bare>($axes) " # after # OperandToResult;
+  let assemblyFormat = !strconcat(
+      before # " $operand `over` custom<Bare>($axes) " # after, OperandToResult);
   let hasVerifier = 1;
 }
 
@@ -61,7 +61,7 @@ def Weft_FusionOp : Weft_Op<"fusion",
   let arguments = (ins Variadic<Weft_Tensor>:$inputs);
   let results = (outs Variadic<Weft_Tensor>:$outputs);
   let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat = "`(` $inputs `)`" # FunctionalType # " $region";
+  let assemblyFormat = !strconcat("`(` $inputs `)`", FunctionalType, " $region");
   let hasRegionVerifier = 1;
 }
 

@@ -23,7 +23,7 @@ def Weft_Keys : Weft_TensorOf<"dtype == DType::U64", "a tensor of ui64">;
 def Weft_Indices : Weft_TensorOf<"dtype == DType::I32 || dtype == DType::I64",
                                  "a tensor of i32 or i64">;
 
-def Weft_Dim : I64Attr {
+def Weft_Dim : SignlessIntegerAttrBase<I64, "a dimension"> {
   let returnType = "int64_t";
   let convertFromStorage = "$_self.getInt()";
 }

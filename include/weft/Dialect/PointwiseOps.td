@@ -134,7 +134,7 @@ def Weft_ConvertOp : Weft_PointwiseOp<"convert", "Changes the dtype",
   }];
   let arguments = (ins Weft_Tensor:$operand, UnitAttr:$promoted);
   let results = (outs Weft_Tensor:$result);
-  let assemblyFormat = "$operand (`promoted` $promoted^)?" # OperandToResult;
+  let assemblyFormat = !strconcat("$operand (`promoted` $promoted^)?", OperandToResult);
   let hasFolder = 1;
 }
 
@@ -143,6 +143,6 @@ def Weft_BitcastOp : Weft_PointwiseOp<"bitcast",
     [SameOperandsAndResultShape]> {
   let arguments = (ins Weft_Numbers:$operand);
   let results = (outs Weft_Numbers:$result);
-  let assemblyFormat = "$operand" # OperandToResult;
+  let assemblyFormat = !strconcat("$operand", OperandToResult);
   let hasVerifier = 1;
 }

@@ -21,7 +21,7 @@ inline constexpr llvm::StringLiteral Mesh = "weft.mesh";
 inline constexpr llvm::StringLiteral Name = "weft.name";
 /// On an argument or result: a #weft.sharding. On an op: one for each result.
 inline constexpr llvm::StringLiteral Sharding = "weft.sharding";
-/// Beside a sharding: a named location for the rule that gave it.
+/// Beside a sharding: for each dimension, a named location for its rule.
 inline constexpr llvm::StringLiteral Origin = "weft.origin";
 /// On an argument whose first dimension runs over examples.
 inline constexpr llvm::StringLiteral Batch = "weft.batch";
@@ -29,6 +29,8 @@ inline constexpr llvm::StringLiteral Batch = "weft.batch";
 inline constexpr llvm::StringLiteral Donated = "weft.donated";
 /// On a result: the number of the argument whose next value it is.
 inline constexpr llvm::StringLiteral Like = "weft.like";
+/// On a function that each device runs on its own shards.
+inline constexpr llvm::StringLiteral Partitioned = "weft.partitioned";
 /// On a partitioned argument or result: the type of the whole tensor.
 inline constexpr llvm::StringLiteral Global = "weft.global";
 /// On an op: a #weft.buffer for each result.

@@ -29,9 +29,10 @@ absl::StatusOr<CodeImage> CodeImage::map(const HostCode &code) {
   std::ranges::copy(code.image, bytes);
 
   std::byte *slot = bytes + code.importTable;
+  absl::Span<const HostImport> provided = hostImports();
   for (const std::string &name : code.imports) {
-    const auto *found = std::ranges::find(hostImports(), name, &HostImport::name);
-    if (found == hostImports().end())
+    const auto *found = std::ranges::find(provided, name, &HostImport::name);
+    if (found == provided.end())
       return absl::FailedPreconditionError(
           absl::StrCat("the executable calls '", name,
                        "', which this version of Weft does not provide"));

@@ -1,0 +1,6 @@
+weft_add_layer(Transforms MLIR
+  SOURCES ArenaLayout.cpp AssignBuffers.cpp Autodiff.cpp AxisChooser.cpp
+          CheckDivisibility.cpp Fuse.cpp InsertReshards.cpp LegalizeDots.cpp
+          Materialization.cpp Partition.cpp Phases.cpp PropagateShardings.cpp
+          Simplify.cpp SplitReductions.cpp
+  DEPENDS Dialect Executable)

@@ -1,0 +1,194 @@
+// Groups the stored values, the roots, into kernels. In program order, a root
+// joins the kernel that it depends on last, or one that reads the same large
+// input; otherwise it starts a kernel. Roots only ever move earlier, and never
+// past what they read, so no cycle can form.
+
+#include "Materialization.h"
+#include "ProgramPass.h"
+#include "mlir/IR/IRMapping.h"
+#include "weft/Dialect/FusionPlan.h"
+
+#include <deque>
+
+namespace weft::ir {
+
+#define GEN_PASS_DEF_FUSE
+#include "weft/Transforms/Passes.h.inc"
+
+namespace {
+
+constexpr size_t MaxRoots = 32;
+/// Threads need at least this many rows to share.
+constexpr int64_t MinRows = 16;
+/// Work on this few elements costs less than starting a kernel.
+constexpr int64_t Tiny = 16;
+
+/// A kernel, or an op that stays as it is.
+struct Node {
+  /// An op's number, and then the order among nodes moved up behind that op.
+  using Position = std::pair<int, int>;
+  Position position;
+  Operation *op = nullptr;
+  SmallVector<Value> roots;
+  int rows = Shape::MaxRank;
+};
+
+/// The elements that computing `root` visits.
+int64_t workOf(Value root) {
+  auto reduce = root.getDefiningOp<ReduceOp>();
+  return shapeOf(reduce ? reduce.getOperand() : root).elements();
+}
+
+class Fuser {
+public:
+  explicit Fuser(FuncOp function) : function(function), residences(chooseResidences(function)) {}
+
+  void run() {
+    for (auto [number, op] : llvm::enumerate(function.front()))
+      place(&op, {int(number), 0});
+    for (Node &node : nodes)
+      llvm::erase_if(node.roots, [&](Value root) {
+        return residences[root] == Residence::Cached && !readFromMemory.contains(root);
+      });
+    rebuild();
+  }
+
+private:
+  /// Whether kernels read `value` rather than compute it, as part of `root`.
+  bool isStored(Value value, Value root) const {
+    auto scatter = root.getDefiningOp<ScatterOp>();
+    return residences.at(value) >= Residence::Cached || (scatter && value == scatter.getOperand());
+  }
+
+  void place(Operation *op, Node::Position position) {
+    if (!isFusible(op) || residences[op->getResult(0)] == Residence::View) {
+      Node &node = nodes.emplace_back(Node{position, op});
+      for (Value result : op->getResults())
+        nodeOf[result] = &node;
+      return;
+    }
+    Value root = op->getResult(0);
+    if (residences[root] == Residence::Inline)
+      return;
+
+    Reads reads = readsOf(root, [&](Value value) { return isStored(value, root); });
+    Node *latest = nullptr;
+    for (Value source : reads.keys())
+      if (Node *node = nodeOf.lookup(source); node && (!latest || latest->position < node->position))
+        latest = node;
+    Node::Position ready = latest ? latest->position : Node::Position(-1, 0);
+
+    Node *home = latest && tryJoin(*latest, root, reads) ? latest : nullptr;
+    for (Value source : reads.keys()) {
+      Node *sibling = lastReader.lookup(source);
+      if (!home && sibling && sibling->position > ready &&
+          shapeOf(source).elements() >= workOf(root) && tryJoin(*sibling, root, reads))
+        home = sibling;
+    }
+    if (!home) {
+      // A small result is best taken while its sources are still in cache.
+      if (isa<ReduceOp>(op) || workOf(root) <= Tiny)
+        position = {ready.first, int(nodes.size()) + 1};
+      home = &nodes.emplace_back(Node{position, nullptr, {root}});
+    }
+
+    nodeOf[root] = home;
+    for (auto [source, access] : reads) {
+      lastReader[source] = home;
+      if (nodeOf.lookup(source) != home || !access.pointwise || shapeOf(source) != shapeOf(root))
+        readFromMemory.insert(source);
+    }
+  }
+
+  bool tryJoin(Node &node, Value root, const Reads &reads) const {
+    if (node.op || node.roots.size() == MaxRoots || root.getDefiningOp<ScatterOp>() ||
+        node.roots[0].getDefiningOp<ScatterOp>())
+      return false;
+    Shape shape = shapeOf(root);
+    int rows = std::min(node.rows, sharedRank(shape, shapeOf(node.roots[0])));
+    for (auto [source, access] : reads)
+      if (nodeOf.lookup(source) == &node)
+        rows = std::min(rows, access.rows);
+
+    bool tiny = true, alike = rows == shape.rank(), byRows = true;
+    for (Value member : llvm::concat<const Value>(node.roots, ArrayRef(root))) {
+      auto reduce = member.getDefiningOp<ReduceOp>();
+      tiny &= workOf(member) <= Tiny;
+      alike &= shapeOf(member) == shape;
+      byRows &= !reduce || reduce.getDims().empty() || reduce.getDims()[0] >= rows;
+    }
+    if (!tiny && !alike && !(byRows && Shape(shape.begin(), shape.begin() + rows).elements() >= MinRows))
+      return false;
+    node.rows = rows;
+    node.roots.push_back(root);
+    return true;
+  }
+
+  void rebuild() {
+    auto order = llvm::to_vector(llvm::make_pointer_range(nodes));
+    llvm::sort(order, [](Node *a, Node *b) { return a->position < b->position; });
+    mlir::Block *before = &function.front();
+    mlir::OpBuilder builder(function);
+    mlir::Block *after = builder.createBlock(&function.getBody(), function.getBody().end());
+    mlir::IRMapping stored;
+    for (Value argument : before->getArguments())
+      stored.map(argument, after->addArgument(argument.getType(), argument.getLoc()));
+    for (Node *node : order) {
+      if (node->op)
+        builder.clone(*node->op, stored);
+      else
+        emitFusion(builder, *node, stored);
+    }
+    before->erase();
+  }
+
+  void emitFusion(mlir::OpBuilder &builder, const Node &node, mlir::IRMapping &stored) const {
+    llvm::SetVector<Value> inputs, computed(node.roots.begin(), node.roots.end());
+    for (size_t i = 0; i < computed.size(); ++i)
+      for (Value operand : computed[i].getDefiningOp()->getOperands()) {
+        bool isInput = isStored(operand, node.roots[0]) && nodeOf.lookup(operand) != &node;
+        (isInput ? inputs : computed).insert(operand);
+      }
+
+    // An order that depends only on the kernel lets equal kernels look equal.
+    mlir::IRMapping inner;
+    auto fusion = FusionOp::create(
+        builder, node.roots.back().getLoc(), ValueRange(node.roots).getTypes(),
+        llvm::map_to_vector(inputs, [&](Value input) { return stored.lookup(input); }));
+    mlir::OpBuilder::InsertionGuard guard(builder);
+    mlir::Block *body = builder.createBlock(&fusion.getRegion());
+    for (Value input : inputs)
+      inner.map(input, body->addArgument(input.getType(), fusion.getLoc()));
+    YieldOp::create(builder, fusion.getLoc(), llvm::map_to_vector(node.roots, [&](Value root) {
+      return cloneTree(builder, root, inner);
+    }));
+    stored.map(node.roots, fusion.getResults());
+  }
+
+  static Value cloneTree(mlir::OpBuilder &builder, Value value, mlir::IRMapping &cloned) {
+    if (!cloned.contains(value)) {
+      for (Value operand : value.getDefiningOp()->getOperands())
+        cloneTree(builder, operand, cloned);
+      builder.clone(*value.getDefiningOp(), cloned);
+    }
+    return cloned.lookup(value);
+  }
+
+  FuncOp function;
+  DenseMap<Value, Residence> residences;
+  std::deque<Node> nodes;
+  DenseMap<Value, Node *> nodeOf, lastReader;
+  /// Values that some reader cannot take from a register.
+  llvm::DenseSet<Value> readFromMemory;
+};
+
+class Fuse : public ProgramPass<impl::FuseBase<Fuse>> {
+  LogicalResult runOn(FuncOp function) override {
+    eraseUnusedOps(function);
+    Fuser(function).run();
+    return success();
+  }
+};
+
+} // namespace
+} // namespace weft::ir

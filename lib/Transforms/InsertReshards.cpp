@@ -1,0 +1,155 @@
+// Chooses how each op runs, and moves its operands and results to fit:
+//
+//   %y = weft.dot %x, %w        %x: [data, -]    %w: [data, tensor]
+//
+// becomes
+//
+//   %v = weft.reshard %w        [-, tensor]
+//   %y = weft.dot %x, %v        [data, tensor]
+
+#include "AxisChooser.h"
+#include "ProgramPass.h"
+#include "weft/Dialect/Builder.h"
+
+namespace weft::ir {
+
+#define GEN_PASS_DEF_INSERTRESHARDS
+#include "weft/Transforms/Passes.h.inc"
+
+namespace {
+
+class Resharding {
+public:
+  Resharding(FuncOp function, AxisChooser chooser)
+      : function(function), chooser(std::move(chooser)) {}
+
+  void run() {
+    for (Operation *op : llvm::to_vector(llvm::make_pointer_range(function.front()))) {
+      if (passPartialSums(op))
+        continue;
+      for (mlir::OpOperand &operand : op->getOpOperands())
+        settle(operand.get());
+      if (op == &function.front().back()) {
+        for (Port port : Port::resultsOf(function))
+          op->setOperand(port.index, obtain(port.value(), port.sharding(), op));
+      } else if (isa<ConstraintOp, ShardLikeOp, ReshardOp>(op)) {
+        op->getResult(0).replaceAllUsesWith(obtain(op->getOperand(0), targetOf(op), op));
+      } else {
+        fit(op);
+      }
+    }
+    eraseUnusedOps(function);
+  }
+
+private:
+  static Sharding targetOf(Operation *op) {
+    if (auto constraint = dyn_cast<ConstraintOp>(op))
+      return resolveIn(op, constraint.getSharding(), shapeOf(constraint).rank());
+    return shardingOf(op->getResult(0)).reduced();
+  }
+
+  void fit(Operation *op) {
+    const FactorRule &rule = chooser.ruleOf(op);
+    FactorAxes axes = chooser.choose(op, shardingOf);
+    for (mlir::OpOperand &operand : op->getOpOperands())
+      operand.set(obtain(operand.get(), operandSharding(rule, int(operand.getOperandNumber()), axes), op));
+
+    SmallVector<Sharding> natural;
+    for (mlir::OpResult result : op->getResults()) {
+      unsettled[result] = shardingOf(result).reduced();
+      natural.push_back(resultSharding(rule, int(result.getResultNumber()), axes));
+    }
+    setShardings(op, natural);
+  }
+
+  /// Runs a linear op on partial sums, if they all lie alike.
+  bool passPartialSums(Operation *op) {
+    auto shardable = dyn_cast<Shardable>(op);
+    if (!shardable || !shardable.isLinear())
+      return false;
+    Sharding first = shardingOf(op->getOperand(0));
+    if (first.partial.empty() || first.combiner != Combiner::Sum ||
+        !llvm::all_of(op->getOperands(), [&](Value operand) {
+          return operand.hasOneUse() && shardingOf(operand) == first;
+        }))
+      return false;
+
+    Value result = op->getResult(0);
+    const FactorRule &rule = chooser.ruleOf(op);
+    FactorAxes axes = chooser.choose(op, [&](Value value) {
+      return value == result ? Sharding::replicated(shapeOf(result).rank()) : first;
+    });
+    if (operandSharding(rule, 0, axes) != first.reduced())
+      return false;
+    Sharding natural = resultSharding(rule, 0, axes);
+    natural.partial = sortedByStride(concat(natural.partial, first.partial));
+    unsettled[result] = shardingOf(result).reduced();
+    setShardings(op, natural);
+    return true;
+  }
+
+  /// Moves a result to where propagation wanted it. That happens right after
+  /// its op, so that a large partial value does not linger.
+  void settle(Value value) {
+    auto entry = unsettled.find(value);
+    if (entry == unsettled.end())
+      return;
+    Sharding target = std::move(entry->second), natural = shardingOf(value);
+    unsettled.erase(entry);
+    if (natural == target)
+      return;
+    Value moved = reshard(value, target, value.getDefiningOp()->getNextNode());
+    value.replaceAllUsesExcept(moved, moved.getDefiningOp());
+    copies[moved].push_back(value);
+  }
+
+  Value obtain(Value value, const Sharding &sharding, Operation *user) {
+    if (shardingOf(value) == sharding)
+      return value;
+    for (Value copy : copies[value])
+      if (shardingOf(copy) == sharding)
+        return copy;
+    Value copy = reshard(value, sharding, user);
+    if (!isWeight(value))
+      copies[value].push_back(copy);
+    return copy;
+  }
+
+  Value reshard(Value value, const Sharding &sharding, Operation *before) {
+    Builder b(before);
+    if (Operation *source = value.getDefiningOp(); source == before->getPrevNode() && source)
+      b.setLoc(source->getLoc());
+    Value copy = b.make<ReshardOp>(value);
+    setShardings(copy.getDefiningOp(), sharding);
+    chooser.inherit(copy, value);
+    return copy;
+  }
+
+  /// An argument other than the batch, perhaps cast or rearranged.
+  bool isWeight(Value value) const {
+    Operation *op = value.getDefiningOp();
+    while (op && op->getNumOperands() == 1)
+      op = op->getOperand(0).getDefiningOp();
+    return !op && !chooser.holdsBatch(value);
+  }
+
+  FuncOp function;
+  AxisChooser chooser;
+  /// Results that lie as their op left them, and where they should go.
+  DenseMap<Value, Sharding> unsettled;
+  DenseMap<Value, SmallVector<Value, 1>> copies;
+};
+
+class InsertReshards : public ProgramPass<impl::InsertReshardsBase<InsertReshards>> {
+  LogicalResult runOn(FuncOp function) override {
+    if (function->hasAttr(attr::Partitioned))
+      return success();
+    std::optional<AxisChooser> chooser = AxisChooser::analyze(function);
+    if (chooser)
+      Resharding(function, *std::move(chooser)).run();
+    return success(chooser.has_value());
+  }
+};
+
+} // namespace
+} // namespace weft::ir

@@ -1,0 +1,29 @@
+// Decides which values are stored, and which are computed again wherever they
+// are needed.
+
+#ifndef WEFT_TRANSFORMS_MATERIALIZATION_H
+#define WEFT_TRANSFORMS_MATERIALIZATION_H
+
+#include "weft/Dialect/Program.h"
+
+namespace weft::ir {
+
+/// Whether the op can be part of a kernel.
+bool isFusible(Operation *op);
+
+enum class Residence : uint8_t {
+  /// Never stored.
+  Inline,
+  /// A reshape that shares the memory of its operand.
+  View,
+  /// Stored to save work.
+  Cached,
+  /// Stored because something can only read it from memory.
+  Required
+};
+
+DenseMap<Value, Residence> chooseResidences(FuncOp function);
+
+} // namespace weft::ir
+
+#endif // WEFT_TRANSFORMS_MATERIALIZATION_H
