@@ -31,23 +31,23 @@ const Mesh &meshOf(Operation *op) {
   return OneDevice;
 }
 
-SmallVector<Port> Port::argumentsOf(FuncOp function) {
-  SmallVector<Port> ports;
+std::vector<Port> Port::argumentsOf(FuncOp function) {
+  std::vector<Port> ports;
   for (unsigned i = 0; i < function.getNumArguments(); ++i)
     ports.push_back(argument(function, i));
   return ports;
 }
 
-SmallVector<Port> Port::resultsOf(FuncOp function) {
-  SmallVector<Port> ports;
+std::vector<Port> Port::resultsOf(FuncOp function) {
+  std::vector<Port> ports;
   for (unsigned i = 0; i < function.getNumResults(); ++i)
     ports.push_back(result(function, i));
   return ports;
 }
 
-SmallVector<Port> Port::allOf(FuncOp function) {
-  SmallVector<Port> ports = argumentsOf(function);
-  ports.append(resultsOf(function));
+std::vector<Port> Port::allOf(FuncOp function) {
+  std::vector<Port> ports = argumentsOf(function);
+  llvm::append_range(ports, resultsOf(function));
   return ports;
 }
 

@@ -115,8 +115,8 @@ Value toStorage(ScalarBuilder &b, Value value, DType dtype) {
     return castTo<arith::TruncFOp>(b, value, b.getF16Type());
   if (dtype != DType::BF16)
     return value;
-  return castTo<arith::TruncIOp>(
-      b, with<arith::ShRUIOp>(b, roundedBits(b, value), 16), b.getI16Type());
+  Value bits = castTo<arith::BitcastOp>(b, value, b.getI32Type());
+  return castTo<arith::TruncIOp>(b, with<arith::ShRUIOp>(b, bits, 16), b.getI16Type());
 }
 
 Value roundTo(ScalarBuilder &b, Value value, DType dtype) {

@@ -9,6 +9,12 @@
 #include <cpuid.h>
 #endif
 
+#if defined(__x86_64__)
+// The compiler's runtime converts f16 for CPUs that cannot.
+void extendHalf() asm("__extendhfsf2");
+void truncateToHalf() asm("__truncsfhf2");
+#endif
+
 namespace weft {
 
 #if defined(__x86_64__)
@@ -111,6 +117,12 @@ absl::Span<const HostImport> hostImports() {
       WEFT_IMPORT_BINARY(pow),
       imported<double(double, double, double)>("fma", ::fma),
       imported("fmaf", ::fmaf),
+      imported<double(double, int)>("ldexp", ::ldexp),
+      imported("ldexpf", ::ldexpf),
+#if defined(__x86_64__)
+      imported("__extendhfsf2", extendHalf),
+      imported("__truncsfhf2", truncateToHalf),
+#endif
       imported("sincos", ::sincos),
       imported("sincosf", ::sincosf)};
   return Imports;

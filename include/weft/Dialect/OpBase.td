@@ -16,11 +16,11 @@ class Weft_TensorOf<string test, string text>
 def Weft_Tensor : Weft_TensorOf<"true", "a statically shaped tensor">;
 def Weft_Floats : Weft_TensorOf<"isFloat(dtype)", "a tensor of floats">;
 def Weft_Integers : Weft_TensorOf<"isInteger(dtype)", "a tensor of integers">;
-def Weft_Numbers : Weft_TensorOf<"dtype != DType::Bool", "a tensor of numbers">;
+def Weft_Numbers : Weft_TensorOf<"dtype != weft::DType::Bool", "a tensor of numbers">;
 def Weft_Bits : Weft_TensorOf<"!isFloat(dtype)", "a tensor of integers or bools">;
-def Weft_Bools : Weft_TensorOf<"dtype == DType::Bool", "a tensor of bools">;
-def Weft_Keys : Weft_TensorOf<"dtype == DType::U64", "a tensor of ui64">;
-def Weft_Indices : Weft_TensorOf<"dtype == DType::I32 || dtype == DType::I64",
+def Weft_Bools : Weft_TensorOf<"dtype == weft::DType::Bool", "a tensor of bools">;
+def Weft_Keys : Weft_TensorOf<"dtype == weft::DType::U64", "a tensor of ui64">;
+def Weft_Indices : Weft_TensorOf<"dtype == weft::DType::I32 || dtype == weft::DType::I64",
                                  "a tensor of i32 or i64">;
 
 def Weft_Dim : SignlessIntegerAttrBase<I64, "a dimension"> {

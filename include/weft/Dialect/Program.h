@@ -56,9 +56,9 @@ public:
   static Port result(FuncOp function, unsigned index) {
     return {function, index, true};
   }
-  static SmallVector<Port> argumentsOf(FuncOp function);
-  static SmallVector<Port> resultsOf(FuncOp function);
-  static SmallVector<Port> allOf(FuncOp function);
+  static std::vector<Port> argumentsOf(FuncOp function);
+  static std::vector<Port> resultsOf(FuncOp function);
+  static std::vector<Port> allOf(FuncOp function);
 
   template <class Attr = Attribute>
   Attr get(StringRef name) const {

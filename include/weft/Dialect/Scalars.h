@@ -19,7 +19,7 @@ Type storageType(MLIRContext *context, DType dtype);
 Type shapedLike(Type like, Type element);
 
 Value fromStorage(ScalarBuilder &b, Value stored, DType dtype);
-/// Rounds a 16-bit float.
+/// `value` must be one that `dtype` can represent.
 Value toStorage(ScalarBuilder &b, Value value, DType dtype);
 Value roundTo(ScalarBuilder &b, Value value, DType dtype);
 

@@ -1,0 +1,212 @@
+#include "ElementEmitter.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "llvm/Support/SaveAndRestore.h"
+
+namespace weft::ir::cpu {
+
+namespace arith = mlir::arith;
+namespace LLVM = mlir::LLVM;
+using mlir::AffineExpr;
+using mlir::AffineExprKind;
+using mlir::VectorType;
+
+static bool isVector(Value value) { return isa<VectorType>(value.getType()); }
+
+Value ElementEmitter::spread(Value value) {
+  if (lanes.count == 1 || isVector(value))
+    return value;
+  return mlir::vector::BroadcastOp::create(*this, VectorType::get(lanes.count, value.getType()), value);
+}
+
+void ElementEmitter::match(llvm::MutableArrayRef<Value> values) {
+  if (llvm::any_of(values, isVector))
+    for (Value &value : values)
+      value = spread(value);
+}
+
+template <class Op>
+Value ElementEmitter::binary(Value a, Value b) {
+  std::array operands = {a, b};
+  match(operands);
+  return Op::create(*this, operands[0], operands[1]);
+}
+
+Value ElementEmitter::both(Value a, Value b) {
+  if (a && b)
+    return binary<arith::AndIOp>(a, b);
+  return a ? a : b;
+}
+
+Value ElementEmitter::mask() {
+  Value active;
+  if (lanes.active < lanes.count) {
+    SmallVector<bool> bits(lanes.active, true);
+    bits.resize(lanes.count, false);
+    active = arith::ConstantOp::create(*this, getBoolVectorAttr(bits));
+  }
+  return both(active, guard ? spread(guard) : Value());
+}
+
+Value ElementEmitter::keepActive(Value value, Value otherwise) {
+  Value active = mask();
+  return active ? arith::SelectOp::create(*this, active, spread(value), spread(otherwise)) : spread(value);
+}
+
+Value ElementEmitter::element(Value tensor, ArrayRef<AffineExpr> index) {
+  SmallVector<const void *, 8> key = {tensor.getAsOpaquePointer(), guard.getAsOpaquePointer()};
+  for (AffineExpr position : index)
+    key.push_back(position.getAsOpaquePointer());
+  Value &result = known[key];
+  if (result)
+    return result;
+  if (shapeOf(tensor).elements() == 0)
+    return result = number(*this, computeType(getContext(), dtypeOf(tensor)), 0);
+  if (Value pointer = state.pointers.lookup(tensor))
+    return result = load(pointer, typeOf(tensor), index);
+  return result = compute(tensor.getDefiningOp(), index);
+}
+
+Value ElementEmitter::compute(Operation *op, ArrayRef<AffineExpr> index) {
+  TensorType type = typeOf(op->getResult(0));
+  if (auto pointwise = dyn_cast<Pointwise>(op)) {
+    SmallVector<Value> operands;
+    for (Value operand : op->getOperands())
+      operands.push_back(element(operand, index));
+    match(operands);
+    return roundTo(*this, pointwise.emitScalar(*this, operands), type.dtype);
+  }
+
+  bool isPosition = index.size() != type.shape.size();
+  if (isa<ReshapeOp>(op) && (isPosition || state.pointers.contains(op->getOperand(0))))
+    return element(op->getOperand(0), isPosition ? index[0] : linearize(getContext(), index, type.shape));
+  return cast<Indexing>(op).emitElement(*this, isPosition ? delinearize(index[0], type.shape) : Index(index));
+}
+
+Value ElementEmitter::elementIf(Value condition, Value tensor, ArrayRef<AffineExpr> index,
+                                Value otherwise) {
+  llvm::SaveAndRestore narrowed(guard, both(guard, condition));
+  std::array operands = {condition, element(tensor, index), otherwise};
+  match(operands);
+  return arith::SelectOp::create(*this, operands[0], operands[1], operands[2]);
+}
+
+AffineExpr ElementEmitter::bind(Value integer) {
+  Type wide = shapedLike(integer.getType(), getI64Type());
+  return state.symbolFor(wide == integer.getType() ? integer : arith::ExtSIOp::create(*this, wide, integer));
+}
+
+Value ElementEmitter::evaluate(AffineExpr expression) {
+  auto constant = [&](int64_t value) { return integer(*this, getI64Type(), value); };
+  if (auto number = dyn_cast<mlir::AffineConstantExpr>(expression))
+    return constant(number.getValue());
+  if (auto symbol = dyn_cast<mlir::AffineSymbolExpr>(expression))
+    return state.symbols[symbol.getPosition()];
+  if (isa<mlir::AffineDimExpr>(expression))
+    return arith::ConstantOp::create(*this, getI64VectorAttr(llvm::to_vector(llvm::seq(lanes.count))));
+
+  auto operation = cast<mlir::AffineBinaryOpExpr>(expression);
+  Value a = evaluate(operation.getLHS()), b = evaluate(operation.getRHS());
+  if (operation.getKind() == AffineExprKind::Add)
+    return binary<arith::AddIOp>(a, b);
+  if (operation.getKind() == AffineExprKind::Mul)
+    return binary<arith::MulIOp>(a, b);
+  // For a negative a, floor(a / b) is ~(~a / b).
+  Value sign = binary<arith::ShRSIOp>(a, constant(63));
+  Value quotient = binary<arith::XOrIOp>(binary<arith::DivUIOp>(binary<arith::XOrIOp>(a, sign), b), sign);
+  if (operation.getKind() == AffineExprKind::FloorDiv)
+    return quotient;
+  return binary<arith::SubIOp>(a, binary<arith::MulIOp>(quotient, b));
+}
+
+Value ElementEmitter::andInRange(Value condition, AffineExpr position, int64_t size) {
+  Value value = evaluate(position);
+  return both(condition, createOrFold<arith::CmpIOp>(arith::CmpIPredicate::ult, value,
+                                                     integer(*this, value.getType(), size)));
+}
+
+bool ElementEmitter::varies(AffineExpr expression) const {
+  bool found = false;
+  expression.walk([&](AffineExpr part) {
+    auto symbol = dyn_cast<mlir::AffineSymbolExpr>(part);
+    found |= isa<mlir::AffineDimExpr>(part) || (symbol && isVector(state.symbols[symbol.getPosition()]));
+  });
+  return found;
+}
+
+AffineExpr ElementEmitter::startOfRun(AffineExpr offset) const {
+  AffineExpr start = mlir::simplifyAffineExpr(offset - lane(getContext()), 1, state.symbols.size());
+  return varies(start) ? AffineExpr() : start;
+}
+
+AffineExpr ElementEmitter::offsetOf(const Shape &shape, ArrayRef<AffineExpr> index) const {
+  // An aligned run of lanes never crosses a multiple of its length.
+  auto liftLanes = [&](auto &self, AffineExpr expression) -> AffineExpr {
+    auto operation = dyn_cast<mlir::AffineBinaryOpExpr>(expression);
+    if (!operation)
+      return expression;
+    AffineExpr a = self(self, operation.getLHS()), b = operation.getRHS();
+    if (operation.getKind() == AffineExprKind::Add)
+      return a + self(self, b);
+    if (operation.getKind() == AffineExprKind::Mul)
+      return a * b;
+    AffineExpr start = startOfRun(a);
+    bool aligned = start && start.isMultipleOf(lanes.count) && b.isMultipleOf(lanes.count);
+    if (operation.getKind() == AffineExprKind::FloorDiv)
+      return (aligned ? start : a).floorDiv(b);
+    return aligned ? start % b + lane(getContext()) : a % b;
+  };
+  AffineExpr offset = index.size() == shape.size() ? linearize(getContext(), index, shape) : index[0];
+  return mlir::simplifyAffineExpr(liftLanes(liftLanes, offset), 1, state.symbols.size());
+}
+
+Value ElementEmitter::address(Value pointer, Type element, Value offset) {
+  return LLVM::GEPOp::create(*this, shapedLike(offset.getType(), pointer.getType()), element, pointer, offset);
+}
+
+Value ElementEmitter::load(Value pointer, const TensorType &type, ArrayRef<AffineExpr> index) {
+  Type scalar = storageType(getContext(), type.dtype);
+  auto alignment = uint32_t(byteWidth(type.dtype));
+  AffineExpr offset = offsetOf(type.shape, index);
+
+  if (!varies(offset)) {
+    InsertionGuard restore(*this);
+    // Inputs do not change while a loop reads them, which LLVM cannot know.
+    if (isa<mlir::AffineConstantExpr>(offset) && state.inputs.contains(pointer))
+      setInsertionPoint(state.outerLoop);
+    Value position = evaluate(offset);
+    if (guard)
+      position = binary<arith::MinUIOp>(position, integer(*this, getI64Type(), type.shape.elements() - 1));
+    return fromStorage(*this, LLVM::LoadOp::create(*this, scalar, address(pointer, scalar, position), alignment),
+                       type.dtype);
+  }
+
+  auto vector = VectorType::get(lanes.count, scalar);
+  Value active = mask(), zero = number(*this, vector, 0), stored;
+  if (AffineExpr start = startOfRun(offset); !start)
+    stored = LLVM::masked_gather::create(*this, vector, address(pointer, scalar, evaluate(offset)),
+                                         active ? active : number(*this, vector.clone(getI1Type()), 1),
+                                         ValueRange(zero), alignment);
+  else if (Value first = address(pointer, scalar, evaluate(start)); active)
+    stored = LLVM::MaskedLoadOp::create(*this, vector, first, active, zero, alignment);
+  else
+    stored = LLVM::LoadOp::create(*this, vector, first, alignment);
+  return fromStorage(*this, stored, type.dtype);
+}
+
+void ElementEmitter::store(Value element, Value pointer, const TensorType &type,
+                           ArrayRef<AffineExpr> index) {
+  auto alignment = uint32_t(byteWidth(type.dtype));
+  AffineExpr offset = offsetOf(type.shape, index);
+  Value first = address(pointer, storageType(getContext(), type.dtype),
+                        evaluate(lanes.count == 1 ? offset : startOfRun(offset)));
+  Value stored = toStorage(*this, spread(element), type.dtype);
+  if (Value active = mask())
+    LLVM::MaskedStoreOp::create(*this, stored, first, active, alignment);
+  else
+    LLVM::StoreOp::create(*this, stored, first, alignment);
+}
+
+} // namespace weft::ir::cpu

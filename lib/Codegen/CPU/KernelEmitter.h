@@ -1,0 +1,17 @@
+// Builds the loops of a fusion's kernel.
+
+#ifndef WEFT_CODEGEN_CPU_KERNELEMITTER_H
+#define WEFT_CODEGEN_CPU_KERNELEMITTER_H
+
+#include "weft/Dialect/Program.h"
+#include "weft/Executable/HostCode.h"
+
+namespace weft::ir::cpu {
+
+/// Adds a KernelFunction called `symbol` to `module`, in the scf, arith, math,
+/// vector and llvm dialects. The kernel's offset is left to fill in.
+HostKernel emitKernel(ModuleOp module, FusionOp fusion, const std::string &symbol);
+
+} // namespace weft::ir::cpu
+
+#endif // WEFT_CODEGEN_CPU_KERNELEMITTER_H

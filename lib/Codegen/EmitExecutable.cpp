@@ -1,0 +1,163 @@
+#include "weft/Codegen/EmitExecutable.h"
+
+#include "CPU/KernelSet.h"
+#include "llvm/ADT/TypeSwitch.h"
+#include "weft/Dialect/Diagnostics.h"
+#include "weft/Transforms/MatmulLayout.h"
+
+namespace weft::ir {
+
+template <class Op>
+static AttentionStep attentionStep(Op op) {
+  Shape q = shapeOf(op.getQ()), k = shapeOf(op.getK());
+  return {.gradient = std::is_same_v<Op, AttentionGradOp>,
+          .dtype = dtypeOf(op.getQ()),
+          .batch = q[0], .queries = q[1], .keys = k[1],
+          .heads = q[2], .keyHeads = k[2], .headSize = q[3],
+          .scale = op.getScale().convertToDouble(),
+          .causal = op.getCausal()};
+}
+
+template <class Op>
+static CollectiveStep collectiveStep(Op op, CollectiveStep::Kind kind) {
+  CollectiveStep step{kind, typeOf(op.getOperand()), resolveIn(op, op.getAxes())};
+  if constexpr (requires { op.getTarget(); })
+    step.targetAxes = resolveIn(op, op.getTarget());
+  if constexpr (requires { op.getSplit(); })
+    step.splitDim = int(op.getSplit());
+  if constexpr (requires { op.getJoin(); })
+    step.joinDim = int(op.getJoin());
+  if constexpr (requires { op.getCombiner(); })
+    step.combiner = op.getCombiner();
+  return step;
+}
+
+static BufferRef toBufferRef(Attribute attribute, Value value) {
+  using To = BufferRef::Space;
+  auto buffer = cast<BufferAttr>(attribute);
+  To space = buffer.getSpace() == Space::Arena   ? To::Arena
+             : buffer.getSpace() == Space::Input ? To::Input
+                                                 : To::Output;
+  return {space, buffer.getPosition(), typeOf(value).bytes()};
+}
+
+namespace {
+
+class Emitter {
+public:
+  explicit Emitter(FuncOp function) : function(function), kernels(function.getContext()) {}
+
+  FailureOr<Executable> run(const std::string &instructionSet) {
+    auto arena = function->getAttrOfType<mlir::IntegerAttr>(attr::ArenaBytes);
+    if (!arena)
+      return function.emitError("expected a function that has been through --weft-lower");
+    executable.name = function.getName();
+    executable.mesh = meshOf(function);
+    executable.arenaBytes = arena.getInt();
+    for (Port port : Port::allOf(function))
+      addPort(port);
+    for (Operation &op : function.front().without_terminator())
+      if (failed(add(&op)))
+        return failure();
+
+    std::optional<HostCode> code = kernels.compile(instructionSet);
+    if (!code)
+      return failure();
+    executable.code = *std::move(code);
+    return std::move(executable);
+  }
+
+private:
+  void addPort(Port port) {
+    (port.isResult ? executable.outputs : executable.inputs)
+        .push_back({port.name(), port.globalType(), port.sharding()});
+    if (!port.isResult)
+      buffers[port.value()] = {BufferRef::Space::Input, port.index, typeOf(port.value()).bytes()};
+    else if (std::optional input = port.getIndex(attr::Overwrites))
+      executable.aliases.push_back({int(*input), int(port.index)});
+  }
+
+  void addConstant(ConstantOp op) {
+    HostTensor value = toHost(cast<mlir::DenseElementsAttr>(op.getValue()));
+    std::vector<std::byte> &pool = executable.constants;
+    pool.resize(llvm::alignTo(pool.size(), Executable::Alignment));
+    buffers[op] = {BufferRef::Space::Constant, std::ssize(pool), value.type().bytes()};
+    llvm::append_range(pool, value.bytes());
+  }
+
+  LogicalResult add(Operation *op) {
+    if (auto constant = dyn_cast<ConstantOp>(op)) {
+      addConstant(constant);
+      return success();
+    }
+    if (auto view = dyn_cast<ReshapeOp>(op)) {
+      buffers[view] = buffers.lookup(view.getOperand());
+      return success();
+    }
+
+    Step step{.location = toSource(op->getLoc())};
+    auto assigned = op->getAttrOfType<mlir::ArrayAttr>(attr::Buffers);
+    if (!assigned)
+      return op->emitOpError("has no buffers");
+    for (Value operand : op->getOperands())
+      step.operands.push_back(buffers.lookup(operand));
+    for (auto [attribute, result] : llvm::zip(assigned, op->getResults()))
+      step.results.push_back(buffers[result] = toBufferRef(attribute, result));
+    if (llvm::all_of(step.results, [](const BufferRef &result) { return result.bytes == 0; }))
+      return success();
+    if (!describeWork(op, step))
+      return op->emitOpError("cannot run on a device as it is");
+    executable.steps.push_back(std::move(step));
+    return success();
+  }
+
+  bool describeWork(Operation *op, Step &step) {
+    using enum CollectiveStep::Kind;
+    auto is = [&](auto work) {
+      step.work = std::move(work);
+      return true;
+    };
+    return llvm::TypeSwitch<Operation *, bool>(op)
+        .Case([&](FusionOp fusion) {
+          copyScatterOperand(fusion, step);
+          return is(KernelStep{kernels.add(fusion)});
+        })
+        .Case([&](DotOp dot) {
+          std::optional<MatmulLayout> layout = asMatmul(dot);
+          if (layout && layout->swapped)
+            std::swap(step.operands[0], step.operands[1]);
+          return layout && is(layout->step);
+        })
+        .Case<AttentionOp, AttentionGradOp>([&](auto it) { return is(attentionStep(it)); })
+        .Case([&](AllGatherOp it) { return is(collectiveStep(it, AllGather)); })
+        .Case([&](AllReduceOp it) { return is(collectiveStep(it, AllReduce)); })
+        .Case([&](ReduceScatterOp it) { return is(collectiveStep(it, ReduceScatter)); })
+        .Case([&](AllToAllOp it) { return is(collectiveStep(it, AllToAll)); })
+        .Case([&](PermuteOp it) { return is(collectiveStep(it, Permute)); })
+        .Case([&](AxisIndexOp it) { return is(AxisIndexStep{resolveIn(it, it.getAxes())}); })
+        .Case([&](CopyOp) { return is(CopyStep()); })
+        .Default(false);
+  }
+
+  /// A scatter's kernel updates its result in place.
+  void copyScatterOperand(FusionOp fusion, const Step &step) {
+    for (ScatterOp scatter : fusion.getOps<ScatterOp>()) {
+      BufferRef from = step.operands[cast<mlir::BlockArgument>(scatter.getOperand()).getArgNumber()];
+      if (from != step.results[0])
+        executable.steps.push_back({CopyStep(), {from}, step.results, step.location});
+    }
+  }
+
+  FuncOp function;
+  Executable executable;
+  DenseMap<Value, BufferRef> buffers;
+  cpu::KernelSet kernels;
+};
+
+} // namespace
+
+FailureOr<Executable> emitExecutable(FuncOp function, const std::string &instructionSet) {
+  return Emitter(function).run(instructionSet);
+}
+
+} // namespace weft::ir
