@@ -69,7 +69,7 @@ def Weft_YieldOp : Weft_Op<"yield", [Pure, Terminator, HasParent<"FusionOp">]> {
   let summary = "The results of a fusion, in the order they are computed";
   let arguments = (ins Variadic<Weft_Tensor>:$values);
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
-  let builders = [OpBuilder<(ins), [{}]>];
+  let builders = [OpBuilder<(ins), [{ /* Yields nothing. */ }]>];
 }
 
 def Weft_CopyOp : Weft_Op<"copy", [SameOperandsAndResultType]> {

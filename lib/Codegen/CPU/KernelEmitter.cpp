@@ -311,7 +311,7 @@ HostKernel KernelEmitter::emit(const std::string &symbol) {
   int64_t work = 0, largest = 0;
   llvm::SetVector<StringRef> names;
   for (Operation &op : fusion.getBody()->without_terminator()) {
-    Value result = scatter == &op ? scatter.getUpdates() : op.getResult(0);
+    Value result = scatter == &op ? Value(scatter.getUpdates()) : op.getResult(0);
     largest = std::max(largest, shapeOf(result).elements());
     work += shapeOf(result).elements();
     if (!isa<ConstantOp, BroadcastOp, ReshapeOp, ConvertOp>(op) || llvm::is_contained(plan.roots(), result))

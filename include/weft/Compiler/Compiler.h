@@ -1,0 +1,29 @@
+// Compiles programs that are given as MLIR text.
+
+#ifndef WEFT_COMPILER_COMPILER_H
+#define WEFT_COMPILER_COMPILER_H
+
+#include "absl/status/statusor.h"
+#include "weft/Executable/Executable.h"
+#include "weft/Support/HostTensor.h"
+
+namespace weft {
+
+struct CompileOptions {
+  Uneven uneven = Uneven::Reject;
+  /// The CPUs to generate code for: "x86-64", "x86-64-v2", "x86-64-v3",
+  /// "x86-64-v4" or "aarch64". Empty means this machine's.
+  std::string instructionSet;
+};
+
+/// `fileName` is for error messages.
+absl::StatusOr<Executable> compile(std::string_view text, const std::string &fileName,
+                                   const CompileOptions &options = {});
+
+/// Runs the program on one device in the reference interpreter.
+absl::StatusOr<std::vector<HostTensor>> interpret(std::string_view text, const std::string &fileName,
+                                                  absl::Span<const HostTensor> inputs);
+
+} // namespace weft
+
+#endif // WEFT_COMPILER_COMPILER_H

@@ -1,0 +1,43 @@
+// A jitted function, compiled for one kind of arguments.
+
+#ifndef WEFT_TRACE_COMPILED_H
+#define WEFT_TRACE_COMPILED_H
+
+#include "weft/Executable/Summary.h"
+
+#include <memory>
+
+namespace weft {
+
+namespace detail {
+struct Specialization;
+}
+
+class Compiled {
+public:
+  explicit Compiled(std::shared_ptr<const detail::Specialization> specialization)
+      : specialization(std::move(specialization)) {}
+
+  /// Its inputs and outputs with their shardings, and its steps.
+  const Executable &executable() const;
+  Summary summary() const { return summarize(executable()); }
+  /// From the start of tracing to machine code.
+  double compileSeconds() const;
+
+  struct ProfileEntry {
+    std::string description;
+    /// Of the first step with this description.
+    SourceLocation location;
+    int64_t steps = 0;
+    double seconds = 0;
+  };
+  /// The time of all calls so far, longest first, if JitOptions::profile is set.
+  std::vector<ProfileEntry> profile() const;
+
+private:
+  std::shared_ptr<const detail::Specialization> specialization;
+};
+
+} // namespace weft
+
+#endif // WEFT_TRACE_COMPILED_H

@@ -1,0 +1,38 @@
+// The devices, threads and memory that programs run on.
+
+#ifndef WEFT_TRACE_CONTEXT_H
+#define WEFT_TRACE_CONTEXT_H
+
+#include "weft/Runtime/Runtime.h"
+#include "weft/Support/Diagnostic.h"
+
+namespace weft {
+
+struct ContextOptions {
+  /// All CPU devices share them. 0 means one for each core.
+  int threads = 0;
+  /// In bytes a device. 0 leaves only the machine's limit.
+  int64_t memoryLimit = 0;
+  /// Receives warnings. Weft itself never prints.
+  DiagnosticSink sink;
+};
+
+/// A handle: copies share their devices. Safe to use from several threads.
+class Context {
+public:
+  /// The process's default context, whose threads start at its first use.
+  Context() = default;
+  explicit Context(ContextOptions options);
+
+  Runtime &runtime() const;
+  MemoryStats memoryStats() const { return runtime().memoryStats(); }
+  void report(const Diagnostic &diagnostic) const;
+
+private:
+  struct State;
+  std::shared_ptr<State> state;
+};
+
+} // namespace weft
+
+#endif // WEFT_TRACE_CONTEXT_H

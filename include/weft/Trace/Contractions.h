@@ -1,0 +1,39 @@
+// Sums of products. Those of 16-bit floats are accumulated in f32.
+
+#ifndef WEFT_TRACE_CONTRACTIONS_H
+#define WEFT_TRACE_CONTRACTIONS_H
+
+#include "weft/Trace/Tensor.h"
+
+#include <optional>
+
+namespace weft {
+
+/// As in NumPy: "bse,eh->bsh" or "...i,ij->...j". The arrow is required, and an
+/// operand may not repeat a letter. Operands are contracted from left to right.
+/// The result has `dtype`, by default that of the promoted operands.
+Tensor einsum(std::string_view signature, const std::vector<Tensor> &operands,
+              std::optional<DType> dtype = {}, Site site = {});
+
+/// As in NumPy: leading dimensions broadcast, and a vector is a row or a column.
+Tensor matmul(const Tensor &a, const Tensor &b, std::optional<DType> dtype = {}, Site site = {});
+
+struct AttentionOptions {
+  /// Query i sees keys 0 to i.
+  bool causal = false;
+  /// By default 1 / sqrt(size).
+  std::optional<double> scale;
+  /// These two broadcast to [batch, heads, queries, keys]. With either, the
+  /// scores are stored. A query whose mask is all false gets zeros.
+  Tensor mask, bias;
+};
+
+/// softmax(scale * q k^T) v. `q` and the result are [batch, queries, heads, size];
+/// `k` and `v` are [batch, keys, keyHeads, size], and consecutive heads share a
+/// key head.
+Tensor attention(const Tensor &q, const Tensor &k, const Tensor &v, const AttentionOptions &options = {},
+                 Site site = {});
+
+} // namespace weft
+
+#endif // WEFT_TRACE_CONTRACTIONS_H

@@ -1,0 +1,27 @@
+// Says where single tensors lie. None of these changes a value.
+
+#ifndef WEFT_TRACE_PLACEMENT_H
+#define WEFT_TRACE_PLACEMENT_H
+
+#include "weft/Trace/Context.h"
+#include "weft/Trace/Tensor.h"
+
+namespace weft {
+
+/// Inside jit: fixes the sharding of `x`, and of its gradient.
+Tensor constrain(const Tensor &x, const PartitionSpec &spec, Site site = {});
+
+/// The same, with the sharding that the jit's rules give dimensions of these
+/// names. Without rules it does nothing.
+Tensor constrainLogical(const Tensor &x, const std::vector<std::string> &names, Site site = {});
+
+/// Inside jit: `x`, sharded however `model` is. They have one shape.
+Tensor shardLike(const Tensor &x, const Tensor &model, Site site = {});
+
+/// Outside jit: copies `x` to the devices of `mesh`.
+absl::StatusOr<Tensor> place(const Tensor &x, const Mesh &mesh, const PartitionSpec &spec = {},
+                             const Context &context = {}, Site site = {});
+
+} // namespace weft
+
+#endif // WEFT_TRACE_PLACEMENT_H

@@ -1,0 +1,53 @@
+// Where in the user's code an op was written.
+
+#ifndef WEFT_TRACE_SITE_H
+#define WEFT_TRACE_SITE_H
+
+#include "weft/Support/Diagnostic.h"
+
+#include <source_location>
+
+namespace weft {
+
+/// As a last parameter `Site site = {}`, it is the caller's line.
+struct Site {
+  Site(std::source_location location = std::source_location::current()) : location(location) {}
+
+  /// The innermost line that is the user's: see AttributeTo.
+  SourceLocation resolve() const;
+
+  std::source_location location;
+};
+
+/// While it lives, this thread's ops and errors point at `site`, unless an outer
+/// one is alive. Layers use it to point at their caller rather than at their
+/// own insides.
+class AttributeTo {
+public:
+  explicit AttributeTo(Site site);
+  ~AttributeTo();
+  AttributeTo(const AttributeTo &) = delete;
+  AttributeTo &operator=(const AttributeTo &) = delete;
+
+private:
+  bool isOutermost;
+};
+
+/// While it lives, this thread's ops and errors carry `name`, after the names of
+/// the outer scopes: "layer3/attention".
+class NameScope {
+public:
+  explicit NameScope(std::string_view name);
+  ~NameScope();
+  NameScope(const NameScope &) = delete;
+  NameScope &operator=(const NameScope &) = delete;
+
+  static const std::string &current();
+
+private:
+  size_t outerLength;
+};
+
+} // namespace weft
+
+#endif // WEFT_TRACE_SITE_H

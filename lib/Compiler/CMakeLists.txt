@@ -1,0 +1,3 @@
+weft_add_layer(Compiler MLIR
+  SOURCES Compiler.cpp Pipeline.cpp
+  DEPENDS Codegen Reference)

@@ -1,0 +1,221 @@
+#include "TracedProgram.h"
+#include "weft/Compiler/Pipeline.h"
+
+#include <chrono>
+#include <mutex>
+
+namespace weft {
+
+using namespace detail;
+
+struct detail::Specialization {
+  /// Its module is kept only for the reference engine.
+  TracedProgram program;
+  std::shared_ptr<const Executable> executable;
+  double compileSeconds = 0;
+
+  /// Guards the rest.
+  mutable std::mutex mutex;
+  std::shared_ptr<const LoadedExecutable> loaded;
+  std::vector<double> stepSeconds;
+};
+
+const Executable &Compiled::executable() const { return *specialization->executable; }
+
+double Compiled::compileSeconds() const { return specialization->compileSeconds; }
+
+std::vector<Compiled::ProfileEntry> Compiled::profile() const {
+  std::lock_guard lock(specialization->mutex);
+  std::map<std::string, ProfileEntry> byDescription;
+  for (auto [step, seconds] : llvm::zip(executable().steps, specialization->stepSeconds)) {
+    std::string description = describe(executable(), step);
+    ProfileEntry &entry = byDescription.try_emplace(description, ProfileEntry{description, step.location}).first->second;
+    ++entry.steps;
+    entry.seconds += seconds;
+  }
+  auto all = llvm::make_second_range(byDescription);
+  std::vector<ProfileEntry> entries(all.begin(), all.end());
+  std::ranges::sort(entries, std::greater(), &ProfileEntry::seconds);
+  return entries;
+}
+
+/// `why` says what is wrong with a tensor, if anything.
+static absl::Status checkArguments(const Call &call, decltype(whyUnusable) why) {
+  for (const Leaf &leaf : call.arguments.leaves)
+    if (std::optional error = why(*leaf.tensor, call.site)) {
+      error->notes.push_back({error->location == call.site.resolve() ? SourceLocation() : call.site.resolve(),
+                              "it is passed as '" + leaf.path + "'"});
+      return statusOf(*error);
+    }
+  return absl::OkStatus();
+}
+
+/// Everything but shardings that a compiled program depends on.
+static std::string keyOf(const Call &call, const Mesh &mesh) {
+  std::string key = absl::StrCat(toString(mesh), ";", call.arguments.structure);
+  for (auto [i, leaf] : llvm::enumerate(call.arguments.leaves)) {
+    absl::StrAppend(&key, call.donated[i] ? "!" : ";", int(leaf.tensor->dtype()));
+    for (int64_t size : leaf.tensor->shape())
+      absl::StrAppend(&key, "x", size);
+    for (const std::string &name : leaf.tensor->logicalAxes())
+      absl::StrAppend(&key, ":", name.size(), name);
+  }
+  return key;
+}
+
+/// A tensor that is whole can be laid out any way at little cost. One that is
+/// split should not be moved, unless an option says so.
+static bool suits(const Specialization &known, const Call &call, const Mesh &mesh) {
+  if (!known.executable)
+    return true;
+  for (auto [i, leaf] : llvm::enumerate(call.arguments.leaves))
+    if (const Sharding *own = shardingOn(*leaf.tensor, mesh))
+      if (!known.program.placedByRule[i] && *own != known.executable->inputs[i].sharding)
+        return false;
+  return true;
+}
+
+static void markDonated(const Call &call) {
+  for (auto [i, leaf] : llvm::enumerate(call.arguments.leaves))
+    if (call.donated[i])
+      *leaf.tensor = TensorState{leaf.tensor->type(), TensorState::Donated{leaf.path, call.site.resolve()}}.wrap();
+}
+
+static std::vector<Tensor> inputsOf(const Specialization &known, const Call &call) {
+  std::vector<Tensor> inputs;
+  inputs.reserve(call.arguments.leaves.size() + known.program.captured.size());
+  for (const Leaf &leaf : call.arguments.leaves)
+    inputs.push_back(*leaf.tensor);
+  llvm::append_range(inputs, known.program.captured);
+  return inputs;
+}
+
+using Contents = std::vector<TensorState::Content>;
+
+struct JitCache::State {
+  Mesh meshFor(const Call &call) const {
+    if (options.mesh.axes().empty())
+      for (const Leaf &leaf : call.arguments.leaves)
+        if (const auto *placed = contentOf<DeviceTensor>(*leaf.tensor); placed && !placed->mesh.axes().empty())
+          return placed->mesh;
+    return options.mesh;
+  }
+
+  absl::StatusOr<TracedProgram> trace(const Call &call) const {
+    WEFT_RETURN_IF_ERROR(checkArguments(call, whyUnusable));
+    return traceProgram(call, options, meshFor(call), site);
+  }
+
+  absl::StatusOr<std::shared_ptr<Specialization>> specialize(const Call &call) {
+    Mesh mesh = meshFor(call);
+    std::lock_guard lock(mutex);
+    auto &candidates = known[keyOf(call, mesh)];
+    for (const std::shared_ptr<Specialization> &candidate : candidates)
+      if (suits(*candidate, call, mesh))
+        return candidate;
+
+    auto start = std::chrono::steady_clock::now();
+    WEFT_ASSIGN_OR_RETURN(TracedProgram program, trace(call));
+    std::shared_ptr<const Executable> executable;
+    if (options.engine == Engine::Compiled) {
+      OwnedModule owned = std::move(program.owned);
+      WEFT_ASSIGN_OR_RETURN(Executable compiled, ir::compileModule(*owned.module, {options.uneven}));
+      executable = std::make_shared<Executable>(std::move(compiled));
+    }
+    std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    ++compileCount;
+    return candidates.emplace_back(new Specialization{std::move(program), executable, elapsed.count()});
+  }
+
+  static absl::StatusOr<Contents> interpret(Specialization &target, const Call &call) {
+    std::vector<HostTensor> inputs;
+    for (const Tensor &input : inputsOf(target, call)) {
+      WEFT_ASSIGN_OR_RETURN(inputs.emplace_back(), input.toHost(call.site));
+    }
+    WEFT_ASSIGN_OR_RETURN(auto outputs, ir::interpretModule(*target.program.owned.module, inputs));
+    markDonated(call);
+    Contents contents;
+    for (HostTensor &output : outputs)
+      contents.emplace_back(std::make_shared<const HostTensor>(std::move(output)));
+    return contents;
+  }
+
+  absl::StatusOr<Contents> execute(Specialization &target, const Call &call) const {
+    Runtime &runtime = options.context.runtime();
+    const Executable &executable = *target.executable;
+    if (!target.loaded) {
+      WEFT_ASSIGN_OR_RETURN(target.loaded, runtime.load(target.executable));
+      target.stepSeconds.resize(options.profile ? executable.steps.size() : 0);
+    }
+    std::vector<DeviceTensor> inputs;
+    for (const Tensor &input : inputsOf(target, call)) {
+      const Sharding &sharding = executable.inputs[inputs.size()].sharding;
+      WEFT_ASSIGN_OR_RETURN(inputs.emplace_back(), placeOn(runtime, input, executable.mesh, sharding));
+    }
+
+    // The caller's handles must let go first, or the buffers would look shared.
+    std::vector<std::vector<std::string>> names;
+    for (const Leaf &leaf : call.arguments.leaves)
+      names.push_back(leaf.tensor->logicalAxes());
+    markDonated(call);
+    absl::StatusOr outputs = runtime.run(*target.loaded, inputs, absl::MakeSpan(target.stepSeconds));
+    if (outputs.ok())
+      return Contents(std::make_move_iterator(outputs->begin()), std::make_move_iterator(outputs->end()));
+    for (auto [i, leaf] : llvm::enumerate(call.arguments.leaves))
+      if (call.donated[i] && i < inputs.size())
+        *leaf.tensor = TensorState{inputs[i].type, inputs[i], names[i]}.wrap();
+    return outputs.status();
+  }
+
+  const JitOptions options;
+  const Site site;
+  std::mutex mutex;
+  std::map<std::string, std::vector<std::shared_ptr<Specialization>>> known;
+  std::atomic<int64_t> compileCount = 0;
+};
+
+JitCache::JitCache(JitOptions options, Site site) : state(new State{std::move(options), site}) {}
+
+JitCache::~JitCache() = default;
+
+bool JitCache::isTracing() { return Tracer::current() != nullptr; }
+
+int64_t JitCache::compileCount() const { return state->compileCount; }
+
+std::string JitCache::argumentName(size_t index) const {
+  const std::vector<std::string> &names = state->options.names;
+  return index < names.size() ? names[index] : absl::StrCat("arg", index);
+}
+
+absl::StatusOr<std::string> JitCache::emitIR(const Call &call) const {
+  WEFT_ASSIGN_OR_RETURN(TracedProgram program, state->trace(call));
+  return ir::print(*program.owned.module);
+}
+
+absl::StatusOr<std::shared_ptr<const void>> JitCache::evalShape(const Call &call) const {
+  WEFT_ASSIGN_OR_RETURN(TracedProgram program, state->trace(call));
+  return program.result;
+}
+
+absl::StatusOr<Compiled> JitCache::compile(const Call &call) {
+  if (state->options.engine != Engine::Compiled)
+    return statusOf(errorAt(call.site, "the reference engine does not compile"));
+  WEFT_RETURN_IF_ERROR(checkArguments(call, whyUnusable));
+  WEFT_ASSIGN_OR_RETURN(auto target, state->specialize(call));
+  return Compiled(target);
+}
+
+absl::Status JitCache::run(const Call &call, const std::function<FlatTree(const void *)> &copyResult) {
+  WEFT_RETURN_IF_ERROR(checkArguments(call, whyNoData));
+  WEFT_ASSIGN_OR_RETURN(auto target, state->specialize(call));
+  std::lock_guard lock(target->mutex);
+  absl::StatusOr contents = target->executable ? state->execute(*target, call) : State::interpret(*target, call);
+  if (!contents.ok())
+    return target->executable ? locate(contents.status(), call.site) : contents.status();
+  FlatTree result = copyResult(target->program.result.get());
+  for (auto [leaf, content] : llvm::zip(result.leaves, *contents))
+    *leaf.tensor = TensorState{leaf.tensor->type(), std::move(content), leaf.tensor->logicalAxes()}.wrap();
+  return absl::OkStatus();
+}
+
+} // namespace weft

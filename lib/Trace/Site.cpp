@@ -1,0 +1,33 @@
+#include "weft/Trace/Site.h"
+
+#include <optional>
+
+namespace weft {
+
+static thread_local std::optional<Site> pinnedSite;
+static thread_local std::string scopeName;
+
+SourceLocation Site::resolve() const {
+  const std::source_location &place = pinnedSite ? pinnedSite->location : location;
+  return {place.file_name(), int(place.line()), int(place.column())};
+}
+
+AttributeTo::AttributeTo(Site site) : isOutermost(!pinnedSite) {
+  if (isOutermost)
+    pinnedSite = site;
+}
+
+AttributeTo::~AttributeTo() {
+  if (isOutermost)
+    pinnedSite.reset();
+}
+
+NameScope::NameScope(std::string_view name) : outerLength(scopeName.size()) {
+  scopeName.append(scopeName.empty() ? "" : "/").append(name);
+}
+
+NameScope::~NameScope() { scopeName.resize(outerLength); }
+
+const std::string &NameScope::current() { return scopeName; }
+
+} // namespace weft

@@ -1,0 +1,112 @@
+#include "TracedProgram.h"
+
+#include "ShardingPolicy.h"
+#include "llvm/ADT/StringMap.h"
+
+namespace weft::detail {
+
+using namespace ir;
+
+const Sharding *shardingOn(const Tensor &tensor, const Mesh &mesh) {
+  const auto *placed = contentOf<DeviceTensor>(tensor);
+  return placed && placed->mesh == mesh && !placed->sharding.isReplicated() ? &placed->sharding : nullptr;
+}
+
+/// For each result, the argument whose next value it seems to be:
+/// "result.0.params.up" follows "state.params.up". A wrong guess costs only speed.
+static std::vector<std::optional<size_t>> tieResults(const Call &call, const FlatTree &results) {
+  const std::vector<Leaf> &arguments = call.arguments.leaves;
+  llvm::StringMap<SmallVector<size_t>> bySuffix;
+  for (auto [i, argument] : llvm::enumerate(arguments))
+    if (StringRef suffix = StringRef(argument.path).split('.').second; !suffix.empty() || call.donated[i])
+      bySuffix[suffix].push_back(i);
+
+  std::vector<std::optional<size_t>> ties;
+  for (const Leaf &result : results.leaves) {
+    std::optional<size_t> &tie = ties.emplace_back();
+    for (StringRef suffix = result.path; !tie && !suffix.empty();) {
+      suffix = suffix.split('.').second;
+      SmallVector<size_t> &candidates = bySuffix[suffix];
+      auto *found = llvm::find_if(candidates, [&](size_t i) {
+        return arguments[i].tensor->type() == result.tensor->type();
+      });
+      if (found != candidates.end()) {
+        tie = *found;
+        candidates.erase(found);
+      }
+    }
+  }
+  return ties;
+}
+
+static absl::Status checkNames(const Call &call, const JitOptions &options) {
+  if (!options.names.empty() && options.names.size() != call.argumentCount)
+    return invalidArgument("expected a name for each of the ", call.argumentCount, " arguments, but found ",
+                           options.names.size());
+  for (const std::string &name : options.names)
+    if (name.empty() || name == "result" || llvm::is_contained(name, '.') || llvm::count(options.names, name) > 1)
+      return invalidArgument("cannot call an argument '", name,
+                             "': names are distinct, have no dot, and are not 'result'");
+  return absl::OkStatus();
+}
+
+absl::StatusOr<TracedProgram> traceProgram(const Call &call, const JitOptions &options, const Mesh &mesh,
+                                           Site definition) {
+  WEFT_RETURN_IF_ERROR(locate(mesh.validate(), definition));
+  WEFT_RETURN_IF_ERROR(locate(checkNames(call, options), definition));
+
+  Tracer tracer(mesh, options.rules, definition);
+  Call::Traced traced = call.trace([&](const FlatTree &copies) {
+    for (const Leaf &leaf : copies.leaves)
+      *leaf.tensor = tracer.addArgument(*leaf.tensor, call.site);
+  });
+  const std::vector<Leaf> &arguments = call.arguments.leaves, &results = traced.leaves.leaves;
+  SmallVector<Value> returned;
+  for (const Leaf &result : results)
+    returned.push_back(tracer.use(*result.tensor, definition));
+  WEFT_RETURN_IF_ERROR(toStatus(tracer.errors));
+
+  TracedProgram program{tracer.finish(options.name, returned), traced.result, tracer.captured};
+  std::vector ties = tieResults(call, traced.leaves);
+  for (auto [result, tie] : llvm::zip(results, ties)) {
+    const Tensor &named = tie && result.tensor->logicalAxes().empty() ? *arguments[*tie].tensor : *result.tensor;
+    *result.tensor = TensorState{named.type(), {}, named.logicalAxes()}.wrap();
+    
+  }
+
+  ShardingPolicy policy(options, tracer, definition);
+  auto function = cast<FuncOp>(program.owned.module->getBody()->front());
+  mlir::Builder builder(function);
+  editPorts(function, [&](ir::Port port, mlir::NamedAttrList &attributes) {
+    size_t i = port.index;
+    if (port.isResult) {
+      attributes.set(attr::Name, builder.getStringAttr(results[i].path));
+      std::optional<size_t> tie = port.value().getDefiningOp<ConstraintOp>() ? std::nullopt : ties[i];
+      if (!policy.applyPathRules(results[i], attributes) && !tie)
+        policy.applyLogicalRules(results[i], attributes);
+      if (tie)
+        attributes.set(attr::Like, builder.getI64IntegerAttr(int64_t(*tie)));
+      return;
+    }
+    bool isCaptured = i >= arguments.size();
+    Leaf leaf = isCaptured ? Leaf{absl::StrCat("captured.", i - arguments.size()), &program.captured[i - arguments.size()]}
+                           : arguments[i];
+    attributes.set(attr::Name, builder.getStringAttr(leaf.path));
+    if (!isCaptured && call.donated[i])
+      attributes.set(attr::Donated, builder.getUnitAttr());
+    bool byRule = policy.applyPathRules(leaf, attributes);
+    byRule = policy.applyBatch(leaf, attributes) || byRule || policy.applyLogicalRules(leaf, attributes);
+    program.placedByRule.push_back(byRule);
+    if (const Sharding *own = shardingOn(*leaf.tensor, mesh); own && !byRule) {
+      bool isEven = own->localShape(leaf.tensor->shape()).elements() * sizeOf(own->usedAxes()) ==
+                    leaf.tensor->shape().elements();
+      PartitionSpec spec = describe(*own, mesh);
+      attributes.set(attr::Sharding, builder.getAttr<ShardingAttr>(isEven ? spec : padded(spec)));
+    }
+  });
+  policy.reportUnusedRules();
+  WEFT_RETURN_IF_ERROR(toStatus(tracer.errors));
+  return program;
+}
+
+} // namespace weft::detail
