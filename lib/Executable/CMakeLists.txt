@@ -1,3 +1,4 @@
 weft_add_layer(Executable
-  SOURCES Format.cpp HostCode.cpp Summary.cpp
-  DEPENDS Sharding)
+  SOURCES Format.cpp HostCode.cpp Report.cpp Summary.cpp
+  DEPENDS Sharding
+  LINK nlohmann_json::nlohmann_json)

@@ -1,5 +1,5 @@
 weft_add_layer(Runtime
-  SOURCES Allocator.cpp Runtime.cpp Transfer.cpp
+  SOURCES Allocator.cpp RunNamed.cpp Runtime.cpp Transfer.cpp
           CPU/Attention.cpp CPU/CodeImage.cpp CPU/Collectives.cpp
           CPU/CpuBackend.cpp CPU/HostMemory.cpp CPU/Matmul.cpp
           CPU/ThreadPool.cpp

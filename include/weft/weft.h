@@ -1,0 +1,26 @@
+// Everything that a training program needs. The ready-made models are in
+// weft/Models.
+
+#ifndef WEFT_WEFT_H
+#define WEFT_WEFT_H
+
+#include "weft/Compiler/Compiler.h"
+#include "weft/Data/Corpus.h"
+#include "weft/Executable/Format.h"
+#include "weft/Executable/Report.h"
+#include "weft/NN/Functions.h"
+#include "weft/NN/Layers.h"
+#include "weft/Optim/Clipping.h"
+#include "weft/Optim/Optimizer.h"
+#include "weft/Support/File.h"
+#include "weft/Support/Safetensors.h"
+#include "weft/Trace/Contractions.h"
+#include "weft/Trace/Creation.h"
+#include "weft/Trace/Grad.h"
+#include "weft/Trace/Indexing.h"
+#include "weft/Trace/Jit.h"
+#include "weft/Trace/Placement.h"
+#include "weft/Trace/Random.h"
+#include "weft/Trace/Reductions.h"
+
+#endif // WEFT_WEFT_H

@@ -1,0 +1,1 @@
+weft_add_layer(Data SOURCES Corpus.cpp DEPENDS Trace)

@@ -1,0 +1,1 @@
+weft_add_layer(Optim SOURCES Clipping.cpp Optimizer.cpp Schedule.cpp DEPENDS Trace)

@@ -1,0 +1,24 @@
+// What the tools with Abseil flags share.
+
+#ifndef WEFT_TOOLS_COMMANDLINE_H
+#define WEFT_TOOLS_COMMANDLINE_H
+
+#include "absl/flags/declare.h"
+#include "absl/status/statusor.h"
+#include "weft/Sharding/PartitionSpec.h"
+
+#include <functional>
+
+namespace weft::tools {
+
+/// Parses the flags, in which - and _ are the same, and calls `body` with the
+/// `positional` other arguments. Prints its error, and returns the exit status.
+int runTool(int argc, char **argv, const std::string &usage, size_t positional,
+            const std::function<absl::Status(const std::vector<std::string> &)> &body);
+
+absl::StatusOr<Uneven> parseUneven(const std::string &text);
+absl::Status checkTarget(const std::string &text);
+
+} // namespace weft::tools
+
+#endif // WEFT_TOOLS_COMMANDLINE_H

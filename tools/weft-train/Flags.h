@@ -1,0 +1,22 @@
+// weft-train's flags, as values.
+
+#ifndef WEFT_TOOLS_WEFT_TRAIN_FLAGS_H
+#define WEFT_TOOLS_WEFT_TRAIN_FLAGS_H
+
+#include "weft/Models/GptTrainer.h"
+
+namespace weft::tools {
+
+struct TrainSettings {
+  models::GptRecipe recipe;
+  JitOptions options;
+  std::string data, metrics, report, emitIR, profile;
+  int64_t evalEvery = 0, sample = 0;
+  bool dryRun = false;
+};
+
+absl::StatusOr<TrainSettings> readFlags();
+
+} // namespace weft::tools
+
+#endif // WEFT_TOOLS_WEFT_TRAIN_FLAGS_H

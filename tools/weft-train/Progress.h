@@ -1,0 +1,37 @@
+// Tells how training goes: on the terminal, and in the metrics file.
+
+#ifndef WEFT_TOOLS_WEFT_TRAIN_PROGRESS_H
+#define WEFT_TOOLS_WEFT_TRAIN_PROGRESS_H
+
+#include "absl/status/status.h"
+
+#include <fstream>
+
+namespace weft::tools {
+
+class Progress {
+public:
+  Progress(int64_t steps, int64_t tokensPerStep) : steps(steps), tokensPerStep(tokensPerStep) {}
+  ~Progress() { endLine(); }
+
+  absl::Status openMetrics(const std::string &path);
+  absl::Status trained(int64_t step, double loss, double gradientNorm, double seconds);
+  absl::Status evaluated(int64_t step, double loss);
+  /// Leaves the terminal at the start of a line.
+  void endLine();
+
+private:
+  absl::Status record(const std::string &fields);
+
+  int64_t steps, tokensPerStep;
+  std::string metricsPath;
+  std::ofstream metrics;
+  /// Since the last line.
+  int64_t recentSteps = 0;
+  double recentSeconds = 0, recentLoss = 0;
+  bool lineIsOpen = false;
+};
+
+} // namespace weft::tools
+
+#endif // WEFT_TOOLS_WEFT_TRAIN_PROGRESS_H
