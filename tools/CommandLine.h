@@ -13,8 +13,9 @@ namespace weft::tools {
 
 /// Parses the flags, in which - and _ are the same, and calls `body` with the
 /// `positional` other arguments. Prints its error, and returns the exit status.
-int runTool(int argc, char **argv, const std::string &usage, size_t positional,
-            const std::function<absl::Status(const std::vector<std::string> &)> &body);
+int runTool(
+    int argc, char **argv, const std::string &usage, size_t positional,
+    const std::function<absl::Status(const std::vector<std::string> &)> &body);
 
 absl::StatusOr<Uneven> parseUneven(const std::string &text);
 absl::Status checkTarget(const std::string &text);

@@ -1,9 +1,9 @@
 #include "weft/Codegen/EmitExecutable.h"
 
 #include "CPU/KernelSet.h"
-#include "llvm/ADT/TypeSwitch.h"
 #include "weft/Dialect/Diagnostics.h"
 #include "weft/Transforms/MatmulLayout.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 namespace weft::ir {
 
@@ -12,15 +12,20 @@ static AttentionStep attentionStep(Op op) {
   Shape q = shapeOf(op.getQ()), k = shapeOf(op.getK());
   return {.gradient = std::is_same_v<Op, AttentionGradOp>,
           .dtype = dtypeOf(op.getQ()),
-          .batch = q[0], .queries = q[1], .keys = k[1],
-          .heads = q[2], .keyHeads = k[2], .headSize = q[3],
+          .batch = q[0],
+          .queries = q[1],
+          .keys = k[1],
+          .heads = q[2],
+          .keyHeads = k[2],
+          .headSize = q[3],
           .scale = op.getScale().convertToDouble(),
           .causal = op.getCausal()};
 }
 
 template <class Op>
 static CollectiveStep collectiveStep(Op op, CollectiveStep::Kind kind) {
-  CollectiveStep step{kind, typeOf(op.getOperand()), resolveIn(op, op.getAxes())};
+  CollectiveStep step{kind, typeOf(op.getOperand()),
+                      resolveIn(op, op.getAxes())};
   if constexpr (requires { op.getTarget(); })
     step.targetAxes = resolveIn(op, op.getTarget());
   if constexpr (requires { op.getSplit(); })
@@ -45,12 +50,14 @@ namespace {
 
 class Emitter {
 public:
-  explicit Emitter(FuncOp function) : function(function), kernels(function.getContext()) {}
+  explicit Emitter(FuncOp function)
+      : function(function), kernels(function.getContext()) {}
 
   FailureOr<Executable> run(const std::string &instructionSet) {
     auto arena = function->getAttrOfType<mlir::IntegerAttr>(attr::ArenaBytes);
     if (!arena)
-      return function.emitError("expected a function that has been through --weft-lower");
+      return function.emitError(
+          "expected a function that has been through --weft-lower");
     executable.name = function.getName();
     executable.mesh = meshOf(function);
     executable.arenaBytes = arena.getInt();
@@ -72,7 +79,8 @@ private:
     (port.isResult ? executable.outputs : executable.inputs)
         .push_back({port.name(), port.globalType(), port.sharding()});
     if (!port.isResult)
-      buffers[port.value()] = {BufferRef::Space::Input, port.index, typeOf(port.value()).bytes()};
+      buffers[port.value()] = {BufferRef::Space::Input, port.index,
+                               typeOf(port.value()).bytes()};
     else if (std::optional input = port.getIndex(attr::Overwrites))
       executable.aliases.push_back({int(*input), int(port.index)});
   }
@@ -81,7 +89,8 @@ private:
     HostTensor value = toHost(cast<mlir::DenseElementsAttr>(op.getValue()));
     std::vector<std::byte> &pool = executable.constants;
     pool.resize(llvm::alignTo(pool.size(), Executable::Alignment));
-    buffers[op] = {BufferRef::Space::Constant, std::ssize(pool), value.type().bytes()};
+    buffers[op] = {BufferRef::Space::Constant, std::ssize(pool),
+                   value.type().bytes()};
     llvm::append_range(pool, value.bytes());
   }
 
@@ -103,7 +112,8 @@ private:
       step.operands.push_back(buffers.lookup(operand));
     for (auto [attribute, result] : llvm::zip(assigned, op->getResults()))
       step.results.push_back(buffers[result] = toBufferRef(attribute, result));
-    if (llvm::all_of(step.results, [](const BufferRef &result) { return result.bytes == 0; }))
+    if (llvm::all_of(step.results,
+                     [](const BufferRef &result) { return result.bytes == 0; }))
       return success();
     if (!describeWork(op, step))
       return op->emitOpError("cannot run on a device as it is");
@@ -128,13 +138,18 @@ private:
             std::swap(step.operands[0], step.operands[1]);
           return layout && is(layout->step);
         })
-        .Case<AttentionOp, AttentionGradOp>([&](auto it) { return is(attentionStep(it)); })
+        .Case<AttentionOp, AttentionGradOp>(
+            [&](auto it) { return is(attentionStep(it)); })
         .Case([&](AllGatherOp it) { return is(collectiveStep(it, AllGather)); })
         .Case([&](AllReduceOp it) { return is(collectiveStep(it, AllReduce)); })
-        .Case([&](ReduceScatterOp it) { return is(collectiveStep(it, ReduceScatter)); })
+        .Case([&](ReduceScatterOp it) {
+          return is(collectiveStep(it, ReduceScatter));
+        })
         .Case([&](AllToAllOp it) { return is(collectiveStep(it, AllToAll)); })
         .Case([&](PermuteOp it) { return is(collectiveStep(it, Permute)); })
-        .Case([&](AxisIndexOp it) { return is(AxisIndexStep{resolveIn(it, it.getAxes())}); })
+        .Case([&](AxisIndexOp it) {
+          return is(AxisIndexStep{resolveIn(it, it.getAxes())});
+        })
         .Case([&](CopyOp) { return is(CopyStep()); })
         .Default(false);
   }
@@ -142,9 +157,12 @@ private:
   /// A scatter's kernel updates its result in place.
   void copyScatterOperand(FusionOp fusion, const Step &step) {
     for (ScatterOp scatter : fusion.getOps<ScatterOp>()) {
-      BufferRef from = step.operands[cast<mlir::BlockArgument>(scatter.getOperand()).getArgNumber()];
+      BufferRef from =
+          step.operands[cast<mlir::BlockArgument>(scatter.getOperand())
+                            .getArgNumber()];
       if (from != step.results[0])
-        executable.steps.push_back({CopyStep(), {from}, step.results, step.location});
+        executable.steps.push_back(
+            {CopyStep(), {from}, step.results, step.location});
     }
   }
 
@@ -156,7 +174,8 @@ private:
 
 } // namespace
 
-FailureOr<Executable> emitExecutable(FuncOp function, const std::string &instructionSet) {
+FailureOr<Executable> emitExecutable(FuncOp function,
+                                     const std::string &instructionSet) {
   return Emitter(function).run(instructionSet);
 }
 

@@ -8,23 +8,30 @@ namespace weft {
 
 /// Parses `text`, and returns what `use` makes of the module.
 template <class Use>
-static std::invoke_result_t<Use, ir::ModuleOp> withModule(std::string_view text,
-                                                          const std::string &fileName, Use use) {
+static std::invoke_result_t<Use, ir::ModuleOp>
+withModule(std::string_view text, const std::string &fileName, Use use) {
   std::unique_ptr context = ir::createContext();
   ir::DiagnosticCollector collector(context.get());
   // The lexer relies on a final null, which a view need not have.
-  auto module = mlir::parseSourceString<ir::ModuleOp>(std::string(text), context.get(), fileName);
+  auto module = mlir::parseSourceString<ir::ModuleOp>(std::string(text),
+                                                      context.get(), fileName);
   return module ? use(*module) : toStatus(collector.diagnostics);
 }
 
-absl::StatusOr<Executable> compile(std::string_view text, const std::string &fileName,
+absl::StatusOr<Executable> compile(std::string_view text,
+                                   const std::string &fileName,
                                    const CompileOptions &options) {
-  return withModule(text, fileName, [&](ir::ModuleOp module) { return ir::compileModule(module, options); });
+  return withModule(text, fileName, [&](ir::ModuleOp module) {
+    return ir::compileModule(module, options);
+  });
 }
 
-absl::StatusOr<std::vector<HostTensor>> interpret(std::string_view text, const std::string &fileName,
-                                                  absl::Span<const HostTensor> inputs) {
-  return withModule(text, fileName, [&](ir::ModuleOp module) { return ir::interpretModule(module, inputs); });
+absl::StatusOr<std::vector<HostTensor>>
+interpret(std::string_view text, const std::string &fileName,
+          absl::Span<const HostTensor> inputs) {
+  return withModule(text, fileName, [&](ir::ModuleOp module) {
+    return ir::interpretModule(module, inputs);
+  });
 }
 
 } // namespace weft

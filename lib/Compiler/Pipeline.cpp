@@ -1,19 +1,21 @@
 #include "weft/Compiler/Pipeline.h"
 
+#include "mlir/IR/AsmState.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Pass/PassManager.h"
-#include "llvm/Support/FileSystem.h"
 #include "weft/Codegen/EmitExecutable.h"
 #include "weft/Dialect/Diagnostics.h"
 #include "weft/Reference/Interpreter.h"
 #include "weft/Support/File.h"
 #include "weft/Support/Status.h"
 #include "weft/Transforms/Passes.h"
+#include "llvm/Support/FileSystem.h"
 
 namespace weft::ir {
 
 std::unique_ptr<MLIRContext> createContext() {
-  auto context = std::make_unique<MLIRContext>(MLIRContext::Threading::DISABLED);
+  auto context =
+      std::make_unique<MLIRContext>(MLIRContext::Threading::DISABLED);
   context->loadDialect<WeftDialect, mlir::func::FuncDialect>();
   context->printOpOnDiagnostic(false);
   return context;
@@ -33,26 +35,34 @@ static absl::Status checkInstructionSet(const std::string &name) {
   bool isX86 = llvm::is_contained(X86, hostInstructionSet());
   if (hostSupports(name) || (isX86 && llvm::is_contained(X86, name)))
     return absl::OkStatus();
-  return invalidArgument("cannot generate code for '", name, "' here; expected ",
-                         isX86 ? absl::StrJoin(X86, ", ") : hostInstructionSet());
+  return invalidArgument(
+      "cannot generate code for '", name, "' here; expected ",
+      isX86 ? absl::StrJoin(X86, ", ") : hostInstructionSet());
 }
 
 /// A failure that offers the user no way out is a fault in Weft.
-static absl::Status explain(const std::vector<Diagnostic> &diagnostics, ModuleOp prepared) {
+static absl::Status explain(const std::vector<Diagnostic> &diagnostics,
+                            ModuleOp prepared) {
   absl::Status status = toStatus(diagnostics);
-  if (llvm::any_of(diagnostics, [](const Diagnostic &d) { return !d.help.empty(); }))
+  if (llvm::any_of(diagnostics,
+                   [](const Diagnostic &d) { return !d.help.empty(); }))
     return status;
   llvm::SmallString<128> path;
-  bool saved = !llvm::sys::fs::createTemporaryFile("weft-reproducer", "mlir", path) &&
-               writeFile(std::string(path), print(prepared)).ok();
+  bool saved =
+      !llvm::sys::fs::createTemporaryFile("weft-reproducer", "mlir", path) &&
+      writeFile(std::string(path), print(prepared)).ok();
   return absl::InternalError(absl::StrCat(
       status.message(), "\n  help: this is a fault in Weft; please report it",
-      saved ? absl::StrCat(" with ", path.c_str(), ", which weft-opt and weft-compile read") : ""));
+      saved ? absl::StrCat(" with ", path.c_str(),
+                           ", which weft-opt and weft-compile read")
+            : ""));
 }
 
-absl::StatusOr<Executable> compileModule(ModuleOp module, const CompileOptions &options) {
-  std::string instructionSet =
-      options.instructionSet.empty() ? hostInstructionSet() : options.instructionSet;
+absl::StatusOr<Executable> compileModule(ModuleOp module,
+                                         const CompileOptions &options) {
+  std::string instructionSet = options.instructionSet.empty()
+                                   ? hostInstructionSet()
+                                   : options.instructionSet;
   WEFT_RETURN_IF_ERROR(checkInstructionSet(instructionSet));
 
   DiagnosticCollector collector(module.getContext());
@@ -66,13 +76,15 @@ absl::StatusOr<Executable> compileModule(ModuleOp module, const CompileOptions &
   addLowerPhase(lower);
   std::optional<Executable> executable;
   if (succeeded(lower.run(module)))
-    executable = emitExecutable(cast<FuncOp>(module.getBody()->front()), instructionSet);
+    executable =
+        emitExecutable(cast<FuncOp>(module.getBody()->front()), instructionSet);
   if (!executable)
     return explain(collector.diagnostics, *prepared);
   return *std::move(executable);
 }
 
-absl::StatusOr<std::vector<HostTensor>> interpretModule(ModuleOp module, absl::Span<const HostTensor> inputs) {
+absl::StatusOr<std::vector<HostTensor>>
+interpretModule(ModuleOp module, absl::Span<const HostTensor> inputs) {
   DiagnosticCollector collector(module.getContext());
   mlir::PassManager passes(module.getContext());
   passes.addPass(createAutodiff());
@@ -81,12 +93,15 @@ absl::StatusOr<std::vector<HostTensor>> interpretModule(ModuleOp module, absl::S
 
   auto function = cast<FuncOp>(module.getBody()->front());
   if (inputs.size() != function.getNumArguments())
-    return invalidArgument("expected ", function.getNumArguments(), " inputs, but found ", inputs.size());
+    return invalidArgument("expected ", function.getNumArguments(),
+                           " inputs, but found ", inputs.size());
   for (auto [port, input] : llvm::zip(Port::argumentsOf(function), inputs))
     if (input.type() != port.globalType())
-      return invalidArgument("expected '", port.name(), "' to be ", toString(port.globalType()),
-                             ", but found ", toString(input.type()));
-  std::optional<std::vector<HostTensor>> outputs = interpret(function, ArrayRef(inputs.data(), inputs.size()));
+      return invalidArgument("expected '", port.name(), "' to be ",
+                             toString(port.globalType()), ", but found ",
+                             toString(input.type()));
+  std::optional<std::vector<HostTensor>> outputs =
+      interpret(function, ArrayRef(inputs.data(), inputs.size()));
   if (!outputs)
     return toStatus(collector.diagnostics);
   return *std::move(outputs);

@@ -56,8 +56,6 @@ static ParseResult parseValue(AsmParser &parser, AxisNames &axes) {
   }) || parser.parseRParen());
 }
 
-
-
 static ParseResult parseValue(AsmParser &parser, Combiner &combiner) {
   llvm::SMLoc location = parser.getCurrentLocation();
   StringRef name;

@@ -75,7 +75,9 @@ void PowOp::backward(Backward &b) {
   Expr d = b.cotangent(*this), x = b(getLhs()), n = b(getRhs());
   Expr zero = x.filled(0), one = x.filled(1);
   // The selects keep 0 * inf out of the slopes at zero.
-  b.add(x, [&] { return d * n * x.apply<PowOp>(n.equals(zero).select(one, n - 1)); });
+  b.add(x, [&] {
+    return d * n * x.apply<PowOp>(n.equals(zero).select(one, n - 1));
+  });
   b.add(n, [&] {
     return d * b(*this) * x.equals(zero).select(one, x).apply<LogOp>();
   });
@@ -84,7 +86,8 @@ void PowOp::backward(Backward &b) {
 /// A tie gives each side half.
 static void extremum(Backward &b, Operation *op) {
   Expr y = b(op->getResult(0)), d = b.incoming(y);
-  Expr share = b(op->getOperand(0)).equals(op->getOperand(1)).select(d * 0.5, d);
+  Expr share =
+      b(op->getOperand(0)).equals(op->getOperand(1)).select(d * 0.5, d);
   for (Value x : op->getOperands())
     b.add(x, [&] { return y.equals(x).select(share, d.filled(0)); });
 }
@@ -109,8 +112,9 @@ void WatchOp::backward(Backward &b) {
 }
 
 void ConstraintOp::backward(Backward &b) {
-  b.add(getOperand(),
-        [&] { return b.incoming(*this).apply<ConstraintOp>(getShardingAttr()); });
+  b.add(getOperand(), [&] {
+    return b.incoming(*this).apply<ConstraintOp>(getShardingAttr());
+  });
 }
 
 void ShardLikeOp::backward(Backward &b) {
@@ -239,7 +243,8 @@ void ReduceOp::backward(Backward &b) {
     Expr isZero = x.equals(x.filled(0));
     Expr nonzero = isZero.select(x.filled(1), x).wide();
     Expr others =
-        spread(d.wide() * nonzero.reduce(Combiner::Product, getDims())) / nonzero;
+        spread(d.wide() * nonzero.reduce(Combiner::Product, getDims())) /
+        nonzero;
     return spread(count(isZero))
         .equals(isZero.to(others.dtype()))
         .select(others, others.filled(0));
@@ -259,8 +264,9 @@ void AttentionOp::backward(Backward &b) {
   Expr delta = (d.wide() * out.wide()).reduce(Combiner::Sum, 3);
   if (Expr dLse = b.incoming(getLse()))
     delta = delta - dLse;
-  auto gradient = AttentionGradOp::create(b, getQ(), getK(), getV(), d, getLse(),
-                                          delta, getScaleAttr(), getCausalAttr());
+  auto gradient =
+      AttentionGradOp::create(b, getQ(), getK(), getV(), d, getLse(), delta,
+                              getScaleAttr(), getCausalAttr());
   for (auto [operand, result] : llvm::zip(getOperands(), gradient.getResults()))
     b.add(operand, [&, result = result] { return b(result); });
 }

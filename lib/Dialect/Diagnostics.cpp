@@ -6,7 +6,8 @@ SourceLocation toSource(Location location) {
   auto place = location->findInstanceOf<mlir::FileLineColLoc>();
   if (!place)
     return {};
-  return {place.getFilename().str(), int(place.getLine()), int(place.getColumn())};
+  return {place.getFilename().str(), int(place.getLine()),
+          int(place.getColumn())};
 }
 
 Diagnostic fromMLIR(mlir::Diagnostic &diagnostic) {

@@ -33,7 +33,8 @@ static Value zeroFor(ElementBuilder &b, Value tensor) {
 }
 
 Value ConstantOp::emitElement(ElementBuilder &b, ArrayRef<AffineExpr>) {
-  return splatValue(b, cast<mlir::DenseElementsAttr>(getValue()), dtypeOf(*this));
+  return splatValue(b, cast<mlir::DenseElementsAttr>(getValue()),
+                    dtypeOf(*this));
 }
 
 Value IotaOp::emitElement(ElementBuilder &b, ArrayRef<AffineExpr> index) {
@@ -72,7 +73,8 @@ Value ReshapeOp::emitElement(ElementBuilder &b, ArrayRef<AffineExpr> index) {
         toRun.push_back(to[j++]);
     }
     source.append(delinearize(
-        linearize(getContext(), index.slice(first, j - first), toRun), fromRun));
+        linearize(getContext(), index.slice(first, j - first), toRun),
+        fromRun));
   }
   return b.element(getOperand(), source);
 }
@@ -99,24 +101,28 @@ Value PadOp::emitElement(ElementBuilder &b, ArrayRef<AffineExpr> index) {
   return b.elementIf(inside, getOperand(), source, b.element(getFill(), {}));
 }
 
-Value ConcatenateOp::emitElement(ElementBuilder &b, ArrayRef<AffineExpr> index) {
+Value ConcatenateOp::emitElement(ElementBuilder &b,
+                                 ArrayRef<AffineExpr> index) {
   Index source(index);
   AffineExpr &position = source[getDim()];
   Value result = zeroFor(b, *this);
   for (Value part : getParts()) {
     int64_t size = shapeOf(part)[getDim()];
-    result = b.elementIf(b.andInRange({}, position, size), part, source, result);
+    result =
+        b.elementIf(b.andInRange({}, position, size), part, source, result);
     position = position - size;
   }
   return result;
 }
 
-Value DynamicSliceOp::emitElement(ElementBuilder &b, ArrayRef<AffineExpr> index) {
+Value DynamicSliceOp::emitElement(ElementBuilder &b,
+                                  ArrayRef<AffineExpr> index) {
   Index source(index);
   AffineExpr &position = source[getDim()];
   position = position + b.bind(b.element(getStart(), {}));
-  return b.elementIf(b.andInRange({}, position, shapeOf(getOperand())[getDim()]),
-                     getOperand(), source, zeroFor(b, *this));
+  return b.elementIf(
+      b.andInRange({}, position, shapeOf(getOperand())[getDim()]), getOperand(),
+      source, zeroFor(b, *this));
 }
 
 std::pair<Index, Value> lookupIndex(ElementBuilder &b, const Shape &operand,
@@ -127,8 +133,8 @@ std::pair<Index, Value> lookupIndex(ElementBuilder &b, const Shape &operand,
   Index source(operand.rank());
   for (auto [dim, i] : llvm::zip(batch, index))
     source[dim] = i;
-  for (auto [dim, i] :
-       llvm::zip(windowDims(operand.rank(), dims, batch), index.drop_front(rank)))
+  for (auto [dim, i] : llvm::zip(windowDims(operand.rank(), dims, batch),
+                                 index.drop_front(rank)))
     source[dim] = i;
   Value inRange;
   for (auto [dim, positions] : llvm::zip(dims, indices)) {

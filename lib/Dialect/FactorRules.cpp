@@ -36,7 +36,8 @@ FactorRule ConstantOp::factorRule() {
 
 Value ConstantOp::localize(const Locality &) {
   if (isSplat())
-    setValueAttr(cast<mlir::DenseElementsAttr>(getValue()).resizeSplat(getType()));
+    setValueAttr(
+        cast<mlir::DenseElementsAttr>(getValue()).resizeSplat(getType()));
   return {};
 }
 
@@ -90,7 +91,8 @@ FactorRule DynamicSliceOp::factorRule() { return resizing(*this, getDim()); }
 template <class Op>
 static std::array<FactorRule::Dims, 3>
 addLookup(FactorRule &rule, Op op, Kind indexedKind, Kind positionKind) {
-  Shape shape = shapeOf(op.getOperand()), positions = shapeOf(op.getIndices()[0]);
+  Shape shape = shapeOf(op.getOperand()),
+        positions = shapeOf(op.getIndices()[0]);
   FactorRule::Dims operand = rule.addAll(shape);
   for (int64_t d : op.getDims())
     rule.factors[operand[d][0]].kind = indexedKind;
@@ -99,7 +101,8 @@ addLookup(FactorRule &rule, Op op, Kind indexedKind, Kind positionKind) {
     indices.push_back(rule.add(positions[std::ssize(indices)], positionKind));
   FactorRule::Dims values = indices;
   llvm::append_range(
-      values, pick(operand, windowDims(shape.rank(), op.getDims(), op.getBatch())));
+      values,
+      pick(operand, windowDims(shape.rank(), op.getDims(), op.getBatch())));
   return {operand, indices, values};
 }
 
@@ -132,8 +135,8 @@ Value GatherOp::localize(const Locality &where) {
 FactorRule ScatterOp::factorRule() {
   FactorRule rule;
   bool sums = getCombiner() == Combiner::Sum;
-  auto [operand, indices, values] =
-      addLookup(rule, *this, Kind::Parallel, sums ? Kind::Reduction : Kind::Whole);
+  auto [operand, indices, values] = addLookup(
+      rule, *this, Kind::Parallel, sums ? Kind::Reduction : Kind::Whole);
   rule.operands.assign(getNumOperands(), indices);
   rule.operands[0] = operand;
   rule.operands[1] = values;
@@ -147,7 +150,8 @@ Value ScatterOp::localize(const Locality &where) {
   Axes partial = resultSharding(where.rule, 0, where.axes).partial;
   if (!partial.empty() && !isSplatOf(getOperand(), 0)) {
     Builder b(*this);
-    Expr position = b.shardStart(where.mesh, partial, 1), operand = b(getOperand());
+    Expr position = b.shardStart(where.mesh, partial, 1),
+         operand = b(getOperand());
     getOperandMutable().set(position.equals(position.filled(0))
                                 .broadcast(operand.shape())
                                 .select(operand, operand.filled(0)));
@@ -194,7 +198,8 @@ static std::array<FactorRule::Dims, 3> addAttention(FactorRule &rule, Value q,
   FactorRule::Dim heads = keyHeads;
   if (int64_t group = queries[2] / keys[2]; group > 1)
     heads.push_back(rule.add(group, Kind::Reduction)[0]);
-  return {{{batch, {}, heads, {}}, {batch, {}, keyHeads, {}}, {batch, {}, heads}}};
+  return {
+      {{batch, {}, heads, {}}, {batch, {}, keyHeads, {}}, {batch, {}, heads}}};
 }
 
 FactorRule AttentionOp::factorRule() {

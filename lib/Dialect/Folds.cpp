@@ -119,8 +119,9 @@ LogicalResult TransposeOp::canonicalize(TransposeOp op,
   std::string before = labels.result;
   for (auto [label, dim] : llvm::zip(labels.result, op.getDims()))
     label = before[dim];
-  rewriter.replaceOp(op, DotOp::create(rewriter, dot.getLoc(), op.getType(),
-                                       labels.str(), dot.getLhs(), dot.getRhs()));
+  rewriter.replaceOp(op,
+                     DotOp::create(rewriter, dot.getLoc(), op.getType(),
+                                   labels.str(), dot.getLhs(), dot.getRhs()));
   return success();
 }
 

@@ -25,7 +25,9 @@ static Access accessOf(mlir::OpOperand &operand) {
 
 Reads readsOf(Value root, llvm::function_ref<bool(Value)> isStored) {
   // Visiting later ops first settles each access before it is passed on.
-  auto earlier = [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); };
+  auto earlier = [](Operation *a, Operation *b) {
+    return a->isBeforeInBlock(b);
+  };
   std::priority_queue<Operation *, SmallVector<Operation *>, decltype(earlier)>
       pending(earlier);
   Shape shape = shapeOf(root);
@@ -39,7 +41,8 @@ Reads readsOf(Value root, llvm::function_ref<bool(Value)> isStored) {
     for (mlir::OpOperand &operand : op->getOpOperands()) {
       Value source = operand.get();
       Access step = accessOf(operand);
-      Access path{std::min(outer.rows, step.rows), outer.pointwise && step.pointwise};
+      Access path{std::min(outer.rows, step.rows),
+                  outer.pointwise && step.pointwise};
       if (path.pointwise)
         path.rows = sharedRank(shape, shapeOf(source));
       bool stops = isStored(source);

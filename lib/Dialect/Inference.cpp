@@ -71,7 +71,8 @@ absl::StatusOr<Shape> inferConcatenate(ValueRange parts, int64_t dim) {
 }
 
 Dims windowDims(int64_t rank, ArrayRef<int64_t> dims, ArrayRef<int64_t> batch) {
-  return otherDims(rank, llvm::to_vector(llvm::concat<const int64_t>(dims, batch)));
+  return otherDims(rank,
+                   llvm::to_vector(llvm::concat<const int64_t>(dims, batch)));
 }
 
 absl::StatusOr<Shape> inferGather(const Shape &operand, ValueRange indices,
@@ -81,13 +82,15 @@ absl::StatusOr<Shape> inferGather(const Shape &operand, ValueRange indices,
     return invalidArgument("expected indices for each of ", dims.size(),
                            " dimensions, and at least one, but found ",
                            indices.size());
-  WEFT_RETURN_IF_ERROR(checkDims(
-      llvm::to_vector(llvm::concat<const int64_t>(dims, batch)), operand.rank()));
+  WEFT_RETURN_IF_ERROR(
+      checkDims(llvm::to_vector(llvm::concat<const int64_t>(dims, batch)),
+                operand.rank()));
   Shape result = shapeOf(indices[0]);
   for (Value index : indices)
     if (shapeOf(index) != result)
       return invalidArgument("indices must have one shape, but are ",
-                             toString(result), " and ", toString(shapeOf(index)));
+                             toString(result), " and ",
+                             toString(shapeOf(index)));
   Shape leading = pick(operand, batch);
   if (leading.rank() > result.rank() ||
       !std::equal(leading.begin(), leading.end(), result.begin()))
@@ -103,10 +106,10 @@ absl::StatusOr<TensorType> inferAttention(const TensorType &q,
   const Shape &a = q.shape, &b = k.shape;
   if (a.rank() != 4 || b.rank() != 4 || a[0] != b[0] || a[3] != b[3] ||
       q.dtype != k.dtype || a.elements() == 0 || b.elements() == 0)
-    return invalidArgument(
-        "expected non-empty q [batch, queries, heads, size] and k [batch, keys, "
-        "keyHeads, size] of one dtype, but found ",
-        toString(q), " and ", toString(k));
+    return invalidArgument("expected non-empty q [batch, queries, heads, size] "
+                           "and k [batch, keys, "
+                           "keyHeads, size] of one dtype, but found ",
+                           toString(q), " and ", toString(k));
   if (a[2] % b[2] != 0)
     return invalidArgument(a[2], " heads cannot share ", b[2],
                            " key heads evenly");

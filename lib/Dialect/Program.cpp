@@ -111,12 +111,13 @@ Sharding shardingOf(Value value) {
         .sharding();
   auto result = cast<mlir::OpResult>(value);
   int rank = shapeOf(value).rank();
-  auto specs = result.getOwner()->getAttrOfType<mlir::ArrayAttr>(attr::Sharding);
+  auto specs =
+      result.getOwner()->getAttrOfType<mlir::ArrayAttr>(attr::Sharding);
   if (!specs)
     return Sharding::replicated(rank);
-  return resolveIn(result.getOwner(),
-                   cast<ShardingAttr>(specs[result.getResultNumber()]).getValue(),
-                   rank);
+  return resolveIn(
+      result.getOwner(),
+      cast<ShardingAttr>(specs[result.getResultNumber()]).getValue(), rank);
 }
 
 ShardingAttr toAttribute(Operation *context, const Sharding &sharding) {

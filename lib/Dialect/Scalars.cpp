@@ -40,14 +40,16 @@ static Value constant(ScalarBuilder &b, Type type, mlir::TypedAttr value) {
 
 Value integer(ScalarBuilder &b, Type type, int64_t value) {
   Type element = mlir::getElementTypeOrSelf(type);
-  llvm::APInt bits = llvm::APInt(64, value).trunc(element.getIntOrFloatBitWidth());
+  llvm::APInt bits =
+      llvm::APInt(64, value).trunc(element.getIntOrFloatBitWidth());
   return constant(b, type, b.getIntegerAttr(element, bits));
 }
 
 Value number(ScalarBuilder &b, Type type, double value) {
   Type element = mlir::getElementTypeOrSelf(type);
-  return element.isInteger() ? integer(b, type, int64_t(value))
-                             : constant(b, type, b.getFloatAttr(element, value));
+  return element.isInteger()
+             ? integer(b, type, int64_t(value))
+             : constant(b, type, b.getFloatAttr(element, value));
 }
 
 Value splatValue(ScalarBuilder &b, mlir::DenseElementsAttr splat, DType dtype) {
@@ -71,10 +73,12 @@ static Value with(ScalarBuilder &b, Value value, int64_t right) {
 }
 
 static Value test(ScalarBuilder &b, IntTest how, Value value, int64_t right) {
-  return arith::CmpIOp::create(b, how, value, integer(b, value.getType(), right));
+  return arith::CmpIOp::create(b, how, value,
+                               integer(b, value.getType(), right));
 }
 static Value test(ScalarBuilder &b, FloatTest how, Value value, double right) {
-  return arith::CmpFOp::create(b, how, value, number(b, value.getType(), right));
+  return arith::CmpFOp::create(b, how, value,
+                               number(b, value.getType(), right));
 }
 
 /// `replacement` where `condition` holds, and `value` elsewhere.
@@ -116,7 +120,8 @@ Value toStorage(ScalarBuilder &b, Value value, DType dtype) {
   if (dtype != DType::BF16)
     return value;
   Value bits = castTo<arith::BitcastOp>(b, value, b.getI32Type());
-  return castTo<arith::TruncIOp>(b, with<arith::ShRUIOp>(b, bits, 16), b.getI16Type());
+  return castTo<arith::TruncIOp>(b, with<arith::ShRUIOp>(b, bits, 16),
+                                 b.getI16Type());
 }
 
 Value roundTo(ScalarBuilder &b, Value value, DType dtype) {
@@ -125,7 +130,8 @@ Value roundTo(ScalarBuilder &b, Value value, DType dtype) {
   if (dtype != DType::BF16)
     return value;
   return castTo<arith::BitcastOp>(
-      b, with<arith::AndIOp>(b, roundedBits(b, value), 0xffff0000), b.getF32Type());
+      b, with<arith::AndIOp>(b, roundedBits(b, value), 0xffff0000),
+      b.getF32Type());
 }
 
 /// The op among three that suits `dtype`. Bools count as unsigned.
@@ -166,7 +172,8 @@ Value combine(ScalarBuilder &b, Combiner combiner, DType dtype, Value earlier,
       b, compare(b, wins, dtype, later, earlier), later, earlier);
   if (!isFloat(dtype))
     return best;
-  return arith::SelectOp::create(b, test(b, FloatTest::UNO, later, 0), later, best);
+  return arith::SelectOp::create(b, test(b, FloatTest::UNO, later, 0), later,
+                                 best);
 }
 
 Value AddOp::emitScalar(ScalarBuilder &b, ValueRange x) {
@@ -221,8 +228,8 @@ Value AbsOp::emitScalar(ScalarBuilder &b, ValueRange x) {
 Value SignOp::emitScalar(ScalarBuilder &b, ValueRange x) {
   Value zero = number(b, x[0].getType(), 0), result = x[0];
   for (auto [side, sign] : {std::pair(Predicate::GT, 1), {Predicate::LT, -1}})
-    result =
-        replaceIf(b, compare(b, side, dtypeOf(*this), x[0], zero), sign, result);
+    result = replaceIf(b, compare(b, side, dtypeOf(*this), x[0], zero), sign,
+                       result);
   return result;
 }
 
@@ -239,7 +246,8 @@ static Value safeDivisor(ScalarBuilder &b, DType dtype, ValueRange x) {
     Value isLowest =
         test(b, IntTest::eq, x[0], llvm::minIntN(byteWidth(dtype) * 8));
     traps = arith::OrIOp::create(
-        b, traps, arith::AndIOp::create(b, isLowest, test(b, IntTest::eq, x[1], -1)));
+        b, traps,
+        arith::AndIOp::create(b, isLowest, test(b, IntTest::eq, x[1], -1)));
   }
   return replaceIf(b, traps, 1, x[1]);
 }
@@ -257,9 +265,9 @@ Value RemOp::emitScalar(ScalarBuilder &b, ValueRange x) {
   DType dtype = dtypeOf(*this);
   Value rest = byKind<arith::RemFOp, arith::RemSIOp, arith::RemUIOp>(
       b, dtype, x[0], isFloat(dtype) ? x[1] : safeDivisor(b, dtype, x));
-  return isFloat(dtype)
-             ? rest
-             : arith::SelectOp::create(b, test(b, IntTest::eq, x[1], 0), x[0], rest);
+  return isFloat(dtype) ? rest
+                        : arith::SelectOp::create(
+                              b, test(b, IntTest::eq, x[1], 0), x[0], rest);
 }
 
 Value ShlOp::emitScalar(ScalarBuilder &b, ValueRange x) {
@@ -271,7 +279,8 @@ Value ShrOp::emitScalar(ScalarBuilder &b, ValueRange x) {
   int64_t bits = byteWidth(dtypeOf(*this)) * 8;
   Value tooFar = test(b, IntTest::uge, x[1], bits);
   if (isSignedInteger(dtypeOf(*this)))
-    return arith::ShRSIOp::create(b, x[0], replaceIf(b, tooFar, bits - 1, x[1]));
+    return arith::ShRSIOp::create(b, x[0],
+                                  replaceIf(b, tooFar, bits - 1, x[1]));
   return replaceIf(b, tooFar, 0, arith::ShRUIOp::create(b, x[0], x[1]));
 }
 
@@ -296,13 +305,15 @@ Value ThreefryOp::emitScalar(ScalarBuilder &b, ValueRange x) {
     low = arith::XOrIOp::create(b, low, high);
     if (int injection = (round + 1) / 4; round % 4 == 3) {
       high = add(high, keys[injection % 3]);
-      low = with<arith::AddIOp>(b, add(low, keys[(injection + 1) % 3]), injection);
+      low = with<arith::AddIOp>(b, add(low, keys[(injection + 1) % 3]),
+                                injection);
     }
   }
   auto widen = [&](Value half) {
     return castTo<arith::ExtUIOp>(b, half, b.getI64Type());
   };
-  return arith::OrIOp::create(b, with<arith::ShLIOp>(b, widen(high), 32), widen(low));
+  return arith::OrIOp::create(b, with<arith::ShLIOp>(b, widen(high), 32),
+                              widen(low));
 }
 
 static Value saturate(ScalarBuilder &b, Value value, DType to) {
@@ -314,7 +325,8 @@ static Value saturate(ScalarBuilder &b, Value value, DType to) {
   // Out of range, the cast is poison that the selects discard.
   Value result = isSigned ? castTo<arith::FPToSIOp>(b, value, type)
                           : castTo<arith::FPToUIOp>(b, value, type);
-  result = replaceIf(b, test(b, FloatTest::OLE, value, double(lowest)), lowest, result);
+  result = replaceIf(b, test(b, FloatTest::OLE, value, double(lowest)), lowest,
+                     result);
   result = replaceIf(b, test(b, FloatTest::OGE, value, end), ~lowest, result);
   return replaceIf(b, test(b, FloatTest::UNO, value, 0), 0, result);
 }

@@ -112,14 +112,16 @@ DenseElementsAttr splatOf(RankedTensorType type, double value) {
   bool exact = false;
   llvm::APFloat number(value);
   if (isInteger(dtype)) {
-    llvm::APSInt integer(type.getElementTypeBitWidth(), isUnsignedInteger(dtype));
+    llvm::APSInt integer(type.getElementTypeBitWidth(),
+                         isUnsignedInteger(dtype));
     number.convertToInteger(integer, llvm::APFloat::rmTowardZero, &exact);
     return DenseElementsAttr::get(type, llvm::APInt(integer));
   }
   if (dtype != DType::F64)
     number = llvm::APFloat(float(value));
-  number.convert(cast<mlir::FloatType>(type.getElementType()).getFloatSemantics(),
-                 llvm::APFloat::rmNearestTiesToEven, &exact);
+  number.convert(
+      cast<mlir::FloatType>(type.getElementType()).getFloatSemantics(),
+      llvm::APFloat::rmNearestTiesToEven, &exact);
   return DenseElementsAttr::get(type, number);
 }
 

@@ -88,7 +88,8 @@ static LogicalResult verifyPort(Port port, NamedAttribute attribute) {
   }
   auto list = dyn_cast<mlir::ArrayAttr>(value);
   if ((name == attr::Name && isa<mlir::StringAttr>(value)) ||
-      (name == attr::Origin && list && llvm::all_of(list, llvm::IsaPred<mlir::NameLoc>)) ||
+      (name == attr::Origin && list &&
+       llvm::all_of(list, llvm::IsaPred<mlir::NameLoc>)) ||
       ((name == attr::Batch || name == attr::Donated) && !port.isResult &&
        isa<mlir::UnitAttr>(value)))
     return success();
@@ -103,10 +104,8 @@ LogicalResult WeftDialect::verifyRegionArgAttribute(Operation *op, unsigned,
                   : unexpected(op, attribute);
 }
 
-LogicalResult
-WeftDialect::verifyRegionResultAttribute(Operation *op, unsigned,
-                                         unsigned index,
-                                         NamedAttribute attribute) {
+LogicalResult WeftDialect::verifyRegionResultAttribute(
+    Operation *op, unsigned, unsigned index, NamedAttribute attribute) {
   auto function = dyn_cast<FuncOp>(op);
   return function ? verifyPort(Port::result(function, index), attribute)
                   : unexpected(op, attribute);

@@ -75,7 +75,8 @@ LogicalResult TransposeOp::verify() {
 static LogicalResult verifyWindow(Operation *op, const Shape &part,
                                   const Shape &whole, ArrayRef<int64_t> start,
                                   ArrayRef<int64_t> stride) {
-  if (!llvm::all_equal({part.size(), whole.size(), start.size(), stride.size()}))
+  if (!llvm::all_equal(
+          {part.size(), whole.size(), start.size(), stride.size()}))
     return op->emitOpError("expected a start, a stride and a result size for "
                            "each dimension");
   for (int d = 0; d < part.rank(); ++d) {
@@ -109,7 +110,8 @@ LogicalResult DynamicSliceOp::verify() {
   if (failed(expectDims(*this, getDim(), getOperand())))
     return failure();
   return expectShape(
-      *this, *this, shapeOf(getOperand()).with(getDim(), shapeOf(*this)[getDim()]));
+      *this, *this,
+      shapeOf(getOperand()).with(getDim(), shapeOf(*this)[getDim()]));
 }
 
 LogicalResult GatherOp::verify() {
@@ -180,9 +182,9 @@ static absl::StatusOr<Shape> inferCollective(Operation *op,
   }
   if (join) {
     WEFT_RETURN_IF_ERROR(checkDims(*join, shape.rank()));
-    shape = shape.with(*join, llvm::SaturatingMultiply<uint64_t>(shape[*join],
-                                                                 sizeOf(axes)) &
-                                  INT64_MAX);
+    shape = shape.with(
+        *join, llvm::SaturatingMultiply<uint64_t>(shape[*join], sizeOf(axes)) &
+                   INT64_MAX);
   }
   return shape;
 }
@@ -236,7 +238,8 @@ LogicalResult FusionOp::verifyRegions() {
   }
   for (Operation &op : body.without_terminator()) {
     auto constant = dyn_cast<ConstantOp>(op);
-    bool fits = isa<Pointwise, Indexing>(op) && (!constant || constant.isSplat());
+    bool fits =
+        isa<Pointwise, Indexing>(op) && (!constant || constant.isSplat());
     if (isa<ReduceOp>(op))
       fits = llvm::is_contained(roots, op.getResult(0));
     if (auto scatter = dyn_cast<ScatterOp>(op))

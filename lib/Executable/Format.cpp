@@ -101,8 +101,7 @@ private:
   void visit(AxisIndexStep &x) { (*this)(x.axes); }
   void visit(MatmulStep::Strides &x) { (*this)(x.batch, x.row, x.column); }
   void visit(MatmulStep &x) {
-    (*this)(x.operandType, x.batch, x.m, x.n, x.k, x.lhs, x.rhs,
-            x.result);
+    (*this)(x.operandType, x.batch, x.m, x.n, x.k, x.lhs, x.rhs, x.result);
   }
   void visit(AttentionStep &x) {
     (*this)(x.gradient, x.dtype, x.batch, x.queries, x.keys, x.heads,

@@ -11,7 +11,8 @@
 namespace weft::nn {
 
 /// x * gate(x), rounded once.
-static Tensor gated(const Tensor &x, Site site, Tensor (*gate)(const Tensor &)) {
+static Tensor gated(const Tensor &x, Site site,
+                    Tensor (*gate)(const Tensor &)) {
   AttributeTo caller(site);
   Tensor wide = x.astype(accumulatorOf(x.dtype())), y = wide * gate(wide);
   return isFloat(x.dtype()) ? y.astype(x.dtype()) : y;
@@ -27,7 +28,9 @@ Tensor silu(const Tensor &x, Site site) {
 }
 
 Tensor gelu(const Tensor &x, Site site) {
-  return gated(x, site, [](const Tensor &v) { return 0.5 * (1 + erf(v * std::sqrt(0.5))); });
+  return gated(x, site, [](const Tensor &v) {
+    return 0.5 * (1 + erf(v * std::sqrt(0.5)));
+  });
 }
 
 Tensor geluTanh(const Tensor &x, Site site) {
@@ -40,11 +43,13 @@ Tensor geluTanh(const Tensor &x, Site site) {
 Tensor dropout(const Tensor &key, const Tensor &x, double rate, Site site) {
   AttributeTo caller(site);
   if (std::isnan(rate) || rate < 0 || rate >= 1)
-    return Tensor::invalid(absl::StrCat("dropout: expected a rate in [0, 1), but found ", rate));
+    return Tensor::invalid(
+        absl::StrCat("dropout: expected a rate in [0, 1), but found ", rate));
   if (rate == 0)
     return x;
   Tensor scaled = (x.astype(accumulatorOf(x.dtype())) * (1 / (1 - rate)));
-  return where(randomBernoulli(key, x.shape(), rate), 0, isFloat(x.dtype()) ? scaled.astype(x.dtype()) : scaled);
+  return where(randomBernoulli(key, x.shape(), rate), 0,
+               isFloat(x.dtype()) ? scaled.astype(x.dtype()) : scaled);
 }
 
 Tensor crossEntropy(const Tensor &logits, const Tensor &labels, Site site) {
@@ -54,14 +59,20 @@ Tensor crossEntropy(const Tensor &logits, const Tensor &labels, Site site) {
   expected.push_back(classes);
   if (!logits.ok() || !labels.ok())
     return logits + labels;
-  if (logits.shape() != expected || !isInteger(labels.dtype()) || !isFloat(logits.dtype()))
-    return Tensor::invalid(absl::StrCat("crossEntropy: expected float logits [..., classes] and integer labels "
-                                        "[...], but found ", toString(logits.type()), " and ", toString(labels.type())));
+  if (logits.shape() != expected || !isInteger(labels.dtype()) ||
+      !isFloat(logits.dtype()))
+    return Tensor::invalid(absl::StrCat(
+        "crossEntropy: expected float logits [..., classes] and integer labels "
+        "[...], but found ",
+        toString(logits.type()), " and ", toString(labels.type())));
   Tensor wide = logits.astype(accumulatorOf(logits.dtype()));
-  Tensor label = labels.astype(byteWidth(labels.dtype()) > 4 ? DType::I64 : DType::I32);
+  Tensor label =
+      labels.astype(byteWidth(labels.dtype()) > 4 ? DType::I64 : DType::I32);
   // A sum, unlike a gather, shares its pass over the logits with the softmax.
-  Tensor picked = sum(where(expandDims(label, -1) == arange(classes), wide, 0), -1);
-  Tensor loss = where(label < classes, logSumExp(wide, -1) - picked, std::nan(""));
+  Tensor picked =
+      sum(where(expandDims(label, -1) == arange(classes), wide, 0), -1);
+  Tensor loss =
+      where(label < classes, logSumExp(wide, -1) - picked, std::nan(""));
   return where(label < 0, 0, loss);
 }
 

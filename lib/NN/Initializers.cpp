@@ -8,15 +8,21 @@
 namespace weft::nn {
 
 Initializer constant(double value) {
-  return [=](const Tensor &, const Shape &shape, Fan) { return full(shape, value); };
+  return [=](const Tensor &, const Shape &shape, Fan) {
+    return full(shape, value);
+  };
 }
 
 Initializer normal(double deviation) {
-  return [=](const Tensor &key, const Shape &shape, Fan) { return randomNormal(key, shape) * deviation; };
+  return [=](const Tensor &key, const Shape &shape, Fan) {
+    return randomNormal(key, shape) * deviation;
+  };
 }
 
 Initializer uniform(double limit) {
-  return [=](const Tensor &key, const Shape &shape, Fan) { return randomUniform(key, shape) * (2 * limit) - limit; };
+  return [=](const Tensor &key, const Shape &shape, Fan) {
+    return randomUniform(key, shape) * (2 * limit) - limit;
+  };
 }
 
 static Initializer normalOverFanIn(double gain) {
@@ -34,12 +40,15 @@ Initializer glorotUniform() {
   };
 }
 
-Tensor parameter(const Tensor &key, const Shape &shape, std::vector<std::string> names,
-                 const Initializer &initializer, DType dtype, Site site) {
+Tensor parameter(const Tensor &key, const Shape &shape,
+                 std::vector<std::string> names, const Initializer &initializer,
+                 DType dtype, Site site) {
   AttributeTo caller(site);
   if (Tensor checked = Tensor::abstract({dtype, shape}); !checked.ok())
     return checked;
-  return initializer(key, shape, {shape.with(-1, 1).elements(), shape[-1]}).astype(dtype).named(std::move(names));
+  return initializer(key, shape, {shape.with(-1, 1).elements(), shape[-1]})
+      .astype(dtype)
+      .named(std::move(names));
 }
 
 } // namespace weft::nn

@@ -9,8 +9,10 @@ namespace weft::nn {
 
 /// `x`, if it holds floats and its shape ends in the first `rank` sizes of
 /// `parameter`.
-static Tensor checkInput(const char *layer, const Tensor &x, const Tensor &parameter, int rank) {
-  bool fits = isFloat(x.dtype()) && rank >= 0 && rank <= std::min(x.rank(), parameter.rank());
+static Tensor checkInput(const char *layer, const Tensor &x,
+                         const Tensor &parameter, int rank) {
+  bool fits = isFloat(x.dtype()) && rank >= 0 &&
+              rank <= std::min(x.rank(), parameter.rank());
   Shape expected;
   for (int d = 0; d < std::min(rank, parameter.rank()); ++d) {
     expected.push_back(parameter.shape()[d]);
@@ -20,27 +22,35 @@ static Tensor checkInput(const char *layer, const Tensor &x, const Tensor &param
     return x;
   if (!parameter.ok())
     return parameter;
-  return Tensor::invalid(absl::StrCat(layer, ": expected floats whose shape ends in ", toString(expected),
-                                      ", but found ", toString(x.type())));
+  return Tensor::invalid(
+      absl::StrCat(layer, ": expected floats whose shape ends in ",
+                   toString(expected), ", but found ", toString(x.type())));
 }
 
-Linear Linear::create(const Tensor &key, int64_t in, int64_t out, const LinearOptions &options, Site site) {
+Linear Linear::create(const Tensor &key, int64_t in, int64_t out,
+                      const LinearOptions &options, Site site) {
   return create(key, Shape{in}, Shape{out}, options, site);
 }
 
-Linear Linear::create(const Tensor &key, const Shape &in, const Shape &out, const LinearOptions &options,
-                      Site site) {
+Linear Linear::create(const Tensor &key, const Shape &in, const Shape &out,
+                      const LinearOptions &options, Site site) {
   AttributeTo caller(site);
   Shape shape = in;
   std::ranges::copy(out, std::back_inserter(shape));
-  Linear layer{Tensor::abstract({options.dtype, shape}).named(options.names), {}, in.rank()};
+  Linear layer{Tensor::abstract({options.dtype, shape}).named(options.names),
+               {},
+               in.rank()};
   if (!layer.weight.ok())
     return layer;
-  layer.weight = options.initializer(key, shape, {in.elements(), out.elements()})
-                     .astype(options.dtype).named(options.names);
+  layer.weight =
+      options.initializer(key, shape, {in.elements(), out.elements()})
+          .astype(options.dtype)
+          .named(options.names);
   if (options.bias)
     layer.bias = zeros(out, options.dtype)
-                     .named({options.names.begin() + (options.names.empty() ? 0 : in.rank()), options.names.end()});
+                     .named({options.names.begin() +
+                                 (options.names.empty() ? 0 : in.rank()),
+                             options.names.end()});
   return layer;
 }
 
@@ -49,30 +59,39 @@ Tensor Linear::operator()(const Tensor &x, Site site) const {
   std::string labels = std::string("abcdefghijklmnop").substr(0, weight.rank());
   size_t inputs = std::clamp(inputRank, 0, weight.rank());
   DType wide = accumulatorOf(x.dtype());
-  Tensor y = einsum(absl::StrCat("...", labels.substr(0, inputs), ",", labels, "->...", labels.substr(inputs)),
-                    {checkInput("Linear", x, weight, inputRank), weight.astype(x.dtype())}, wide);
+  Tensor y = einsum(
+      absl::StrCat("...", labels.substr(0, inputs), ",", labels, "->...",
+                   labels.substr(inputs)),
+      {checkInput("Linear", x, weight, inputRank), weight.astype(x.dtype())},
+      wide);
   return (bias.empty() ? y : y + bias.astype(wide)).astype(x.dtype());
 }
 
-Embedding Embedding::create(const Tensor &key, int64_t count, int64_t width, const EmbeddingOptions &options,
-                            Site site) {
-  return {parameter(key, {count, width}, options.names, options.initializer, options.dtype, site)};
+Embedding Embedding::create(const Tensor &key, int64_t count, int64_t width,
+                            const EmbeddingOptions &options, Site site) {
+  return {parameter(key, {count, width}, options.names, options.initializer,
+                    options.dtype, site)};
 }
 
-Tensor Embedding::operator()(const Tensor &ids, Site site) const { return take(table, ids, 0, site); }
+Tensor Embedding::operator()(const Tensor &ids, Site site) const {
+  return take(table, ids, 0, site);
+}
 
 Tensor Embedding::attend(const Tensor &x, Site site) const {
-  return einsum("...e,ve->...v", {x, table.astype(x.dtype(), site)}, accumulatorOf(x.dtype()), site);
+  return einsum("...e,ve->...v", {x, table.astype(x.dtype(), site)},
+                accumulatorOf(x.dtype()), site);
 }
 
-LayerNorm LayerNorm::create(int64_t width, const NormOptions &options, Site site) {
+LayerNorm LayerNorm::create(int64_t width, const NormOptions &options,
+                            Site site) {
   AttributeTo caller(site);
   Tensor scale = RmsNorm::create(width, options).scale;
   return {scale, options.bias ? zerosLike(scale) : Tensor(), options.epsilon};
 }
 
 RmsNorm RmsNorm::create(int64_t width, const NormOptions &options, Site site) {
-  return {ones({width}, options.dtype, site).named({options.name}, site), options.epsilon};
+  return {ones({width}, options.dtype, site).named({options.name}, site),
+          options.epsilon};
 }
 
 static Tensor normalize(const Tensor &x, const Tensor &scale, double epsilon) {
@@ -81,14 +100,16 @@ static Tensor normalize(const Tensor &x, const Tensor &scale, double epsilon) {
 
 Tensor LayerNorm::operator()(const Tensor &x, Site site) const {
   AttributeTo caller(site);
-  Tensor wide = checkInput("LayerNorm", x, scale, 1).astype(accumulatorOf(x.dtype()));
+  Tensor wide =
+      checkInput("LayerNorm", x, scale, 1).astype(accumulatorOf(x.dtype()));
   Tensor y = normalize(wide - mean(wide, -1, KeepDims::Yes), scale, epsilon);
   return (bias.empty() ? y : y + bias).astype(x.dtype());
 }
 
 Tensor RmsNorm::operator()(const Tensor &x, Site site) const {
   AttributeTo caller(site);
-  Tensor wide = checkInput("RmsNorm", x, scale, 1).astype(accumulatorOf(x.dtype()));
+  Tensor wide =
+      checkInput("RmsNorm", x, scale, 1).astype(accumulatorOf(x.dtype()));
   return normalize(wide, scale, epsilon).astype(x.dtype());
 }
 

@@ -5,7 +5,9 @@
 
 namespace weft {
 
-static Tensor widen(const Tensor &x) { return x.astype(isFloat(x.dtype()) ? accumulatorOf(x.dtype()) : DType::F32); }
+static Tensor widen(const Tensor &x) {
+  return x.astype(isFloat(x.dtype()) ? accumulatorOf(x.dtype()) : DType::F32);
+}
 
 Tensor detail::globalNorm(const FlatTree &tree, Site site) {
   AttributeTo caller(site);
@@ -19,7 +21,8 @@ Tensor detail::globalNorm(const FlatTree &tree, Site site) {
 
 Tensor detail::clipByGlobalNorm(const FlatTree &tree, const Operand &limit) {
   AttributeTo caller(limit.site);
-  Tensor norm = globalNorm(tree, limit.site), factor = where(norm <= limit, 1, limit / norm);
+  Tensor norm = globalNorm(tree, limit.site),
+         factor = where(norm <= limit, 1, limit / norm);
   for (const Leaf &leaf : tree.leaves)
     *leaf.tensor = (widen(*leaf.tensor) * factor).astype(leaf.tensor->dtype());
   return norm;

@@ -23,13 +23,15 @@ static T fromNumber(Number number) {
 }
 
 Number fit(Number number, DType dtype) {
-  return dispatch(dtype, [&]<class T>(T) { return toNumber(fromNumber<T>(number)); });
+  return dispatch(dtype,
+                  [&]<class T>(T) { return toNumber(fromNumber<T>(number)); });
 }
 
 bool isLess(DType dtype, Number a, Number b) {
   if (isFloat(dtype))
     return a.real < b.real;
-  return dtype == DType::U64 ? uint64_t(a.whole) < uint64_t(b.whole) : a.whole < b.whole;
+  return dtype == DType::U64 ? uint64_t(a.whole) < uint64_t(b.whole)
+                             : a.whole < b.whole;
 }
 
 Number combine(Combiner combiner, DType dtype, Number earlier, Number later) {
@@ -40,16 +42,19 @@ Number combine(Combiner combiner, DType dtype, Number earlier, Number later) {
   case Combiner::Product:
     return {earlier.real * later.real, int64_t(a * b)};
   case Combiner::Min:
-    return std::isnan(later.real) || isLess(dtype, later, earlier) ? later : earlier;
+    return std::isnan(later.real) || isLess(dtype, later, earlier) ? later
+                                                                   : earlier;
   case Combiner::Max:
-    return std::isnan(later.real) || isLess(dtype, earlier, later) ? later : earlier;
+    return std::isnan(later.real) || isLess(dtype, earlier, later) ? later
+                                                                   : earlier;
   case Combiner::Replace:
     break;
   }
   return later;
 }
 
-void forEachIndex(const Shape &shape, llvm::function_ref<void(const Index &)> visit) {
+void forEachIndex(const Shape &shape,
+                  llvm::function_ref<void(const Index &)> visit) {
   Index index(shape.rank());
   for (int64_t left = shape.elements(); left > 0; --left) {
     visit(index);
@@ -67,12 +72,16 @@ Array::Array(const HostTensor &tensor) : type(tensor.type()) {
 
 HostTensor Array::toHost() const {
   HostTensor tensor(type);
-  dispatch(type.dtype, [&]<class T>(T) { llvm::transform(values, tensor.values<T>().begin(), fromNumber<T>); });
+  dispatch(type.dtype, [&]<class T>(T) {
+    llvm::transform(values, tensor.values<T>().begin(), fromNumber<T>);
+  });
   return tensor;
 }
 
 bool Array::contains(ArrayRef<int64_t> index) const {
-  return llvm::all_of_zip(index, type.shape, [](int64_t i, int64_t size) { return i >= 0 && i < size; });
+  return llvm::all_of_zip(index, type.shape, [](int64_t i, int64_t size) {
+    return i >= 0 && i < size;
+  });
 }
 
 size_t Array::offsetOf(ArrayRef<int64_t> index) const {

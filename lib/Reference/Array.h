@@ -24,10 +24,12 @@ bool isLess(DType dtype, Number a, Number b);
 using Index = SmallVector<int64_t>;
 
 /// Visits the indices of `shape` in row-major order.
-void forEachIndex(const Shape &shape, llvm::function_ref<void(const Index &)> visit);
+void forEachIndex(const Shape &shape,
+                  llvm::function_ref<void(const Index &)> visit);
 
 struct Array {
-  explicit Array(const TensorType &type) : type(type), values(type.shape.elements()) {}
+  explicit Array(const TensorType &type)
+      : type(type), values(type.shape.elements()) {}
   explicit Array(const HostTensor &tensor);
   HostTensor toHost() const;
 
@@ -52,7 +54,8 @@ public:
 
   template <class Op, class Fn>
   void define(Fn evaluate) {
-    evaluators[mlir::TypeID::get<Op>()] = [=](Operation *op, Operands x, Results y) {
+    evaluators[mlir::TypeID::get<Op>()] = [=](Operation *op, Operands x,
+                                              Results y) {
       evaluate(cast<Op>(op), x, y);
     };
   }

@@ -32,12 +32,15 @@ static void dot(DotOp op, Operands x, Results y) {
     return dims;
   };
   DotLabels labels = op.labels();
-  Dims lhs = dimsOf(labels.lhs, *x[0]), rhs = dimsOf(labels.rhs, *x[1]), result = dimsOf(labels.result, y[0]);
+  Dims lhs = dimsOf(labels.lhs, *x[0]), rhs = dimsOf(labels.rhs, *x[1]),
+       result = dimsOf(labels.result, y[0]);
   DType dtype = y[0].type.dtype;
   forEachIndex(sizes, [&](const Index &index) {
     Number &sum = y[0].at(pickIndex(index, result));
     sum = combine(Combiner::Sum, dtype, sum,
-                  combine(Combiner::Product, dtype, x[0]->at(pickIndex(index, lhs)), x[1]->at(pickIndex(index, rhs))));
+                  combine(Combiner::Product, dtype,
+                          x[0]->at(pickIndex(index, lhs)),
+                          x[1]->at(pickIndex(index, rhs))));
   });
 }
 
@@ -58,7 +61,8 @@ struct Pair {
       sum += queries.at(with(query, d)).real * keys.at(with(key, d)).real;
     return sum;
   }
-  void addRow(Array &to, const Index &toRow, double weight, const Array &from, const Index &fromRow) const {
+  void addRow(Array &to, const Index &toRow, double weight, const Array &from,
+              const Index &fromRow) const {
     for (int64_t d = 0; d < size; ++d)
       to.at(with(toRow, d)).real += weight * from.at(with(fromRow, d)).real;
   }
@@ -67,7 +71,9 @@ struct Pair {
 } // namespace
 
 template <class Op>
-static void forEachPair(Op op, Operands x, llvm::function_ref<void(const Pair &, double score)> visit) {
+static void
+forEachPair(Op op, Operands x,
+            llvm::function_ref<void(const Pair &, double score)> visit) {
   const Shape &q = x[0]->type.shape, &k = x[1]->type.shape;
   forEachIndex({q[0], q[1], q[2], k[1]}, [&](const Index &i) {
     Pair pair{{i[0], i[1], i[2]}, {i[0], i[3], i[2] / (q[2] / k[2])}, q[3]};
@@ -81,18 +87,22 @@ static void attention(AttentionOp op, Operands x, Results y) {
   llvm::fill(lse.values, Number{-std::numeric_limits<double>::infinity()});
   forEachPair(op, x, [&](const Pair &pair, double score) {
     double &total = lse.at(pair.query).real;
-    total = std::max(total, score) + std::log1p(std::exp(-std::abs(total - score)));
+    total =
+        std::max(total, score) + std::log1p(std::exp(-std::abs(total - score)));
   });
   forEachPair(op, x, [&](const Pair &pair, double score) {
-    pair.addRow(out, pair.query, std::exp(score - lse.at(pair.query).real), *x[2], pair.key);
+    pair.addRow(out, pair.query, std::exp(score - lse.at(pair.query).real),
+                *x[2], pair.key);
   });
 }
 
 static void attentionGrad(AttentionGradOp op, Operands x, Results y) {
-  const Array &q = *x[0], &k = *x[1], &v = *x[2], &dOut = *x[3], &lse = *x[4], &delta = *x[5];
+  const Array &q = *x[0], &k = *x[1], &v = *x[2], &dOut = *x[3], &lse = *x[4],
+              &delta = *x[5];
   forEachPair(op, x, [&](const Pair &pair, double score) {
     double weight = std::exp(score - lse.at(pair.query).real);
-    double slope = weight * (pair.dot(dOut, v) - delta.at(pair.query).real) * op.getScale().convertToDouble();
+    double slope = weight * (pair.dot(dOut, v) - delta.at(pair.query).real) *
+                   op.getScale().convertToDouble();
     pair.addRow(y[0], pair.query, slope, k, pair.key);
     pair.addRow(y[1], pair.key, slope, q, pair.query);
     pair.addRow(y[2], pair.key, weight, dOut, pair.query);

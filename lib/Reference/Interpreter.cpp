@@ -6,9 +6,11 @@ namespace weft::ir {
 
 using namespace reference;
 
-FailureOr<std::vector<HostTensor>> interpret(FuncOp function, ArrayRef<HostTensor> inputs) {
+FailureOr<std::vector<HostTensor>> interpret(FuncOp function,
+                                             ArrayRef<HostTensor> inputs) {
   if (function->hasAttr(attr::Partitioned))
-    return function.emitError("the reference interpreter runs only global programs");
+    return function.emitError(
+        "the reference interpreter runs only global programs");
   OpTable table;
   definePointwiseOps(table);
   defineLayoutOps(table);
@@ -19,7 +21,8 @@ FailureOr<std::vector<HostTensor>> interpret(FuncOp function, ArrayRef<HostTenso
   for (Operation &op : function.front())
     for (Value operand : op.getOperands())
       lastUser[operand] = &op;
-  for (auto [argument, input] : llvm::zip_equal(function.getArguments(), inputs))
+  for (auto [argument, input] :
+       llvm::zip_equal(function.getArguments(), inputs))
     arrays[argument] = std::make_unique<Array>(input);
 
   for (Operation &op : function.front().without_terminator()) {

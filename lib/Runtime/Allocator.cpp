@@ -36,7 +36,8 @@ absl::Status Allocator::checkRoom(const std::string &what, int64_t devices,
   auto refuse = [&](int64_t free, const char *where) {
     return absl::ResourceExhaustedError(absl::StrCat(
         what, " needs ", formatBytes(bytes), " more on ",
-        devices == 1 ? "its device" : absl::StrCat("each of ", devices, " devices"),
+        devices == 1 ? "its device"
+                     : absl::StrCat("each of ", devices, " devices"),
         ", but only ", formatBytes(free), " is free ", where,
         "\n  help: use a smaller batch or model, shard more of it, or donate "
         "the arguments that the step replaces"));

@@ -135,8 +135,8 @@ Runtime::run(const LoadedExecutable &loaded, std::vector<DeviceTensor> &inputs,
   int64_t needed = 0;
   for (size_t i = 0; i < donors.size(); ++i)
     needed += donors[i] ? 0 : executable.outputs[i].localBytes();
-  WEFT_RETURN_IF_ERROR(state->allocator.checkRoom(
-      "running " + executable.name, mesh.deviceCount(), needed));
+  WEFT_RETURN_IF_ERROR(state->allocator.checkRoom("running " + executable.name,
+                                                  mesh.deviceCount(), needed));
 
   std::vector<DeviceTensor> outputs(donors.size());
   for (size_t i = 0; i < outputs.size(); ++i) {

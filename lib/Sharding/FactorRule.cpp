@@ -107,7 +107,8 @@ public:
         for (int factor : dim)
           compound[factor] = compound[factor] || dim.size() > 1;
     }
-    std::ranges::sort(voters, {}, [&](size_t t) { return std::pair(-tensors[t].bytes, t); });
+    std::ranges::sort(
+        voters, {}, [&](size_t t) { return std::pair(-tensors[t].bytes, t); });
   }
 
   FactorAxes choose() const {
@@ -184,8 +185,8 @@ private:
       Sharding wanted = tensors[t].sharding.reduced();
       Sharding run = result < 0 ? operandSharding(rule, int(t), axes)
                                 : resultSharding(rule, result, axes);
-      double local = double(tensors[t].bytes) /
-                     double(sizeOf(run.reduced().usedAxes()));
+      double local =
+          double(tensors[t].bytes) / double(sizeOf(run.reduced().usedAxes()));
       const Sharding &from = result < 0 ? wanted : run;
       const Sharding &to = result < 0 ? run : wanted;
       if (!run.partial.empty() ||

@@ -98,8 +98,9 @@ AxisNames describe(const Axes &axes, const Mesh &mesh) {
     Axis whole = wholeAxis(mesh, axis.meshAxis);
     const std::string &name = mesh.axes()[axis.meshAxis].name;
     int64_t major = whole.stride * whole.size / (axis.stride * axis.size);
-    result.names.push_back(
-        axis == whole ? AxisName(name) : AxisName::part(name, major, axis.size));
+    result.names.push_back(axis == whole
+                               ? AxisName(name)
+                               : AxisName::part(name, major, axis.size));
   }
   return result;
 }

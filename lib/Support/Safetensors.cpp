@@ -98,7 +98,8 @@ absl::Status writeSafetensors(const std::string &path,
                     {"data_offsets", {offset, end}}};
     offset = end;
   }
-  std::string text = header.dump(-1, ' ', false, json::error_handler_t::replace);
+  std::string text =
+      header.dump(-1, ' ', false, json::error_handler_t::replace);
   text.resize((text.size() + 7) / 8 * 8, ' ');
 
   uint64_t headerBytes = text.size();

@@ -6,14 +6,16 @@ namespace weft {
 
 struct Context::State {
   explicit State(ContextOptions options)
-      : runtime(createCpuBackend(std::max(options.threads, 0)), options.memoryLimit),
+      : runtime(createCpuBackend(std::max(options.threads, 0)),
+                options.memoryLimit),
         sink(std::move(options.sink)) {}
 
   Runtime runtime;
   DiagnosticSink sink;
 };
 
-Context::Context(ContextOptions options) : state(std::make_shared<State>(std::move(options))) {}
+Context::Context(ContextOptions options)
+    : state(std::make_shared<State>(std::move(options))) {}
 
 Runtime &Context::runtime() const {
   if (state)

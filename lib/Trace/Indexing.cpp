@@ -18,31 +18,39 @@ struct Lookup {
   /// Of the gathered or scattered values.
   Shape shape;
 
-  static absl::StatusOr<Lookup> of(Expr x, ArrayRef<Expr> indices, ArrayRef<int64_t> dims,
+  static absl::StatusOr<Lookup> of(Expr x, ArrayRef<Expr> indices,
+                                   ArrayRef<int64_t> dims,
                                    ArrayRef<int64_t> batch = {}) {
     Lookup lookup{.batch = ir::Dims(batch)};
     WEFT_ASSIGN_OR_RETURN(lookup.dims, normalizeDims(dims, x.shape().rank()));
     WEFT_ASSIGN_OR_RETURN(Shape positions, broadcastShapes(indices));
     for (Expr index : indices) {
       if (!isInteger(index.dtype()))
-        return invalidArgument("expected integer indices, but found ", toString(ir::typeOf(index)));
+        return invalidArgument("expected integer indices, but found ",
+                               toString(ir::typeOf(index)));
       bool narrow = index.dtype() == DType::I32 || byteWidth(index.dtype()) < 4;
-      WEFT_ASSIGN_OR_RETURN(lookup.indices.emplace_back(),
-                            broadcastValue(index.to(narrow ? DType::I32 : DType::I64), positions));
+      WEFT_ASSIGN_OR_RETURN(
+          lookup.indices.emplace_back(),
+          broadcastValue(index.to(narrow ? DType::I32 : DType::I64),
+                         positions));
     }
-    WEFT_ASSIGN_OR_RETURN(lookup.shape, ir::inferGather(x.shape(), lookup.indices, lookup.dims, batch));
+    WEFT_ASSIGN_OR_RETURN(
+        lookup.shape,
+        ir::inferGather(x.shape(), lookup.indices, lookup.dims, batch));
     WEFT_RETURN_IF_ERROR(lookup.shape.validate());
     return lookup;
   }
 
   Expr gather(Builder &b, Expr x) const {
-    return b.make<ir::GatherOp>(b.typeFor(x.dtype(), shape), x, indices, dims, batch);
+    return b.make<ir::GatherOp>(b.typeFor(x.dtype(), shape), x, indices, dims,
+                                batch);
   }
 };
 
 } // namespace
 
-static std::vector<Tensor> prepend(std::vector<Tensor> first, const std::vector<Tensor> &rest) {
+static std::vector<Tensor> prepend(std::vector<Tensor> first,
+                                   const std::vector<Tensor> &rest) {
   llvm::append_range(first, rest);
   return first;
 }
@@ -55,51 +63,74 @@ static ir::Dims moving(int64_t rank, int64_t from, int64_t count, int64_t to) {
   return order;
 }
 
-Tensor gather(const Tensor &x, const std::vector<Tensor> &indices, const std::vector<int64_t> &dims, Site site) {
-  return traceOp("gather", prepend({x}, indices), site, [&](Builder &b, ArrayRef<Expr> in) -> Result {
-    WEFT_ASSIGN_OR_RETURN(Lookup lookup, Lookup::of(in[0], in.drop_front(), dims));
-    return lookup.gather(b, in[0]);
-  });
+Tensor gather(const Tensor &x, const std::vector<Tensor> &indices,
+              const std::vector<int64_t> &dims, Site site) {
+  return traceOp("gather", prepend({x}, indices), site,
+                 [&](Builder &b, ArrayRef<Expr> in) -> Result {
+                   WEFT_ASSIGN_OR_RETURN(
+                       Lookup lookup, Lookup::of(in[0], in.drop_front(), dims));
+                   return lookup.gather(b, in[0]);
+                 });
 }
 
-Tensor scatter(const Tensor &x, const std::vector<Tensor> &indices, const std::vector<int64_t> &dims,
-               const Tensor &updates, Combiner combiner, Site site) {
-  return traceOp("scatter", prepend({x, updates}, indices), site, [&](Builder &b, ArrayRef<Expr> in) -> Result {
-    WEFT_ASSIGN_OR_RETURN(Lookup lookup, Lookup::of(in[0], in.drop_front(2), dims));
-    WEFT_ASSIGN_OR_RETURN(auto promoted, promoteAll(b, in.take_front(2)));
-    DType dtype = promoted[0].dtype();
-    if (dtype != x.dtype())
-      return invalidArgument("cannot write ", toString(updates.dtype()), " updates into ", toString(x.type()),
-                             "\nhelp: cast one with astype");
-    if (combiner == Combiner::Product || (combiner == Combiner::Sum && dtype == DType::Bool))
-      return invalidArgument("cannot take the ", toString(combiner), " of ", toString(dtype), " updates");
-    WEFT_ASSIGN_OR_RETURN(Expr values, broadcastValue(promoted[1], lookup.shape));
-    // A 16-bit sum would round after every update.
-    DType working = combiner == Combiner::Sum ? accumulatorOf(dtype) : dtype;
-    Expr operand = in[0].to(working);
-    return b.make<ir::ScatterOp>(combiner, operand, values.to(working), lookup.indices, lookup.dims, lookup.batch)
-        .to(dtype);
-  });
+Tensor scatter(const Tensor &x, const std::vector<Tensor> &indices,
+               const std::vector<int64_t> &dims, const Tensor &updates,
+               Combiner combiner, Site site) {
+  return traceOp(
+      "scatter", prepend({x, updates}, indices), site,
+      [&](Builder &b, ArrayRef<Expr> in) -> Result {
+        WEFT_ASSIGN_OR_RETURN(Lookup lookup,
+                              Lookup::of(in[0], in.drop_front(2), dims));
+        WEFT_ASSIGN_OR_RETURN(auto promoted, promoteAll(b, in.take_front(2)));
+        DType dtype = promoted[0].dtype();
+        if (dtype != x.dtype())
+          return invalidArgument("cannot write ", toString(updates.dtype()),
+                                 " updates into ", toString(x.type()),
+                                 "\nhelp: cast one with astype");
+        if (combiner == Combiner::Product ||
+            (combiner == Combiner::Sum && dtype == DType::Bool))
+          return invalidArgument("cannot take the ", toString(combiner), " of ",
+                                 toString(dtype), " updates");
+        WEFT_ASSIGN_OR_RETURN(Expr values,
+                              broadcastValue(promoted[1], lookup.shape));
+        // A 16-bit sum would round after every update.
+        DType working =
+            combiner == Combiner::Sum ? accumulatorOf(dtype) : dtype;
+        Expr operand = in[0].to(working);
+        return b
+            .make<ir::ScatterOp>(combiner, operand, values.to(working),
+                                 lookup.indices, lookup.dims, lookup.batch)
+            .to(dtype);
+      });
 }
 
 Tensor take(const Tensor &x, const Tensor &indices, int64_t dim, Site site) {
-  return traceOp("take", {x, indices}, site, [&](Builder &b, ArrayRef<Expr> in) -> Result {
-    WEFT_ASSIGN_OR_RETURN(Lookup lookup, Lookup::of(in[0], in[1], dim));
-    return lookup.gather(b, in[0]).transpose(moving(lookup.shape.rank(), 0, indices.rank(), lookup.dims[0]));
-  });
+  return traceOp(
+      "take", {x, indices}, site, [&](Builder &b, ArrayRef<Expr> in) -> Result {
+        WEFT_ASSIGN_OR_RETURN(Lookup lookup, Lookup::of(in[0], in[1], dim));
+        return lookup.gather(b, in[0]).transpose(
+            moving(lookup.shape.rank(), 0, indices.rank(), lookup.dims[0]));
+      });
 }
 
-Tensor takeAlong(const Tensor &x, const Tensor &indices, int64_t dim, Site site) {
-  return traceOp("takeAlong", {x, indices}, site, [&](Builder &b, ArrayRef<Expr> in) -> Result {
-    int64_t rank = x.rank();
-    WEFT_ASSIGN_OR_RETURN(dim, normalizeDim(dim, rank));
-    if (indices.shape().with(dim, 0) != x.shape().with(dim, 0))
-      return invalidArgument("expected ", toString(x.type()), " and its indices ", toString(indices.type()),
-                             " to differ only in dimension ", dim);
-    WEFT_ASSIGN_OR_RETURN(Lookup lookup, Lookup::of(in[0], in[1].transpose(moving(rank, dim, 1, rank - 1)), dim,
-                                                    ir::otherDims(rank, dim)));
-    return lookup.gather(b, in[0]).transpose(moving(rank, rank - 1, 1, dim));
-  });
+Tensor takeAlong(const Tensor &x, const Tensor &indices, int64_t dim,
+                 Site site) {
+  return traceOp(
+      "takeAlong", {x, indices}, site,
+      [&](Builder &b, ArrayRef<Expr> in) -> Result {
+        int64_t rank = x.rank();
+        WEFT_ASSIGN_OR_RETURN(dim, normalizeDim(dim, rank));
+        if (indices.shape().with(dim, 0) != x.shape().with(dim, 0))
+          return invalidArgument("expected ", toString(x.type()),
+                                 " and its indices ", toString(indices.type()),
+                                 " to differ only in dimension ", dim);
+        WEFT_ASSIGN_OR_RETURN(
+            Lookup lookup,
+            Lookup::of(in[0], in[1].transpose(moving(rank, dim, 1, rank - 1)),
+                       dim, ir::otherDims(rank, dim)));
+        return lookup.gather(b, in[0]).transpose(
+            moving(rank, rank - 1, 1, dim));
+      });
 }
 
 Tensor flip(const Tensor &x, int64_t dim, Site site) {

@@ -20,16 +20,24 @@ struct detail::Specialization {
   std::vector<double> stepSeconds;
 };
 
-const Executable &Compiled::executable() const { return *specialization->executable; }
+const Executable &Compiled::executable() const {
+  return *specialization->executable;
+}
 
-double Compiled::compileSeconds() const { return specialization->compileSeconds; }
+double Compiled::compileSeconds() const {
+  return specialization->compileSeconds;
+}
 
 std::vector<Compiled::ProfileEntry> Compiled::profile() const {
   std::lock_guard lock(specialization->mutex);
   std::map<std::string, ProfileEntry> byDescription;
-  for (auto [step, seconds] : llvm::zip(executable().steps, specialization->stepSeconds)) {
+  for (auto [step, seconds] :
+       llvm::zip(executable().steps, specialization->stepSeconds)) {
     std::string description = describe(executable(), step);
-    ProfileEntry &entry = byDescription.try_emplace(description, ProfileEntry{description, step.location}).first->second;
+    ProfileEntry &entry =
+        byDescription
+            .try_emplace(description, ProfileEntry{description, step.location})
+            .first->second;
     ++entry.steps;
     entry.seconds += seconds;
   }
@@ -40,10 +48,13 @@ std::vector<Compiled::ProfileEntry> Compiled::profile() const {
 }
 
 /// `why` says what is wrong with a tensor, if anything.
-static absl::Status checkArguments(const Call &call, decltype(whyUnusable) why) {
+static absl::Status checkArguments(const Call &call,
+                                   decltype(whyUnusable) why) {
   for (const Leaf &leaf : call.arguments.leaves)
     if (std::optional error = why(*leaf.tensor, call.site)) {
-      error->notes.push_back({error->location == call.site.resolve() ? SourceLocation() : call.site.resolve(),
+      error->notes.push_back({error->location == call.site.resolve()
+                                  ? SourceLocation()
+                                  : call.site.resolve(),
                               "it is passed as '" + leaf.path + "'"});
       return statusOf(*error);
     }
@@ -54,7 +65,8 @@ static absl::Status checkArguments(const Call &call, decltype(whyUnusable) why) 
 static std::string keyOf(const Call &call, const Mesh &mesh) {
   std::string key = absl::StrCat(toString(mesh), ";", call.arguments.structure);
   for (auto [i, leaf] : llvm::enumerate(call.arguments.leaves)) {
-    absl::StrAppend(&key, call.donated[i] ? "!" : ";", int(leaf.tensor->dtype()));
+    absl::StrAppend(&key, call.donated[i] ? "!" : ";",
+                    int(leaf.tensor->dtype()));
     for (int64_t size : leaf.tensor->shape())
       absl::StrAppend(&key, "x", size);
     for (const std::string &name : leaf.tensor->logicalAxes())
@@ -65,12 +77,14 @@ static std::string keyOf(const Call &call, const Mesh &mesh) {
 
 /// A tensor that is whole can be laid out any way at little cost. One that is
 /// split should not be moved, unless an option says so.
-static bool suits(const Specialization &known, const Call &call, const Mesh &mesh) {
+static bool suits(const Specialization &known, const Call &call,
+                  const Mesh &mesh) {
   if (!known.executable)
     return true;
   for (auto [i, leaf] : llvm::enumerate(call.arguments.leaves))
     if (const Sharding *own = shardingOn(*leaf.tensor, mesh))
-      if (!known.program.placedByRule[i] && *own != known.executable->inputs[i].sharding)
+      if (!known.program.placedByRule[i] &&
+          *own != known.executable->inputs[i].sharding)
         return false;
   return true;
 }
@@ -78,10 +92,14 @@ static bool suits(const Specialization &known, const Call &call, const Mesh &mes
 static void markDonated(const Call &call) {
   for (auto [i, leaf] : llvm::enumerate(call.arguments.leaves))
     if (call.donated[i])
-      *leaf.tensor = TensorState{leaf.tensor->type(), TensorState::Donated{leaf.path, call.site.resolve()}}.wrap();
+      *leaf.tensor =
+          TensorState{leaf.tensor->type(),
+                      TensorState::Donated{leaf.path, call.site.resolve()}}
+              .wrap();
 }
 
-static std::vector<Tensor> inputsOf(const Specialization &known, const Call &call) {
+static std::vector<Tensor> inputsOf(const Specialization &known,
+                                    const Call &call) {
   std::vector<Tensor> inputs;
   inputs.reserve(call.arguments.leaves.size() + known.program.captured.size());
   for (const Leaf &leaf : call.arguments.leaves)
@@ -96,7 +114,8 @@ struct JitCache::State {
   Mesh meshFor(const Call &call) const {
     if (options.mesh.axes().empty())
       for (const Leaf &leaf : call.arguments.leaves)
-        if (const auto *placed = contentOf<DeviceTensor>(*leaf.tensor); placed && !placed->mesh.axes().empty())
+        if (const auto *placed = contentOf<DeviceTensor>(*leaf.tensor);
+            placed && !placed->mesh.axes().empty())
           return placed->mesh;
     return options.mesh;
   }
@@ -119,28 +138,36 @@ struct JitCache::State {
     std::shared_ptr<const Executable> executable;
     if (options.engine == Engine::Compiled) {
       OwnedModule owned = std::move(program.owned);
-      WEFT_ASSIGN_OR_RETURN(Executable compiled, ir::compileModule(*owned.module, {options.uneven}));
+      WEFT_ASSIGN_OR_RETURN(Executable compiled,
+                            ir::compileModule(*owned.module, {options.uneven}));
       executable = std::make_shared<Executable>(std::move(compiled));
     }
-    std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    std::chrono::duration<double> elapsed =
+        std::chrono::steady_clock::now() - start;
     ++compileCount;
-    return candidates.emplace_back(new Specialization{std::move(program), executable, elapsed.count()});
+    return candidates.emplace_back(
+        new Specialization{std::move(program), executable, elapsed.count()});
   }
 
-  static absl::StatusOr<Contents> interpret(Specialization &target, const Call &call) {
+  static absl::StatusOr<Contents> interpret(Specialization &target,
+                                            const Call &call) {
     std::vector<HostTensor> inputs;
     for (const Tensor &input : inputsOf(target, call)) {
       WEFT_ASSIGN_OR_RETURN(inputs.emplace_back(), input.toHost(call.site));
     }
-    WEFT_ASSIGN_OR_RETURN(auto outputs, ir::interpretModule(*target.program.owned.module, inputs));
+    WEFT_ASSIGN_OR_RETURN(
+        auto outputs,
+        ir::interpretModule(*target.program.owned.module, inputs));
     markDonated(call);
     Contents contents;
     for (HostTensor &output : outputs)
-      contents.emplace_back(std::make_shared<const HostTensor>(std::move(output)));
+      contents.emplace_back(
+          std::make_shared<const HostTensor>(std::move(output)));
     return contents;
   }
 
-  absl::StatusOr<Contents> execute(Specialization &target, const Call &call) const {
+  absl::StatusOr<Contents> execute(Specialization &target,
+                                   const Call &call) const {
     Runtime &runtime = options.context.runtime();
     const Executable &executable = *target.executable;
     if (!target.loaded) {
@@ -150,7 +177,8 @@ struct JitCache::State {
     std::vector<DeviceTensor> inputs;
     for (const Tensor &input : inputsOf(target, call)) {
       const Sharding &sharding = executable.inputs[inputs.size()].sharding;
-      WEFT_ASSIGN_OR_RETURN(inputs.emplace_back(), placeOn(runtime, input, executable.mesh, sharding));
+      WEFT_ASSIGN_OR_RETURN(inputs.emplace_back(),
+                            placeOn(runtime, input, executable.mesh, sharding));
     }
 
     // The caller's handles must let go first, or the buffers would look shared.
@@ -158,9 +186,11 @@ struct JitCache::State {
     for (const Leaf &leaf : call.arguments.leaves)
       names.push_back(leaf.tensor->logicalAxes());
     markDonated(call);
-    absl::StatusOr outputs = runtime.run(*target.loaded, inputs, absl::MakeSpan(target.stepSeconds));
+    absl::StatusOr outputs =
+        runtime.run(*target.loaded, inputs, absl::MakeSpan(target.stepSeconds));
     if (outputs.ok())
-      return Contents(std::make_move_iterator(outputs->begin()), std::make_move_iterator(outputs->end()));
+      return Contents(std::make_move_iterator(outputs->begin()),
+                      std::make_move_iterator(outputs->end()));
     for (auto [i, leaf] : llvm::enumerate(call.arguments.leaves))
       if (call.donated[i] && i < inputs.size())
         *leaf.tensor = TensorState{inputs[i].type, inputs[i], names[i]}.wrap();
@@ -174,7 +204,8 @@ struct JitCache::State {
   std::atomic<int64_t> compileCount = 0;
 };
 
-JitCache::JitCache(JitOptions options, Site site) : state(new State{std::move(options), site}) {}
+JitCache::JitCache(JitOptions options, Site site)
+    : state(new State{std::move(options), site}) {}
 
 JitCache::~JitCache() = default;
 
@@ -192,29 +223,38 @@ absl::StatusOr<std::string> JitCache::emitIR(const Call &call) const {
   return ir::print(*program.owned.module);
 }
 
-absl::StatusOr<std::shared_ptr<const void>> JitCache::evalShape(const Call &call) const {
+absl::StatusOr<std::shared_ptr<const void>>
+JitCache::evalShape(const Call &call) const {
   WEFT_ASSIGN_OR_RETURN(TracedProgram program, state->trace(call));
   return program.result;
 }
 
 absl::StatusOr<Compiled> JitCache::compile(const Call &call) {
   if (state->options.engine != Engine::Compiled)
-    return statusOf(errorAt(call.site, "the reference engine does not compile"));
+    return statusOf(
+        errorAt(call.site, "the reference engine does not compile"));
   WEFT_RETURN_IF_ERROR(checkArguments(call, whyUnusable));
   WEFT_ASSIGN_OR_RETURN(auto target, state->specialize(call));
   return Compiled(target);
 }
 
-absl::Status JitCache::run(const Call &call, const std::function<FlatTree(const void *)> &copyResult) {
+absl::Status
+JitCache::run(const Call &call,
+              const std::function<FlatTree(const void *)> &copyResult) {
   WEFT_RETURN_IF_ERROR(checkArguments(call, whyNoData));
   WEFT_ASSIGN_OR_RETURN(auto target, state->specialize(call));
   std::lock_guard lock(target->mutex);
-  absl::StatusOr contents = target->executable ? state->execute(*target, call) : State::interpret(*target, call);
+  absl::StatusOr contents = target->executable
+                                ? state->execute(*target, call)
+                                : State::interpret(*target, call);
   if (!contents.ok())
-    return target->executable ? locate(contents.status(), call.site) : contents.status();
+    return target->executable ? locate(contents.status(), call.site)
+                              : contents.status();
   FlatTree result = copyResult(target->program.result.get());
   for (auto [leaf, content] : llvm::zip(result.leaves, *contents))
-    *leaf.tensor = TensorState{leaf.tensor->type(), std::move(content), leaf.tensor->logicalAxes()}.wrap();
+    *leaf.tensor = TensorState{leaf.tensor->type(), std::move(content),
+                               leaf.tensor->logicalAxes()}
+                       .wrap();
   return absl::OkStatus();
 }
 

@@ -19,49 +19,63 @@ static absl::StatusOr<DType> dtypeFor(Takes takes, DType common) {
     return DType::F32;
   if (takes == Takes::Numbers && common == DType::Bool)
     return DType::I32;
-  if ((takes == Takes::Bits && isFloat(common)) || (takes == Takes::Integers && !isInteger(common)))
-    return invalidArgument("expected integers", takes == Takes::Bits ? " or bools" : "", ", but found ",
-                           toString(common));
+  if ((takes == Takes::Bits && isFloat(common)) ||
+      (takes == Takes::Integers && !isInteger(common)))
+    return invalidArgument("expected integers",
+                           takes == Takes::Bits ? " or bools" : "",
+                           ", but found ", toString(common));
   return common;
 }
 
-/// Brings `operands` to one dtype and shape. The first `conditions` of them must
-/// be bools, and stay so.
-static Tensor pointwise(const char *name, Takes takes, ArrayRef<Operand> operands,
-                        llvm::function_ref<Expr(ArrayRef<Expr>)> build, size_t conditions = 0) {
+/// Brings `operands` to one dtype and shape. The first `conditions` of them
+/// must be bools, and stay so.
+static Tensor pointwise(const char *name, Takes takes,
+                        ArrayRef<Operand> operands,
+                        llvm::function_ref<Expr(ArrayRef<Expr>)> build,
+                        size_t conditions = 0) {
   llvm::SmallVector<Tensor> tensors;
   for (const Operand &operand : operands)
     if (const auto *tensor = std::get_if<Tensor>(&operand.value))
       tensors.push_back(*tensor);
 
-  return traceOp(name, tensors, operands[0].site, [&](Builder &b, ArrayRef<Expr> x) -> absl::StatusOr<Expr> {
-    WEFT_ASSIGN_OR_RETURN(DType common, commonType(operands.drop_front(conditions)));
-    WEFT_ASSIGN_OR_RETURN(common, dtypeFor(takes, common));
-    WEFT_ASSIGN_OR_RETURN(Shape shape, broadcastShapes(x));
-    llvm::SmallVector<Expr> values;
-    for (const Operand &operand : operands) {
-      DType dtype = values.size() < conditions ? DType::Bool : common;
-      if (!std::holds_alternative<Tensor>(operand.value)) {
-        WEFT_ASSIGN_OR_RETURN(values.emplace_back(), numberAs(b, operand, {dtype, shape}));
-        continue;
-      }
-      Expr value = x.consume_front();
-      if (values.size() < conditions && value.dtype() != dtype)
-        return invalidArgument("expected a condition of bools, but found ", toString(ir::typeOf(value)));
-      WEFT_ASSIGN_OR_RETURN(values.emplace_back(), broadcastValue(promoteTo(b, value, dtype), shape));
-    }
-    return build(values);
-  });
+  return traceOp(
+      name, tensors, operands[0].site,
+      [&](Builder &b, ArrayRef<Expr> x) -> absl::StatusOr<Expr> {
+        WEFT_ASSIGN_OR_RETURN(DType common,
+                              commonType(operands.drop_front(conditions)));
+        WEFT_ASSIGN_OR_RETURN(common, dtypeFor(takes, common));
+        WEFT_ASSIGN_OR_RETURN(Shape shape, broadcastShapes(x));
+        llvm::SmallVector<Expr> values;
+        for (const Operand &operand : operands) {
+          DType dtype = values.size() < conditions ? DType::Bool : common;
+          if (!std::holds_alternative<Tensor>(operand.value)) {
+            WEFT_ASSIGN_OR_RETURN(values.emplace_back(),
+                                  numberAs(b, operand, {dtype, shape}));
+            continue;
+          }
+          Expr value = x.consume_front();
+          if (values.size() < conditions && value.dtype() != dtype)
+            return invalidArgument("expected a condition of bools, but found ",
+                                   toString(ir::typeOf(value)));
+          WEFT_ASSIGN_OR_RETURN(
+              values.emplace_back(),
+              broadcastValue(promoteTo(b, value, dtype), shape));
+        }
+        return build(values);
+      });
 }
 
 template <class Op>
 static Tensor unary(const char *name, Takes takes, const Operand &a) {
-  return pointwise(name, takes, a, [](ArrayRef<Expr> x) { return x[0].apply<Op>(); });
+  return pointwise(name, takes, a,
+                   [](ArrayRef<Expr> x) { return x[0].apply<Op>(); });
 }
 
 template <class Op>
-static Tensor binary(const char *name, Takes takes, const Operand &a, const Operand &b) {
-  return pointwise(name, takes, {a, b}, [](ArrayRef<Expr> x) { return x[0].apply<Op>(x[1]); });
+static Tensor binary(const char *name, Takes takes, const Operand &a,
+                     const Operand &b) {
+  return pointwise(name, takes, {a, b},
+                   [](ArrayRef<Expr> x) { return x[0].apply<Op>(x[1]); });
 }
 
 #define WEFT_BINARY(function, name, Op, takes)                                 \
@@ -114,13 +128,20 @@ WEFT_UNARY(floor, FloorOp, Floats)
 WEFT_UNARY(ceil, CeilOp, Floats)
 WEFT_UNARY(round, RoundOp, Floats)
 
-Tensor operator-(const Operand &a) { return unary<ir::NegOp>("-", Takes::Numbers, a); }
-Tensor operator~(const Operand &a) { return unary<ir::NotOp>("~", Takes::Bits, a); }
+Tensor operator-(const Operand &a) {
+  return unary<ir::NegOp>("-", Takes::Numbers, a);
+}
+Tensor operator~(const Operand &a) {
+  return unary<ir::NotOp>("~", Takes::Bits, a);
+}
 Tensor operator!(const Operand &a) { return a == false; }
 
-Tensor where(const Operand &condition, const Operand &onTrue, const Operand &onFalse) {
-  return pointwise("where", Takes::Any, {condition, onTrue, onFalse},
-                   [](ArrayRef<Expr> x) { return x[0].select(x[1], x[2]); }, /*conditions=*/1);
+Tensor where(const Operand &condition, const Operand &onTrue,
+             const Operand &onFalse) {
+  return pointwise(
+      "where", Takes::Any, {condition, onTrue, onFalse},
+      [](ArrayRef<Expr> x) { return x[0].select(x[1], x[2]); },
+      /*conditions=*/1);
 }
 
 Tensor clamp(const Operand &x, const Operand &low, const Operand &high) {
@@ -132,7 +153,8 @@ Tensor clamp(const Operand &x, const Operand &low, const Operand &high) {
 static Expr overshoots(Expr rest, Expr divisor) {
   Expr zero = rest.filled(0), nonzero = rest.compare(Predicate::NE, zero);
   Expr negative = rest.compare(Predicate::LT, zero);
-  return nonzero.apply<ir::AndOp>(negative.apply<ir::XorOp>(divisor.compare(Predicate::LT, zero)));
+  return nonzero.apply<ir::AndOp>(
+      negative.apply<ir::XorOp>(divisor.compare(Predicate::LT, zero)));
 }
 
 Tensor operator%(const Operand &a, const Operand &b) {
@@ -176,17 +198,21 @@ Tensor isFinite(const Tensor &x, Site site) {
 Tensor Tensor::astype(DType dtype, Site site) const {
   if (ok() && dtype == this->dtype())
     return *this;
-  return traceOp("astype", *this, site, [&](Builder &, ArrayRef<Expr> x) { return x[0].to(dtype); })
+  return traceOp("astype", *this, site,
+                 [&](Builder &, ArrayRef<Expr> x) { return x[0].to(dtype); })
       .named(logicalAxes(), site);
 }
 
 Tensor bitcast(const Tensor &x, DType dtype, Site site) {
-  return traceOp("bitcast", x, site, [&](Builder &b, ArrayRef<Expr> in) -> absl::StatusOr<Expr> {
-    if (byteWidth(dtype) != byteWidth(x.dtype()) || dtype == DType::Bool || x.dtype() == DType::Bool)
-      return invalidArgument("expected numbers of one width, but found ", toString(x.dtype()), " and ",
-                             toString(dtype));
-    return b.make<ir::BitcastOp>(b.typeFor(dtype, x.shape()), in[0]);
-  });
+  return traceOp(
+      "bitcast", x, site,
+      [&](Builder &b, ArrayRef<Expr> in) -> absl::StatusOr<Expr> {
+        if (byteWidth(dtype) != byteWidth(x.dtype()) || dtype == DType::Bool ||
+            x.dtype() == DType::Bool)
+          return invalidArgument("expected numbers of one width, but found ",
+                                 toString(x.dtype()), " and ", toString(dtype));
+        return b.make<ir::BitcastOp>(b.typeFor(dtype, x.shape()), in[0]);
+      });
 }
 
 } // namespace weft

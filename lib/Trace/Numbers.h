@@ -13,7 +13,8 @@ absl::StatusOr<DType> commonType(llvm::ArrayRef<Operand> operands);
 
 /// A constant filled with `number`. Refuses one that an integer dtype cannot
 /// hold.
-absl::StatusOr<Expr> numberAs(Builder &b, const Operand &number, const TensorType &type);
+absl::StatusOr<Expr> numberAs(Builder &b, const Operand &number,
+                              const TensorType &type);
 
 } // namespace weft::detail
 

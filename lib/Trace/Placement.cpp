@@ -7,22 +7,29 @@ namespace weft {
 using namespace detail;
 using llvm::ArrayRef;
 
-static absl::StatusOr<Sharding> resolveFor(const Tensor &x, const PartitionSpec &spec, const Mesh &mesh) {
+static absl::StatusOr<Sharding>
+resolveFor(const Tensor &x, const PartitionSpec &spec, const Mesh &mesh) {
   absl::StatusOr<Sharding> sharding =
-      spec.partial.names.empty() ? resolve(spec, mesh, x.rank()) : invalidArgument("cannot be partial");
+      spec.partial.names.empty() ? resolve(spec, mesh, x.rank())
+                                 : invalidArgument("cannot be partial");
   if (!sharding.ok())
-    return invalidArgument("the sharding of ", toString(x.type()), " ", sharding.status().message());
+    return invalidArgument("the sharding of ", toString(x.type()), " ",
+                           sharding.status().message());
   return sharding;
 }
 
 Tensor constrain(const Tensor &x, const PartitionSpec &spec, Site site) {
-  return traceOp("constrain", x, site, [&](Builder &b, ArrayRef<Expr> in) -> absl::StatusOr<Expr> {
-    WEFT_RETURN_IF_ERROR(resolveFor(x, spec, Tracer::current()->mesh).status());
-    return in[0].apply<ir::ConstraintOp>(b.getAttr<ir::ShardingAttr>(spec));
-  });
+  return traceOp("constrain", x, site,
+                 [&](Builder &b, ArrayRef<Expr> in) -> absl::StatusOr<Expr> {
+                   WEFT_RETURN_IF_ERROR(
+                       resolveFor(x, spec, Tracer::current()->mesh).status());
+                   return in[0].apply<ir::ConstraintOp>(
+                       b.getAttr<ir::ShardingAttr>(spec));
+                 });
 }
 
-Tensor constrainLogical(const Tensor &x, const std::vector<std::string> &names, Site site) {
+Tensor constrainLogical(const Tensor &x, const std::vector<std::string> &names,
+                        Site site) {
   Tensor checked = x.named(names, site);
   Tracer *tracer = Tracer::current();
   if (!checked.ok() || !tracer || tracer->rules.empty())
@@ -32,26 +39,32 @@ Tensor constrainLogical(const Tensor &x, const std::vector<std::string> &names, 
 }
 
 Tensor shardLike(const Tensor &x, const Tensor &model, Site site) {
-  return traceOp("shardLike", {x, model}, site, [&](Builder &, ArrayRef<Expr> in) -> absl::StatusOr<Expr> {
-    if (x.shape() != model.shape())
-      return invalidArgument("expected one shape, but found ", toString(x.type()), " and ", toString(model.type()));
-    return in[0].apply<ir::ShardLikeOp>(in[1]);
-  });
+  return traceOp("shardLike", {x, model}, site,
+                 [&](Builder &, ArrayRef<Expr> in) -> absl::StatusOr<Expr> {
+                   if (x.shape() != model.shape())
+                     return invalidArgument("expected one shape, but found ",
+                                            toString(x.type()), " and ",
+                                            toString(model.type()));
+                   return in[0].apply<ir::ShardLikeOp>(in[1]);
+                 });
 }
 
-static absl::StatusOr<DeviceTensor> placeData(const Tensor &x, const Mesh &mesh, const PartitionSpec &spec,
+static absl::StatusOr<DeviceTensor> placeData(const Tensor &x, const Mesh &mesh,
+                                              const PartitionSpec &spec,
                                               Runtime &runtime) {
   WEFT_RETURN_IF_ERROR(mesh.validate());
   WEFT_ASSIGN_OR_RETURN(Sharding sharding, resolveFor(x, spec, mesh));
   for (auto [d, axes, size] : llvm::enumerate(sharding.dims, x.shape()))
     if (spec.uneven == Uneven::Reject && size % sizeOf(axes) != 0)
-      return invalidArgument("cannot split dimension ", d, " of ", toString(x.type()), " over ",
-                             toString(spec.dims[d]), "=", sizeOf(axes),
-                             "\nhelp: leave it whole, or allow padding with padded(...)");
+      return invalidArgument(
+          "cannot split dimension ", d, " of ", toString(x.type()), " over ",
+          toString(spec.dims[d]), "=", sizeOf(axes),
+          "\nhelp: leave it whole, or allow padding with padded(...)");
   return placeOn(runtime, x, mesh, sharding);
 }
 
-absl::StatusOr<Tensor> place(const Tensor &x, const Mesh &mesh, const PartitionSpec &spec, const Context &context,
+absl::StatusOr<Tensor> place(const Tensor &x, const Mesh &mesh,
+                             const PartitionSpec &spec, const Context &context,
                              Site site) {
   if (std::optional error = whyNoData(x, site))
     return statusOf(*error);

@@ -14,22 +14,26 @@ absl::StatusOr<DType> promoteTypes(DType a, DType b) {
   if (!isSignedInteger(a) || !isUnsignedInteger(b))
     return b;
   if (b == DType::U64)
-    return invalidArgument("no integer dtype holds both ", toString(a), " and u64\nhelp: cast one with astype");
+    return invalidArgument("no integer dtype holds both ", toString(a),
+                           " and u64\nhelp: cast one with astype");
   return std::max(a, DType(int(DType::I16) + int(b) - int(DType::U8)));
 }
 
 Expr promoteTo(Builder &b, Expr value, DType dtype) {
   if (value.dtype() == dtype)
     return value;
-  return b.make<ConvertOp>(b.typeFor(dtype, value.shape()), value, /*promoted=*/true);
+  return b.make<ConvertOp>(b.typeFor(dtype, value.shape()), value,
+                           /*promoted=*/true);
 }
 
-absl::StatusOr<SmallVector<Expr>> promoteAll(Builder &b, ArrayRef<Expr> values) {
+absl::StatusOr<SmallVector<Expr>> promoteAll(Builder &b,
+                                             ArrayRef<Expr> values) {
   DType common = DType::Bool;
   for (Expr value : values) {
     WEFT_ASSIGN_OR_RETURN(common, promoteTypes(common, value.dtype()));
   }
-  return llvm::map_to_vector(values, [&](Expr value) { return promoteTo(b, value, common); });
+  return llvm::map_to_vector(
+      values, [&](Expr value) { return promoteTo(b, value, common); });
 }
 
 absl::StatusOr<Shape> broadcastShapes(ArrayRef<Expr> values) {
@@ -38,12 +42,15 @@ absl::StatusOr<Shape> broadcastShapes(ArrayRef<Expr> values) {
     rank = std::max(rank, value.shape().rank());
   Shape common;
   for (int d = -rank; d < 0; ++d) {
-    const Expr *first = llvm::find_if(values, [&](Expr value) { return value.shape()[d] != 1; });
+    const Expr *first = llvm::find_if(
+        values, [&](Expr value) { return value.shape()[d] != 1; });
     int64_t size = first == values.end() ? 1 : first->shape()[d];
     for (Expr value : values)
       if (value.shape()[d] != 1 && value.shape()[d] != size)
-        return invalidArgument("cannot broadcast ", toString(typeOf(*first)), " with ", toString(typeOf(value)),
-                               ": dimension ", d, " is ", size, " in one and ", value.shape()[d], " in the other");
+        return invalidArgument("cannot broadcast ", toString(typeOf(*first)),
+                               " with ", toString(typeOf(value)),
+                               ": dimension ", d, " is ", size, " in one and ",
+                               value.shape()[d], " in the other");
     common.push_back(size);
   }
   WEFT_RETURN_IF_ERROR(common.validate());
@@ -60,7 +67,8 @@ absl::StatusOr<Expr> broadcastValue(Expr value, const Shape &shape) {
     fits &= from[d] == shape[d] || from[d] == 1;
   }
   if (!fits)
-    return invalidArgument("cannot broadcast ", toString(typeOf(value)), " to ", toString(shape));
+    return invalidArgument("cannot broadcast ", toString(typeOf(value)), " to ",
+                           toString(shape));
   return value.reshape(pick(shape, kept)).broadcast(shape, kept);
 }
 

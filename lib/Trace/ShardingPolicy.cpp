@@ -4,30 +4,40 @@ namespace weft::detail {
 
 using namespace ir;
 
-void ShardingPolicy::annotate(const Leaf &leaf, const PartitionSpec &spec, const std::vector<Origin> &origins,
+void ShardingPolicy::annotate(const Leaf &leaf, const PartitionSpec &spec,
+                              const std::vector<Origin> &origins,
                               mlir::NamedAttrList &attributes) {
-  absl::Status status = spec.partial.names.empty() ? resolve(spec, tracer.mesh, leaf.tensor->rank()).status()
-                                                   : invalidArgument("cannot be partial");
+  absl::Status status =
+      spec.partial.names.empty()
+          ? resolve(spec, tracer.mesh, leaf.tensor->rank()).status()
+          : invalidArgument("cannot be partial");
   if (!status.ok()) {
     Site site = origins.empty() ? definition : origins[0].site;
     for (auto [axes, origin] : llvm::zip(spec.dims, origins))
       if (!resolve(axes, tracer.mesh).ok())
         site = origin.site;
     // One rule that fails for many leaves is one mistake.
-    if (llvm::none_of(tracer.errors, [&](const Diagnostic &seen) { return seen.location == site.resolve(); }))
-      tracer.report(errorAt(site, absl::StrCat("the sharding of '", leaf.path, "', ", toString(leaf.tensor->type()),
-                                               ", ", status.message())));
+    if (llvm::none_of(tracer.errors, [&](const Diagnostic &seen) {
+          return seen.location == site.resolve();
+        }))
+      tracer.report(
+          errorAt(site, absl::StrCat("the sharding of '", leaf.path, "', ",
+                                     toString(leaf.tensor->type()), ", ",
+                                     status.message())));
     return;
   }
   MLIRContext *context = tracer.locate({}).getContext();
   SmallVector<Attribute> locations;
   for (const Origin &origin : origins)
-    locations.push_back(mlir::NameLoc::get(mlir::StringAttr::get(context, origin.rule), tracer.locate(origin.site.resolve())));
+    locations.push_back(
+        mlir::NameLoc::get(mlir::StringAttr::get(context, origin.rule),
+                           tracer.locate(origin.site.resolve())));
   attributes.set(attr::Sharding, ShardingAttr::get(context, spec));
   attributes.set(attr::Origin, mlir::ArrayAttr::get(context, locations));
 }
 
-bool ShardingPolicy::applyPathRules(const Leaf &leaf, mlir::NamedAttrList &attributes) {
+bool ShardingPolicy::applyPathRules(const Leaf &leaf,
+                                    mlir::NamedAttrList &attributes) {
   paths.push_back(leaf.path);
   bool matched = false;
   for (const PathRule &rule : options.shardings) {
@@ -35,28 +45,36 @@ bool ShardingPolicy::applyPathRules(const Leaf &leaf, mlir::NamedAttrList &attri
       continue;
     used.insert(&rule);
     if (!std::exchange(matched, true))
-      annotate(leaf, rule.spec, {rule.spec.dims.size(), {"the pattern '" + rule.pattern + "'", rule.location}}, attributes);
+      annotate(leaf, rule.spec,
+               {rule.spec.dims.size(),
+                {"the pattern '" + rule.pattern + "'", rule.location}},
+               attributes);
   }
   return matched;
 }
 
-bool ShardingPolicy::applyBatch(const Leaf &leaf, mlir::NamedAttrList &attributes) {
-  auto name = llvm::find_if(options.batch.arguments, [&](const std::string &argument) {
-    return leaf.path == argument || leaf.path.starts_with(argument + ".");
-  });
+bool ShardingPolicy::applyBatch(const Leaf &leaf,
+                                mlir::NamedAttrList &attributes) {
+  auto name =
+      llvm::find_if(options.batch.arguments, [&](const std::string &argument) {
+        return leaf.path == argument || leaf.path.starts_with(argument + ".");
+      });
   if (name == options.batch.arguments.end())
     return false;
   used.insert(&*name);
   // A scalar in a batch, such as a count, belongs to no one example.
   if (leaf.tensor->rank() == 0)
     return false;
-  attributes.set(attr::Batch, mlir::UnitAttr::get(tracer.locate({}).getContext()));
+  attributes.set(attr::Batch,
+                 mlir::UnitAttr::get(tracer.locate({}).getContext()));
   if (!attributes.get(attr::Sharding))
-    annotate(leaf, {options.batch.axes}, {{"the batch's axes", definition}}, attributes);
+    annotate(leaf, {options.batch.axes}, {{"the batch's axes", definition}},
+             attributes);
   return true;
 }
 
-bool ShardingPolicy::applyLogicalRules(const Leaf &leaf, mlir::NamedAttrList &attributes) {
+bool ShardingPolicy::applyLogicalRules(const Leaf &leaf,
+                                       mlir::NamedAttrList &attributes) {
   const std::vector<std::string> &names = leaf.tensor->logicalAxes();
   if (names.empty() || options.rules.empty())
     return false;
@@ -64,9 +82,13 @@ bool ShardingPolicy::applyLogicalRules(const Leaf &leaf, mlir::NamedAttrList &at
   PartitionSpec spec = applyRules(options.rules, names, applied);
   std::vector<Origin> origins;
   for (const std::string &name : names) {
-    auto rule = llvm::find_if(applied, [&](const LogicalRule *r) { return r->name == name; });
-    origins.push_back(rule == applied.end() ? Origin{"no rule", definition}
-                                            : Origin{"the rule for the logical axis '" + name + "'", (*rule)->location});
+    auto rule = llvm::find_if(
+        applied, [&](const LogicalRule *r) { return r->name == name; });
+    origins.push_back(
+        rule == applied.end()
+            ? Origin{"no rule", definition}
+            : Origin{"the rule for the logical axis '" + name + "'",
+                     (*rule)->location});
     for (const LogicalRule &candidate : options.rules)
       if (candidate.name == name)
         used.insert(&candidate);
@@ -78,7 +100,8 @@ bool ShardingPolicy::applyLogicalRules(const Leaf &leaf, mlir::NamedAttrList &at
 void ShardingPolicy::reportUnusedRules() {
   auto nearest = [&](StringRef pattern) -> std::vector<std::string> {
     auto best = std::ranges::min_element(paths, {}, [&](StringRef path) {
-      StringRef tail = pattern.starts_with("*") ? path.take_back(pattern.size() - 1) : path;
+      StringRef tail =
+          pattern.starts_with("*") ? path.take_back(pattern.size() - 1) : path;
       return tail.edit_distance(pattern.ltrim('*'));
     });
     if (best == paths.end())
@@ -87,18 +110,26 @@ void ShardingPolicy::reportUnusedRules() {
   };
   for (const PathRule &rule : options.shardings)
     if (!used.contains(&rule))
-      tracer.report(errorAt(rule.location, "the pattern '" + rule.pattern + "' matches no argument or result",
+      tracer.report(errorAt(rule.location,
+                            "the pattern '" + rule.pattern +
+                                "' matches no argument or result",
                             nearest(rule.pattern)));
   for (const std::string &name : options.batch.arguments)
     if (!used.contains(&name))
-      tracer.report(errorAt(definition, "the batch names '" + name + "', which is not an argument", nearest(name)));
+      tracer.report(
+          errorAt(definition,
+                  "the batch names '" + name + "', which is not an argument",
+                  nearest(name)));
 
   // A table of rules is often shared, so a spare one may be no mistake.
-  bool anyApplied = llvm::any_of(options.rules, [&](const LogicalRule &rule) { return used.contains(&rule); });
+  bool anyApplied = llvm::any_of(options.rules, [&](const LogicalRule &rule) {
+    return used.contains(&rule);
+  });
   for (const LogicalRule &rule : options.rules)
     if (anyApplied && !used.contains(&rule))
-      options.context.report({Diagnostic::Severity::Warning, Site(rule.location).resolve(),
-                              "no argument or result has the logical axis '" + rule.name + "'"});
+      options.context.report(
+          {Diagnostic::Severity::Warning, Site(rule.location).resolve(),
+           "no argument or result has the logical axis '" + rule.name + "'"});
 }
 
 } // namespace weft::detail

@@ -10,7 +10,8 @@
 
 namespace weft::detail {
 
-/// Errors go to the tracer. Each `apply` returns whether it applied to the leaf.
+/// Errors go to the tracer. Each `apply` returns whether it applied to the
+/// leaf.
 class ShardingPolicy {
 public:
   ShardingPolicy(const JitOptions &options, Tracer &tracer, Site definition)
@@ -29,7 +30,8 @@ private:
     Site site;
   };
   /// There is an origin for each dimension of `spec`.
-  void annotate(const Leaf &leaf, const PartitionSpec &spec, const std::vector<Origin> &origins,
+  void annotate(const Leaf &leaf, const PartitionSpec &spec,
+                const std::vector<Origin> &origins,
                 mlir::NamedAttrList &attributes);
 
   const JitOptions &options;

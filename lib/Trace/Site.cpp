@@ -8,7 +8,8 @@ static thread_local std::optional<Site> pinnedSite;
 static thread_local std::string scopeName;
 
 SourceLocation Site::resolve() const {
-  const std::source_location &place = pinnedSite ? pinnedSite->location : location;
+  const std::source_location &place =
+      pinnedSite ? pinnedSite->location : location;
   return {place.file_name(), int(place.line()), int(place.column())};
 }
 

@@ -10,8 +10,11 @@ namespace weft {
 using detail::contentOf;
 using State = detail::TensorState;
 
-Diagnostic detail::errorAt(Site site, std::string message, std::vector<std::string> help) {
-  Diagnostic error{.location = site.resolve(), .message = std::move(message), .help = std::move(help)};
+Diagnostic detail::errorAt(Site site, std::string message,
+                           std::vector<std::string> help) {
+  Diagnostic error{.location = site.resolve(),
+                   .message = std::move(message),
+                   .help = std::move(help)};
   if (!NameScope::current().empty())
     error.notes.push_back({{}, "in " + NameScope::current()});
   return error;
@@ -20,10 +23,15 @@ Diagnostic detail::errorAt(Site site, std::string message, std::vector<std::stri
 absl::Status detail::locate(const absl::Status &status, Site site) {
   if (status.ok())
     return status;
-  return {status.code(), toString(errorAt(site, absl::StrReplaceAll(status.message(), {{"\n  ", "\n"}})))};
+  return {status.code(),
+          toString(errorAt(
+              site, absl::StrReplaceAll(status.message(), {{"\n  ", "\n"}})))};
 }
 
-absl::StatusOr<DeviceTensor> detail::placeOn(Runtime &runtime, const Tensor &tensor, const Mesh &mesh, const Sharding &sharding) {
+absl::StatusOr<DeviceTensor> detail::placeOn(Runtime &runtime,
+                                             const Tensor &tensor,
+                                             const Mesh &mesh,
+                                             const Sharding &sharding) {
   if (const auto *placed = contentOf<DeviceTensor>(tensor))
     return runtime.place(*placed, mesh, sharding);
   return runtime.place(**contentOf<State::Host>(tensor), mesh, sharding);
@@ -31,13 +39,16 @@ absl::StatusOr<DeviceTensor> detail::placeOn(Runtime &runtime, const Tensor &ten
 
 std::optional<Diagnostic> detail::whyUnusable(const Tensor &tensor, Site site) {
   if (tensor.empty())
-    return errorAt(site, "this tensor is empty: it was never assigned, or was moved from");
+    return errorAt(
+        site, "this tensor is empty: it was never assigned, or was moved from");
   if (const auto *error = contentOf<Diagnostic>(tensor))
     return *error;
   if (const auto *donated = contentOf<State::Donated>(tensor)) {
-    Diagnostic error = errorAt(site, "this tensor was donated, and its memory is gone",
-                               {"use the call's result, or pass the argument without std::move"});
-    error.notes.push_back({donated->call, "it was moved into this call as '" + donated->path + "'"});
+    Diagnostic error = errorAt(
+        site, "this tensor was donated, and its memory is gone",
+        {"use the call's result, or pass the argument without std::move"});
+    error.notes.push_back({donated->call, "it was moved into this call as '" +
+                                              donated->path + "'"});
     return error;
   }
   return std::nullopt;
@@ -47,8 +58,9 @@ std::optional<Diagnostic> detail::whyNoData(const Tensor &tensor, Site site) {
   if (contentOf<State::Abstract>(tensor))
     return errorAt(site, "this tensor is abstract: it has a type but no data");
   if (const auto *traced = contentOf<State::Traced>(tensor)) {
-    Diagnostic error = errorAt(site, "this tensor was traced, and has no data of its own",
-                               {"return it from the jitted function, and use the result"});
+    Diagnostic error =
+        errorAt(site, "this tensor was traced, and has no data of its own",
+                {"return it from the jitted function, and use the result"});
     error.notes.push_back({traced->origin, "it was made here"});
     return error;
   }
@@ -57,23 +69,29 @@ std::optional<Diagnostic> detail::whyNoData(const Tensor &tensor, Site site) {
 
 Tensor::Tensor(HostTensor data) {
   TensorType type = data.type();
-  *this = State{type, std::make_shared<const HostTensor>(std::move(data))}.wrap();
+  *this =
+      State{type, std::make_shared<const HostTensor>(std::move(data))}.wrap();
 }
 
-Tensor Tensor::fromBytes(const TensorType &type, const void *data, int64_t count, Site site) {
+Tensor Tensor::fromBytes(const TensorType &type, const void *data,
+                         int64_t count, Site site) {
   if (Tensor checked = abstract(type, site); !checked.ok())
     return checked;
   if (count != type.shape.elements())
-    return invalid(absl::StrCat("the shape ", toString(type.shape), " takes ", type.shape.elements(),
-                                " values, but found ", count), site);
+    return invalid(absl::StrCat("the shape ", toString(type.shape), " takes ",
+                                type.shape.elements(), " values, but found ",
+                                count),
+                   site);
   HostTensor host(type);
-  std::copy_n(static_cast<const std::byte *>(data), type.bytes(), host.bytes().begin());
+  std::copy_n(static_cast<const std::byte *>(data), type.bytes(),
+              host.bytes().begin());
   return Tensor(std::move(host));
 }
 
 Tensor Tensor::abstract(const TensorType &type, Site site) {
   absl::Status status = type.shape.validate();
-  return status.ok() ? State{type}.wrap() : invalid(std::string(status.message()), site);
+  return status.ok() ? State{type}.wrap()
+                     : invalid(std::string(status.message()), site);
 }
 
 Tensor Tensor::invalid(const std::string &message, Site site) {
@@ -81,7 +99,8 @@ Tensor Tensor::invalid(const std::string &message, Site site) {
 }
 
 bool Tensor::ok() const {
-  return state && !contentOf<Diagnostic>(*this) && !contentOf<State::Donated>(*this);
+  return state && !contentOf<Diagnostic>(*this) &&
+         !contentOf<State::Donated>(*this);
 }
 
 absl::Status Tensor::status(Site site) const {
@@ -96,14 +115,17 @@ static const State &stateOrNothing(const Tensor &tensor) {
 
 const TensorType &Tensor::type() const { return stateOrNothing(*this).type; }
 
-const std::vector<std::string> &Tensor::logicalAxes() const { return stateOrNothing(*this).names; }
+const std::vector<std::string> &Tensor::logicalAxes() const {
+  return stateOrNothing(*this).names;
+}
 
 Tensor Tensor::named(std::vector<std::string> names, Site site) const {
   if (std::optional error = detail::whyUnusable(*this, site))
     return detail::poison(*error);
   if (!names.empty() && std::ssize(names) != rank())
-    return invalid(absl::StrCat("expected a name for each dimension of ", toString(type()), ", but found ",
-                                names.size()), site);
+    return invalid(absl::StrCat("expected a name for each dimension of ",
+                                toString(type()), ", but found ", names.size()),
+                   site);
   return State{state->type, state->content, std::move(names)}.wrap();
 }
 
@@ -111,14 +133,16 @@ absl::StatusOr<HostTensor> Tensor::toHost(Site site) const {
   if (std::optional error = detail::whyNoData(*this, site))
     return detail::statusOf(*error);
   const auto *placed = contentOf<DeviceTensor>(*this);
-  return placed ? Runtime::fetch(*placed) : *std::get<State::Host>(state->content);
+  return placed ? Runtime::fetch(*placed)
+                : *std::get<State::Host>(state->content);
 }
 
 absl::Status Tensor::checkOneElement(Site site) const {
   if (shape().elements() == 1)
     return absl::OkStatus();
   return detail::statusOf(detail::errorAt(
-      site, "item needs a tensor of one element, but found " + toString(type()), {"use toVector"}));
+      site, "item needs a tensor of one element, but found " + toString(type()),
+      {"use toVector"}));
 }
 
 Mesh Tensor::mesh() const {
@@ -128,22 +152,26 @@ Mesh Tensor::mesh() const {
 
 PartitionSpec Tensor::sharding() const {
   const auto *placed = contentOf<DeviceTensor>(*this);
-  return describe(placed ? placed->sharding : Sharding::replicated(rank()), mesh());
+  return describe(placed ? placed->sharding : Sharding::replicated(rank()),
+                  mesh());
 }
 
 absl::StatusOr<std::vector<Shard>> Tensor::shards(Site site) const {
   std::vector<Shard> result;
   if (const auto *placed = contentOf<DeviceTensor>(*this)) {
     for (const DeviceShard &shard : placed->shards)
-      result.push_back({shard.device, shard.box, Runtime::fetch(*placed, std::ssize(result))});
+      result.push_back({shard.device, shard.box,
+                        Runtime::fetch(*placed, std::ssize(result))});
     return result;
   }
   WEFT_ASSIGN_OR_RETURN(HostTensor whole, toHost(site));
-  result.push_back({0, {std::vector<int64_t>(rank()), shape()}, std::move(whole)});
+  result.push_back(
+      {0, {std::vector<int64_t>(rank()), shape()}, std::move(whole)});
   return result;
 }
 
-static void appendValues(std::string &text, const HostTensor &tensor, int dim, int64_t offset) {
+static void appendValues(std::string &text, const HostTensor &tensor, int dim,
+                         int64_t offset) {
   if (dim == tensor.shape().rank())
     return dispatch(tensor.dtype(), [&]<class T>(T) {
       T value = tensor.values<T>()[offset];
@@ -155,7 +183,9 @@ static void appendValues(std::string &text, const HostTensor &tensor, int dim, i
         text += absl::StrFormat("%g", double(value));
     });
   int64_t size = tensor.shape()[dim], edge = tensor.shape().rank() > 2 ? 2 : 3;
-  std::string separator = dim + 1 == tensor.shape().rank() ? ", " : ",\n" + std::string(dim + 1, ' ');
+  std::string separator = dim + 1 == tensor.shape().rank()
+                              ? ", "
+                              : ",\n" + std::string(dim + 1, ' ');
   text += "[";
   for (int64_t i = 0; i < size; ++i) {
     text += i == 0 ? "" : separator;
@@ -177,7 +207,8 @@ std::string toString(const Tensor &tensor) {
   if (const auto *donated = contentOf<State::Donated>(tensor))
     return text + " donated at " + toString(donated->call);
   if (tensor.mesh().deviceCount() > 1)
-    absl::StrAppend(&text, " as ", toString(tensor.sharding()), " on ", toString(tensor.mesh()));
+    absl::StrAppend(&text, " as ", toString(tensor.sharding()), " on ",
+                    toString(tensor.mesh()));
   absl::StatusOr host = tensor.toHost();
   if (!host.ok())
     return text + (contentOf<State::Traced>(tensor) ? " traced" : " abstract");
@@ -186,6 +217,8 @@ std::string toString(const Tensor &tensor) {
   return text;
 }
 
-std::ostream &operator<<(std::ostream &out, const Tensor &tensor) { return out << toString(tensor); }
+std::ostream &operator<<(std::ostream &out, const Tensor &tensor) {
+  return out << toString(tensor);
+}
 
 } // namespace weft

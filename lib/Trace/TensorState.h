@@ -24,7 +24,8 @@ struct TensorState {
   };
   using Host = std::shared_ptr<const HostTensor>;
   /// A Diagnostic makes it invalid.
-  using Content = std::variant<Abstract, Traced, Donated, Diagnostic, Host, DeviceTensor>;
+  using Content =
+      std::variant<Abstract, Traced, Donated, Diagnostic, Host, DeviceTensor>;
 
   TensorType type;
   Content content;
@@ -36,22 +37,30 @@ struct TensorState {
     return tensor;
   }
   /// Null for an empty tensor.
-  static const TensorState *of(const Tensor &tensor) { return tensor.state.get(); }
+  static const TensorState *of(const Tensor &tensor) {
+    return tensor.state.get();
+  }
 };
 
 template <class Kind>
 const Kind *contentOf(const Tensor &tensor) {
-  return tensor.empty() ? nullptr : std::get_if<Kind>(&TensorState::of(tensor)->content);
+  return tensor.empty() ? nullptr
+                        : std::get_if<Kind>(&TensorState::of(tensor)->content);
 }
 
-Diagnostic errorAt(Site site, std::string message, std::vector<std::string> help = {});
-inline absl::Status statusOf(const Diagnostic &error) { return toStatus({error}); }
+Diagnostic errorAt(Site site, std::string message,
+                   std::vector<std::string> help = {});
+inline absl::Status statusOf(const Diagnostic &error) {
+  return toStatus({error});
+}
 
 /// `status`, pointing at `site` if it is an error.
 absl::Status locate(const absl::Status &status, Site site);
 
 /// The tensor must hold data.
-absl::StatusOr<DeviceTensor> placeOn(Runtime &runtime, const Tensor &tensor, const Mesh &mesh, const Sharding &sharding);
+absl::StatusOr<DeviceTensor> placeOn(Runtime &runtime, const Tensor &tensor,
+                                     const Mesh &mesh,
+                                     const Sharding &sharding);
 
 /// Why `tensor` cannot be used at `site`, if it is not ok().
 std::optional<Diagnostic> whyUnusable(const Tensor &tensor, Site site);

@@ -9,16 +9,21 @@ using namespace ir;
 
 const Sharding *shardingOn(const Tensor &tensor, const Mesh &mesh) {
   const auto *placed = contentOf<DeviceTensor>(tensor);
-  return placed && placed->mesh == mesh && !placed->sharding.isReplicated() ? &placed->sharding : nullptr;
+  return placed && placed->mesh == mesh && !placed->sharding.isReplicated()
+             ? &placed->sharding
+             : nullptr;
 }
 
 /// For each result, the argument whose next value it seems to be:
-/// "result.0.params.up" follows "state.params.up". A wrong guess costs only speed.
-static std::vector<std::optional<size_t>> tieResults(const Call &call, const FlatTree &results) {
+/// "result.0.params.up" follows "state.params.up". A wrong guess costs only
+/// speed.
+static std::vector<std::optional<size_t>> tieResults(const Call &call,
+                                                     const FlatTree &results) {
   const std::vector<Leaf> &arguments = call.arguments.leaves;
   llvm::StringMap<SmallVector<size_t>> bySuffix;
   for (auto [i, argument] : llvm::enumerate(arguments))
-    if (StringRef suffix = StringRef(argument.path).split('.').second; !suffix.empty() || call.donated[i])
+    if (StringRef suffix = StringRef(argument.path).split('.').second;
+        !suffix.empty() || call.donated[i])
       bySuffix[suffix].push_back(i);
 
   std::vector<std::optional<size_t>> ties;
@@ -41,17 +46,21 @@ static std::vector<std::optional<size_t>> tieResults(const Call &call, const Fla
 
 static absl::Status checkNames(const Call &call, const JitOptions &options) {
   if (!options.names.empty() && options.names.size() != call.argumentCount)
-    return invalidArgument("expected a name for each of the ", call.argumentCount, " arguments, but found ",
+    return invalidArgument("expected a name for each of the ",
+                           call.argumentCount, " arguments, but found ",
                            options.names.size());
   for (const std::string &name : options.names)
-    if (name.empty() || name == "result" || llvm::is_contained(name, '.') || llvm::count(options.names, name) > 1)
-      return invalidArgument("cannot call an argument '", name,
-                             "': names are distinct, have no dot, and are not 'result'");
+    if (name.empty() || name == "result" || llvm::is_contained(name, '.') ||
+        llvm::count(options.names, name) > 1)
+      return invalidArgument(
+          "cannot call an argument '", name,
+          "': names are distinct, have no dot, and are not 'result'");
   return absl::OkStatus();
 }
 
-absl::StatusOr<TracedProgram> traceProgram(const Call &call, const JitOptions &options, const Mesh &mesh,
-                                           Site definition) {
+absl::StatusOr<TracedProgram> traceProgram(const Call &call,
+                                           const JitOptions &options,
+                                           const Mesh &mesh, Site definition) {
   WEFT_RETURN_IF_ERROR(locate(mesh.validate(), definition));
   WEFT_RETURN_IF_ERROR(locate(checkNames(call, options), definition));
 
@@ -60,18 +69,21 @@ absl::StatusOr<TracedProgram> traceProgram(const Call &call, const JitOptions &o
     for (const Leaf &leaf : copies.leaves)
       *leaf.tensor = tracer.addArgument(*leaf.tensor, call.site);
   });
-  const std::vector<Leaf> &arguments = call.arguments.leaves, &results = traced.leaves.leaves;
+  const std::vector<Leaf> &arguments = call.arguments.leaves,
+                          &results = traced.leaves.leaves;
   SmallVector<Value> returned;
   for (const Leaf &result : results)
     returned.push_back(tracer.use(*result.tensor, definition));
   WEFT_RETURN_IF_ERROR(toStatus(tracer.errors));
 
-  TracedProgram program{tracer.finish(options.name, returned), traced.result, tracer.captured};
+  TracedProgram program{tracer.finish(options.name, returned), traced.result,
+                        tracer.captured};
   std::vector ties = tieResults(call, traced.leaves);
   for (auto [result, tie] : llvm::zip(results, ties)) {
-    const Tensor &named = tie && result.tensor->logicalAxes().empty() ? *arguments[*tie].tensor : *result.tensor;
+    const Tensor &named = tie && result.tensor->logicalAxes().empty()
+                              ? *arguments[*tie].tensor
+                              : *result.tensor;
     *result.tensor = TensorState{named.type(), {}, named.logicalAxes()}.wrap();
-    
   }
 
   ShardingPolicy policy(options, tracer, definition);
@@ -81,7 +93,8 @@ absl::StatusOr<TracedProgram> traceProgram(const Call &call, const JitOptions &o
     size_t i = port.index;
     if (port.isResult) {
       attributes.set(attr::Name, builder.getStringAttr(results[i].path));
-      std::optional<size_t> tie = port.value().getDefiningOp<ConstraintOp>() ? std::nullopt : ties[i];
+      std::optional<size_t> tie =
+          port.value().getDefiningOp<ConstraintOp>() ? std::nullopt : ties[i];
       if (!policy.applyPathRules(results[i], attributes) && !tie)
         policy.applyLogicalRules(results[i], attributes);
       if (tie)
@@ -89,19 +102,24 @@ absl::StatusOr<TracedProgram> traceProgram(const Call &call, const JitOptions &o
       return;
     }
     bool isCaptured = i >= arguments.size();
-    Leaf leaf = isCaptured ? Leaf{absl::StrCat("captured.", i - arguments.size()), &program.captured[i - arguments.size()]}
-                           : arguments[i];
+    Leaf leaf = isCaptured
+                    ? Leaf{absl::StrCat("captured.", i - arguments.size()),
+                           &program.captured[i - arguments.size()]}
+                    : arguments[i];
     attributes.set(attr::Name, builder.getStringAttr(leaf.path));
     if (!isCaptured && call.donated[i])
       attributes.set(attr::Donated, builder.getUnitAttr());
     bool byRule = policy.applyPathRules(leaf, attributes);
-    byRule = policy.applyBatch(leaf, attributes) || byRule || policy.applyLogicalRules(leaf, attributes);
+    byRule = policy.applyBatch(leaf, attributes) || byRule ||
+             policy.applyLogicalRules(leaf, attributes);
     program.placedByRule.push_back(byRule);
     if (const Sharding *own = shardingOn(*leaf.tensor, mesh); own && !byRule) {
-      bool isEven = own->localShape(leaf.tensor->shape()).elements() * sizeOf(own->usedAxes()) ==
+      bool isEven = own->localShape(leaf.tensor->shape()).elements() *
+                        sizeOf(own->usedAxes()) ==
                     leaf.tensor->shape().elements();
       PartitionSpec spec = describe(*own, mesh);
-      attributes.set(attr::Sharding, builder.getAttr<ShardingAttr>(isEven ? spec : padded(spec)));
+      attributes.set(attr::Sharding, builder.getAttr<ShardingAttr>(
+                                         isEven ? spec : padded(spec)));
     }
   });
   policy.reportUnusedRules();

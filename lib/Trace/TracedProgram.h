@@ -12,15 +12,16 @@ struct TracedProgram {
   OwnedModule owned;
   /// The function's result, with abstract tensors.
   std::shared_ptr<const void> result;
-  
+
   std::vector<Tensor> captured;
   /// For each argument: whether an option, not the tensor, chose its sharding.
   std::vector<bool> placedByRule;
 };
 
 /// `definition` is where jit was called.
-absl::StatusOr<TracedProgram> traceProgram(const Call &call, const JitOptions &options, const Mesh &mesh,
-                                           Site definition);
+absl::StatusOr<TracedProgram> traceProgram(const Call &call,
+                                           const JitOptions &options,
+                                           const Mesh &mesh, Site definition);
 
 /// The sharding of `tensor`, if it is split over `mesh`.
 const Sharding *shardingOn(const Tensor &tensor, const Mesh &mesh);

@@ -12,8 +12,9 @@ static thread_local Tracer *currentTracer = nullptr;
 static std::atomic<uint64_t> traceCount = 0;
 
 Tracer::Tracer(Mesh mesh, std::vector<LogicalRule> rules, Site site)
-    : mesh(std::move(mesh)), rules(std::move(rules)), outer(std::exchange(currentTracer, this)),
-      id(++traceCount), owned{createContext()},
+    : mesh(std::move(mesh)), rules(std::move(rules)),
+      outer(std::exchange(currentTracer, this)), id(++traceCount),
+      owned{createContext()},
       builder(mlir::UnknownLoc::get(owned.context.get()), owned.context.get()) {
   owned.module = ModuleOp::create(builderAt(site).getLoc());
   if (!this->mesh.axes().empty())
@@ -28,20 +29,23 @@ Tracer::~Tracer() { currentTracer = outer; }
 Tracer *Tracer::current() { return currentTracer; }
 
 Location Tracer::locate(const SourceLocation &place) {
-  return mlir::FileLineColLoc::get(builder.getContext(), place.file, place.line, place.column);
+  return mlir::FileLineColLoc::get(builder.getContext(), place.file, place.line,
+                                   place.column);
 }
 
 Builder &Tracer::builderAt(Site site) {
   Location location = locate(site.resolve());
   if (!NameScope::current().empty())
-    location = mlir::NameLoc::get(builder.getStringAttr(NameScope::current()), location);
+    location = mlir::NameLoc::get(builder.getStringAttr(NameScope::current()),
+                                  location);
   builder.setLoc(location);
   return builder;
 }
 
 Tensor Tracer::addArgument(const Tensor &model, Site site) {
   Type type = toMLIR(builder.getContext(), model.type());
-  return wrap(function.front().addArgument(type, locate(site.resolve())), site, model.logicalAxes());
+  return wrap(function.front().addArgument(type, locate(site.resolve())), site,
+              model.logicalAxes());
 }
 
 Expr Tracer::use(const Tensor &tensor, Site site) {
@@ -59,7 +63,8 @@ Expr Tracer::use(const Tensor &tensor, Site site) {
   if (!value) {
     keptAlive = tensor;
     if (const auto *host = contentOf<TensorState::Host>(tensor)) {
-      value = builderAt(site).make<ConstantOp>(toAttribute(builder.getContext(), **host));
+      value = builderAt(site).make<ConstantOp>(
+          toAttribute(builder.getContext(), **host));
     } else {
       captured.push_back(tensor);
       value = use(addArgument(tensor, site), site);
@@ -68,9 +73,13 @@ Expr Tracer::use(const Tensor &tensor, Site site) {
   return builder(value);
 }
 
-Tensor Tracer::wrap(Value value, Site site, std::vector<std::string> names) const {
-  return TensorState{typeOf(value), TensorState::Traced{id, value.getAsOpaquePointer(), site.resolve()},
-                     std::move(names)}.wrap();
+Tensor Tracer::wrap(Value value, Site site,
+                    std::vector<std::string> names) const {
+  return TensorState{
+      typeOf(value),
+      TensorState::Traced{id, value.getAsOpaquePointer(), site.resolve()},
+      std::move(names)}
+      .wrap();
 }
 
 void Tracer::report(Diagnostic error) {
@@ -84,7 +93,8 @@ void Tracer::report(Diagnostic error) {
 OwnedModule Tracer::finish(const std::string &name, ValueRange results) {
   mlir::func::ReturnOp::create(builder, function.getLoc(), results);
   function.setName(name);
-  function.setType(builder.getFunctionType(function.front().getArgumentTypes(), results.getTypes()));
+  function.setType(builder.getFunctionType(function.front().getArgumentTypes(),
+                                           results.getTypes()));
   return std::move(owned);
 }
 
@@ -94,14 +104,16 @@ Tensor poison(Diagnostic error) {
   return TensorState{{}, std::move(error)}.wrap();
 }
 
-Tensor traceOp(const char *name, ArrayRef<Tensor> inputs, Site site, OpBody body) {
+Tensor traceOp(const char *name, ArrayRef<Tensor> inputs, Site site,
+               OpBody body) {
   for (const Tensor &input : inputs)
     if (std::optional error = whyUnusable(input, site))
       return poison(*error);
   Tracer *tracer = Tracer::current();
   if (!tracer)
-    return poison(errorAt(site, absl::StrCat(name, " was called outside jit"),
-                          {"ops run only in a function that is passed to weft::jit"}));
+    return poison(
+        errorAt(site, absl::StrCat(name, " was called outside jit"),
+                {"ops run only in a function that is passed to weft::jit"}));
 
   SmallVector<Expr> values;
   for (const Tensor &input : inputs)
@@ -109,13 +121,15 @@ Tensor traceOp(const char *name, ArrayRef<Tensor> inputs, Site site, OpBody body
       return poison(tracer->errors.back());
   absl::StatusOr<Expr> result = body(tracer->builderAt(site), values);
   if (!result.ok())
-    return poison(errorAt(site, absl::StrCat(name, ": ", result.status().message())));
+    return poison(
+        errorAt(site, absl::StrCat(name, ": ", result.status().message())));
   return tracer->wrap(*result, site);
 }
 
 absl::StatusOr<int64_t> normalizeDim(int64_t dim, int64_t rank) {
   if (dim < -rank || dim >= rank)
-    return invalidArgument("dimension ", dim, " is out of range for rank ", rank);
+    return invalidArgument("dimension ", dim, " is out of range for rank ",
+                           rank);
   return dim < 0 ? dim + rank : dim;
 }
 

@@ -37,7 +37,8 @@ public:
   Tensor addArgument(const Tensor &model, Site site);
   /// Null, with the error reported, if `tensor` cannot be used here.
   Expr use(const Tensor &tensor, Site site);
-  Tensor wrap(mlir::Value value, Site site, std::vector<std::string> names = {}) const;
+  Tensor wrap(mlir::Value value, Site site,
+              std::vector<std::string> names = {}) const;
   void report(Diagnostic error);
 
   /// Ends the function. The tracer can make no more ops after it.
@@ -59,22 +60,26 @@ private:
   llvm::DenseMap<const TensorState *, std::pair<Tensor, mlir::Value>> imported;
 };
 
-using OpBody = llvm::function_ref<absl::StatusOr<Expr>(Builder &, llvm::ArrayRef<Expr>)>;
+using OpBody =
+    llvm::function_ref<absl::StatusOr<Expr>(Builder &, llvm::ArrayRef<Expr>)>;
 
 /// Traces the op called `name`. `body` runs only if every input is usable, and
 /// an error that it returns is reported at `site`.
-Tensor traceOp(const char *name, llvm::ArrayRef<Tensor> inputs, Site site, OpBody body);
+Tensor traceOp(const char *name, llvm::ArrayRef<Tensor> inputs, Site site,
+               OpBody body);
 
 /// `dim`, counted from the end if it is negative, among `rank` dimensions.
 absl::StatusOr<int64_t> normalizeDim(int64_t dim, int64_t rank);
-absl::StatusOr<ir::Dims> normalizeDims(llvm::ArrayRef<int64_t> dims, int64_t rank);
+absl::StatusOr<ir::Dims> normalizeDims(llvm::ArrayRef<int64_t> dims,
+                                       int64_t rank);
 
 /// The dtype in which `a` and `b` meet.
 absl::StatusOr<DType> promoteTypes(DType a, DType b);
 /// Marks the cast as one that the user did not write.
 Expr promoteTo(Builder &b, Expr value, DType dtype);
 /// All of `values` in their common dtype.
-absl::StatusOr<llvm::SmallVector<Expr>> promoteAll(Builder &b, llvm::ArrayRef<Expr> values);
+absl::StatusOr<llvm::SmallVector<Expr>> promoteAll(Builder &b,
+                                                   llvm::ArrayRef<Expr> values);
 
 /// These two follow NumPy's rules.
 absl::StatusOr<Shape> broadcastShapes(llvm::ArrayRef<Expr> values);

@@ -25,11 +25,13 @@ static const std::string *findMismatch(const FlatTree &a, const FlatTree &b) {
   return nullptr;
 }
 
-void mapLeaves(const std::vector<FlatTree> &trees, const LeafFunction &fn, Site site) {
+void mapLeaves(const std::vector<FlatTree> &trees, const LeafFunction &fn,
+               Site site) {
   Tensor failure;
   for (const FlatTree &tree : trees)
     if (const std::string *path = findMismatch(trees[0], tree))
-      failure = Tensor::invalid("the trees differ: only some have a tensor at '" + *path + "'", site);
+      failure = Tensor::invalid(
+          "the trees differ: only some have a tensor at '" + *path + "'", site);
 
   std::vector<Tensor> column;
   for (size_t i = 0; i < trees[0].leaves.size(); ++i) {

@@ -10,7 +10,8 @@ namespace weft {
 ArenaLayout layOutArena(absl::Span<const Lifetime> buffers) {
   std::vector<size_t> order(buffers.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](size_t i) { return std::pair(-buffers[i].bytes, i); });
+  std::ranges::sort(order, {},
+                    [&](size_t i) { return std::pair(-buffers[i].bytes, i); });
 
   struct Placed {
     int64_t start, end;

@@ -72,7 +72,8 @@ private:
   }
 
   Storage &create(Value value, int step) {
-    Storage &storage = storages.emplace_back(Storage{{typeOf(value).bytes(), step, step}});
+    Storage &storage =
+        storages.emplace_back(Storage{{typeOf(value).bytes(), step, step}});
     occupy(storage, value, step);
     return storage;
   }
@@ -90,7 +91,10 @@ private:
       return returned == resultOf.end() || isScatter ? 1 : 0;
     if (returned == resultOf.end() || !isDonated(*storage.input))
       return 0;
-    return Port::result(function, returned->second).getIndex(attr::Like) == storage.input ? 2 : 1;
+    return Port::result(function, returned->second).getIndex(attr::Like) ==
+                   storage.input
+               ? 2
+               : 1;
   }
 
   void overwriteOperands(FusionOp fusion, int step) {
@@ -103,7 +107,8 @@ private:
         if (!storage || lastUse[base] != step || llvm::count(bases, base) > 1)
           continue;
         for (mlir::OpResult result : fusion.getResults())
-          if (!storageOf.contains(result) && benefit(*storage, result, isScatter) == wanted &&
+          if (!storageOf.contains(result) &&
+              benefit(*storage, result, isScatter) == wanted &&
               plan.canOverwrite(i, result.getResultNumber())) {
             occupy(*storage, result, step);
             bases[i] = Value();
@@ -122,10 +127,12 @@ private:
       for (Storage &storage : storages) {
         if (!storage.output || storage.input)
           continue;
-        std::optional like = Port::result(function, *storage.output).getIndex(attr::Like);
+        std::optional like =
+            Port::result(function, *storage.output).getIndex(attr::Like);
         SmallVector<Storage *> &candidates = spare[storage.life.bytes];
         auto *found = llvm::find_if(candidates, [&](Storage *input) {
-          return input->life.last < storage.life.first && (anyInput || input->input == like);
+          return input->life.last < storage.life.first &&
+                 (anyInput || input->input == like);
         });
         if (found != candidates.end()) {
           storage.input = (*found)->input;
@@ -141,13 +148,16 @@ private:
     SmallVector<Storage *> temporaries;
     for (Storage &storage : storages) {
       if (storage.input)
-        buffers[&storage] = BufferAttr::get(context, Space::Input, *storage.input);
+        buffers[&storage] =
+            BufferAttr::get(context, Space::Input, *storage.input);
       else if (storage.output)
-        buffers[&storage] = BufferAttr::get(context, Space::Output, *storage.output);
+        buffers[&storage] =
+            BufferAttr::get(context, Space::Output, *storage.output);
       else
         temporaries.push_back(&storage);
     }
-    ArenaLayout arena = layOutArena(llvm::map_to_vector(temporaries, [](Storage *s) { return s->life; }));
+    ArenaLayout arena = layOutArena(
+        llvm::map_to_vector(temporaries, [](Storage *s) { return s->life; }));
     for (auto [storage, offset] : llvm::zip(temporaries, arena.offsets))
       buffers[storage] = BufferAttr::get(context, Space::Arena, offset);
 
@@ -155,7 +165,9 @@ private:
     for (Operation &op : function.front().without_terminator())
       if (!isa<ReshapeOp, ConstantOp>(op))
         op.setAttr(attr::Buffers, builder.getArrayAttr(llvm::map_to_vector(
-            op.getResults(), [&](Value result) { return buffers[storageOf[result]]; })));
+                                      op.getResults(), [&](Value result) {
+                                        return buffers[storageOf[result]];
+                                      })));
     editPorts(function, [&](Port port, mlir::NamedAttrList &attributes) {
       attributes.erase(attr::Overwrites);
       if (!port.isResult)
@@ -172,7 +184,8 @@ private:
   DenseMap<Value, unsigned> resultOf;
 };
 
-class AssignBuffers : public ProgramPass<impl::AssignBuffersBase<AssignBuffers>> {
+class AssignBuffers
+    : public ProgramPass<impl::AssignBuffersBase<AssignBuffers>> {
   LogicalResult runOn(FuncOp function) override {
     Assignment(function).run();
     return success();

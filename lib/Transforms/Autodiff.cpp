@@ -21,14 +21,16 @@ public:
       add(output, [&, seed = seed] { return (*this)(seed); });
 
     for (Operation *op : llvm::reverse(path)) {
-      if (llvm::none_of(op->getResults(), [&](Value v) { return sums.contains(v); }))
+      if (llvm::none_of(op->getResults(),
+                        [&](Value v) { return sums.contains(v); }))
         continue;
       auto rule = dyn_cast<Differentiable>(op);
       if (!rule) {
         mlir::InFlightDiagnostic error = mlir::emitError(op->getLoc());
         error << op->getName() << " has no derivative";
         error.attachNote(grad.getLoc()) << "this gradient needs one";
-        error.attachNote() << "help: use stopGradient to treat it as a constant";
+        error.attachNote()
+            << "help: use stopGradient to treat it as a constant";
         return error;
       }
       setLoc(mlir::NameLoc::get(getStringAttr("backward"), op->getLoc()));
@@ -36,8 +38,10 @@ public:
     }
 
     setLoc(grad.getLoc());
-    for (auto [input, result] : llvm::zip(grad.getInputs(), grad.getResults())) {
-      Expr gradient = incoming(input) ? cotangent(input) : (*this)(input).filled(0);
+    for (auto [input, result] :
+         llvm::zip(grad.getInputs(), grad.getResults())) {
+      Expr gradient =
+          incoming(input) ? cotangent(input) : (*this)(input).filled(0);
       result.replaceAllUsesWith(gradient.apply<ShardLikeOp>(input));
     }
     grad.erase();
@@ -65,9 +69,11 @@ private:
   SmallVector<Operation *> findActiveOps() {
     active.insert_range(grad.getInputs());
     SmallVector<Operation *> path;
-    for (Operation &op : llvm::make_range(grad->getBlock()->begin(), grad->getIterator())) {
+    for (Operation &op :
+         llvm::make_range(grad->getBlock()->begin(), grad->getIterator())) {
       if (isa<StopGradientOp>(op) ||
-          llvm::none_of(op.getOperands(), [&](Value v) { return active.contains(v); }))
+          llvm::none_of(op.getOperands(),
+                        [&](Value v) { return active.contains(v); }))
         continue;
       path.push_back(&op);
       for (Value result : op.getResults())

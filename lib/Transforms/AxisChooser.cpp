@@ -36,11 +36,14 @@ std::optional<AxisChooser> AxisChooser::analyze(FuncOp function) {
   return chooser;
 }
 
-FactorAxes AxisChooser::choose(Operation *op, llvm::function_ref<Sharding(Value)> lies) const {
+FactorAxes AxisChooser::choose(Operation *op,
+                               llvm::function_ref<Sharding(Value)> lies) const {
   std::vector<Preference> tensors;
-  for (ValueRange values : {ValueRange(op->getOperands()), ValueRange(op->getResults())})
+  for (ValueRange values :
+       {ValueRange(op->getOperands()), ValueRange(op->getResults())})
     for (Value value : values)
-      tensors.push_back({lies(value), typeOf(value).bytes(), batchDims.lookup(value)});
+      tensors.push_back(
+          {lies(value), typeOf(value).bytes(), batchDims.lookup(value)});
   return chooseFactorAxes(ruleOf(op), tensors);
 }
 

@@ -13,13 +13,18 @@ public:
   /// error, if an op has no factor rule.
   static std::optional<AxisChooser> analyze(FuncOp function);
 
-  const FactorRule &ruleOf(Operation *op) const { return rules.find(op)->second; }
+  const FactorRule &ruleOf(Operation *op) const {
+    return rules.find(op)->second;
+  }
   bool holdsBatch(Value value) const { return batchDims.lookup(value) != 0; }
   /// Records that `copy` holds what `original` does.
-  void inherit(Value copy, Value original) { batchDims[copy] = batchDims.lookup(original); }
+  void inherit(Value copy, Value original) {
+    batchDims[copy] = batchDims.lookup(original);
+  }
 
   /// The axes for `op`, were its operands and results to lie as `lies` says.
-  FactorAxes choose(Operation *op, llvm::function_ref<Sharding(Value)> lies) const;
+  FactorAxes choose(Operation *op,
+                    llvm::function_ref<Sharding(Value)> lies) const;
 
 private:
   DenseMap<Operation *, FactorRule> rules;

@@ -25,7 +25,8 @@ struct Misfit {
   std::vector<std::string> dimensions;
 };
 
-class CheckDivisibility : public ProgramPass<impl::CheckDivisibilityBase<CheckDivisibility>> {
+class CheckDivisibility
+    : public ProgramPass<impl::CheckDivisibilityBase<CheckDivisibility>> {
 public:
   using ProgramPass::ProgramPass;
 
@@ -53,20 +54,25 @@ static void report(const Misfit &misfit, const Mesh &mesh) {
   mlir::InFlightDiagnostic error = mlir::emitError(misfit.location);
   error << "cannot split a dimension of size " << misfit.size << " over "
         << toString(describe(misfit.axes, mesh)) << "=" << ways;
-  for (const std::string &dimension : ArrayRef(misfit.dimensions).take_front(MaxListed))
+  for (const std::string &dimension :
+       ArrayRef(misfit.dimensions).take_front(MaxListed))
     error << "\n" << dimension;
   if (misfit.dimensions.size() > MaxListed)
-    error << "\nand " << misfit.dimensions.size() - MaxListed << " more like these";
+    error << "\nand " << misfit.dimensions.size() - MaxListed
+          << " more like these";
   if (!misfit.rule.empty())
     error << "\nsharded by " << misfit.rule.str();
 
   int64_t padded = shardSize(misfit.size, misfit.axes) * ways;
   error.attachNote() << "help: leave this dimension whole";
   error.attachNote() << absl::StrFormat(
-      "help: or pad it to %d, %.3g%% more, with padded(...), Uneven::Pad or --uneven=pad",
+      "help: or pad it to %d, %.3g%% more, with padded(...), Uneven::Pad or "
+      "--uneven=pad",
       padded, 100.0 * double(padded - misfit.size) / double(misfit.size));
-  if (std::vector divisors = nearbyDivisors(misfit.size, ways); !divisors.empty())
-    error.attachNote() << absl::StrCat("help: or split it ", absl::StrJoin(divisors, " or "), " ways");
+  if (std::vector divisors = nearbyDivisors(misfit.size, ways);
+      !divisors.empty())
+    error.attachNote() << absl::StrCat(
+        "help: or split it ", absl::StrJoin(divisors, " or "), " ways");
 }
 
 LogicalResult CheckDivisibility::runOn(FuncOp function) {
@@ -74,8 +80,9 @@ LogicalResult CheckDivisibility::runOn(FuncOp function) {
     return success();
 
   llvm::MapVector<std::tuple<Attribute, int64_t, Attribute>, Misfit> misfits;
-  auto check = [&](const PartitionSpec &spec, const TensorType &type, const std::string &subject,
-                   Location location, ArrayRef<Attribute> origins) {
+  auto check = [&](const PartitionSpec &spec, const TensorType &type,
+                   const std::string &subject, Location location,
+                   ArrayRef<Attribute> origins) {
     Sharding sharding = resolveIn(function, spec, type.shape.rank());
     for (auto [d, axes, size] : llvm::enumerate(sharding.dims, type.shape)) {
       if (spec.uneven == Uneven::Pad || size % sizeOf(axes) == 0)
@@ -87,19 +94,21 @@ LogicalResult CheckDivisibility::runOn(FuncOp function) {
       }
       Attribute names = AxesAttr::get(&getContext(), spec.dims[d]);
       misfits.insert({{mlir::LocationAttr(fresh.location), size, names}, fresh})
-          .first->second.dimensions.push_back(
-              absl::StrCat("dimension ", d, " of ", subject, ", ", toString(type)));
+          .first->second.dimensions.push_back(absl::StrCat(
+              "dimension ", d, " of ", subject, ", ", toString(type)));
     }
   };
 
   for (Port port : Port::allOf(function)) {
     auto origins = port.get<mlir::ArrayAttr>(attr::Origin);
     if (auto spec = port.get<ShardingAttr>(attr::Sharding))
-      check(spec.getValue(), port.globalType(), "'" + port.name() + "'", port.value().getLoc(),
+      check(spec.getValue(), port.globalType(), "'" + port.name() + "'",
+            port.value().getLoc(),
             origins ? origins.getValue() : ArrayRef<Attribute>());
   }
   for (ConstraintOp op : function.getOps<ConstraintOp>())
-    check(op.getSharding(), typeOf(op), "the constrained value", op.getLoc(), {});
+    check(op.getSharding(), typeOf(op), "the constrained value", op.getLoc(),
+          {});
 
   for (const Misfit &misfit : llvm::make_second_range(misfits))
     report(misfit, meshOf(function));

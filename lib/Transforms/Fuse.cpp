@@ -41,14 +41,16 @@ int64_t workOf(Value root) {
 
 class Fuser {
 public:
-  explicit Fuser(FuncOp function) : function(function), residences(chooseResidences(function)) {}
+  explicit Fuser(FuncOp function)
+      : function(function), residences(chooseResidences(function)) {}
 
   void run() {
     for (auto [number, op] : llvm::enumerate(function.front()))
       place(&op, {int(number), 0});
     for (Node &node : nodes)
       llvm::erase_if(node.roots, [&](Value root) {
-        return residences[root] == Residence::Cached && !readFromMemory.contains(root);
+        return residences[root] == Residence::Cached &&
+               !readFromMemory.contains(root);
       });
     rebuild();
   }
@@ -57,7 +59,8 @@ private:
   /// Whether kernels read `value` rather than compute it, as part of `root`.
   bool isStored(Value value, Value root) const {
     auto scatter = root.getDefiningOp<ScatterOp>();
-    return residences.at(value) >= Residence::Cached || (scatter && value == scatter.getOperand());
+    return residences.at(value) >= Residence::Cached ||
+           (scatter && value == scatter.getOperand());
   }
 
   void place(Operation *op, Node::Position position) {
@@ -71,10 +74,12 @@ private:
     if (residences[root] == Residence::Inline)
       return;
 
-    Reads reads = readsOf(root, [&](Value value) { return isStored(value, root); });
+    Reads reads =
+        readsOf(root, [&](Value value) { return isStored(value, root); });
     Node *latest = nullptr;
     for (Value source : reads.keys())
-      if (Node *node = nodeOf.lookup(source); node && (!latest || latest->position < node->position))
+      if (Node *node = nodeOf.lookup(source);
+          node && (!latest || latest->position < node->position))
         latest = node;
     Node::Position ready = latest ? latest->position : Node::Position(-1, 0);
 
@@ -82,7 +87,8 @@ private:
     for (Value source : reads.keys()) {
       Node *sibling = lastReader.lookup(source);
       if (!home && sibling && sibling->position > ready &&
-          shapeOf(source).elements() >= workOf(root) && tryJoin(*sibling, root, reads))
+          shapeOf(source).elements() >= workOf(root) &&
+          tryJoin(*sibling, root, reads))
         home = sibling;
     }
     if (!home) {
@@ -95,13 +101,15 @@ private:
     nodeOf[root] = home;
     for (auto [source, access] : reads) {
       lastReader[source] = home;
-      if (nodeOf.lookup(source) != home || !access.pointwise || shapeOf(source) != shapeOf(root))
+      if (nodeOf.lookup(source) != home || !access.pointwise ||
+          shapeOf(source) != shapeOf(root))
         readFromMemory.insert(source);
     }
   }
 
   bool tryJoin(Node &node, Value root, const Reads &reads) const {
-    if (node.op || node.roots.size() == MaxRoots || root.getDefiningOp<ScatterOp>() ||
+    if (node.op || node.roots.size() == MaxRoots ||
+        root.getDefiningOp<ScatterOp>() ||
         node.roots[0].getDefiningOp<ScatterOp>())
       return false;
     Shape shape = shapeOf(root);
@@ -115,9 +123,12 @@ private:
       auto reduce = member.getDefiningOp<ReduceOp>();
       tiny &= workOf(member) <= Tiny;
       alike &= shapeOf(member) == shape;
-      byRows &= !reduce || reduce.getDims().empty() || reduce.getDims()[0] >= rows;
+      byRows &=
+          !reduce || reduce.getDims().empty() || reduce.getDims()[0] >= rows;
     }
-    if (!tiny && !alike && !(byRows && Shape(shape.begin(), shape.begin() + rows).elements() >= MinRows))
+    if (!tiny && !alike &&
+        !(byRows &&
+          Shape(shape.begin(), shape.begin() + rows).elements() >= MinRows))
       return false;
     node.rows = rows;
     node.roots.push_back(root);
@@ -126,13 +137,16 @@ private:
 
   void rebuild() {
     auto order = llvm::to_vector(llvm::make_pointer_range(nodes));
-    llvm::sort(order, [](Node *a, Node *b) { return a->position < b->position; });
+    llvm::sort(order,
+               [](Node *a, Node *b) { return a->position < b->position; });
     mlir::Block *before = &function.front();
     mlir::OpBuilder builder(function);
-    mlir::Block *after = builder.createBlock(&function.getBody(), function.getBody().end());
+    mlir::Block *after =
+        builder.createBlock(&function.getBody(), function.getBody().end());
     mlir::IRMapping stored;
     for (Value argument : before->getArguments())
-      stored.map(argument, after->addArgument(argument.getType(), argument.getLoc()));
+      stored.map(argument,
+                 after->addArgument(argument.getType(), argument.getLoc()));
     for (Node *node : order) {
       if (node->op)
         builder.clone(*node->op, stored);
@@ -142,11 +156,14 @@ private:
     before->erase();
   }
 
-  void emitFusion(mlir::OpBuilder &builder, const Node &node, mlir::IRMapping &stored) const {
-    llvm::SetVector<Value> inputs, computed(node.roots.begin(), node.roots.end());
+  void emitFusion(mlir::OpBuilder &builder, const Node &node,
+                  mlir::IRMapping &stored) const {
+    llvm::SetVector<Value> inputs,
+        computed(node.roots.begin(), node.roots.end());
     for (size_t i = 0; i < computed.size(); ++i)
       for (Value operand : computed[i].getDefiningOp()->getOperands()) {
-        bool isInput = isStored(operand, node.roots[0]) && nodeOf.lookup(operand) != &node;
+        bool isInput =
+            isStored(operand, node.roots[0]) && nodeOf.lookup(operand) != &node;
         (isInput ? inputs : computed).insert(operand);
       }
 
@@ -154,18 +171,21 @@ private:
     mlir::IRMapping inner;
     auto fusion = FusionOp::create(
         builder, node.roots.back().getLoc(), ValueRange(node.roots).getTypes(),
-        llvm::map_to_vector(inputs, [&](Value input) { return stored.lookup(input); }));
+        llvm::map_to_vector(inputs,
+                            [&](Value input) { return stored.lookup(input); }));
     mlir::OpBuilder::InsertionGuard guard(builder);
     mlir::Block *body = builder.createBlock(&fusion.getRegion());
     for (Value input : inputs)
       inner.map(input, body->addArgument(input.getType(), fusion.getLoc()));
-    YieldOp::create(builder, fusion.getLoc(), llvm::map_to_vector(node.roots, [&](Value root) {
-      return cloneTree(builder, root, inner);
-    }));
+    YieldOp::create(builder, fusion.getLoc(),
+                    llvm::map_to_vector(node.roots, [&](Value root) {
+                      return cloneTree(builder, root, inner);
+                    }));
     stored.map(node.roots, fusion.getResults());
   }
 
-  static Value cloneTree(mlir::OpBuilder &builder, Value value, mlir::IRMapping &cloned) {
+  static Value cloneTree(mlir::OpBuilder &builder, Value value,
+                         mlir::IRMapping &cloned) {
     if (!cloned.contains(value)) {
       for (Value operand : value.getDefiningOp()->getOperands())
         cloneTree(builder, operand, cloned);

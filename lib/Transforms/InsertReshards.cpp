@@ -24,7 +24,8 @@ public:
       : function(function), chooser(std::move(chooser)) {}
 
   void run() {
-    for (Operation *op : llvm::to_vector(llvm::make_pointer_range(function.front()))) {
+    for (Operation *op :
+         llvm::to_vector(llvm::make_pointer_range(function.front()))) {
       if (passPartialSums(op))
         continue;
       for (mlir::OpOperand &operand : op->getOpOperands())
@@ -33,7 +34,8 @@ public:
         for (Port port : Port::resultsOf(function))
           op->setOperand(port.index, obtain(port.value(), port.sharding(), op));
       } else if (isa<ConstraintOp, ShardLikeOp, ReshardOp>(op)) {
-        op->getResult(0).replaceAllUsesWith(obtain(op->getOperand(0), targetOf(op), op));
+        op->getResult(0).replaceAllUsesWith(
+            obtain(op->getOperand(0), targetOf(op), op));
       } else {
         fit(op);
       }
@@ -44,7 +46,8 @@ public:
 private:
   static Sharding targetOf(Operation *op) {
     if (auto constraint = dyn_cast<ConstraintOp>(op))
-      return resolveIn(op, constraint.getSharding(), shapeOf(constraint).rank());
+      return resolveIn(op, constraint.getSharding(),
+                       shapeOf(constraint).rank());
     return shardingOf(op->getResult(0)).reduced();
   }
 
@@ -52,12 +55,15 @@ private:
     const FactorRule &rule = chooser.ruleOf(op);
     FactorAxes axes = chooser.choose(op, shardingOf);
     for (mlir::OpOperand &operand : op->getOpOperands())
-      operand.set(obtain(operand.get(), operandSharding(rule, int(operand.getOperandNumber()), axes), op));
+      operand.set(obtain(
+          operand.get(),
+          operandSharding(rule, int(operand.getOperandNumber()), axes), op));
 
     SmallVector<Sharding> natural;
     for (mlir::OpResult result : op->getResults()) {
       unsettled[result] = shardingOf(result).reduced();
-      natural.push_back(resultSharding(rule, int(result.getResultNumber()), axes));
+      natural.push_back(
+          resultSharding(rule, int(result.getResultNumber()), axes));
     }
     setShardings(op, natural);
   }
@@ -77,7 +83,8 @@ private:
     Value result = op->getResult(0);
     const FactorRule &rule = chooser.ruleOf(op);
     FactorAxes axes = chooser.choose(op, [&](Value value) {
-      return value == result ? Sharding::replicated(shapeOf(result).rank()) : first;
+      return value == result ? Sharding::replicated(shapeOf(result).rank())
+                             : first;
     });
     if (operandSharding(rule, 0, axes) != first.reduced())
       return false;
@@ -117,7 +124,8 @@ private:
 
   Value reshard(Value value, const Sharding &sharding, Operation *before) {
     Builder b(before);
-    if (Operation *source = value.getDefiningOp(); source == before->getPrevNode() && source)
+    if (Operation *source = value.getDefiningOp();
+        source == before->getPrevNode() && source)
       b.setLoc(source->getLoc());
     Value copy = b.make<ReshardOp>(value);
     setShardings(copy.getDefiningOp(), sharding);
@@ -140,7 +148,8 @@ private:
   DenseMap<Value, SmallVector<Value, 1>> copies;
 };
 
-class InsertReshards : public ProgramPass<impl::InsertReshardsBase<InsertReshards>> {
+class InsertReshards
+    : public ProgramPass<impl::InsertReshardsBase<InsertReshards>> {
   LogicalResult runOn(FuncOp function) override {
     if (function->hasAttr(attr::Partitioned))
       return success();

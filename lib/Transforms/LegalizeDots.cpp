@@ -36,7 +36,9 @@ struct Contraction {
       std::erase_if(*part, [&](char label) { return sizes[label] == 1; });
   }
 
-  std::string batch() const { return select(select(labels.result, labels.lhs), labels.rhs); }
+  std::string batch() const {
+    return select(select(labels.result, labels.lhs), labels.rhs);
+  }
   std::string rows() const { return select(labels.lhs, labels.rhs, false); }
   std::string columns() const { return select(labels.rhs, labels.lhs, false); }
   std::string depth() const { return select(labels.lhs, labels.result, false); }
@@ -49,7 +51,8 @@ struct Contraction {
   }
 
   static bool fits(StringRef part, StringRef a, StringRef b) {
-    return part.contains(a) && part.contains(b) && (part.ends_with(a) || part.ends_with(b));
+    return part.contains(a) && part.contains(b) &&
+           (part.ends_with(a) || part.ends_with(b));
   }
 
   bool isMatrixProduct() const {
@@ -57,9 +60,11 @@ struct Contraction {
            llvm::none_of(sizes, [](auto entry) { return entry.second == 0; });
   }
 
-  MatmulStep::Strides strides(StringRef part, StringRef down, StringRef across) const {
+  MatmulStep::Strides strides(StringRef part, StringRef down,
+                              StringRef across) const {
     std::vector<int64_t> all = shapeFor(part).strides();
-    MatmulStep::Strides result{{}, all[part.find(down.back())], all[part.find(across.back())]};
+    MatmulStep::Strides result{
+        {}, all[part.find(down.back())], all[part.find(across.back())]};
     for (char label : batch())
       result.batch.push_back(all[part.find(label)]);
     return result;
@@ -85,35 +90,48 @@ std::optional<MatmulLayout> asMatmul(DotOp dot) {
     std::swap(c.labels.lhs, c.labels.rhs);
   std::string m = c.rows(), n = c.columns(), k = c.depth();
   auto [lhs, rhs, result] = c.labels;
-  if (!Contraction::fits(lhs, m, k) || !Contraction::fits(rhs, k, n) || !Contraction::fits(result, m, n))
+  if (!Contraction::fits(lhs, m, k) || !Contraction::fits(rhs, k, n) ||
+      !Contraction::fits(result, m, n))
     return std::nullopt;
   Shape batch = c.shapeFor(c.batch());
-  return MatmulLayout{{dtype, {batch.begin(), batch.end()},
-                       c.shapeFor(m).elements(), c.shapeFor(n).elements(), c.shapeFor(k).elements(),
-                       c.strides(lhs, m, k), c.strides(rhs, k, n), c.strides(result, m, n)},
+  return MatmulLayout{{dtype,
+                       {batch.begin(), batch.end()},
+                       c.shapeFor(m).elements(),
+                       c.shapeFor(n).elements(),
+                       c.shapeFor(k).elements(),
+                       c.strides(lhs, m, k),
+                       c.strides(rhs, k, n),
+                       c.strides(result, m, n)},
                       swapped};
 }
 
 /// Where each label of `part` is in `whole`.
 static Dims positions(StringRef part, StringRef whole) {
-  return llvm::map_to_vector(part, [&](char label) { return int64_t(whole.find(label)); });
+  return llvm::map_to_vector(
+      part, [&](char label) { return int64_t(whole.find(label)); });
 }
 
 static Expr asSumOfProducts(const Contraction &c, Expr lhs, Expr rhs) {
   // The innermost loop should run along the memory of the larger operand.
-  StringRef larger = lhs.shape().elements() > rhs.shape().elements() ? c.labels.lhs : c.labels.rhs;
+  StringRef larger = lhs.shape().elements() > rhs.shape().elements()
+                         ? c.labels.lhs
+                         : c.labels.rhs;
   std::string depth = c.depth();
   bool inner = !larger.empty() && StringRef(depth).contains(larger.back());
   std::string all = inner ? c.labels.result + depth : depth + c.labels.result;
   auto spread = [&](Expr value, StringRef part) {
     std::string ordered = select(all, part);
-    return value.wide().transpose(positions(ordered, part)).broadcast(c.shapeFor(all), positions(ordered, all));
+    return value.wide()
+        .transpose(positions(ordered, part))
+        .broadcast(c.shapeFor(all), positions(ordered, all));
   };
   lhs = spread(lhs, c.labels.lhs);
-  return (lhs * spread(rhs, c.labels.rhs)).reduce(Combiner::Sum, positions(depth, all));
+  return (lhs * spread(rhs, c.labels.rhs))
+      .reduce(Combiner::Sum, positions(depth, all));
 }
 
-static Expr asMatrixProduct(Builder &b, const Contraction &c, Expr lhs, Expr rhs) {
+static Expr asMatrixProduct(Builder &b, const Contraction &c, Expr lhs,
+                            Expr rhs) {
   std::string batch = c.batch(), m = c.rows(), n = c.columns(), k = c.depth();
   DotLabels labels = c.labels;
   if (!Contraction::fits(labels.lhs, m, k))
@@ -128,7 +146,8 @@ static Expr asMatrixProduct(Builder &b, const Contraction &c, Expr lhs, Expr rhs
     lhs = lhs.wide();
     rhs = rhs.wide();
   }
-  return b.dot(labels, lhs, rhs).transpose(positions(c.labels.result, labels.result));
+  return b.dot(labels, lhs, rhs)
+      .transpose(positions(c.labels.result, labels.result));
 }
 
 LogicalResult LegalizeDots::runOn(FuncOp function) {

@@ -32,9 +32,11 @@ struct Uses {
         continue;
       }
       users.insert(user);
-      needMemory |= !isFusible(user) || (isa<ScatterOp>(user) && use.getOperandNumber() == 0);
-      repeat |= isa<BroadcastOp>(user) &&
-                shapeOf(user->getResult(0)).elements() > shapeOf(value).elements();
+      needMemory |= !isFusible(user) ||
+                    (isa<ScatterOp>(user) && use.getOperandNumber() == 0);
+      repeat |=
+          isa<BroadcastOp>(user) &&
+          shapeOf(user->getResult(0)).elements() > shapeOf(value).elements();
     }
   }
 };
@@ -49,7 +51,8 @@ struct Recipe {
   bool readsLittleFor(Value value) const {
     int64_t bytes = 0, elements = shapeOf(value).elements();
     for (Value source : sources)
-      bytes += std::min(shapeOf(source).elements(), elements) * byteWidth(dtypeOf(source));
+      bytes += std::min(shapeOf(source).elements(), elements) *
+               byteWidth(dtypeOf(source));
     return 2 * bytes < 3 * typeOf(value).bytes();
   }
 };
@@ -59,7 +62,9 @@ struct Recipe {
 static int costOf(Operation *op) {
   if (auto pointwise = dyn_cast<Pointwise>(op))
     return pointwise.cost();
-  return isa<ConstantOp, BroadcastOp, ReshapeOp>(op) ? 0 : int(op->getNumOperands());
+  return isa<ConstantOp, BroadcastOp, ReshapeOp>(op)
+             ? 0
+             : int(op->getNumOperands());
 }
 
 DenseMap<Value, Residence> chooseResidences(FuncOp function) {
@@ -79,7 +84,8 @@ DenseMap<Value, Residence> chooseResidences(FuncOp function) {
       auto inner = recipes.find(operand);
       if (inner == recipes.end()) {
         recipe.sources.insert(operand);
-      } else if (!isa<Pointwise>(op) || !llvm::is_contained(op.getOperands().take_front(i), operand)) {
+      } else if (!isa<Pointwise>(op) ||
+                 !llvm::is_contained(op.getOperands().take_front(i), operand)) {
         recipe.cost += inner->second.cost;
         recipe.sources.insert_range(inner->second.sources);
       }
@@ -92,7 +98,8 @@ DenseMap<Value, Residence> chooseResidences(FuncOp function) {
       residence = uses.needMemory ? Residence::View : Residence::Inline;
     else if (uses.needMemory)
       residence = Residence::Required;
-    else if (recipe.cost > MaxCost || (uses.repeat && recipe.cost > RepeatedCost) ||
+    else if (recipe.cost > MaxCost ||
+             (uses.repeat && recipe.cost > RepeatedCost) ||
              (uses.users.size() > 1 && recipe.cost > 0 &&
               (recipe.cost > SharedCost || !recipe.readsLittleFor(value))))
       residence = Residence::Cached;

@@ -10,8 +10,8 @@ namespace weft::ir {
 #define GEN_PASS_DEF_PARTITION
 #include "weft/Transforms/Passes.h.inc"
 
-static Expr emitStep(Builder &b, const Mesh &mesh, const ReshardStep &step, Expr value,
-                     const Shape &local, Combiner combiner) {
+static Expr emitStep(Builder &b, const Mesh &mesh, const ReshardStep &step,
+                     Expr value, const Shape &local, Combiner combiner) {
   using enum ReshardStep::Kind;
   int64_t ways = sizeOf(step.axes), split = step.splitDim, join = step.joinDim;
   AxisNames axes = describe(step.axes, mesh);
@@ -25,26 +25,31 @@ static Expr emitStep(Builder &b, const Mesh &mesh, const ReshardStep &step, Expr
 
   switch (step.kind) {
   case Slice:
-    return b.make<DynamicSliceOp>(type, value, b.shardStart(mesh, step.axes, local[split]), split);
+    return b.make<DynamicSliceOp>(
+        type, value, b.shardStart(mesh, step.axes, local[split]), split);
   case ReduceScatter:
     return b.make<ReduceScatterOp>(type, padded(), axes, combiner, split);
   case AllReduce:
     return b.make<AllReduceOp>(type, value, axes, combiner);
   case Permute:
-    return b.make<PermuteOp>(type, value, axes, describe(step.targetAxes, mesh));
+    return b.make<PermuteOp>(type, value, axes,
+                             describe(step.targetAxes, mesh));
   case AllToAll:
-    return b.make<AllToAllOp>(type, padded(), axes, split, join).slice(join, 0, local[join]);
+    return b.make<AllToAllOp>(type, padded(), axes, split, join)
+        .slice(join, 0, local[join]);
   case AllGather:
     break;
   }
-  return b.make<AllGatherOp>(type, value, axes, join).slice(join, 0, local[join]);
+  return b.make<AllGatherOp>(type, value, axes, join)
+      .slice(join, 0, local[join]);
 }
 
 /// Fills the padding that `op` would combine into real elements with the
 /// combiner's identity.
 static void maskPadding(Operation *op, const Locality &where) {
   Builder b(op);
-  for (auto [operand, dims] : llvm::zip(op->getOpOperands(), where.rule.operands))
+  for (auto [operand, dims] :
+       llvm::zip(op->getOpOperands(), where.rule.operands))
     for (auto [d, dim] : llvm::enumerate(dims)) {
       if (dim.size() != 1)
         continue;
@@ -54,14 +59,18 @@ static void maskPadding(Operation *op, const Locality &where) {
         continue;
       Expr value = b(operand.get());
       Expr start = b.shardStart(where.mesh, axes, shardSize(size, axes));
-      Expr remaining = (double(size) - start.to(DType::I64)).broadcast(value.shape());
-      Expr isReal = b.iota(DType::I64, value.shape(), int64_t(d)).compare(Predicate::LT, remaining);
-      operand.set(isReal.select(value, b.identity(typeOf(value), where.rule.combiner)));
+      Expr remaining =
+          (double(size) - start.to(DType::I64)).broadcast(value.shape());
+      Expr isReal = b.iota(DType::I64, value.shape(), int64_t(d))
+                        .compare(Predicate::LT, remaining);
+      operand.set(
+          isReal.select(value, b.identity(typeOf(value), where.rule.combiner)));
     }
 }
 
 static void setLocalType(Value value, const Sharding &sharding) {
-  value.setType(toMLIR(value.getContext(), {dtypeOf(value), sharding.localShape(shapeOf(value))}));
+  value.setType(toMLIR(value.getContext(),
+                       {dtypeOf(value), sharding.localShape(shapeOf(value))}));
 }
 
 namespace {
@@ -77,7 +86,8 @@ struct Plan {
     if (!carried.empty() && !cast<Shardable>(op).isLinear())
       return false;
     for (auto [i, sharding] : llvm::enumerate(operands))
-      if (sharding.partial != carried || sharding.reduced() != operandSharding(rule, int(i), axes))
+      if (sharding.partial != carried ||
+          sharding.reduced() != operandSharding(rule, int(i), axes))
         return false;
     return llvm::all_of(llvm::seq<int>(int(results.size())), [&](int i) {
       Sharding natural = resultSharding(rule, i, axes);
@@ -91,7 +101,8 @@ struct Plan {
     Shape shape = shapeOf(op->getResult(0));
     Expr value = b(op->getOperand(0));
     for (const ReshardStep &step : planReshard(shape, operands[0], results[0]))
-      value = emitStep(b, mesh, step, value, step.result.localShape(shape), operands[0].combiner);
+      value = emitStep(b, mesh, step, value, step.result.localShape(shape),
+                       operands[0].combiner);
     op->getResult(0).replaceAllUsesWith(value);
     op->erase();
   }
@@ -115,7 +126,8 @@ class Partition : public ProgramPass<impl::PartitionBase<Partition>> {
 } // namespace
 
 static LogicalResult needsReshards(Operation *op) {
-  mlir::InFlightDiagnostic error = op->emitOpError("cannot run on the shards that it is given");
+  mlir::InFlightDiagnostic error =
+      op->emitOpError("cannot run on the shards that it is given");
   error.attachNote() << "help: run --weft-insert-reshards first";
   return error;
 }
@@ -130,7 +142,8 @@ LogicalResult Partition::runOn(FuncOp function) {
   std::vector<Plan> plans;
   for (Operation &op : function.front().without_terminator()) {
     Plan plan{&op, llvm::map_to_vector(op.getOperands(), shardingOf),
-              llvm::map_to_vector(op.getResults(), shardingOf), chooser->choose(&op, shardingOf)};
+              llvm::map_to_vector(op.getResults(), shardingOf),
+              chooser->choose(&op, shardingOf)};
     bool fits = isa<ReshardOp>(op) ? plan.results[0].partial.empty()
                                    : !isa<ConstraintOp, ShardLikeOp>(op) &&
                                          plan.isRunnable(chooser->ruleOf(&op));
@@ -156,8 +169,8 @@ LogicalResult Partition::runOn(FuncOp function) {
     else
       plan.localize({mesh, chooser->ruleOf(plan.op), plan.axes});
   }
-  function.setType(mlir::FunctionType::get(&getContext(), body.getArgumentTypes(),
-                                           body.back().getOperandTypes()));
+  function.setType(mlir::FunctionType::get(
+      &getContext(), body.getArgumentTypes(), body.back().getOperandTypes()));
   function->setAttr(attr::Partitioned, mlir::UnitAttr::get(&getContext()));
   return success();
 }

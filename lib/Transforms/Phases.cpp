@@ -29,7 +29,8 @@ void addLowerPhase(mlir::OpPassManager &passes) {
 
 namespace {
 struct PrepareOptions : mlir::PassPipelineOptions<PrepareOptions> {
-  Option<bool> pad{*this, "pad", llvm::cl::desc("Allow every annotation to be uneven")};
+  Option<bool> pad{*this, "pad",
+                   llvm::cl::desc("Allow every annotation to be uneven")};
 };
 } // namespace
 
@@ -41,9 +42,11 @@ void registerPassesAndPhases() {
         addPreparePhase(passes, options.pad ? Uneven::Pad : Uneven::Reject);
       });
   mlir::PassPipelineRegistration<>(
-      "weft-shard", "Turn a prepared program into the one each device runs", addShardPhase);
+      "weft-shard", "Turn a prepared program into the one each device runs",
+      addShardPhase);
   mlir::PassPipelineRegistration<>(
-      "weft-lower", "Turn a device's program into kernels on assigned buffers", addLowerPhase);
+      "weft-lower", "Turn a device's program into kernels on assigned buffers",
+      addLowerPhase);
 }
 
 } // namespace weft::ir

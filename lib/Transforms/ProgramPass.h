@@ -26,7 +26,8 @@ private:
 
 /// Erases the ops whose results nothing needs.
 inline void eraseUnusedOps(FuncOp function) {
-  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(function.front())))
+  for (Operation &op :
+       llvm::make_early_inc_range(llvm::reverse(function.front())))
     if (mlir::isOpTriviallyDead(&op))
       op.erase();
 }

@@ -19,7 +19,8 @@ static void cloneFreeValues(FuncOp function) {
     for (mlir::OpOperand &operand : user->getOpOperands()) {
       Operation *source = operand.get().getDefiningOp();
       bool isModel = isa<ShardLikeOp>(user) && operand.getOperandNumber() == 1;
-      if (isModel || !llvm::isa_and_present<ConstantOp, IotaOp, BroadcastOp>(source))
+      if (isModel ||
+          !llvm::isa_and_present<ConstantOp, IotaOp, BroadcastOp>(source))
         continue;
       builder.setInsertionPoint(user);
       operand.set(builder.clone(*source)->getResult(0));
@@ -64,7 +65,9 @@ public:
     for (ShardLikeOp op : function.getOps<ShardLikeOp>())
       shardings[op] = shardings[op.getModel()];
     for (Operation &op : function.front().without_terminator())
-      setShardings(&op, llvm::map_to_vector(op.getResults(), [&](Value v) { return shardings[v]; }));
+      setShardings(&op, llvm::map_to_vector(op.getResults(), [&](Value v) {
+        return shardings[v];
+      }));
     editPorts(function, [&](Port port, mlir::NamedAttrList &attributes) {
       std::optional<unsigned> like = port.getIndex(attr::Like);
       Value model = like ? function.getArgument(*like) : port.value();
@@ -123,9 +126,11 @@ private:
   bool changed = false;
 };
 
-class PropagateShardings : public ProgramPass<impl::PropagateShardingsBase<PropagateShardings>> {
+class PropagateShardings
+    : public ProgramPass<impl::PropagateShardingsBase<PropagateShardings>> {
   LogicalResult runOn(FuncOp function) override {
-    if (function->hasAttr(attr::Partitioned) || meshOf(function).deviceCount() == 1)
+    if (function->hasAttr(attr::Partitioned) ||
+        meshOf(function).deviceCount() == 1)
       return success();
     cloneFreeValues(function);
     std::optional<AxisChooser> chooser = AxisChooser::analyze(function);

@@ -20,11 +20,13 @@ class Simplify : public ProgramPass<impl::SimplifyBase<Simplify>> {
 
     MLIRContext *context = &getContext();
     mlir::RewritePatternSet patterns(context);
-    for (mlir::RegisteredOperationName name : context->getRegisteredOperationsByDialect("weft"))
+    for (mlir::RegisteredOperationName name :
+         context->getRegisteredOperationsByDialect("weft"))
       name.getCanonicalizationPatterns(patterns, context);
     // A program that has not converged is still right.
-    (void)mlir::applyPatternsGreedily(function, std::move(patterns),
-                                      mlir::GreedyRewriteConfig().setUseTopDownTraversal());
+    (void)mlir::applyPatternsGreedily(
+        function, std::move(patterns),
+        mlir::GreedyRewriteConfig().setUseTopDownTraversal());
 
     mlir::IRRewriter rewriter(context);
     mlir::DominanceInfo dominance;

@@ -15,15 +15,18 @@ constexpr int64_t Long = 1 << 17, Enough = 16;
 
 static bool isTooLong(const Shape &shape, ArrayRef<int64_t> dims) {
   int64_t length = pick(shape, dims).elements();
-  return shape.elements() > 0 && length > (shape.elements() / length >= Enough ? Long : Short);
+  return shape.elements() > 0 &&
+         length > (shape.elements() / length >= Enough ? Long : Short);
 }
 
-static Expr reduceInLevels(Expr value, Combiner combiner, ArrayRef<int64_t> dims) {
+static Expr reduceInLevels(Expr value, Combiner combiner,
+                           ArrayRef<int64_t> dims) {
   Shape shape = value.shape();
   if (!isTooLong(shape, dims))
     return value.reduce(combiner, dims);
   if (dims.size() > 1)
-    return reduceInLevels(reduceInLevels(value, combiner, dims.drop_front()), combiner, dims[0]);
+    return reduceInLevels(reduceInLevels(value, combiner, dims.drop_front()),
+                          combiner, dims[0]);
   if (shape.rank() == Shape::MaxRank)
     return value.reduce(combiner, dims);
 
@@ -35,20 +38,24 @@ static Expr reduceInLevels(Expr value, Combiner combiner, ArrayRef<int64_t> dims
   std::vector<int64_t> sizes(shape.begin(), shape.end());
   sizes[dim] = block;
   sizes.insert(sizes.begin() + dim, blocks);
-  return reduceInLevels(
-      value.padTo(dim, blocks * block, combiner).reshape(sizes).reduce(combiner, dim + 1), combiner, dim);
+  return reduceInLevels(value.padTo(dim, blocks * block, combiner)
+                            .reshape(sizes)
+                            .reduce(combiner, dim + 1),
+                        combiner, dim);
 }
 
 namespace {
 
-class SplitReductions : public ProgramPass<impl::SplitReductionsBase<SplitReductions>> {
+class SplitReductions
+    : public ProgramPass<impl::SplitReductionsBase<SplitReductions>> {
   LogicalResult runOn(FuncOp function) override {
     for (ReduceOp op : llvm::to_vector(function.getOps<ReduceOp>())) {
       if (!isTooLong(shapeOf(op.getOperand()), op.getDims()))
         continue;
       Builder b(op);
-      op.replaceAllUsesWith(
-          reduceInLevels(b(op.getOperand()).wide(), op.getCombiner(), op.getDims()).to(dtypeOf(op)));
+      op.replaceAllUsesWith(reduceInLevels(b(op.getOperand()).wide(),
+                                           op.getCombiner(), op.getDims())
+                                .to(dtypeOf(op)));
       op.erase();
     }
     return success();

@@ -11,29 +11,40 @@
 #include <chrono>
 
 ABSL_FLAG(std::string, o, "", "the .weft file to write");
-ABSL_FLAG(std::string, report, "", "a .json or .txt file for the program's costs and shardings");
+ABSL_FLAG(std::string, report, "",
+          "a .json or .txt file for the program's costs and shardings");
 ABSL_FLAG(std::string, target, "cpu", "the kind of device");
-ABSL_FLAG(std::string, uneven, "reject", "reject or pad an annotation that does not divide");
-ABSL_FLAG(std::string, instruction_set, "", "such as x86-64-v3; by default this machine's");
+ABSL_FLAG(std::string, uneven, "reject",
+          "reject or pad an annotation that does not divide");
+ABSL_FLAG(std::string, instruction_set, "",
+          "such as x86-64-v3; by default this machine's");
 
 using namespace weft;
 
 static absl::Status compileFile(const std::vector<std::string> &arguments) {
-  std::string output = absl::GetFlag(FLAGS_o), report = absl::GetFlag(FLAGS_report);
+  std::string output = absl::GetFlag(FLAGS_o),
+              report = absl::GetFlag(FLAGS_report);
   if (output.empty() && report.empty())
     return invalidArgument("nothing to write: give -o or --report");
   WEFT_RETURN_IF_ERROR(tools::checkTarget(absl::GetFlag(FLAGS_target)));
-  WEFT_ASSIGN_OR_RETURN(Uneven uneven, tools::parseUneven(absl::GetFlag(FLAGS_uneven)));
+  WEFT_ASSIGN_OR_RETURN(Uneven uneven,
+                        tools::parseUneven(absl::GetFlag(FLAGS_uneven)));
   WEFT_ASSIGN_OR_RETURN(std::string text, readFile(arguments[0]));
 
   auto start = std::chrono::steady_clock::now();
-  WEFT_ASSIGN_OR_RETURN(Executable executable, compile(text, arguments[0], {uneven, absl::GetFlag(FLAGS_instruction_set)}));
-  std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  WEFT_ASSIGN_OR_RETURN(
+      Executable executable,
+      compile(text, arguments[0],
+              {uneven, absl::GetFlag(FLAGS_instruction_set)}));
+  std::chrono::duration<double> elapsed =
+      std::chrono::steady_clock::now() - start;
   if (!report.empty())
     WEFT_RETURN_IF_ERROR(writeReport(report, executable, {elapsed.count()}));
-  return output.empty() ? absl::OkStatus() : writeFile(output, serialize(executable));
+  return output.empty() ? absl::OkStatus()
+                        : writeFile(output, serialize(executable));
 }
 
 int main(int argc, char **argv) {
-  return tools::runTool(argc, argv, "weft-compile PROGRAM.mlir -o PROGRAM.weft", 1, compileFile);
+  return tools::runTool(argc, argv, "weft-compile PROGRAM.mlir -o PROGRAM.weft",
+                        1, compileFile);
 }

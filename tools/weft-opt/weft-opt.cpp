@@ -9,5 +9,6 @@ int main(int argc, char **argv) {
   weft::ir::registerPassesAndPhases();
   mlir::DialectRegistry registry;
   registry.insert<weft::ir::WeftDialect, mlir::func::FuncDialect>();
-  return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, "Weft's pass driver\n", registry));
+  return mlir::asMainReturnCode(
+      mlir::MlirOptMain(argc, argv, "Weft's pass driver\n", registry));
 }

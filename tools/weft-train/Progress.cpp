@@ -11,13 +11,16 @@
 namespace weft::tools {
 
 /// JSON has no NaN or infinity.
-static std::string number(double value) { return std::isfinite(value) ? absl::StrFormat("%.9g", value) : "null"; }
+static std::string number(double value) {
+  return std::isfinite(value) ? absl::StrFormat("%.9g", value) : "null";
+}
 
 absl::Status Progress::openMetrics(const std::string &path) {
   metricsPath = path;
   metrics.open(path);
   return metrics ? absl::OkStatus()
-                 : absl::UnavailableError(absl::StrFormat("cannot write %s: %s", path, std::strerror(errno)));
+                 : absl::UnavailableError(absl::StrFormat(
+                       "cannot write %s: %s", path, std::strerror(errno)));
 }
 
 absl::Status Progress::record(const std::string &fields) {
@@ -26,7 +29,8 @@ absl::Status Progress::record(const std::string &fields) {
   return absl::OkStatus();
 }
 
-absl::Status Progress::trained(int64_t step, double loss, double gradientNorm, double seconds) {
+absl::Status Progress::trained(int64_t step, double loss, double gradientNorm,
+                               double seconds) {
   ++recentSteps;
   recentSeconds += seconds;
   recentLoss += loss;
@@ -34,22 +38,29 @@ absl::Status Progress::trained(int64_t step, double loss, double gradientNorm, d
   if (step == 1 || step == steps || recentSeconds >= (isTerminal ? 0.25 : 5)) {
     double pace = recentSeconds / double(recentSteps);
     auto left = std::llround(pace * double(steps - step));
-    std::cout << absl::StrFormat("%sstep %d/%d  loss %.4f  %.0f tokens/s  %d:%02d left%s", isTerminal ? "\r" : "",
-                                 step, steps, recentLoss / double(recentSteps), double(tokensPerStep) / pace,
-                                 left / 60, left % 60, isTerminal ? "\x1b[K" : "\n")
+    std::cout << absl::StrFormat(
+                     "%sstep %d/%d  loss %.4f  %.0f tokens/s  %d:%02d left%s",
+                     isTerminal ? "\r" : "", step, steps,
+                     recentLoss / double(recentSteps),
+                     double(tokensPerStep) / pace, left / 60, left % 60,
+                     isTerminal ? "\x1b[K" : "\n")
               << std::flush;
     lineIsOpen = isTerminal;
     recentSteps = 0;
     recentSeconds = recentLoss = 0;
   }
-  return record(absl::StrFormat(R"("step": %d, "loss": %s, "grad_norm": %s, "seconds": %s)", step, number(loss),
-                                number(gradientNorm), number(seconds)));
+  return record(absl::StrFormat(
+      R"("step": %d, "loss": %s, "grad_norm": %s, "seconds": %s)", step,
+      number(loss), number(gradientNorm), number(seconds)));
 }
 
 absl::Status Progress::evaluated(int64_t step, double loss) {
   endLine();
-  std::cout << absl::StrFormat("step %d/%d  validation loss %.4f\n", step, steps, loss) << std::flush;
-  return record(absl::StrFormat(R"("step": %d, "val_loss": %s)", step, number(loss)));
+  std::cout << absl::StrFormat("step %d/%d  validation loss %.4f\n", step,
+                               steps, loss)
+            << std::flush;
+  return record(
+      absl::StrFormat(R"("step": %d, "val_loss": %s)", step, number(loss)));
 }
 
 void Progress::endLine() {

@@ -11,11 +11,13 @@ namespace weft::tools {
 
 class Progress {
 public:
-  Progress(int64_t steps, int64_t tokensPerStep) : steps(steps), tokensPerStep(tokensPerStep) {}
+  Progress(int64_t steps, int64_t tokensPerStep)
+      : steps(steps), tokensPerStep(tokensPerStep) {}
   ~Progress() { endLine(); }
 
   absl::Status openMetrics(const std::string &path);
-  absl::Status trained(int64_t step, double loss, double gradientNorm, double seconds);
+  absl::Status trained(int64_t step, double loss, double gradientNorm,
+                       double seconds);
   absl::Status evaluated(int64_t step, double loss);
   /// Leaves the terminal at the start of a line.
   void endLine();

@@ -17,31 +17,44 @@ using tools::TrainSettings;
 static absl::StatusOr<Corpus> loadCorpus(const TrainSettings &settings) {
   const models::GptRecipe &recipe = settings.recipe;
   WEFT_ASSIGN_OR_RETURN(
-      Corpus corpus, settings.data == "synthetic"
-                         ? Corpus::synthetic(std::max<int64_t>(1 << 16, 2 * recipe.length), int32_t(recipe.model.vocabulary))
-                         : Corpus::open(settings.data));
+      Corpus corpus,
+      settings.data == "synthetic"
+          ? Corpus::synthetic(std::max<int64_t>(1 << 16, 2 * recipe.length),
+                              int32_t(recipe.model.vocabulary))
+          : Corpus::open(settings.data));
   WEFT_RETURN_IF_ERROR(corpus.check(recipe.model.vocabulary, recipe.length));
   return corpus;
 }
 
 /// Needs no memory, so that every refusal comes before any work.
-static absl::StatusOr<Compiled> compileStep(const GptTrainer &trainer, const TrainSettings &settings) {
+static absl::StatusOr<Compiled> compileStep(const GptTrainer &trainer,
+                                            const TrainSettings &settings) {
   WEFT_ASSIGN_OR_RETURN(GptTrainer::State state, trainer.init.evalShape());
   if (!settings.emitIR.empty()) {
-    WEFT_ASSIGN_OR_RETURN(std::string text, trainer.step.emitIR(abstractOf(state), trainer.abstractBatch()));
+    WEFT_ASSIGN_OR_RETURN(
+        std::string text,
+        trainer.step.emitIR(abstractOf(state), trainer.abstractBatch()));
     WEFT_RETURN_IF_ERROR(writeFile(settings.emitIR, text));
   }
-  WEFT_ASSIGN_OR_RETURN(Compiled step, trainer.step.compile(abstractOf(state), trainer.abstractBatch()));
-  int64_t parameters = treeSize(state.params), devices = settings.options.mesh.deviceCount();
-  std::cout << absl::StrFormat("%d parameters on %d CPU device%s, %s each; compiled in %.2f s\n", parameters, devices,
-                               devices == 1 ? "" : "s", formatBytes(step.summary().peakBytes), step.compileSeconds())
-            << std::flush;
+  WEFT_ASSIGN_OR_RETURN(
+      Compiled step,
+      trainer.step.compile(abstractOf(state), trainer.abstractBatch()));
+  int64_t parameters = treeSize(state.params),
+          devices = settings.options.mesh.deviceCount();
+  std::cout
+      << absl::StrFormat(
+             "%d parameters on %d CPU device%s, %s each; compiled in %.2f s\n",
+             parameters, devices, devices == 1 ? "" : "s",
+             formatBytes(step.summary().peakBytes), step.compileSeconds())
+      << std::flush;
   if (!settings.report.empty())
-    WEFT_RETURN_IF_ERROR(writeReport(settings.report, step.executable(), {step.compileSeconds(), parameters}));
+    WEFT_RETURN_IF_ERROR(writeReport(settings.report, step.executable(),
+                                     {step.compileSeconds(), parameters}));
   return step;
 }
 
-static absl::StatusOr<GptTrainer::State> train(const GptTrainer &trainer, const Corpus &corpus,
+static absl::StatusOr<GptTrainer::State> train(const GptTrainer &trainer,
+                                               const Corpus &corpus,
                                                const TrainSettings &settings) {
   const models::GptRecipe &recipe = settings.recipe;
   tools::Progress progress(recipe.steps, recipe.batch * recipe.length);
@@ -51,16 +64,21 @@ static absl::StatusOr<GptTrainer::State> train(const GptTrainer &trainer, const 
   WEFT_ASSIGN_OR_RETURN(GptTrainer::State state, trainer.init());
   for (int64_t step = 1; step <= recipe.steps; ++step) {
     auto start = std::chrono::steady_clock::now();
-    WEFT_ASSIGN_OR_RETURN(auto result, trainer.step(std::move(state), trainer.batchAt(corpus, step - 1)));
+    WEFT_ASSIGN_OR_RETURN(
+        auto result,
+        trainer.step(std::move(state), trainer.batchAt(corpus, step - 1)));
     state = std::move(result.state);
     WEFT_ASSIGN_OR_RETURN(double loss, result.loss.item<double>());
     WEFT_ASSIGN_OR_RETURN(double norm, result.gradientNorm.item<double>());
-    std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    std::chrono::duration<double> elapsed =
+        std::chrono::steady_clock::now() - start;
     WEFT_RETURN_IF_ERROR(progress.trained(step, loss, norm, elapsed.count()));
     if (!std::isfinite(loss))
-      return invalidArgument("the loss is ", loss, " at step ", step, "\n  help: lower --lr, or widen --dtype");
+      return invalidArgument("the loss is ", loss, " at step ", step,
+                             "\n  help: lower --lr, or widen --dtype");
 
-    if (settings.evalEvery > 0 && (step % settings.evalEvery == 0 || step == recipe.steps)) {
+    if (settings.evalEvery > 0 &&
+        (step % settings.evalEvery == 0 || step == recipe.steps)) {
       WEFT_ASSIGN_OR_RETURN(double heldOut, trainer.evaluate(state, corpus));
       WEFT_RETURN_IF_ERROR(progress.evaluated(step, heldOut));
     }
@@ -68,9 +86,13 @@ static absl::StatusOr<GptTrainer::State> train(const GptTrainer &trainer, const 
   return state;
 }
 
-static absl::Status printSample(const GptTrainer &trainer, const GptTrainer::State &state, const TrainSettings &settings) {
-  auto limit = int32_t(std::min<int64_t>(settings.recipe.model.vocabulary, 256));
-  WEFT_ASSIGN_OR_RETURN(std::vector bytes, trainer.sample(state, {'\n'}, settings.sample, limit));
+static absl::Status printSample(const GptTrainer &trainer,
+                                const GptTrainer::State &state,
+                                const TrainSettings &settings) {
+  auto limit =
+      int32_t(std::min<int64_t>(settings.recipe.model.vocabulary, 256));
+  WEFT_ASSIGN_OR_RETURN(std::vector bytes,
+                        trainer.sample(state, {'\n'}, settings.sample, limit));
   std::string text;
   // A control character could be a command to the terminal.
   for (int32_t byte : bytes)
@@ -79,28 +101,37 @@ static absl::Status printSample(const GptTrainer &trainer, const GptTrainer::Sta
   return absl::OkStatus();
 }
 
-static absl::Status writeProfile(const Compiled &step, const TrainSettings &settings) {
+static absl::Status writeProfile(const Compiled &step,
+                                 const TrainSettings &settings) {
   std::string text = "ms a step  count  work\n";
   for (const Compiled::ProfileEntry &entry : step.profile())
-    absl::StrAppendFormat(&text, "%9.3f  %5d  %s  %s\n", 1e3 * entry.seconds / double(settings.recipe.steps),
-                          entry.steps, entry.description, toString(entry.location));
+    absl::StrAppendFormat(&text, "%9.3f  %5d  %s  %s\n",
+                          1e3 * entry.seconds / double(settings.recipe.steps),
+                          entry.steps, entry.description,
+                          toString(entry.location));
   return writeFile(settings.profile, text);
 }
 
 static absl::Status run(const std::vector<std::string> &) {
   WEFT_ASSIGN_OR_RETURN(TrainSettings settings, tools::readFlags());
-  WEFT_ASSIGN_OR_RETURN(GptTrainer trainer, GptTrainer::create(settings.recipe, settings.options));
+  WEFT_ASSIGN_OR_RETURN(GptTrainer trainer,
+                        GptTrainer::create(settings.recipe, settings.options));
   if (settings.dryRun)
     return compileStep(trainer, settings).status();
 
   WEFT_ASSIGN_OR_RETURN(Corpus corpus, loadCorpus(settings));
   WEFT_ASSIGN_OR_RETURN(Compiled step, compileStep(trainer, settings));
-  WEFT_ASSIGN_OR_RETURN(GptTrainer::State state, train(trainer, corpus, settings));
+  WEFT_ASSIGN_OR_RETURN(GptTrainer::State state,
+                        train(trainer, corpus, settings));
   if (!settings.profile.empty())
     WEFT_RETURN_IF_ERROR(writeProfile(step, settings));
-  return corpus.isText() && settings.sample > 0 ? printSample(trainer, state, settings) : absl::OkStatus();
+  return corpus.isText() && settings.sample > 0
+             ? printSample(trainer, state, settings)
+             : absl::OkStatus();
 }
 
 int main(int argc, char **argv) {
-  return tools::runTool(argc, argv, "weft-train --model=gpt-mini --data=FILE --mesh=data=2,tensor=2", 0, run);
+  return tools::runTool(
+      argc, argv,
+      "weft-train --model=gpt-mini --data=FILE --mesh=data=2,tensor=2", 0, run);
 }

@@ -10,7 +10,8 @@ namespace weft::ir {
 
 /// The function must have been through --weft-lower. `instructionSet` is one
 /// that hostInstructionSet() could name.
-FailureOr<Executable> emitExecutable(FuncOp function, const std::string &instructionSet);
+FailureOr<Executable> emitExecutable(FuncOp function,
+                                     const std::string &instructionSet);
 
 } // namespace weft::ir
 

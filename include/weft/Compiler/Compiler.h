@@ -17,12 +17,14 @@ struct CompileOptions {
 };
 
 /// `fileName` is for error messages.
-absl::StatusOr<Executable> compile(std::string_view text, const std::string &fileName,
+absl::StatusOr<Executable> compile(std::string_view text,
+                                   const std::string &fileName,
                                    const CompileOptions &options = {});
 
 /// Runs the program on one device in the reference interpreter.
-absl::StatusOr<std::vector<HostTensor>> interpret(std::string_view text, const std::string &fileName,
-                                                  absl::Span<const HostTensor> inputs);
+absl::StatusOr<std::vector<HostTensor>>
+interpret(std::string_view text, const std::string &fileName,
+          absl::Span<const HostTensor> inputs);
 
 } // namespace weft
 

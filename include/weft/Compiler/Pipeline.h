@@ -14,8 +14,10 @@ std::unique_ptr<MLIRContext> createContext();
 std::string print(ModuleOp module);
 
 /// These two rewrite `module`.
-absl::StatusOr<Executable> compileModule(ModuleOp module, const CompileOptions &options);
-absl::StatusOr<std::vector<HostTensor>> interpretModule(ModuleOp module, absl::Span<const HostTensor> inputs);
+absl::StatusOr<Executable> compileModule(ModuleOp module,
+                                         const CompileOptions &options);
+absl::StatusOr<std::vector<HostTensor>>
+interpretModule(ModuleOp module, absl::Span<const HostTensor> inputs);
 
 } // namespace weft::ir
 

@@ -66,7 +66,8 @@ public:
              ArrayRef<int64_t> stride) const;
   Expr slice(int64_t dim, int64_t start, int64_t size) const;
   /// Lengthens `dim` to `size` at its high end, with the combiner's identity.
-  Expr padTo(int64_t dim, int64_t size, Combiner combiner = Combiner::Sum) const;
+  Expr padTo(int64_t dim, int64_t size,
+             Combiner combiner = Combiner::Sum) const;
 
 private:
   Builder *builder = nullptr;

@@ -44,7 +44,8 @@ public:
   /// The element where `condition` holds, and `otherwise` where it does not.
   /// There the index may be out of range.
   virtual Value elementIf(Value condition, Value tensor,
-                          ArrayRef<mlir::AffineExpr> index, Value otherwise) = 0;
+                          ArrayRef<mlir::AffineExpr> index,
+                          Value otherwise) = 0;
 
   /// Lets an integer known only at run time be part of an index.
   virtual mlir::AffineExpr bind(Value integer) = 0;
@@ -63,8 +64,10 @@ lookupIndex(ElementBuilder &b, const Shape &operand, ValueRange indices,
             ArrayRef<mlir::AffineExpr> index);
 
 mlir::AffineExpr linearize(MLIRContext *context,
-                           ArrayRef<mlir::AffineExpr> index, const Shape &shape);
-ElementBuilder::Index delinearize(mlir::AffineExpr position, const Shape &shape);
+                           ArrayRef<mlir::AffineExpr> index,
+                           const Shape &shape);
+ElementBuilder::Index delinearize(mlir::AffineExpr position,
+                                  const Shape &shape);
 
 } // namespace weft::ir
 

@@ -14,11 +14,14 @@ struct ReportFacts {
   std::optional<int64_t> parameters;
 };
 
-std::string textReport(const Executable &executable, const ReportFacts &facts = {});
-std::string jsonReport(const Executable &executable, const ReportFacts &facts = {});
+std::string textReport(const Executable &executable,
+                       const ReportFacts &facts = {});
+std::string jsonReport(const Executable &executable,
+                       const ReportFacts &facts = {});
 
 /// The form follows the extension: .json or .txt.
-absl::Status writeReport(const std::string &path, const Executable &executable, const ReportFacts &facts = {});
+absl::Status writeReport(const std::string &path, const Executable &executable,
+                         const ReportFacts &facts = {});
 
 } // namespace weft
 

@@ -43,11 +43,13 @@ struct Gpt {
 
   static Gpt create(const Tensor &key, const GptConfig &config);
 
-  /// From ids [batch, length] to [batch, length, width]. Dropout applies only if
-  /// there is a key.
-  Tensor features(const GptConfig &config, const Tensor &ids, const Tensor &dropoutKey = {}) const;
+  /// From ids [batch, length] to [batch, length, width]. Dropout applies only
+  /// if there is a key.
+  Tensor features(const GptConfig &config, const Tensor &ids,
+                  const Tensor &dropoutKey = {}) const;
   /// [batch, length, vocabulary], in at least f32.
-  Tensor logits(const GptConfig &config, const Tensor &ids, const Tensor &dropoutKey = {}) const {
+  Tensor logits(const GptConfig &config, const Tensor &ids,
+                const Tensor &dropoutKey = {}) const {
     return tokens.attend(features(config, ids, dropoutKey));
   }
 };

@@ -30,7 +30,8 @@ struct GptRecipe {
   absl::Status validate() const;
 };
 
-/// Adds the rules and batch axes that give the axes of `options.mesh` their meaning:
+/// Adds the rules and batch axes that give the axes of `options.mesh` their
+/// meaning:
 ///
 ///   data     splits the batch
 ///   fsdp     splits the batch, and each parameter along "embed"
@@ -50,13 +51,14 @@ public:
     WEFT_FIELDS(state, loss, gradientNorm);
   };
 
-  /// `options` gives the mesh, rules, batch axes and context; the trainer names the
-  /// arguments "state" and "batch".
-  static absl::StatusOr<GptTrainer> create(const GptRecipe &recipe, const JitOptions &options);
+  /// `options` gives the mesh, rules, batch axes and context; the trainer names
+  /// the arguments "state" and "batch".
+  static absl::StatusOr<GptTrainer> create(const GptRecipe &recipe,
+                                           const JitOptions &options);
 
   /// The mean loss of a batch, inside jit.
-  static Tensor loss(const GptConfig &config, const Gpt &model, const TokenBatch &batch,
-                     const Tensor &dropoutKey = {});
+  static Tensor loss(const GptConfig &config, const Gpt &model,
+                     const TokenBatch &batch, const Tensor &dropoutKey = {});
 
   /// The state before the first step, made where it will live.
   Jitted<State()> init;
@@ -69,11 +71,14 @@ public:
   TokenBatch abstractBatch() const;
 
   /// The mean loss of all the held-out tokens.
-  absl::StatusOr<double> evaluate(const State &state, const Corpus &corpus) const;
+  absl::StatusOr<double> evaluate(const State &state,
+                                  const Corpus &corpus) const;
 
   /// Draws `count` tokens below `limit` to follow `prompt`, which is not empty.
-  absl::StatusOr<std::vector<int32_t>> sample(const State &state, std::vector<int32_t> prompt, int64_t count,
-                                              int32_t limit, double temperature = 0.8) const;
+  absl::StatusOr<std::vector<int32_t>> sample(const State &state,
+                                              std::vector<int32_t> prompt,
+                                              int64_t count, int32_t limit,
+                                              double temperature = 0.8) const;
 
 private:
   GptTrainer(const GptRecipe &recipe, const JitOptions &options);

@@ -14,12 +14,13 @@ Tensor gelu(const Tensor &x, Site site = {});
 /// The approximation that GPT-2 uses.
 Tensor geluTanh(const Tensor &x, Site site = {});
 
-/// Zeroes a fraction `rate` of the elements, and scales the rest to keep the mean.
+/// Zeroes a fraction `rate` of the elements, and scales the rest to keep the
+/// mean.
 Tensor dropout(const Tensor &key, const Tensor &x, double rate, Site site = {});
 
 /// -log softmax(logits)[label] for each label, in at least f32. The classes are
-/// the last dimension, which is never gathered if it is sharded. A negative label
-/// gives 0, and one past the last class gives NaN.
+/// the last dimension, which is never gathered if it is sharded. A negative
+/// label gives 0, and one past the last class gives NaN.
 Tensor crossEntropy(const Tensor &logits, const Tensor &labels, Site site = {});
 
 } // namespace weft::nn

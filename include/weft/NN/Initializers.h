@@ -15,7 +15,8 @@ struct Fan {
 };
 
 /// Gives f32 values of `shape`.
-using Initializer = std::function<Tensor(const Tensor &key, const Shape &shape, Fan fan)>;
+using Initializer =
+    std::function<Tensor(const Tensor &key, const Shape &shape, Fan fan)>;
 
 Initializer constant(double value);
 Initializer normal(double deviation);
@@ -28,10 +29,11 @@ Initializer heNormal();
 /// Uniform, with variance 2 / (in + out).
 Initializer glorotUniform();
 
-/// A new parameter whose dimensions are called `names`. Its last dimension counts
-/// as the output.
-Tensor parameter(const Tensor &key, const Shape &shape, std::vector<std::string> names,
-                 const Initializer &initializer, DType dtype = DType::F32, Site site = {});
+/// A new parameter whose dimensions are called `names`. Its last dimension
+/// counts as the output.
+Tensor parameter(const Tensor &key, const Shape &shape,
+                 std::vector<std::string> names, const Initializer &initializer,
+                 DType dtype = DType::F32, Site site = {});
 
 } // namespace weft::nn
 

@@ -24,11 +24,11 @@ struct Linear {
   int inputRank = 1;
   WEFT_FIELDS(weight, bias, inputRank);
 
-  static Linear create(const Tensor &key, int64_t in, int64_t out, const LinearOptions &options = {},
-                       Site site = {});
+  static Linear create(const Tensor &key, int64_t in, int64_t out,
+                       const LinearOptions &options = {}, Site site = {});
   /// For several dimensions, as from {width} to {heads, headSize}.
-  static Linear create(const Tensor &key, const Shape &in, const Shape &out, const LinearOptions &options = {},
-                       Site site = {});
+  static Linear create(const Tensor &key, const Shape &in, const Shape &out,
+                       const LinearOptions &options = {}, Site site = {});
   Tensor operator()(const Tensor &x, Site site = {}) const;
 };
 
@@ -42,8 +42,8 @@ struct Embedding {
   Tensor table;
   WEFT_FIELDS(table);
 
-  static Embedding create(const Tensor &key, int64_t count, int64_t width, const EmbeddingOptions &options = {},
-                          Site site = {});
+  static Embedding create(const Tensor &key, int64_t count, int64_t width,
+                          const EmbeddingOptions &options = {}, Site site = {});
   /// The row of each id; zeros for an id out of range.
   Tensor operator()(const Tensor &ids, Site site = {}) const;
   /// The product of `x` with every row, in at least f32: a tied output layer.
@@ -64,7 +64,8 @@ struct LayerNorm {
   double epsilon = 1e-5;
   WEFT_FIELDS(scale, bias, epsilon);
 
-  static LayerNorm create(int64_t width, const NormOptions &options = {}, Site site = {});
+  static LayerNorm create(int64_t width, const NormOptions &options = {},
+                          Site site = {});
   Tensor operator()(const Tensor &x, Site site = {}) const;
 };
 
@@ -74,7 +75,8 @@ struct RmsNorm {
   double epsilon = 1e-5;
   WEFT_FIELDS(scale, epsilon);
 
-  static RmsNorm create(int64_t width, const NormOptions &options = {}, Site site = {});
+  static RmsNorm create(int64_t width, const NormOptions &options = {},
+                        Site site = {});
   Tensor operator()(const Tensor &x, Site site = {}) const;
 };
 

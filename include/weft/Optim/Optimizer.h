@@ -11,15 +11,16 @@ namespace weft {
 template <class Params>
 struct TrainState {
   Params params;
-  /// The optimizer's, by name. They are in at least f32, and sharded like `params`.
+  /// The optimizer's, by name. They are in at least f32, and sharded like
+  /// `params`.
   std::map<std::string, Params> moments;
   /// An i32: the number of updates made.
   Tensor step;
   WEFT_FIELDS(params, moments, step);
 };
 
-/// A value: the optimizers below can be held as this. Construct it directly for a
-/// rule of your own.
+/// A value: the optimizers below can be held as this. Construct it directly for
+/// a rule of your own.
 class Optimizer {
 public:
   /// One parameter, with everything in at least f32.
@@ -35,8 +36,10 @@ public:
   /// Replaces `param` and `moments` with their next values.
   using Rule = std::function<void(Update &)>;
 
-  Optimizer(Schedule learningRate, std::vector<std::string> momentNames, Rule rule)
-      : learningRate(std::move(learningRate)), momentNames(std::move(momentNames)), rule(std::move(rule)) {}
+  Optimizer(Schedule learningRate, std::vector<std::string> momentNames,
+            Rule rule)
+      : learningRate(std::move(learningRate)),
+        momentNames(std::move(momentNames)), rule(std::move(rule)) {}
 
   template <class Params>
   TrainState<Params> init(const Params &params, Site site = {}) const {
@@ -49,12 +52,14 @@ public:
 
   /// A parameter whose gradient is empty stays as it is.
   template <class Params>
-  TrainState<Params> apply(TrainState<Params> state, const Params &gradients, Site site = {}) const {
+  TrainState<Params> apply(TrainState<Params> state, const Params &gradients,
+                           Site site = {}) const {
     AttributeTo caller(site);
     std::map<std::string, detail::FlatTree> moments;
     for (const auto &[name, tree] : state.moments)
       moments.emplace(name, detail::FlatTree(tree));
-    state.step = update(detail::FlatTree(state.params), moments, detail::FlatTree(gradients), state.step);
+    state.step = update(detail::FlatTree(state.params), moments,
+                        detail::FlatTree(gradients), state.step);
     return state;
   }
 
@@ -62,7 +67,8 @@ private:
   static Tensor firstStep();
   static Tensor firstMoment(const Tensor &param);
   /// Returns the next step.
-  Tensor update(const detail::FlatTree &params, const std::map<std::string, detail::FlatTree> &moments,
+  Tensor update(const detail::FlatTree &params,
+                const std::map<std::string, detail::FlatTree> &moments,
                 const detail::FlatTree &gradients, const Tensor &step) const;
 
   Schedule learningRate;

@@ -9,8 +9,8 @@
 
 namespace weft {
 
-/// A number, a scalar tensor such as an argument of the step, or a function of the
-/// number of updates made so far, which it gets as an f32.
+/// A number, a scalar tensor such as an argument of the step, or a function of
+/// the number of updates made so far, which it gets as an f32.
 class Schedule {
 public:
   Schedule(double value);
@@ -18,14 +18,16 @@ public:
   template <std::invocable<const Tensor &> Fn>
   Schedule(Fn fn) : fn(std::move(fn)) {}
 
-  Tensor operator()(const Tensor &step) const { return fn(step.astype(DType::F32)); }
+  Tensor operator()(const Tensor &step) const {
+    return fn(step.astype(DType::F32));
+  }
 
 private:
   std::function<Tensor(const Tensor &)> fn;
 };
 
-/// Rises in equal steps to `peak`, which update number `warmup` uses, then falls to
-/// `end` once `steps` updates are made, and stays there.
+/// Rises in equal steps to `peak`, which update number `warmup` uses, then
+/// falls to `end` once `steps` updates are made, and stays there.
 struct Decay {
   double peak = 1e-3;
   int64_t warmup = 0;

@@ -12,7 +12,8 @@ namespace weft::ir {
 /// Runs a global program that has no weft.grad, ignoring its shardings. Each op
 /// is computed in f64 and rounded to its dtype. The inputs must have the
 /// function's argument types.
-FailureOr<std::vector<HostTensor>> interpret(FuncOp function, ArrayRef<HostTensor> inputs);
+FailureOr<std::vector<HostTensor>> interpret(FuncOp function,
+                                             ArrayRef<HostTensor> inputs);
 
 } // namespace weft::ir
 

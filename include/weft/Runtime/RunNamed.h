@@ -9,7 +9,9 @@
 namespace weft {
 
 /// Tensors go by the names of the executable's ports. Spare inputs are ignored.
-absl::StatusOr<NamedTensors> runNamed(Runtime &runtime, const Executable &executable, const NamedTensors &inputs);
+absl::StatusOr<NamedTensors> runNamed(Runtime &runtime,
+                                      const Executable &executable,
+                                      const NamedTensors &inputs);
 
 } // namespace weft
 

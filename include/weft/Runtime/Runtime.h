@@ -28,7 +28,8 @@ struct MemoryStats {
 class Runtime {
 public:
   /// `memoryLimit` is in bytes a device; 0 leaves only the machine's limit.
-  explicit Runtime(const std::shared_ptr<Backend> &backend, int64_t memoryLimit = 0);
+  explicit Runtime(const std::shared_ptr<Backend> &backend,
+                   int64_t memoryLimit = 0);
   ~Runtime();
 
   absl::StatusOr<DeviceTensor> place(const HostTensor &tensor, const Mesh &mesh,
@@ -51,7 +52,8 @@ public:
   /// copied first otherwise. If `stepSeconds` is not empty, each step's time is
   /// added to it.
   absl::StatusOr<std::vector<DeviceTensor>>
-  run(const LoadedExecutable &executable, std::vector<DeviceTensor> &inputs, absl::Span<double> stepSeconds = {});
+  run(const LoadedExecutable &executable, std::vector<DeviceTensor> &inputs,
+      absl::Span<double> stepSeconds = {});
 
   MemoryStats memoryStats() const;
 

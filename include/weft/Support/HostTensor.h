@@ -28,12 +28,13 @@ public:
   /// The elements. `T` must be the type that stores dtype().
   template <Element T>
   absl::Span<T> values() {
-    return {reinterpret_cast<T *>(storage.data()), storage.size() / sizeof(T)};
+    return absl::MakeSpan(reinterpret_cast<T *>(storage.data()),
+                          storage.size() / sizeof(T));
   }
   template <Element T>
   absl::Span<const T> values() const {
-    return {reinterpret_cast<const T *>(storage.data()),
-            storage.size() / sizeof(T)};
+    return absl::MakeSpan(reinterpret_cast<const T *>(storage.data()),
+                          storage.size() / sizeof(T));
   }
 
   /// The elements, each cast to `T` as C++ would.

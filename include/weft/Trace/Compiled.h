@@ -15,7 +15,8 @@ struct Specialization;
 
 class Compiled {
 public:
-  explicit Compiled(std::shared_ptr<const detail::Specialization> specialization)
+  explicit Compiled(
+      std::shared_ptr<const detail::Specialization> specialization)
       : specialization(std::move(specialization)) {}
 
   /// Its inputs and outputs with their shardings, and its steps.
@@ -31,7 +32,8 @@ public:
     int64_t steps = 0;
     double seconds = 0;
   };
-  /// The time of all calls so far, longest first, if JitOptions::profile is set.
+  /// The time of all calls so far, longest first, if JitOptions::profile is
+  /// set.
   std::vector<ProfileEntry> profile() const;
 
 private:

@@ -15,8 +15,10 @@ namespace weft {
 Tensor einsum(std::string_view signature, const std::vector<Tensor> &operands,
               std::optional<DType> dtype = {}, Site site = {});
 
-/// As in NumPy: leading dimensions broadcast, and a vector is a row or a column.
-Tensor matmul(const Tensor &a, const Tensor &b, std::optional<DType> dtype = {}, Site site = {});
+/// As in NumPy: leading dimensions broadcast, and a vector is a row or a
+/// column.
+Tensor matmul(const Tensor &a, const Tensor &b, std::optional<DType> dtype = {},
+              Site site = {});
 
 struct AttentionOptions {
   /// Query i sees keys 0 to i.
@@ -28,11 +30,11 @@ struct AttentionOptions {
   Tensor mask, bias;
 };
 
-/// softmax(scale * q k^T) v. `q` and the result are [batch, queries, heads, size];
-/// `k` and `v` are [batch, keys, keyHeads, size], and consecutive heads share a
-/// key head.
-Tensor attention(const Tensor &q, const Tensor &k, const Tensor &v, const AttentionOptions &options = {},
-                 Site site = {});
+/// softmax(scale * q k^T) v. `q` and the result are [batch, queries, heads,
+/// size]; `k` and `v` are [batch, keys, keyHeads, size], and consecutive heads
+/// share a key head.
+Tensor attention(const Tensor &q, const Tensor &k, const Tensor &v,
+                 const AttentionOptions &options = {}, Site site = {});
 
 } // namespace weft
 

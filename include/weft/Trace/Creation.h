@@ -18,11 +18,13 @@ Tensor zerosLike(const Tensor &model, Site site = {});
 Tensor onesLike(const Tensor &model, Site site = {});
 
 /// Each element's index along `dim`.
-Tensor iota(const Shape &shape, int64_t dim, DType dtype = DType::I32, Site site = {});
+Tensor iota(const Shape &shape, int64_t dim, DType dtype = DType::I32,
+            Site site = {});
 /// 0, 1, ..., count - 1.
 Tensor arange(int64_t count, DType dtype = DType::I32, Site site = {});
 /// Adds a last dimension of `classes`. An index out of range gives all zeros.
-Tensor oneHot(const Tensor &indices, int64_t classes, DType dtype = DType::F32, Site site = {});
+Tensor oneHot(const Tensor &indices, int64_t classes, DType dtype = DType::F32,
+              Site site = {});
 
 } // namespace weft
 

@@ -18,7 +18,8 @@ void watch(const FlatTree &inputs, Site site);
 /// Replaces each leaf of `inputs` with the gradient of the first output by it.
 void differentiate(const FlatTree &outputs, const FlatTree &inputs, Site site);
 /// The same, for the sum of the outputs times the seeds at their paths.
-void pullBack(const FlatTree &outputs, const FlatTree &seeds, const FlatTree &inputs, Site site);
+void pullBack(const FlatTree &outputs, const FlatTree &seeds,
+              const FlatTree &inputs, Site site);
 
 template <bool KeepsValue, class Signature>
 class Gradient;
@@ -26,10 +27,12 @@ class Gradient;
 template <bool KeepsValue, class Value, class Params, class... Rest>
 class Gradient<KeepsValue, Value(Params, Rest...)> {
 public:
-  using Result = std::conditional_t<KeepsValue, std::pair<Value, Params>, Params>;
+  using Result =
+      std::conditional_t<KeepsValue, std::pair<Value, Params>, Params>;
   using Signature = Result(Params, Rest...);
 
-  Gradient(std::function<Value(Params, Rest...)> fn, Site site) : fn(std::move(fn)), site(site) {}
+  Gradient(std::function<Value(Params, Rest...)> fn, Site site)
+      : fn(std::move(fn)), site(site) {}
 
   Result operator()(Params params, Rest... rest) const {
     FlatTree inputs(params);
@@ -72,7 +75,8 @@ auto vjp(Fn fn, Input input, Site site = {}) {
   using Output = decltype(output);
   std::function<Input(const Output &)> pullback = [=](const Output &cotangent) {
     Input gradient = input;
-    detail::pullBack(detail::FlatTree(output), detail::FlatTree(cotangent), detail::FlatTree(gradient), site);
+    detail::pullBack(detail::FlatTree(output), detail::FlatTree(cotangent),
+                     detail::FlatTree(gradient), site);
     return gradient;
   };
   return std::pair(std::move(output), std::move(pullback));

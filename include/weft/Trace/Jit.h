@@ -19,7 +19,8 @@ public:
   Argument(const T &value) : pointer(&value) {}
   Argument(T &&value) : pointer(&value), isDonated(true) {}
   template <class From>
-    requires(!std::is_same_v<std::decay_t<From>, T> && std::is_convertible_v<From, T>)
+    requires(!std::is_same_v<std::decay_t<From>, T> &&
+             std::is_convertible_v<From, T>)
   Argument(From &&value) : converted(std::forward<From>(value)) {}
 
   const T &get() const { return converted ? *converted : *pointer; }
@@ -60,7 +61,8 @@ public:
   absl::StatusOr<std::shared_ptr<const void>> evalShape(const Call &call) const;
   absl::StatusOr<Compiled> compile(const Call &call);
   /// `copyResult` copies the traced result, and returns the leaves to fill in.
-  absl::Status run(const Call &call, const std::function<FlatTree(const void *)> &copyResult);
+  absl::Status run(const Call &call,
+                   const std::function<FlatTree(const void *)> &copyResult);
   int64_t compileCount() const;
 
   static bool isTracing();
@@ -79,40 +81,49 @@ class Jitted;
 template <class Result, class... Args>
 class Jitted<Result(Args...)> {
 public:
-  Jitted(std::function<Result(Args...)> fn, JitOptions options = {}, Site site = {})
-      : fn(std::move(fn)), cache(std::make_shared<detail::JitCache>(std::move(options), site)) {}
+  Jitted(std::function<Result(Args...)> fn, JitOptions options = {},
+         Site site = {})
+      : fn(std::move(fn)),
+        cache(std::make_shared<detail::JitCache>(std::move(options), site)) {}
 
   /// Compiles, if these types, static values and shardings are new; then runs,
-  /// and returns when the results are ready. An argument passed with std::move is
-  /// donated: results may reuse its memory. A call that is refused donates
+  /// and returns when the results are ready. An argument passed with std::move
+  /// is donated: results may reuse its memory. A call that is refused donates
   /// nothing. Inside another jit, it just calls the function.
-  absl::StatusOr<Result> operator()(detail::Argument<Args>... args, Site site = {}) const {
+  absl::StatusOr<Result> operator()(detail::Argument<Args>... args,
+                                    Site site = {}) const {
     if (detail::JitCache::isTracing())
       return fn(args.get()...);
     std::optional<Result> result;
-    absl::Status status = cache->run(describe(args..., site), [&](const void *traced) {
-      return detail::FlatTree(result.emplace(*static_cast<const Result *>(traced)));
-    });
+    absl::Status status =
+        cache->run(describe(args..., site), [&](const void *traced) {
+          return detail::FlatTree(
+              result.emplace(*static_cast<const Result *>(traced)));
+        });
     if (!status.ok() || !result)
       return status;
     return *std::move(result);
   }
 
-  // These take the arguments as the call would, but may be given abstract tensors,
-  // and neither run nor donate anything.
+  // These take the arguments as the call would, but may be given abstract
+  // tensors, and neither run nor donate anything.
 
-  absl::StatusOr<Compiled> compile(detail::Argument<Args>... args, Site site = {}) const {
+  absl::StatusOr<Compiled> compile(detail::Argument<Args>... args,
+                                   Site site = {}) const {
     return cache->compile(describe(args..., site));
   }
 
   /// The traced program, as MLIR text that weft-opt and weft-compile read.
-  absl::StatusOr<std::string> emitIR(detail::Argument<Args>... args, Site site = {}) const {
+  absl::StatusOr<std::string> emitIR(detail::Argument<Args>... args,
+                                     Site site = {}) const {
     return cache->emitIR(describe(args..., site));
   }
 
   /// The result, with abstract tensors.
-  absl::StatusOr<Result> evalShape(detail::Argument<Args>... args, Site site = {}) const {
-    WEFT_ASSIGN_OR_RETURN(auto result, cache->evalShape(describe(args..., site)));
+  absl::StatusOr<Result> evalShape(detail::Argument<Args>... args,
+                                   Site site = {}) const {
+    WEFT_ASSIGN_OR_RETURN(auto result,
+                          cache->evalShape(describe(args..., site)));
     return *static_cast<const Result *>(result.get());
   }
 
@@ -120,10 +131,12 @@ public:
   int64_t compileCount() const { return cache->compileCount(); }
 
 private:
-  detail::Call describe(const detail::Argument<Args> &...args, Site site) const {
+  detail::Call describe(const detail::Argument<Args> &...args,
+                        Site site) const {
     detail::Call call{site};
     ((call.arguments.add(args.get(), cache->argumentName(call.argumentCount++)),
-      call.donated.resize(call.arguments.leaves.size(), args.isDonated)), ...);
+      call.donated.resize(call.arguments.leaves.size(), args.isDonated)),
+     ...);
     call.trace = [&](const detail::Call::Bind &bind) {
       std::tuple<Args...> copies(args.get()...);
       bind(detail::FlatTree(copies));
@@ -140,7 +153,8 @@ private:
 /// `fn` takes and returns trees. It runs only while it is traced, so what it
 /// captures is fixed at that time.
 template <class Fn>
-Jitted<detail::Signature<Fn>> jit(Fn fn, JitOptions options = {}, Site site = {}) {
+Jitted<detail::Signature<Fn>> jit(Fn fn, JitOptions options = {},
+                                  Site site = {}) {
   return {std::move(fn), std::move(options), site};
 }
 

@@ -15,20 +15,25 @@ Tensor expandDims(const Tensor &x, int64_t dim, Site site = {});
 Tensor squeeze(const Tensor &x, int64_t dim, Site site = {});
 Tensor broadcastTo(const Tensor &x, const Shape &shape, Site site = {});
 /// Dimension i of the result is `dims[i]` of `x`.
-Tensor transpose(const Tensor &x, const std::vector<int64_t> &dims, Site site = {});
+Tensor transpose(const Tensor &x, const std::vector<int64_t> &dims,
+                 Site site = {});
 Tensor swapDims(const Tensor &x, int64_t a, int64_t b, Site site = {});
 
-/// Every `step`-th element from `start` up to `stop` along `dim`. Negative bounds
-/// count from the end; bounds out of range are an error.
-Tensor slice(const Tensor &x, int64_t dim, int64_t start, int64_t stop, int64_t step = 1, Site site = {});
+/// Every `step`-th element from `start` up to `stop` along `dim`. Negative
+/// bounds count from the end; bounds out of range are an error.
+Tensor slice(const Tensor &x, int64_t dim, int64_t start, int64_t stop,
+             int64_t step = 1, Site site = {});
 /// Adds `before` and `after` copies of the scalar `fill` along `dim`.
-Tensor pad(const Tensor &x, int64_t dim, int64_t before, int64_t after, const Operand &fill = 0, Site site = {});
+Tensor pad(const Tensor &x, int64_t dim, int64_t before, int64_t after,
+           const Operand &fill = 0, Site site = {});
 
-Tensor concatenate(const std::vector<Tensor> &parts, int64_t dim, Site site = {});
+Tensor concatenate(const std::vector<Tensor> &parts, int64_t dim,
+                   Site site = {});
 /// Joins along a new dimension.
 Tensor stack(const std::vector<Tensor> &parts, int64_t dim = 0, Site site = {});
 /// Cuts `dim` into `count` equal parts.
-std::vector<Tensor> split(const Tensor &x, int64_t count, int64_t dim, Site site = {});
+std::vector<Tensor> split(const Tensor &x, int64_t count, int64_t dim,
+                          Site site = {});
 
 } // namespace weft
 

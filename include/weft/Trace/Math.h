@@ -13,7 +13,8 @@ namespace weft {
 /// A tensor or a plain number. A number takes the dtype of the tensor that it
 /// meets, except that a fraction turns integers into f32.
 struct Operand {
-  Operand(Tensor tensor, Site site = {}) : value(std::move(tensor)), site(site) {}
+  Operand(Tensor tensor, Site site = {})
+      : value(std::move(tensor)), site(site) {}
   template <class T>
     requires std::is_arithmetic_v<T>
   Operand(T number, Site site = {}) : site(site) {
@@ -53,7 +54,8 @@ Tensor operator<=(const Operand &a, const Operand &b);
 Tensor operator>(const Operand &a, const Operand &b);
 Tensor operator>=(const Operand &a, const Operand &b);
 /// `condition` must hold bools.
-Tensor where(const Operand &condition, const Operand &onTrue, const Operand &onFalse);
+Tensor where(const Operand &condition, const Operand &onTrue,
+             const Operand &onFalse);
 
 /// For bools and integers.
 Tensor operator&(const Operand &a, const Operand &b);
@@ -66,10 +68,18 @@ Tensor shiftRight(const Operand &a, const Operand &count);
 /// The same bits as another dtype of the same width.
 Tensor bitcast(const Tensor &x, DType dtype, Site site = {});
 
-inline Tensor &operator+=(Tensor &a, const Operand &b) { return a = Operand(a, b.site) + b; }
-inline Tensor &operator-=(Tensor &a, const Operand &b) { return a = Operand(a, b.site) - b; }
-inline Tensor &operator*=(Tensor &a, const Operand &b) { return a = Operand(a, b.site) * b; }
-inline Tensor &operator/=(Tensor &a, const Operand &b) { return a = Operand(a, b.site) / b; }
+inline Tensor &operator+=(Tensor &a, const Operand &b) {
+  return a = Operand(a, b.site) + b;
+}
+inline Tensor &operator-=(Tensor &a, const Operand &b) {
+  return a = Operand(a, b.site) - b;
+}
+inline Tensor &operator*=(Tensor &a, const Operand &b) {
+  return a = Operand(a, b.site) * b;
+}
+inline Tensor &operator/=(Tensor &a, const Operand &b) {
+  return a = Operand(a, b.site) / b;
+}
 
 Tensor abs(const Tensor &x, Site site = {});
 Tensor sign(const Tensor &x, Site site = {});

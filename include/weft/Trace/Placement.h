@@ -13,13 +13,15 @@ Tensor constrain(const Tensor &x, const PartitionSpec &spec, Site site = {});
 
 /// The same, with the sharding that the jit's rules give dimensions of these
 /// names. Without rules it does nothing.
-Tensor constrainLogical(const Tensor &x, const std::vector<std::string> &names, Site site = {});
+Tensor constrainLogical(const Tensor &x, const std::vector<std::string> &names,
+                        Site site = {});
 
 /// Inside jit: `x`, sharded however `model` is. They have one shape.
 Tensor shardLike(const Tensor &x, const Tensor &model, Site site = {});
 
 /// Outside jit: copies `x` to the devices of `mesh`.
-absl::StatusOr<Tensor> place(const Tensor &x, const Mesh &mesh, const PartitionSpec &spec = {},
+absl::StatusOr<Tensor> place(const Tensor &x, const Mesh &mesh,
+                             const PartitionSpec &spec = {},
                              const Context &context = {}, Site site = {});
 
 } // namespace weft

@@ -18,15 +18,20 @@ std::vector<Tensor> splitKey(const Tensor &key, int count, Site site = {});
 /// 64 random bits in each element.
 Tensor randomBits(const Tensor &key, const Shape &shape, Site site = {});
 /// In [0, 1).
-Tensor randomUniform(const Tensor &key, const Shape &shape, DType dtype = DType::F32, Site site = {});
+Tensor randomUniform(const Tensor &key, const Shape &shape,
+                     DType dtype = DType::F32, Site site = {});
 /// Mean 0 and variance 1.
-Tensor randomNormal(const Tensor &key, const Shape &shape, DType dtype = DType::F32, Site site = {});
+Tensor randomNormal(const Tensor &key, const Shape &shape,
+                    DType dtype = DType::F32, Site site = {});
 /// i32 in [low, high).
-Tensor randomInt(const Tensor &key, const Shape &shape, int32_t low, int32_t high, Site site = {});
+Tensor randomInt(const Tensor &key, const Shape &shape, int32_t low,
+                 int32_t high, Site site = {});
 /// True with the given probability.
-Tensor randomBernoulli(const Tensor &key, const Shape &shape, const Operand &probability);
+Tensor randomBernoulli(const Tensor &key, const Shape &shape,
+                       const Operand &probability);
 /// An index along the last dimension, drawn with probability softmax(logits).
-Tensor randomCategorical(const Tensor &key, const Tensor &logits, Site site = {});
+Tensor randomCategorical(const Tensor &key, const Tensor &logits,
+                         Site site = {});
 
 } // namespace weft
 

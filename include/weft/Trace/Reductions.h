@@ -24,16 +24,25 @@ struct Along {
 enum class KeepDims : bool { No, Yes };
 
 /// Bools and integers of under 32 bits are summed and multiplied as i32.
-Tensor sum(const Tensor &x, const Along &along = {}, KeepDims keep = {}, Site site = {});
-Tensor product(const Tensor &x, const Along &along = {}, KeepDims keep = {}, Site site = {});
-Tensor max(const Tensor &x, const Along &along = {}, KeepDims keep = {}, Site site = {});
-Tensor min(const Tensor &x, const Along &along = {}, KeepDims keep = {}, Site site = {});
-Tensor any(const Tensor &x, const Along &along = {}, KeepDims keep = {}, Site site = {});
-Tensor all(const Tensor &x, const Along &along = {}, KeepDims keep = {}, Site site = {});
-Tensor mean(const Tensor &x, const Along &along = {}, KeepDims keep = {}, Site site = {});
+Tensor sum(const Tensor &x, const Along &along = {}, KeepDims keep = {},
+           Site site = {});
+Tensor product(const Tensor &x, const Along &along = {}, KeepDims keep = {},
+               Site site = {});
+Tensor max(const Tensor &x, const Along &along = {}, KeepDims keep = {},
+           Site site = {});
+Tensor min(const Tensor &x, const Along &along = {}, KeepDims keep = {},
+           Site site = {});
+Tensor any(const Tensor &x, const Along &along = {}, KeepDims keep = {},
+           Site site = {});
+Tensor all(const Tensor &x, const Along &along = {}, KeepDims keep = {},
+           Site site = {});
+Tensor mean(const Tensor &x, const Along &along = {}, KeepDims keep = {},
+            Site site = {});
 /// The mean squared distance from the mean.
-Tensor variance(const Tensor &x, const Along &along = {}, KeepDims keep = {}, Site site = {});
-Tensor logSumExp(const Tensor &x, const Along &along = {}, KeepDims keep = {}, Site site = {});
+Tensor variance(const Tensor &x, const Along &along = {}, KeepDims keep = {},
+                Site site = {});
+Tensor logSumExp(const Tensor &x, const Along &along = {}, KeepDims keep = {},
+                 Site site = {});
 
 /// The first index of the extreme, or of a NaN, as an i32.
 Tensor argmax(const Tensor &x, int64_t dim = -1, Site site = {});

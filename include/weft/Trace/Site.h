@@ -11,7 +11,8 @@ namespace weft {
 
 /// As a last parameter `Site site = {}`, it is the caller's line.
 struct Site {
-  Site(std::source_location location = std::source_location::current()) : location(location) {}
+  Site(std::source_location location = std::source_location::current())
+      : location(location) {}
 
   /// The innermost line that is the user's: see AttributeTo.
   SourceLocation resolve() const;
@@ -19,9 +20,9 @@ struct Site {
   std::source_location location;
 };
 
-/// While it lives, this thread's ops and errors point at `site`, unless an outer
-/// one is alive. Layers use it to point at their caller rather than at their
-/// own insides.
+/// While it lives, this thread's ops and errors point at `site`, unless an
+/// outer one is alive. Layers use it to point at their caller rather than at
+/// their own insides.
 class AttributeTo {
 public:
   explicit AttributeTo(Site site);
@@ -33,8 +34,8 @@ private:
   bool isOutermost;
 };
 
-/// While it lives, this thread's ops and errors carry `name`, after the names of
-/// the outer scopes: "layer3/attention".
+/// While it lives, this thread's ops and errors carry `name`, after the names
+/// of the outer scopes: "layer3/attention".
 class NameScope {
 public:
   explicit NameScope(std::string_view name);

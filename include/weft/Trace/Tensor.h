@@ -26,8 +26,9 @@ struct Shard {
   HostTensor data;
 };
 
-/// An immutable array; copies are cheap and share it. Outside jit it holds data,
-/// on the host or on devices. Inside, it stands for a value yet to be computed.
+/// An immutable array; copies are cheap and share it. Outside jit it holds
+/// data, on the host or on devices. Inside, it stands for a value yet to be
+/// computed.
 ///
 /// An op that is misused returns an invalid tensor, which passes through later
 /// ops. The error comes out of jit, or out of reading the tensor.
@@ -48,12 +49,15 @@ public:
   template <std::ranges::contiguous_range Range>
     requires Element<std::ranges::range_value_t<Range>>
   static Tensor from(const Range &values, const Shape &shape, Site site = {}) {
-    return fromBytes({dtypeOf<std::ranges::range_value_t<Range>>(), shape}, std::ranges::data(values),
-                     std::ranges::ssize(values), site);
+    return fromBytes({dtypeOf<std::ranges::range_value_t<Range>>(), shape},
+                     std::ranges::data(values), std::ranges::ssize(values),
+                     site);
   }
   template <Element T>
-  static Tensor from(std::initializer_list<T> values, const Shape &shape, Site site = {}) {
-    return fromBytes({dtypeOf<T>(), shape}, values.begin(), std::ssize(values), site);
+  static Tensor from(std::initializer_list<T> values, const Shape &shape,
+                     Site site = {}) {
+    return fromBytes({dtypeOf<T>(), shape}, values.begin(), std::ssize(values),
+                     site);
   }
 
   /// A type without data, to compile for.
@@ -74,8 +78,8 @@ public:
 
   /// The names of its dimensions, which JitOptions::rules map to mesh axes.
   const std::vector<std::string> &logicalAxes() const;
-  /// One name a dimension; "" leaves one unnamed. The names follow a tensor into
-  /// and out of jit, and through astype and zerosLike.
+  /// One name a dimension; "" leaves one unnamed. The names follow a tensor
+  /// into and out of jit, and through astype and zerosLike.
   Tensor named(std::vector<std::string> names, Site site = {}) const;
 
   Tensor astype(DType dtype, Site site = {}) const;
@@ -106,7 +110,8 @@ public:
 
 private:
   friend struct detail::TensorState;
-  static Tensor fromBytes(const TensorType &type, const void *data, int64_t count, Site site);
+  static Tensor fromBytes(const TensorType &type, const void *data,
+                          int64_t count, Site site);
   absl::Status checkOneElement(Site site) const;
 
   std::shared_ptr<const detail::TensorState> state;

@@ -1,7 +1,7 @@
-// Trees of tensors: structs, vectors, arrays, maps, tuples, pairs and optionals,
-// nested as you like. Each tensor has a path, such as "layers.0.up". Numbers,
-// enums, strings and shapes in a tree are static: jit compiles anew for each
-// value.
+// Trees of tensors: structs, vectors, arrays, maps, tuples, pairs and
+// optionals, nested as you like. Each tensor has a path, such as "layers.0.up".
+// Numbers, enums, strings and shapes in a tree are static: jit compiles anew
+// for each value.
 
 #ifndef WEFT_TRACE_TREE_H
 #define WEFT_TRACE_TREE_H
@@ -74,27 +74,40 @@ private:
       structure += node;
     } else if constexpr (requires { node.weftFields(); }) {
       std::string_view names = T::weftFieldNames();
-      std::apply([&](const auto &...fields) { (add(fields, nextName(names)), ...); }, node.weftFields());
-    } else if constexpr (requires { node.has_value(), *node; }) {
+      std::apply(
+          [&](const auto &...fields) { (add(fields, nextName(names)), ...); },
+          node.weftFields());
+    } else if constexpr (requires {
+                           node.has_value();
+                           *node;
+                         }) {
       visit(node.has_value());
       if (node.has_value())
         visit(*node);
-    } else if constexpr (requires { typename T::mapped_type, typename T::key_compare; }) {
+    } else if constexpr (requires {
+                           typename T::mapped_type;
+                           typename T::key_compare;
+                         }) {
       visit(node.size());
       for (const auto &[key, value] : node) {
         visit(key);
         add(value, nameOf(key));
       }
-    } else if constexpr (std::ranges::random_access_range<T> && !std::ranges::view<T>) {
+    } else if constexpr (std::ranges::random_access_range<T> &&
+                         !std::ranges::view<T>) {
       visit(std::ranges::size(node));
       for (size_t i = 0; const auto &element : node)
         add(element, std::to_string(i++));
     } else if constexpr (requires { std::tuple_size<T>::value; }) {
       [[maybe_unused]] size_t i = 0;
-      std::apply([&](const auto &...parts) { (add(parts, std::to_string(i++)), ...); }, node);
+      std::apply(
+          [&](const auto &...parts) { (add(parts, std::to_string(i++)), ...); },
+          node);
     } else {
-      static_assert(sizeof(T) == 0, "this type is not a tree: add WEFT_FIELDS(...) to the struct, and "
-                                    "hold tensors by value in vectors, std::maps, tuples or optionals");
+      static_assert(
+          sizeof(T) == 0,
+          "this type is not a tree: add WEFT_FIELDS(...) to the struct, and "
+          "hold tensors by value in vectors, std::maps, tuples or optionals");
     }
   }
 
@@ -105,22 +118,27 @@ private:
   std::string path;
 };
 
-using LeafFunction = std::function<Tensor(const std::string &path, const std::vector<Tensor> &leaves)>;
+using LeafFunction = std::function<Tensor(const std::string &path,
+                                          const std::vector<Tensor> &leaves)>;
 
-/// Replaces each leaf of the first tree with `fn` of it and its like in the others.
-void mapLeaves(const std::vector<FlatTree> &trees, const LeafFunction &fn, Site site);
+/// Replaces each leaf of the first tree with `fn` of it and its like in the
+/// others.
+void mapLeaves(const std::vector<FlatTree> &trees, const LeafFunction &fn,
+               Site site);
 
 template <class Fn, class T, class... Others>
 T mapTrees(Site site, Fn &fn, T tree, const Others &...others) {
   auto call = [&]<size_t... I>(std::index_sequence<I...>) {
-    return [&](const std::string &path, const std::vector<Tensor> &leaves) -> Tensor {
+    return [&](const std::string &path,
+               const std::vector<Tensor> &leaves) -> Tensor {
       if constexpr (requires { fn(leaves[I]...); })
         return fn(leaves[I]...);
       else
         return fn(path, leaves[I]...);
     };
   };
-  mapLeaves({FlatTree(tree), FlatTree(others)...}, call(std::index_sequence_for<T, Others...>()), site);
+  mapLeaves({FlatTree(tree), FlatTree(others)...},
+            call(std::index_sequence_for<T, Others...>()), site);
   return tree;
 }
 
@@ -163,9 +181,11 @@ int64_t treeSize(const T &tree) {
 /// text. The others become empty.
 template <class T>
 T treeSelect(const T &tree, std::string_view pattern) {
-  return treeMap([&](const std::string &path, const Tensor &leaf) {
-    return matchesPattern(pattern, path) ? leaf : Tensor();
-  }, tree);
+  return treeMap(
+      [&](const std::string &path, const Tensor &leaf) {
+        return matchesPattern(pattern, path) ? leaf : Tensor();
+      },
+      tree);
 }
 
 /// `base`, with the tensors that `changes` has at the same paths.
@@ -173,11 +193,13 @@ template <class T>
 T treeMerge(const T &changes, const T &base) {
   detail::FlatTree given(changes);
   size_t hint = 0;
-  return treeMap([&](const std::string &path, const Tensor &leaf) {
-    const Tensor *change = given.find(path, hint);
-    hint += change != nullptr;
-    return change ? *change : leaf;
-  }, base);
+  return treeMap(
+      [&](const std::string &path, const Tensor &leaf) {
+        const Tensor *change = given.find(path, hint);
+        hint += change != nullptr;
+        return change ? *change : leaf;
+      },
+      base);
 }
 
 /// Inside jit: stacks the tensors at each path along a new first dimension.
@@ -187,18 +209,25 @@ T treeStack(std::vector<T> trees, Site site = {}) {
     Tensor::invalid("treeStack: expected at least one tree", site);
     return T();
   }
-  detail::mapLeaves({trees.begin(), trees.end()},
-                    [&](const std::string &, const std::vector<Tensor> &leaves) { return stack(leaves, 0, site); },
-                    site);
+  detail::mapLeaves(
+      {trees.begin(), trees.end()},
+      [&](const std::string &, const std::vector<Tensor> &leaves) {
+        return stack(leaves, 0, site);
+      },
+      site);
   return std::move(trees[0]);
 }
 
 /// The tree with its types and logical axes, but no data.
 template <class T>
 T abstractOf(const T &tree) {
-  return treeMap([](const Tensor &leaf) {
-    return leaf.ok() ? Tensor::abstract(leaf.type()).named(leaf.logicalAxes()) : leaf;
-  }, tree);
+  return treeMap(
+      [](const Tensor &leaf) {
+        return leaf.ok()
+                   ? Tensor::abstract(leaf.type()).named(leaf.logicalAxes())
+                   : leaf;
+      },
+      tree);
 }
 
 } // namespace weft

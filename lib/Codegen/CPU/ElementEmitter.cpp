@@ -18,7 +18,8 @@ static bool isVector(Value value) { return isa<VectorType>(value.getType()); }
 Value ElementEmitter::spread(Value value) {
   if (lanes.count == 1 || isVector(value))
     return value;
-  return mlir::vector::BroadcastOp::create(*this, VectorType::get(lanes.count, value.getType()), value);
+  return mlir::vector::BroadcastOp::create(
+      *this, VectorType::get(lanes.count, value.getType()), value);
 }
 
 void ElementEmitter::match(llvm::MutableArrayRef<Value> values) {
@@ -52,18 +53,22 @@ Value ElementEmitter::mask() {
 
 Value ElementEmitter::keepActive(Value value, Value otherwise) {
   Value active = mask();
-  return active ? arith::SelectOp::create(*this, active, spread(value), spread(otherwise)) : spread(value);
+  return active ? arith::SelectOp::create(*this, active, spread(value),
+                                          spread(otherwise))
+                : spread(value);
 }
 
 Value ElementEmitter::element(Value tensor, ArrayRef<AffineExpr> index) {
-  SmallVector<const void *, 8> key = {tensor.getAsOpaquePointer(), guard.getAsOpaquePointer()};
+  SmallVector<const void *, 8> key = {tensor.getAsOpaquePointer(),
+                                      guard.getAsOpaquePointer()};
   for (AffineExpr position : index)
     key.push_back(position.getAsOpaquePointer());
   Value &result = known[key];
   if (result)
     return result;
   if (shapeOf(tensor).elements() == 0)
-    return result = number(*this, computeType(getContext(), dtypeOf(tensor)), 0);
+    return result =
+               number(*this, computeType(getContext(), dtypeOf(tensor)), 0);
   if (Value pointer = state.pointers.lookup(tensor))
     return result = load(pointer, typeOf(tensor), index);
   return result = compute(tensor.getDefiningOp(), index);
@@ -80,13 +85,17 @@ Value ElementEmitter::compute(Operation *op, ArrayRef<AffineExpr> index) {
   }
 
   bool isPosition = index.size() != type.shape.size();
-  if (isa<ReshapeOp>(op) && (isPosition || state.pointers.contains(op->getOperand(0))))
-    return element(op->getOperand(0), isPosition ? index[0] : linearize(getContext(), index, type.shape));
-  return cast<Indexing>(op).emitElement(*this, isPosition ? delinearize(index[0], type.shape) : Index(index));
+  if (isa<ReshapeOp>(op) &&
+      (isPosition || state.pointers.contains(op->getOperand(0))))
+    return element(op->getOperand(0),
+                   isPosition ? index[0]
+                              : linearize(getContext(), index, type.shape));
+  return cast<Indexing>(op).emitElement(
+      *this, isPosition ? delinearize(index[0], type.shape) : Index(index));
 }
 
-Value ElementEmitter::elementIf(Value condition, Value tensor, ArrayRef<AffineExpr> index,
-                                Value otherwise) {
+Value ElementEmitter::elementIf(Value condition, Value tensor,
+                                ArrayRef<AffineExpr> index, Value otherwise) {
   llvm::SaveAndRestore narrowed(guard, both(guard, condition));
   std::array operands = {condition, element(tensor, index), otherwise};
   match(operands);
@@ -95,17 +104,22 @@ Value ElementEmitter::elementIf(Value condition, Value tensor, ArrayRef<AffineEx
 
 AffineExpr ElementEmitter::bind(Value integer) {
   Type wide = shapedLike(integer.getType(), getI64Type());
-  return state.symbolFor(wide == integer.getType() ? integer : arith::ExtSIOp::create(*this, wide, integer));
+  return state.symbolFor(wide == integer.getType()
+                             ? integer
+                             : arith::ExtSIOp::create(*this, wide, integer));
 }
 
 Value ElementEmitter::evaluate(AffineExpr expression) {
-  auto constant = [&](int64_t value) { return integer(*this, getI64Type(), value); };
+  auto constant = [&](int64_t value) {
+    return integer(*this, getI64Type(), value);
+  };
   if (auto number = dyn_cast<mlir::AffineConstantExpr>(expression))
     return constant(number.getValue());
   if (auto symbol = dyn_cast<mlir::AffineSymbolExpr>(expression))
     return state.symbols[symbol.getPosition()];
   if (isa<mlir::AffineDimExpr>(expression))
-    return arith::ConstantOp::create(*this, getI64VectorAttr(llvm::to_vector(llvm::seq(lanes.count))));
+    return arith::ConstantOp::create(
+        *this, getI64VectorAttr(llvm::to_vector(llvm::seq(lanes.count))));
 
   auto operation = cast<mlir::AffineBinaryOpExpr>(expression);
   Value a = evaluate(operation.getLHS()), b = evaluate(operation.getRHS());
@@ -115,33 +129,39 @@ Value ElementEmitter::evaluate(AffineExpr expression) {
     return binary<arith::MulIOp>(a, b);
   // For a negative a, floor(a / b) is ~(~a / b).
   Value sign = binary<arith::ShRSIOp>(a, constant(63));
-  Value quotient = binary<arith::XOrIOp>(binary<arith::DivUIOp>(binary<arith::XOrIOp>(a, sign), b), sign);
+  Value quotient = binary<arith::XOrIOp>(
+      binary<arith::DivUIOp>(binary<arith::XOrIOp>(a, sign), b), sign);
   if (operation.getKind() == AffineExprKind::FloorDiv)
     return quotient;
   return binary<arith::SubIOp>(a, binary<arith::MulIOp>(quotient, b));
 }
 
-Value ElementEmitter::andInRange(Value condition, AffineExpr position, int64_t size) {
+Value ElementEmitter::andInRange(Value condition, AffineExpr position,
+                                 int64_t size) {
   Value value = evaluate(position);
-  return both(condition, createOrFold<arith::CmpIOp>(arith::CmpIPredicate::ult, value,
-                                                     integer(*this, value.getType(), size)));
+  return both(condition, createOrFold<arith::CmpIOp>(
+                             arith::CmpIPredicate::ult, value,
+                             integer(*this, value.getType(), size)));
 }
 
 bool ElementEmitter::varies(AffineExpr expression) const {
   bool found = false;
   expression.walk([&](AffineExpr part) {
     auto symbol = dyn_cast<mlir::AffineSymbolExpr>(part);
-    found |= isa<mlir::AffineDimExpr>(part) || (symbol && isVector(state.symbols[symbol.getPosition()]));
+    found |= isa<mlir::AffineDimExpr>(part) ||
+             (symbol && isVector(state.symbols[symbol.getPosition()]));
   });
   return found;
 }
 
 AffineExpr ElementEmitter::startOfRun(AffineExpr offset) const {
-  AffineExpr start = mlir::simplifyAffineExpr(offset - lane(getContext()), 1, state.symbols.size());
+  AffineExpr start = mlir::simplifyAffineExpr(offset - lane(getContext()), 1,
+                                              state.symbols.size());
   return varies(start) ? AffineExpr() : start;
 }
 
-AffineExpr ElementEmitter::offsetOf(const Shape &shape, ArrayRef<AffineExpr> index) const {
+AffineExpr ElementEmitter::offsetOf(const Shape &shape,
+                                    ArrayRef<AffineExpr> index) const {
   // An aligned run of lanes never crosses a multiple of its length.
   auto liftLanes = [&](auto &self, AffineExpr expression) -> AffineExpr {
     auto operation = dyn_cast<mlir::AffineBinaryOpExpr>(expression);
@@ -153,20 +173,27 @@ AffineExpr ElementEmitter::offsetOf(const Shape &shape, ArrayRef<AffineExpr> ind
     if (operation.getKind() == AffineExprKind::Mul)
       return a * b;
     AffineExpr start = startOfRun(a);
-    bool aligned = start && start.isMultipleOf(lanes.count) && b.isMultipleOf(lanes.count);
+    bool aligned =
+        start && start.isMultipleOf(lanes.count) && b.isMultipleOf(lanes.count);
     if (operation.getKind() == AffineExprKind::FloorDiv)
       return (aligned ? start : a).floorDiv(b);
     return aligned ? start % b + lane(getContext()) : a % b;
   };
-  AffineExpr offset = index.size() == shape.size() ? linearize(getContext(), index, shape) : index[0];
-  return mlir::simplifyAffineExpr(liftLanes(liftLanes, offset), 1, state.symbols.size());
+  AffineExpr offset = index.size() == shape.size()
+                          ? linearize(getContext(), index, shape)
+                          : index[0];
+  return mlir::simplifyAffineExpr(liftLanes(liftLanes, offset), 1,
+                                  state.symbols.size());
 }
 
 Value ElementEmitter::address(Value pointer, Type element, Value offset) {
-  return LLVM::GEPOp::create(*this, shapedLike(offset.getType(), pointer.getType()), element, pointer, offset);
+  return LLVM::GEPOp::create(*this,
+                             shapedLike(offset.getType(), pointer.getType()),
+                             element, pointer, offset);
 }
 
-Value ElementEmitter::load(Value pointer, const TensorType &type, ArrayRef<AffineExpr> index) {
+Value ElementEmitter::load(Value pointer, const TensorType &type,
+                           ArrayRef<AffineExpr> index) {
   Type scalar = storageType(getContext(), type.dtype);
   auto alignment = uint32_t(byteWidth(type.dtype));
   AffineExpr offset = offsetOf(type.shape, index);
@@ -178,19 +205,25 @@ Value ElementEmitter::load(Value pointer, const TensorType &type, ArrayRef<Affin
       setInsertionPoint(state.outerLoop);
     Value position = evaluate(offset);
     if (guard)
-      position = binary<arith::MinUIOp>(position, integer(*this, getI64Type(), type.shape.elements() - 1));
-    return fromStorage(*this, LLVM::LoadOp::create(*this, scalar, address(pointer, scalar, position), alignment),
+      position = binary<arith::MinUIOp>(
+          position, integer(*this, getI64Type(), type.shape.elements() - 1));
+    return fromStorage(*this,
+                       LLVM::LoadOp::create(*this, scalar,
+                                            address(pointer, scalar, position),
+                                            alignment),
                        type.dtype);
   }
 
   auto vector = VectorType::get(lanes.count, scalar);
   Value active = mask(), zero = number(*this, vector, 0), stored;
   if (AffineExpr start = startOfRun(offset); !start)
-    stored = LLVM::masked_gather::create(*this, vector, address(pointer, scalar, evaluate(offset)),
-                                         active ? active : number(*this, vector.clone(getI1Type()), 1),
-                                         ValueRange(zero), alignment);
+    stored = LLVM::masked_gather::create(
+        *this, vector, address(pointer, scalar, evaluate(offset)),
+        active ? active : number(*this, vector.clone(getI1Type()), 1),
+        ValueRange(zero), alignment);
   else if (Value first = address(pointer, scalar, evaluate(start)); active)
-    stored = LLVM::MaskedLoadOp::create(*this, vector, first, active, zero, alignment);
+    stored = LLVM::MaskedLoadOp::create(*this, vector, first, active, zero,
+                                        alignment);
   else
     stored = LLVM::LoadOp::create(*this, vector, first, alignment);
   return fromStorage(*this, stored, type.dtype);
@@ -200,8 +233,9 @@ void ElementEmitter::store(Value element, Value pointer, const TensorType &type,
                            ArrayRef<AffineExpr> index) {
   auto alignment = uint32_t(byteWidth(type.dtype));
   AffineExpr offset = offsetOf(type.shape, index);
-  Value first = address(pointer, storageType(getContext(), type.dtype),
-                        evaluate(lanes.count == 1 ? offset : startOfRun(offset)));
+  Value first =
+      address(pointer, storageType(getContext(), type.dtype),
+              evaluate(lanes.count == 1 ? offset : startOfRun(offset)));
   Value stored = toStorage(*this, spread(element), type.dtype);
   if (Value active = mask())
     LLVM::MaskedStoreOp::create(*this, stored, first, active, alignment);

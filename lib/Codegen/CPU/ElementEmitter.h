@@ -42,19 +42,24 @@ public:
   ElementEmitter(const ScalarBuilder &builder, KernelState &state, Lanes lanes)
       : ElementBuilder(builder.getLoc(), builder), state(state), lanes(lanes) {}
 
-  static mlir::AffineExpr lane(MLIRContext *context) { return mlir::getAffineDimExpr(0, context); }
+  static mlir::AffineExpr lane(MLIRContext *context) {
+    return mlir::getAffineDimExpr(0, context);
+  }
 
   /// For a tensor of any rank, `index` may also be one row-major position.
   Value element(Value tensor, ArrayRef<mlir::AffineExpr> index) override;
-  Value elementIf(Value condition, Value tensor, ArrayRef<mlir::AffineExpr> index,
-                  Value otherwise) override;
+  Value elementIf(Value condition, Value tensor,
+                  ArrayRef<mlir::AffineExpr> index, Value otherwise) override;
   mlir::AffineExpr bind(Value integer) override;
   Value evaluate(mlir::AffineExpr expression) override;
-  Value andInRange(Value condition, mlir::AffineExpr position, int64_t size) override;
+  Value andInRange(Value condition, mlir::AffineExpr position,
+                   int64_t size) override;
 
   /// The lanes of `index` must be neighbours in memory.
-  void store(Value element, Value pointer, const TensorType &type, ArrayRef<mlir::AffineExpr> index);
-  Value load(Value pointer, const TensorType &type, ArrayRef<mlir::AffineExpr> index);
+  void store(Value element, Value pointer, const TensorType &type,
+             ArrayRef<mlir::AffineExpr> index);
+  Value load(Value pointer, const TensorType &type,
+             ArrayRef<mlir::AffineExpr> index);
   /// `value` in every lane, if it is a scalar and there are several.
   Value spread(Value value);
   /// `value` in the active lanes, and `otherwise` in the rest.
@@ -70,7 +75,8 @@ private:
   /// The lanes that may touch memory, or null for all.
   Value mask();
   bool varies(mlir::AffineExpr expression) const;
-  mlir::AffineExpr offsetOf(const Shape &shape, ArrayRef<mlir::AffineExpr> index) const;
+  mlir::AffineExpr offsetOf(const Shape &shape,
+                            ArrayRef<mlir::AffineExpr> index) const;
   /// Lane 0's offset if the others follow it; otherwise null.
   mlir::AffineExpr startOfRun(mlir::AffineExpr offset) const;
   Value address(Value pointer, Type element, Value offset);

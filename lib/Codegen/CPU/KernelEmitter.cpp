@@ -10,8 +10,8 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
-#include "llvm/ADT/SetVector.h"
 #include "weft/Dialect/FusionPlan.h"
+#include "llvm/ADT/SetVector.h"
 
 namespace weft::ir::cpu {
 
@@ -54,19 +54,25 @@ struct Domain {
 class KernelEmitter {
 public:
   KernelEmitter(ModuleOp module, FusionOp fusion)
-      : b(ScalarBuilder::atBlockEnd(module.getLoc(), module.getBody())), fusion(fusion), plan(fusion) {}
+      : b(ScalarBuilder::atBlockEnd(module.getLoc(), module.getBody())),
+        fusion(fusion), plan(fusion) {}
 
   HostKernel emit(const std::string &symbol);
 
 private:
   /// Takes and returns the value that a loop carries, which may be null.
-  using Body = llvm::function_ref<Value(ElementEmitter &, const Index &, Value)>;
+  using Body =
+      llvm::function_ref<Value(ElementEmitter &, const Index &, Value)>;
 
   Value constant(int64_t value) { return integer(b, b.getI64Type(), value); }
-  Value evaluate(AffineExpr expression) { return ElementEmitter(b, state, {}).evaluate(expression); }
-  Value loop(Value from, Value to, Value carried, llvm::function_ref<Value(AffineExpr, Value)> body);
+  Value evaluate(AffineExpr expression) {
+    return ElementEmitter(b, state, {}).evaluate(expression);
+  }
+  Value loop(Value from, Value to, Value carried,
+             llvm::function_ref<Value(AffineExpr, Value)> body);
   Value forEach(Domain domain, int64_t maxLanes, Value carried, Body body);
-  Value forEachVector(Domain domain, int64_t maxLanes, Value carried, Body body);
+  Value forEachVector(Domain domain, int64_t maxLanes, Value carried,
+                      Body body);
 
   int64_t emitUnits(Value begin, Value end);
   int64_t emitScatter(ScatterOp op, Value begin, Value end);
@@ -87,12 +93,14 @@ private:
 
 Value KernelEmitter::loop(Value from, Value to, Value carried,
                           llvm::function_ref<Value(AffineExpr, Value)> body) {
-  auto op = scf::ForOp::create(b, from, to, constant(1), carried ? ValueRange(carried) : ValueRange());
+  auto op = scf::ForOp::create(b, from, to, constant(1),
+                               carried ? ValueRange(carried) : ValueRange());
   if (!state.outerLoop)
     state.outerLoop = op;
   mlir::OpBuilder::InsertionGuard restore(b);
   b.setInsertionPointToStart(op.getBody());
-  Value next = body(state.symbolFor(op.getInductionVar()), carried ? op.getRegionIterArg(0) : Value());
+  Value next = body(state.symbolFor(op.getInductionVar()),
+                    carried ? op.getRegionIterArg(0) : Value());
   if (!carried)
     return {};
   scf::YieldOp::create(b, next);
@@ -100,7 +108,8 @@ Value KernelEmitter::loop(Value from, Value to, Value carried,
 }
 
 /// The innermost dimension, if it is open, gets up to `maxLanes` lanes.
-Value KernelEmitter::forEach(Domain domain, int64_t maxLanes, Value carried, Body body) {
+Value KernelEmitter::forEach(Domain domain, int64_t maxLanes, Value carried,
+                             Body body) {
   for (int d = 0; d < domain.shape.rank(); ++d) {
     if (domain.index[d])
       continue;
@@ -110,10 +119,11 @@ Value KernelEmitter::forEach(Domain domain, int64_t maxLanes, Value carried, Bod
     }
     if (d == innermost(domain.shape))
       return forEachVector(domain, maxLanes, carried, body);
-    return loop(constant(0), constant(domain.shape[d]), carried, [&](AffineExpr i, Value value) {
-      domain.index[d] = i;
-      return forEach(domain, maxLanes, value, body);
-    });
+    return loop(constant(0), constant(domain.shape[d]), carried,
+                [&](AffineExpr i, Value value) {
+                  domain.index[d] = i;
+                  return forEach(domain, maxLanes, value, body);
+                });
   }
   ElementEmitter elements(b, state, lanes);
   return body(elements, domain.index, carried);
@@ -123,9 +133,11 @@ static int64_t lanesFor(int64_t size, int64_t maxLanes) {
   return std::min<int64_t>(maxLanes, int64_t(llvm::PowerOf2Ceil(size)));
 }
 
-Value KernelEmitter::forEachVector(Domain domain, int64_t maxLanes, Value carried, Body body) {
+Value KernelEmitter::forEachVector(Domain domain, int64_t maxLanes,
+                                   Value carried, Body body) {
   int d = innermost(domain.shape);
-  int64_t size = domain.shape[d], count = lanesFor(size, maxLanes), whole = size / count;
+  int64_t size = domain.shape[d], count = lanesFor(size, maxLanes),
+          whole = size / count;
   auto visit = [&](AffineExpr number, int64_t active, Value value) {
     Lanes outer = lanes;
     domain.index[d] = number;
@@ -144,32 +156,44 @@ Value KernelEmitter::forEachVector(Domain domain, int64_t maxLanes, Value carrie
     from = evaluate(domain.chunkNumber * vectors);
     to = evaluate((domain.chunkNumber + 1) * vectors);
   }
-  auto upTo = [&](int64_t limit) { return b.createOrFold<arith::MinSIOp>(to, constant(limit)); };
+  auto upTo = [&](int64_t limit) {
+    return b.createOrFold<arith::MinSIOp>(to, constant(limit));
+  };
   if (whole > 0)
-    carried = loop(from, upTo(whole), carried,
-                   [&](AffineExpr number, Value value) { return visit(number, count, value); });
+    carried =
+        loop(from, upTo(whole), carried, [&](AffineExpr number, Value value) {
+          return visit(number, count, value);
+        });
   // The partial vector at the end, if this chunk reaches it.
   if (size % count != 0)
-    carried = loop(constant(whole), upTo(whole + 1), carried, [&](AffineExpr, Value value) {
-      return visit(b.getAffineConstantExpr(whole), size % count, value);
-    });
+    carried = loop(constant(whole), upTo(whole + 1), carried,
+                   [&](AffineExpr, Value value) {
+                     return visit(b.getAffineConstantExpr(whole), size % count,
+                                  value);
+                   });
   return carried;
 }
 
 void KernelEmitter::emitMap(ArrayRef<Value> roots, const Domain &domain) {
-  forEach(domain, MapLanes, {}, [&](ElementEmitter &e, const Index &index, Value) {
-    // A result may overwrite an input that another one reads.
-    auto values = llvm::map_to_vector(roots, [&](Value root) { return e.element(root, index); });
-    for (auto [root, value] : llvm::zip(roots, values))
-      e.store(value, outputs[root], typeOf(root), index);
-    return Value();
-  });
+  forEach(domain, MapLanes, {},
+          [&](ElementEmitter &e, const Index &index, Value) {
+            // A result may overwrite an input that another one reads.
+            auto values = llvm::map_to_vector(
+                roots, [&](Value root) { return e.element(root, index); });
+            for (auto [root, value] : llvm::zip(roots, values))
+              e.store(value, outputs[root], typeOf(root), index);
+            return Value();
+          });
 }
 
-Value KernelEmitter::combineLanes(Value vector, Combiner combiner, DType dtype) {
-  for (int64_t half = cast<mlir::VectorType>(vector.getType()).getNumElements() / 2; half > 0; half /= 2) {
+Value KernelEmitter::combineLanes(Value vector, Combiner combiner,
+                                  DType dtype) {
+  for (int64_t half =
+           cast<mlir::VectorType>(vector.getType()).getNumElements() / 2;
+       half > 0; half /= 2) {
     auto part = [&](int64_t first) -> Value {
-      return mlir::vector::ShuffleOp::create(b, vector, vector, llvm::to_vector(llvm::seq(first, first + half)));
+      return mlir::vector::ShuffleOp::create(
+          b, vector, vector, llvm::to_vector(llvm::seq(first, first + half)));
     };
     Value low = part(0);
     vector = combine(b, combiner, dtype, low, part(half));
@@ -183,29 +207,41 @@ void KernelEmitter::emitReduce(ReduceOp op, const Domain &domain) {
   Value operand = op.getOperand();
   auto [dtype, shape] = typeOf(operand);
   bool rows = reducesRows(op);
-  int64_t rowLanes = rows && shape.elements() > 0 ? lanesFor(shape[innermost(shape)], RowLanes) : 1;
+  int64_t rowLanes = rows && shape.elements() > 0
+                         ? lanesFor(shape[innermost(shape)], RowLanes)
+                         : 1;
 
-  forEach(domain, rows ? 1 : ColumnLanes, {}, [&](ElementEmitter &e, const Index &kept, Value) {
-    Value identity = splatValue(b, identityOf(op.getType(), op.getCombiner()), dtype);
-    Value total = ElementEmitter(b, state, rows ? Lanes{rowLanes, rowLanes} : lanes).spread(identity);
-    Domain reduced{shape, Index(shape.rank())};
-    for (auto [d, position] : llvm::zip(otherDims(shape.rank(), op.getDims()), kept))
-      reduced.index[d] = position;
-    if (shape.elements() > 0)
-      total = forEach(reduced, rowLanes, total, [&](ElementEmitter &inner, const Index &index, Value sum) {
-        Value term = inner.keepActive(inner.element(operand, index), identity);
-        return combine(b, op.getCombiner(), dtype, sum, term);
+  forEach(
+      domain, rows ? 1 : ColumnLanes, {},
+      [&](ElementEmitter &e, const Index &kept, Value) {
+        Value identity =
+            splatValue(b, identityOf(op.getType(), op.getCombiner()), dtype);
+        Value total =
+            ElementEmitter(b, state, rows ? Lanes{rowLanes, rowLanes} : lanes)
+                .spread(identity);
+        Domain reduced{shape, Index(shape.rank())};
+        for (auto [d, position] :
+             llvm::zip(otherDims(shape.rank(), op.getDims()), kept))
+          reduced.index[d] = position;
+        if (shape.elements() > 0)
+          total = forEach(
+              reduced, rowLanes, total,
+              [&](ElementEmitter &inner, const Index &index, Value sum) {
+                Value term =
+                    inner.keepActive(inner.element(operand, index), identity);
+                return combine(b, op.getCombiner(), dtype, sum, term);
+              });
+        if (rowLanes > 1)
+          total = combineLanes(total, op.getCombiner(), dtype);
+        e.store(roundTo(b, total, dtype), outputs[op], typeOf(op), kept);
+        return Value();
       });
-    if (rowLanes > 1)
-      total = combineLanes(total, op.getCombiner(), dtype);
-    e.store(roundTo(b, total, dtype), outputs[op], typeOf(op), kept);
-    return Value();
-  });
 }
 
 /// The domain of one unit, where units count through the first `fixed`
 /// dimensions and then through the chunks.
-static Domain domainOf(AffineExpr unit, const Shape &shape, int fixed, int64_t chunk) {
+static Domain domainOf(AffineExpr unit, const Shape &shape, int fixed,
+                       int64_t chunk) {
   Domain domain{shape, {}, chunk};
   if (chunk) {
     int64_t chunks = llvm::divideCeilSigned(shape[innermost(shape)], chunk);
@@ -224,11 +260,14 @@ static int64_t unitsOf(const Shape &shape, int fixed, int64_t chunk) {
 
 int64_t KernelEmitter::emitUnits(Value begin, Value end) {
   Shape first = shapeOf(plan.roots()[0]);
-  auto shapeFor = [&](Value root) { return plan.isFlat() ? Shape{first.elements()} : shapeOf(root); };
+  auto shapeFor = [&](Value root) {
+    return plan.isFlat() ? Shape{first.elements()} : shapeOf(root);
+  };
   int fixed = plan.rowRank();
   int64_t chunk = 0;
   if (first.elements() > 1 && fixed == first.rank() &&
-      llvm::all_of(plan.roots(), [&](Value root) { return shapeOf(root) == first; })) {
+      llvm::all_of(plan.roots(),
+                   [&](Value root) { return shapeOf(root) == first; })) {
     fixed = innermost(shapeFor(plan.roots()[0]));
     chunk = MapChunk;
     if (!fusion.getOps<ReduceOp>().empty())
@@ -245,7 +284,8 @@ int64_t KernelEmitter::emitUnits(Value begin, Value end) {
   loop(begin, end, {}, [&](AffineExpr unit, Value) {
     for (const FusionPlan::Stage &stage : plan.stages()) {
       Domain domain = domainOf(unit, shapeFor(stage[0]), fixed, chunk);
-      for (AffineExpr &position : llvm::MutableArrayRef(domain.index).take_front(fixed))
+      for (AffineExpr &position :
+           llvm::MutableArrayRef(domain.index).take_front(fixed))
         if (!isa<mlir::AffineConstantExpr>(position))
           position = state.symbolFor(evaluate(position));
       auto reduce = stage[0].getDefiningOp<ReduceOp>();
@@ -272,16 +312,24 @@ int64_t KernelEmitter::emitScatter(ScatterOp op, Value begin, Value end) {
   int64_t chunk = contiguous ? ColumnChunk : 0;
 
   loop(begin, end, {}, [&](AffineExpr unit, Value) {
-    return forEach(domainOf(unit, updates, fixed, chunk), contiguous ? MapLanes : 1, {},
+    return forEach(domainOf(unit, updates, fixed, chunk),
+                   contiguous ? MapLanes : 1, {},
                    [&](ElementEmitter &e, const Index &index, Value) {
-      auto [target, inRange] = lookupIndex(e, type.shape, op.getIndices(), op.getDims(), op.getBatch(), index);
-      e.setInsertionPointToStart(scf::IfOp::create(e, inRange, /*withElseRegion=*/false).thenBlock());
-      Value before = e.load(outputs[op], type, target);
-      Value update = e.spread(e.element(op.getUpdates(), index));
-      e.store(roundTo(e, combine(e, op.getCombiner(), type.dtype, before, update), type.dtype),
-              outputs[op], type, target);
-      return Value();
-    });
+                     auto [target, inRange] =
+                         lookupIndex(e, type.shape, op.getIndices(),
+                                     op.getDims(), op.getBatch(), index);
+                     e.setInsertionPointToStart(
+                         scf::IfOp::create(e, inRange, /*withElseRegion=*/false)
+                             .thenBlock());
+                     Value before = e.load(outputs[op], type, target);
+                     Value update = e.spread(e.element(op.getUpdates(), index));
+                     e.store(roundTo(e,
+                                     combine(e, op.getCombiner(), type.dtype,
+                                             before, update),
+                                     type.dtype),
+                             outputs[op], type, target);
+                     return Value();
+                   });
   });
   return unitsOf(updates, fixed, chunk);
 }
@@ -289,12 +337,16 @@ int64_t KernelEmitter::emitScatter(ScatterOp op, Value begin, Value end) {
 HostKernel KernelEmitter::emit(const std::string &symbol) {
   Type pointer = b.getType<LLVM::LLVMPointerType>(), index = b.getI64Type();
   auto function = LLVM::LLVMFuncOp::create(
-      b, symbol, LLVM::LLVMFunctionType::get(b.getType<LLVM::LLVMVoidType>(), {pointer, index, index}));
+      b, symbol,
+      LLVM::LLVMFunctionType::get(b.getType<LLVM::LLVMVoidType>(),
+                                  {pointer, index, index}));
   b.setInsertionPointToStart(function.addEntryBlock(b));
   int32_t slot = 0;
   auto nextBuffer = [&]() -> Value {
-    return LLVM::LoadOp::create(
-        b, pointer, LLVM::GEPOp::create(b, pointer, pointer, function.getArgument(0), LLVM::GEPArg(slot++)));
+    return LLVM::LoadOp::create(b, pointer,
+                                LLVM::GEPOp::create(b, pointer, pointer,
+                                                    function.getArgument(0),
+                                                    LLVM::GEPArg(slot++)));
   };
   for (Value input : fusion.getBody()->getArguments()) {
     state.pointers[input] = nextBuffer();
@@ -305,25 +357,31 @@ HostKernel KernelEmitter::emit(const std::string &symbol) {
 
   Value begin = function.getArgument(1), end = function.getArgument(2);
   auto scatter = plan.roots()[0].getDefiningOp<ScatterOp>();
-  HostKernel kernel{.units = scatter ? emitScatter(scatter, begin, end) : emitUnits(begin, end)};
+  HostKernel kernel{.units = scatter ? emitScatter(scatter, begin, end)
+                                     : emitUnits(begin, end)};
   LLVM::ReturnOp::create(b, ValueRange());
 
   int64_t work = 0, largest = 0;
   llvm::SetVector<StringRef> names;
   for (Operation &op : fusion.getBody()->without_terminator()) {
-    Value result = scatter == &op ? Value(scatter.getUpdates()) : op.getResult(0);
+    Value result =
+        scatter == &op ? Value(scatter.getUpdates()) : op.getResult(0);
     largest = std::max(largest, shapeOf(result).elements());
     work += shapeOf(result).elements();
-    if (!isa<ConstantOp, BroadcastOp, ReshapeOp, ConvertOp>(op) || llvm::is_contained(plan.roots(), result))
+    if (!isa<ConstantOp, BroadcastOp, ReshapeOp, ConvertOp>(op) ||
+        llvm::is_contained(plan.roots(), result))
       names.insert(op.getName().stripDialect());
   }
   // Vectors do several of the ops for the price of one trip to memory.
-  kernel.unitCost = (largest + work / 8) / std::max<int64_t>(kernel.units, 1) + 1;
-  kernel.name = llvm::join(names, "_") + " " + toString(typeOf(plan.roots().back()));
+  kernel.unitCost =
+      (largest + work / 8) / std::max<int64_t>(kernel.units, 1) + 1;
+  kernel.name =
+      llvm::join(names, "_") + " " + toString(typeOf(plan.roots().back()));
   return kernel;
 }
 
-HostKernel emitKernel(ModuleOp module, FusionOp fusion, const std::string &symbol) {
+HostKernel emitKernel(ModuleOp module, FusionOp fusion,
+                      const std::string &symbol) {
   return KernelEmitter(module, fusion).emit(symbol);
 }
 

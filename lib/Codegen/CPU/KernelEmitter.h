@@ -10,7 +10,8 @@ namespace weft::ir::cpu {
 
 /// Adds a KernelFunction called `symbol` to `module`, in the scf, arith, math,
 /// vector and llvm dialects. The kernel's offset is left to fill in.
-HostKernel emitKernel(ModuleOp module, FusionOp fusion, const std::string &symbol);
+HostKernel emitKernel(ModuleOp module, FusionOp fusion,
+                      const std::string &symbol);
 
 } // namespace weft::ir::cpu
 

@@ -60,9 +60,11 @@ static std::vector<uintptr_t> structureOf(FusionOp fusion) {
 }
 
 int KernelSet::add(FusionOp fusion) {
-  auto [entry, isNew] = numbers.try_emplace(structureOf(fusion), int(kernels.size()));
+  auto [entry, isNew] =
+      numbers.try_emplace(structureOf(fusion), int(kernels.size()));
   if (isNew)
-    kernels.push_back(emitKernel(*module, fusion, kernelSymbol(kernels.size())));
+    kernels.push_back(
+        emitKernel(*module, fusion, kernelSymbol(kernels.size())));
   return entry->second;
 }
 
@@ -71,9 +73,11 @@ int KernelSet::add(FusionOp fusion) {
 static LogicalResult expandMath(ModuleOp module) {
   MLIRContext *context = module.getContext();
   mlir::RewritePatternSet polynomials(context), calls(context);
-  mlir::populateMathPolynomialApproximationPatterns(polynomials, [](StringRef name) {
-    return llvm::is_contained({"math.exp", "math.log", "math.tanh", "math.erf"}, name);
-  });
+  mlir::populateMathPolynomialApproximationPatterns(
+      polynomials, [](StringRef name) {
+        return llvm::is_contained(
+            {"math.exp", "math.log", "math.tanh", "math.erf"}, name);
+      });
   mlir::walkAndApplyPatterns(module, std::move(polynomials));
 
   mlir::populateMathToLibmConversionPatterns(calls);
@@ -104,12 +108,14 @@ FailureOr<HostCode> KernelSet::compile(const std::string &instructionSet) {
   if (failed(expandMath(*module)) || failed(convertToLLVM(*module)))
     return failure();
   llvm::LLVMContext llvmContext;
-  std::unique_ptr<llvm::Module> translated = mlir::translateModuleToLLVMIR(*module, llvmContext);
+  std::unique_ptr<llvm::Module> translated =
+      mlir::translateModuleToLLVMIR(*module, llvmContext);
   if (!translated)
     return failure();
   absl::StatusOr code = compileToImage(*translated, instructionSet, kernels);
   if (!code.ok())
-    return mlir::emitError(module->getLoc(), std::string(code.status().message()));
+    return mlir::emitError(module->getLoc(),
+                           std::string(code.status().message()));
   return *std::move(code);
 }
 

@@ -12,10 +12,13 @@ class Module;
 
 namespace weft::ir::cpu {
 
-inline std::string kernelSymbol(size_t number) { return "kernel" + std::to_string(number); }
+inline std::string kernelSymbol(size_t number) {
+  return "kernel" + std::to_string(number);
+}
 
 /// `module` defines a function called kernelSymbol(i) for each of `kernels`.
-absl::StatusOr<HostCode> compileToImage(llvm::Module &module, const std::string &instructionSet,
+absl::StatusOr<HostCode> compileToImage(llvm::Module &module,
+                                        const std::string &instructionSet,
                                         std::vector<HostKernel> kernels);
 
 } // namespace weft::ir::cpu

@@ -14,11 +14,11 @@ absl::StatusOr<CodeImage> CodeImage::map(const HostCode &code) {
   if (size == 0)
     return image;
   if (!hostSupports(code.instructionSet))
-    return absl::FailedPreconditionError(absl::StrCat(
-        "the executable needs a CPU with ", code.instructionSet,
-        ", but this one has ", hostInstructionSet(),
-        "\n  help: compile it here, or with --instruction-set=",
-        hostInstructionSet()));
+    return absl::FailedPreconditionError(
+        absl::StrCat("the executable needs a CPU with ", code.instructionSet,
+                     ", but this one has ", hostInstructionSet(),
+                     "\n  help: compile it here, or with --instruction-set=",
+                     hostInstructionSet()));
 
   void *start = mmap(nullptr, size, PROT_READ | PROT_WRITE,
                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

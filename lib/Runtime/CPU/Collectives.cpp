@@ -72,7 +72,8 @@ static void allReduce(const CollectiveStep &step, const Task &task,
   T *part = task.buffer<T>(1) + begin;
   combine(step, task, begin, end - begin, part);
   for (int64_t position = 0; position < devices; ++position) {
-    void *result = task.buffersOf(deviceAt(position, step.axes, task.device))[1];
+    void *result =
+        task.buffersOf(deviceAt(position, step.axes, task.device))[1];
     if (position != own)
       std::copy(part, part + (end - begin), static_cast<T *>(result) + begin);
   }
@@ -126,10 +127,10 @@ static void exchange(const CollectiveStep &step, const Task &task,
     forEachRun(task, pieces, total, width,
                [&](int64_t row, int64_t column, int64_t count) {
                  int64_t at = row * width + column;
-                 int64_t from = step.splitDim < 0
-                                    ? at
-                                    : (at / split * devices + own) * split +
-                                          at % split;
+                 int64_t from =
+                     step.splitDim < 0
+                         ? at
+                         : (at / split * devices + own) * split + at % split;
                  int64_t to = (at / join * devices + slot) * join + at % join;
                  std::memcpy(task.buffer(1) + to, source + from, count);
                });

@@ -64,8 +64,9 @@ private:
   template <class Body>
   Routine ranged(int64_t units, int64_t unitCost, Body body) const {
     int64_t cost = units * unitCost;
-    int64_t pieces = std::clamp<int64_t>(std::min(units, cost / CostWorthSharing),
-                                         1, threadsPerDevice() * PiecesPerThread);
+    int64_t pieces =
+        std::clamp<int64_t>(std::min(units, cost / CostWorthSharing), 1,
+                            threadsPerDevice() * PiecesPerThread);
     return {pieces, cost, 0, [=](const Task &task) {
               auto [begin, end] = shareOf(units, task.piece, pieces);
               body(task, begin, end);
@@ -140,10 +141,10 @@ private:
     absl::Status status;
     std::mutex statusMutex;
     auto body = [&](int64_t task, int thread) {
-      absl::Status result = routine.run(
-          {task / routine.pieces, task % routine.pieces, table.data(),
-           std::ssize(table) / devices,
-           static_cast<std::byte *>(scratch[thread]->address())});
+      absl::Status result =
+          routine.run({task / routine.pieces, task % routine.pieces,
+                       table.data(), std::ssize(table) / devices,
+                       static_cast<std::byte *>(scratch[thread]->address())});
       if (!result.ok()) {
         std::lock_guard lock(statusMutex);
         status.Update(result);
