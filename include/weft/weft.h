@@ -12,6 +12,7 @@
 #include "weft/NN/Layers.h"
 #include "weft/Optim/Clipping.h"
 #include "weft/Optim/Optimizer.h"
+#include "weft/Runtime/RunNamed.h"
 #include "weft/Support/File.h"
 #include "weft/Support/Safetensors.h"
 #include "weft/Trace/Contractions.h"

@@ -18,6 +18,8 @@ constexpr int64_t QueryBlock = 32;
 
 constexpr int64_t padded(int64_t size) { return (size + 15) / 16 * 16; }
 
+WEFT_BEGIN_INLINED
+
 /// `T` is the type of the arithmetic; `Bytes` the width of a vector.
 template <class T, int Bytes>
 class HeadTask {
@@ -199,6 +201,8 @@ void runHead(const AttentionStep &step, const Task &task) {
   HeadTask<T, Bytes> head(step, task);
   step.gradient ? head.gradient() : head.forward();
 }
+
+WEFT_END_INLINED
 
 #if defined(__x86_64__)
 // Flattening compiles the whole task for the wider instruction set.

@@ -8,7 +8,19 @@
 #include <cstdint>
 #include <type_traits>
 
+// Code between these is compiled for the instruction set of a caller marked
+// gnu::flatten. Clang's flatten alone reaches only one call deep.
+#ifdef __clang__
+#define WEFT_BEGIN_INLINED _Pragma("clang attribute push([[gnu::always_inline]], apply_to = function)")
+#define WEFT_END_INLINED _Pragma("clang attribute pop")
+#else
+#define WEFT_BEGIN_INLINED
+#define WEFT_END_INLINED
+#endif
+
 namespace weft::cpu {
+
+WEFT_BEGIN_INLINED
 
 /// Vectors pass by reference, since how they pass by value depends on the
 /// instruction set of the caller.
@@ -98,6 +110,8 @@ private:
     }
   }
 };
+
+WEFT_END_INLINED
 
 } // namespace weft::cpu
 

@@ -1,0 +1,34 @@
+# The one library that users link, and how it is installed.
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+get_property(layers GLOBAL PROPERTY WEFT_LAYERS)
+list(TRANSFORM layers REPLACE "(.+)" "$<TARGET_OBJECTS:\\1>" OUTPUT_VARIABLE objects)
+add_library(weft SHARED ${objects})
+add_library(Weft::weft ALIAS weft)
+target_compile_features(weft PUBLIC cxx_std_20)
+target_include_directories(weft PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(weft PUBLIC ${WEFT_ABSL}
+                      PRIVATE WeftMLIR WeftOneDNN Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(weft PROPERTIES LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION}
+                      SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+set(tools weft-compile weft-opt weft-run weft-train)
+set_target_properties(weft ${tools} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS weft EXPORT WeftTargets)
+install(TARGETS ${tools})
+
+# The headers that need MLIR are not part of the API.
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/weft TYPE INCLUDE
+        FILES_MATCHING PATTERN *.h
+        REGEX "/(Codegen|Dialect|Reference|Transforms|Pipeline\\.h)$" EXCLUDE)
+
+set(package ${CMAKE_INSTALL_LIBDIR}/cmake/Weft)
+write_basic_package_version_file(WeftConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(EXPORT WeftTargets NAMESPACE Weft:: DESTINATION ${package})
+install(FILES ${PROJECT_SOURCE_DIR}/cmake/WeftConfig.cmake
+              ${PROJECT_BINARY_DIR}/WeftConfigVersion.cmake
+        DESTINATION ${package})
