@@ -26,6 +26,10 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/weft TYPE INCLUDE
         FILES_MATCHING PATTERN *.h
         REGEX "/(Codegen|Dialect|Reference|Transforms|Pipeline\\.h)$" EXCLUDE)
 
+install(FILES ${PROJECT_BINARY_DIR}/include/weft/Dialect/Ops.md
+              ${PROJECT_BINARY_DIR}/include/weft/Transforms/Passes.md
+        TYPE DOC)
+
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/Weft)
 write_basic_package_version_file(WeftConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(EXPORT WeftTargets NAMESPACE Weft:: DESTINATION ${package})

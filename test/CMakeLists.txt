@@ -5,19 +5,44 @@ add_compile_options(-O0)
 weft_add_precompiled_header(WeftTestHeader ${PROJECT_SOURCE_DIR}/cmake/TestHeader.h
                             GTest::gmock)
 
-# weft_add_unit_test(Name source...) builds build/test/NameTests from the sources
-# in Name/, against the library as it is installed, and runs it as one CTest test.
+# Tests link the library as it is installed.
+function(weft_add_test_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE Weft::weft GTest::gmock)
+  target_include_directories(${name} PRIVATE .)
+  target_precompile_headers(${name} REUSE_FROM WeftTestHeader)
+  set_target_properties(${name} PROPERTIES
+                        RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()
+
+# Builds NameTests from sources in Name/, and runs it as one CTest test.
 function(weft_add_unit_test name)
   list(TRANSFORM ARGN PREPEND ${name}/)
-  add_executable(${name}Tests ${ARGN})
-  target_link_libraries(${name}Tests PRIVATE Weft::weft GTest::gmock GTest::gtest_main)
-  target_include_directories(${name}Tests PRIVATE .)
-  target_precompile_headers(${name}Tests REUSE_FROM WeftTestHeader)
-  set_target_properties(${name}Tests PROPERTIES
-                        RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  weft_add_test_program(${name}Tests ${ARGN})
+  target_link_libraries(${name}Tests PRIVATE GTest::gtest_main)
   add_test(NAME ${name} COMMAND ${name}Tests)
 endfunction()
 
+weft_add_unit_test(Support SupportTest.cpp)
+weft_add_unit_test(Sharding ShardingTest.cpp)
+weft_add_unit_test(Runtime RuntimeTest.cpp)
 weft_add_unit_test(Compiler KernelTest.cpp RandomProgramTest.cpp)
-weft_add_unit_test(Trace GradTest.cpp)
+weft_add_unit_test(Trace ErrorsTest.cpp GradTest.cpp JitTest.cpp OpsTest.cpp)
+weft_add_unit_test(NN LayersTest.cpp)
+weft_add_unit_test(Optim OptimizerTest.cpp)
+weft_add_unit_test(Data CorpusTest.cpp)
 weft_add_unit_test(Models GptTest.cpp)
+weft_add_unit_test(Project ProjectTest.cpp)
+set_tests_properties(Project PROPERTIES WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+
+weft_add_test_program(weft-compare weft-compare.cpp)
+
+# Here for clang-tidy; lit builds them against an installed copy.
+add_subdirectory(${PROJECT_SOURCE_DIR}/docs/examples examples EXCLUDE_FROM_ALL)
+
+find_program(WEFT_LIT NAMES lit llvm-lit HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
+add_test(NAME Lit
+         COMMAND ${WEFT_LIT} --succinct --verbose ${CMAKE_CURRENT_SOURCE_DIR}
+                 -Dbuild=${PROJECT_BINARY_DIR} -Dllvm=${LLVM_TOOLS_BINARY_DIR}
+                 -Dcmake=${CMAKE_COMMAND} -Dcxx=${CMAKE_CXX_COMPILER}
+                 "-Dflags=${CMAKE_CXX_FLAGS} -Wall -Werror")

@@ -7,6 +7,7 @@
 #include "weft/weft.h"
 
 #include <cmath>
+#include <numeric>
 #include <random>
 
 namespace weft::test {
@@ -56,6 +57,21 @@ inline ::testing::AssertionResult isNear(const Tensor &actual, const Tensor &exp
   }
   return ::testing::AssertionSuccess();
 }
+
+/// Whether `fn`, compiled and interpreted, gives this type and these values.
+inline ::testing::AssertionResult computes(const std::function<Tensor()> &fn, const std::string &type, const std::vector<double> &values) {
+  for (Engine engine : {Engine::Compiled, Engine::Reference}) {
+    Tensor result = must(jit(fn, {.engine = engine})());
+    if (toString(result.type()) != type)
+      return ::testing::AssertionFailure() << "found " << result;
+    auto verdict = isNear(Tensor::from(valuesOf(result), result.shape()), Tensor::from(values, result.shape()), isFloat(result.dtype()) ? 3e-7 : 0);
+    if (!verdict)
+      return verdict;
+  }
+  return ::testing::AssertionSuccess();
+}
+
+#define EXPECT_TENSOR(expression, type, ...) EXPECT_TRUE(computes([&] { return expression; }, type, {__VA_ARGS__}))
 
 /// Whether devices that hold the same part of `tensor` hold the same bits.
 inline ::testing::AssertionResult replicasAgree(const Tensor &tensor) {

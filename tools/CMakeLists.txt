@@ -10,3 +10,4 @@ weft_add_tool(weft-run SOURCES weft-run/weft-run.cpp DEPENDS Runtime CommandLine
 weft_add_tool(weft-train
   SOURCES weft-train/weft-train.cpp weft-train/Flags.cpp weft-train/Progress.cpp
   DEPENDS Models CommandLine)
+weft_add_tool(bench-gpt2 SOURCES benchmarks/bench-gpt2.cpp DEPENDS Models)

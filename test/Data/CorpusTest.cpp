@@ -1,0 +1,49 @@
+#include "Tensors.h"
+
+namespace weft::test {
+namespace {
+
+/// Token i is i.
+Corpus counting(int size) {
+  std::string text(size, 0);
+  std::iota(text.begin(), text.end(), 0);
+  return Corpus::fromText(text);
+}
+
+TEST(Corpus, TrainingNeverSeesTheLastTenth) {
+  double largest = 0;
+  for (int step = 0; step < 200; ++step) {
+    TokenBatch batch = counting(100).trainingBatch(1, step, 2, 8);
+    EXPECT_EQ(valuesOf(batch.targets)[3], valuesOf(batch.inputs)[3] + 1);
+    largest = std::max(largest, std::ranges::max(valuesOf(batch.targets)));
+  }
+  EXPECT_EQ(largest, 89);
+}
+
+TEST(Corpus, BatchesDependOnlyOnSeedAndStep) {
+  auto batch = [](uint64_t seed, int step) { return valuesOf(counting(100).trainingBatch(seed, step, 8, 2).inputs); };
+  EXPECT_EQ(batch(1, 5), batch(1, 5));
+  EXPECT_NE(batch(1, 5), batch(1, 6));
+  EXPECT_NE(batch(1, 5), batch(2, 5));
+}
+
+TEST(Corpus, EachHeldOutTokenIsATargetOnce) {
+  Corpus corpus = counting(100);
+  ASSERT_EQ(corpus.heldOutBatches(2, 4), 2);
+  EXPECT_THAT(valuesOf(corpus.heldOutBatch(0, 2, 4).targets), ElementsAre(91, 92, 93, 94, 95, 96, 97, 98));
+  EXPECT_THAT(valuesOf(corpus.heldOutBatch(1, 2, 4).targets), ElementsAre(99, -1, -1, -1, -1, -1, -1, -1));
+}
+
+TEST(Corpus, ReadsTokenFiles) {
+  std::string path = ::testing::TempDir() + "weft-corpus-test.bin";
+  ASSERT_TRUE(writeFile(path, std::string(80, '\1')).ok());
+  Corpus corpus = must(Corpus::open(path));
+  EXPECT_EQ(corpus.size(), 40);
+  EXPECT_THAT(errorOf(corpus.check(256, 4)), HasSubstr("token 0 of the data is 257"));
+  ASSERT_TRUE(writeFile(path, "odd").ok());
+  EXPECT_THAT(errorOf(Corpus::open(path)), HasSubstr("cannot hold 16-bit tokens"));
+  std::remove(path.c_str());
+}
+
+} // namespace
+} // namespace weft::test

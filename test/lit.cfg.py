@@ -1,0 +1,26 @@
+"""Runs the RUN lines of the .mlir and .test files against the built tools."""
+
+import os
+
+import lit.formats
+
+config = globals()["config"]
+params = globals()["lit_config"].params
+
+config.name = "Weft"
+config.test_format = lit.formats.ShTest(execute_external=False)
+config.suffixes = [".mlir", ".test"]
+config.test_source_root = os.path.dirname(__file__)
+config.test_exec_root = os.path.join(params["build"], "test", "lit")
+config.environment["PATH"] = os.pathsep.join(
+    [
+        os.path.join(params["build"], "bin"),
+        os.path.join(params["build"], "test"),
+        params["llvm"],
+        os.environ["PATH"],
+    ]
+)
+config.environment["ASAN_OPTIONS"] = os.environ.get("ASAN_OPTIONS", "")
+for name in ("build", "cmake", "cxx", "flags"):
+    config.substitutions.append((f"%{{{name}}}", params[name]))
+config.substitutions.append(("%{source}", os.path.dirname(config.test_source_root)))
