@@ -16,7 +16,8 @@ using Tensors = std::vector<Tensor>;
 using Function = std::function<Tensors(const Tensors &)>;
 
 /// Uniform in [low, high), converted as C++ would.
-inline Tensor randomTensor(std::mt19937 &random, const TensorType &type, double low = -1, double high = 1) {
+inline Tensor randomTensor(std::mt19937 &random, const TensorType &type,
+                           double low = -1, double high = 1) {
   HostTensor tensor(type);
   dispatch(type.dtype, [&]<class T>(T) {
     for (T &value : tensor.values<T>()) {
@@ -32,64 +33,84 @@ inline Tensor randomTensor(std::mt19937 &random, const TensorType &type, double 
   return Tensor(std::move(tensor));
 }
 
-inline std::vector<double> valuesOf(const Tensor &tensor) { return must(tensor.toVector<double>()); }
+inline std::vector<double> valuesOf(const Tensor &tensor) {
+  return must(tensor.toVector<double>());
+}
 
-/// Whether they have one type, and differ by at most `tolerance` times the larger of
-/// `scale` and the largest finite element expected. Integers, infinities and NaNs
-/// must match exactly.
-inline ::testing::AssertionResult isNear(const Tensor &actual, const Tensor &expected, double tolerance,
-                                         double scale = 0) {
+/// Whether they have one type, and differ by at most `tolerance` times the
+/// larger of `scale` and the largest finite element expected. Integers,
+/// infinities and NaNs must match exactly.
+inline ::testing::AssertionResult isNear(const Tensor &actual,
+                                         const Tensor &expected,
+                                         double tolerance, double scale = 0) {
   if (actual.type() != expected.type())
-    return ::testing::AssertionFailure() << "found " << actual.type() << " for " << expected.type();
+    return ::testing::AssertionFailure()
+           << "found " << actual.type() << " for " << expected.type();
   if (!isFloat(actual.dtype()))
     return must(actual.toHost()) == must(expected.toHost())
                ? ::testing::AssertionSuccess()
-               : ::testing::AssertionFailure() << "found " << actual << "\nexpected " << expected;
+               : ::testing::AssertionFailure()
+                     << "found " << actual << "\nexpected " << expected;
   std::vector<double> found = valuesOf(actual), wanted = valuesOf(expected);
   for (double value : wanted)
     scale = std::isfinite(value) ? std::max(scale, std::abs(value)) : scale;
   for (size_t i = 0; i < found.size(); ++i) {
-    bool same = found[i] == wanted[i] || (std::isnan(found[i]) && std::isnan(wanted[i]));
+    bool same = found[i] == wanted[i] ||
+                (std::isnan(found[i]) && std::isnan(wanted[i]));
     bool close = std::abs(found[i] - wanted[i]) <= tolerance * scale;
     if (!same && !close)
-      return ::testing::AssertionFailure() << "element " << i << " of " << actual.type() << " is " << found[i]
-                                           << ", not " << wanted[i];
+      return ::testing::AssertionFailure()
+             << "element " << i << " of " << actual.type() << " is " << found[i]
+             << ", not " << wanted[i];
   }
   return ::testing::AssertionSuccess();
 }
 
 /// Whether `fn`, compiled and interpreted, gives this type and these values.
-inline ::testing::AssertionResult computes(const std::function<Tensor()> &fn, const std::string &type, const std::vector<double> &values) {
+inline ::testing::AssertionResult computes(const std::function<Tensor()> &fn,
+                                           const std::string &type,
+                                           const std::vector<double> &values) {
   for (Engine engine : {Engine::Compiled, Engine::Reference}) {
     Tensor result = must(jit(fn, {.engine = engine})());
     if (toString(result.type()) != type)
       return ::testing::AssertionFailure() << "found " << result;
-    auto verdict = isNear(Tensor::from(valuesOf(result), result.shape()), Tensor::from(values, result.shape()), isFloat(result.dtype()) ? 3e-7 : 0);
+    auto verdict = isNear(Tensor::from(valuesOf(result), result.shape()),
+                          Tensor::from(values, result.shape()),
+                          isFloat(result.dtype()) ? 3e-7 : 0);
     if (!verdict)
       return verdict;
   }
   return ::testing::AssertionSuccess();
 }
 
-#define EXPECT_TENSOR(expression, type, ...) EXPECT_TRUE(computes([&] { return expression; }, type, {__VA_ARGS__}))
+#define EXPECT_TENSOR(expression, type, ...)                                   \
+  EXPECT_TRUE(computes([&] { return expression; }, type, {__VA_ARGS__}))
 
 /// Whether devices that hold the same part of `tensor` hold the same bits.
 inline ::testing::AssertionResult replicasAgree(const Tensor &tensor) {
   std::vector<Shard> shards = must(tensor.shards());
   for (const Shard &shard : shards)
-    if (const Shard &first = *std::ranges::find(shards, shard.box, &Shard::box); first.data != shard.data)
-      return ::testing::AssertionFailure() << "devices " << first.device << " and " << shard.device << " differ";
+    if (const Shard &first = *std::ranges::find(shards, shard.box, &Shard::box);
+        first.data != shard.data)
+      return ::testing::AssertionFailure()
+             << "devices " << first.device << " and " << shard.device
+             << " differ";
   return ::testing::AssertionSuccess();
 }
 
-/// Compiles `fn` with `options`, and compares it with the reference interpreter.
-inline void expectMatchesReference(const Function &fn, const Tensors &inputs, double tolerance,
-                                   const JitOptions &options = {}, double scale = 0) {
-  Tensors expected = must(jit(fn, {.mesh = options.mesh, .engine = Engine::Reference})(inputs));
+/// Compiles `fn` with `options`, and compares it with the reference
+/// interpreter.
+inline void expectMatchesReference(const Function &fn, const Tensors &inputs,
+                                   double tolerance,
+                                   const JitOptions &options = {},
+                                   double scale = 0) {
+  Tensors expected = must(
+      jit(fn, {.mesh = options.mesh, .engine = Engine::Reference})(inputs));
   Tensors actual = must(jit(fn, options)(Tensors(inputs)));
   ASSERT_EQ(actual.size(), expected.size());
   for (size_t i = 0; i < actual.size(); ++i) {
-    EXPECT_TRUE(isNear(actual[i], expected[i], tolerance, scale)) << "result " << i;
+    EXPECT_TRUE(isNear(actual[i], expected[i], tolerance, scale))
+        << "result " << i;
     EXPECT_TRUE(replicasAgree(actual[i])) << "result " << i;
   }
 }

@@ -15,7 +15,8 @@ static bool compare(const std::string &path, const char *inputsPath) {
   NamedTensors named;
   std::vector<HostTensor> inputs;
   for (const Port &port : executable.inputs) {
-    Tensor input = randomTensor(random, port.type, -1, isFloat(port.type.dtype) ? 1 : 8);
+    Tensor input =
+        randomTensor(random, port.type, -1, isFloat(port.type.dtype) ? 1 : 8);
     inputs.push_back(named[port.name] = must(input.toHost()));
   }
   if (inputsPath && !writeSafetensors(inputsPath, named).ok())

@@ -31,7 +31,8 @@ struct Model {
 };
 
 static Model createModel(const Tensor &key) {
-  return {nn::Embedding::create(foldIn(key, 0), 256, 16), {nn::Linear::create(foldIn(key, 1), 16, 16)}};
+  return {nn::Embedding::create(foldIn(key, 0), 256, 16),
+          {nn::Linear::create(foldIn(key, 1), 16, 16)}};
 }
 
 static Tensor loss(const Model &model, const TokenBatch &batch) {

@@ -21,7 +21,8 @@ int main() {
   };
   auto train = [&](TrainState<Mlp> state) {
     Tensor x = randomNormal(foldIn(randomKey(1), state.step), {256, 8});
-    auto [value, grads] = valueAndGrad(loss)(state.params, constrain(x, {"data"}));
+    auto [value, grads] =
+        valueAndGrad(loss)(state.params, constrain(x, {"data"}));
     return std::pair(adamw.apply(state, grads), value);
   };
   auto step = jit(train, layout);

@@ -12,8 +12,9 @@ struct Mlp {
 };
 
 static Mlp createMlp(const Tensor &key) {
-  return {nn::Linear::create(foldIn(key, 0), 8, 6, {.names = {"embed", "mlp"}}),
-          nn::Linear::create(foldIn(key, 1), 6, 8, {.names = {"mlp", "embed"}})};
+  return {
+      nn::Linear::create(foldIn(key, 0), 8, 6, {.names = {"embed", "mlp"}}),
+      nn::Linear::create(foldIn(key, 1), 6, 8, {.names = {"mlp", "embed"}})};
 }
 
 static Tensor forward(const Mlp &mlp, const Tensor &x) {
@@ -29,18 +30,27 @@ static absl::Status run() {
   std::cout << toString(x.sharding()) << "\n"; // [data, tensor]
   WEFT_ASSIGN_OR_RETURN(std::vector<Shard> shards, x.shards());
   for (const Shard &shard : shards)
-    std::cout << "device " << shard.device << " holds " << shard.box.shape << "\n";
+    std::cout << "device " << shard.device << " holds " << shard.box.shape
+              << "\n";
 
   JitOptions byPath{.names = {"mlp", "x"},
                     .mesh = mesh,
-                    .shardings = {{"*.up.weight", {none, "tensor"}}, {"*.down.weight", {"tensor", none}}},
+                    .shardings = {{"*.up.weight", {none, "tensor"}},
+                                  {"*.down.weight", {"tensor", none}}},
                     .batch = {.arguments = {"x"}, .axes = {"data"}}};
 
-  JitOptions byName{.mesh = mesh, .rules = {{"mlp", "tensor"}, {"embed", "data"}}};
+  JitOptions byName{.mesh = mesh,
+                    .rules = {{"mlp", "tensor"}, {"embed", "data"}}};
 
   WEFT_ASSIGN_OR_RETURN(Mlp mlp, jit(createMlp, byName)(randomKey(0)));
-  WEFT_ASSIGN_OR_RETURN(Compiled compiled, jit(forward, byPath).compile(mlp, Tensor::abstract({DType::F32, {4, 8}})));
-  std::cout << "patterns " << toString(describe(compiled.executable().inputs[0].sharding, mesh)) << "\n";
+  WEFT_ASSIGN_OR_RETURN(
+      Compiled compiled,
+      jit(forward, byPath)
+          .compile(mlp, Tensor::abstract({DType::F32, {4, 8}})));
+  std::cout << "patterns "
+            << toString(
+                   describe(compiled.executable().inputs[0].sharding, mesh))
+            << "\n";
   std::cout << "names " << toString(mlp.up.weight.sharding()) << "\n";
 
   byName.mesh = {{"data", 1}, {"tensor", 4}};

@@ -89,7 +89,7 @@ static LogicalResult verifyPort(Port port, NamedAttribute attribute) {
   auto list = dyn_cast<mlir::ArrayAttr>(value);
   if ((name == attr::Name && isa<mlir::StringAttr>(value)) ||
       (name == attr::Origin && list &&
-       llvm::all_of(list, llvm::IsaPred<mlir::NameLoc>)) ||
+       llvm::all_of(list, llvm::IsaPred<OriginAttr>)) ||
       ((name == attr::Batch || name == attr::Donated) && !port.isResult &&
        isa<mlir::UnitAttr>(value)))
     return success();

@@ -28,10 +28,11 @@ void ShardingPolicy::annotate(const Leaf &leaf, const PartitionSpec &spec,
   }
   MLIRContext *context = tracer.locate({}).getContext();
   SmallVector<Attribute> locations;
-  for (const Origin &origin : origins)
+  for (const Origin &origin : origins) {
+    auto [file, line, column] = origin.site.resolve();
     locations.push_back(
-        mlir::NameLoc::get(mlir::StringAttr::get(context, origin.rule),
-                           tracer.locate(origin.site.resolve())));
+        OriginAttr::get(context, origin.rule, file, line, column));
+  }
   attributes.set(attr::Sharding, ShardingAttr::get(context, spec));
   attributes.set(attr::Origin, mlir::ArrayAttr::get(context, locations));
 }

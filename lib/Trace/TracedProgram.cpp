@@ -44,6 +44,24 @@ static std::vector<std::optional<size_t>> tieResults(const Call &call,
   return ties;
 }
 
+/// What is sharded like a result takes that result's annotation now. Later, a
+/// bias of zeros could not be told from any other zeros.
+static void pinFollowers(FuncOp function) {
+  for (ir::Port port : ir::Port::resultsOf(function)) {
+    auto spec = port.get<ShardingAttr>(attr::Sharding);
+    for (mlir::OpOperand &use :
+         llvm::make_early_inc_range(port.value().getUses())) {
+      auto follower = dyn_cast<ShardLikeOp>(use.getOwner());
+      if (!spec || !follower || &use != &follower.getModelMutable())
+        continue;
+      // The result's own annotation is the one that is checked.
+      Builder b(follower);
+      use.set(b.make<ConstraintOp>(
+          port.value(), b.getAttr<ShardingAttr>(padded(spec.getValue()))));
+    }
+  }
+}
+
 static absl::Status checkNames(const Call &call, const JitOptions &options) {
   if (!options.names.empty() && options.names.size() != call.argumentCount)
     return invalidArgument("expected a name for each of the ",
@@ -124,6 +142,7 @@ absl::StatusOr<TracedProgram> traceProgram(const Call &call,
   });
   policy.reportUnusedRules();
   WEFT_RETURN_IF_ERROR(toStatus(tracer.errors));
+  pinFollowers(function);
   return program;
 }
 

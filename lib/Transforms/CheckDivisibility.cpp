@@ -79,7 +79,8 @@ LogicalResult CheckDivisibility::runOn(FuncOp function) {
   if (pad || function->hasAttr(attr::Partitioned))
     return success();
 
-  llvm::MapVector<std::tuple<Attribute, int64_t, Attribute>, Misfit> misfits;
+  llvm::MapVector<std::tuple<Attribute, StringRef, int64_t, Attribute>, Misfit>
+      misfits;
   auto check = [&](const PartitionSpec &spec, const TensorType &type,
                    const std::string &subject, Location location,
                    ArrayRef<Attribute> origins) {
@@ -89,11 +90,17 @@ LogicalResult CheckDivisibility::runOn(FuncOp function) {
         continue;
       Misfit fresh{location, size, axes};
       if (d < origins.size()) {
-        fresh.location = cast<mlir::NameLoc>(origins[d]);
-        fresh.rule = cast<mlir::NameLoc>(origins[d]).getName();
+        auto origin = cast<OriginAttr>(origins[d]);
+        fresh.location =
+            mlir::FileLineColLoc::get(&getContext(), origin.getFile(),
+                                      origin.getLine(), origin.getColumn());
+        fresh.rule = origin.getRule();
       }
       Attribute names = AxesAttr::get(&getContext(), spec.dims[d]);
-      misfits.insert({{mlir::LocationAttr(fresh.location), size, names}, fresh})
+      misfits
+          .insert(
+              {{mlir::LocationAttr(fresh.location), fresh.rule, size, names},
+               fresh})
           .first->second.dimensions.push_back(absl::StrCat(
               "dimension ", d, " of ", subject, ", ", toString(type)));
     }

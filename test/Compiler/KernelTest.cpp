@@ -1,8 +1,10 @@
-// Each kind of generated kernel and library call, against the reference interpreter.
+// Each kind of generated kernel and library call, against the reference
+// interpreter.
 
 #include "Tensors.h"
 
-#include <cstring>
+#include "weft/Runtime/Backend.h"
+#include "weft/Runtime/CPU/CpuBackend.h"
 
 namespace weft::test {
 namespace {
@@ -18,25 +20,52 @@ std::vector<DType> allDTypes() {
 
 /// What one rounding to `dtype` can lose, relative to the value.
 double epsilonOf(DType dtype) {
-  return std::ldexp(1, dtype == DType::BF16 ? -8 : dtype == DType::F16 ? -11 : dtype == DType::F32 ? -24 : -53);
+  return std::ldexp(1, dtype == DType::BF16  ? -8
+                       : dtype == DType::F16 ? -11
+                       : dtype == DType::F32 ? -24
+                                             : -53);
 }
 
 /// Every pair of some awkward values.
 Tensors awkwardPairs(DType dtype) {
-  std::vector<double> values = {0, 1, -1, 2, -3, 7, 8, 31, 32, 64, 127, -128, 255, 32767, -2147483648.0, 0x1p63, -0x1p63};
+  std::vector<double> values = {0,      1,      -1,  2,     -3,
+                                7,      8,      31,  32,    64,
+                                127,    -128,   255, 32767, -2147483648.0,
+                                0x1p63, -0x1p63};
   if (isFloat(dtype))
-    values.insert(values.end(), {-0.0, 0.5, -2.5, 1e-3, Infinity, -Infinity, std::nan("")});
+    values.insert(values.end(),
+                  {-0.0, 0.5, -2.5, 1e-3, Infinity, -Infinity, std::nan("")});
   Tensor column = Tensor::from(values, {std::ssize(values), 1});
-  return must(jit([&] {
-    Tensor x = column.astype(isFloat(dtype) ? dtype : DType::I64).astype(dtype);
-    return Tensors{x, swapDims(x, 0, 1)};
-  }, {.engine = Engine::Reference})());
+  return must(jit(
+      [&] {
+        Tensor x =
+            column.astype(isFloat(dtype) ? dtype : DType::I64).astype(dtype);
+        return Tensors{x, swapDims(x, 0, 1)};
+      },
+      {.engine = Engine::Reference})());
 }
 
 Tensors exactOps(const Tensors &x) {
   const Tensor &a = x[0], &b = x[1];
-  Tensors y = {a + b, a - b, a * b, a / b, a % b, -a, abs(a), sign(a), maximum(a, b), minimum(a, b),
-               a == b, a != b, a < b, a <= b, a > b, a >= b, floor(a), ceil(a), round(a), sqrt(a)};
+  Tensors y = {a + b,
+               a - b,
+               a * b,
+               a / b,
+               a % b,
+               -a,
+               abs(a),
+               sign(a),
+               maximum(a, b),
+               minimum(a, b),
+               a == b,
+               a != b,
+               a<b, a <= b, a>
+                   b,
+               a >= b,
+               floor(a),
+               ceil(a),
+               round(a),
+               sqrt(a)};
   for (DType dtype : allDTypes())
     y.push_back(a.astype(dtype));
   if (!isFloat(a.dtype()))
@@ -55,57 +84,104 @@ TEST(Kernel, ExactOpsAgreeOnAwkwardValuesOfEveryDType) {
 
 Tensors functionsOf(const Tensors &in) {
   const Tensor &x = in[0];
-  return {exp(x), expm1(x), log(x), log1p(x), rsqrt(x), tanh(x), erf(x), sigmoid(x), sin(x), cos(x), pow(x, 1.5)};
+  return {exp(x), expm1(x),   log(x), log1p(x), rsqrt(x),   tanh(x),
+          erf(x), sigmoid(x), sin(x), cos(x),   pow(x, 1.5)};
 }
 
-void expectEachNear(const Tensors &actual, const Tensors &expected, double relative) {
+void expectEachNear(const Tensors &actual, const Tensors &expected,
+                    double relative) {
   for (size_t i = 0; i < actual.size(); ++i) {
-    std::vector<double> found = valuesOf(actual[i]), wanted = valuesOf(expected[i]);
+    std::vector<double> found = valuesOf(actual[i]),
+                        wanted = valuesOf(expected[i]);
     for (size_t j = 0; j < found.size(); ++j)
-      ASSERT_TRUE(isNear(Tensor::scalar(found[j]), Tensor::scalar(wanted[j]), relative, 1e-30))
+      ASSERT_TRUE(isNear(Tensor::scalar(found[j]), Tensor::scalar(wanted[j]),
+                         relative, 1e-30))
           << "function " << i << ", element " << j;
   }
 }
 
 TEST(Kernel, FunctionsAreAccurateToAFewRoundings) {
-  std::vector<double> points = {0, Infinity, -Infinity, std::nan(""), 200, -200};
+  std::vector<double> points = {0,   Infinity, -Infinity, std::nan(""),
+                                200, -200};
   for (int power = -60; power <= 18; ++power)
-    points.insert(points.end(), {std::pow(1.27, power), -std::pow(1.27, power)});
+    points.insert(points.end(),
+                  {std::pow(1.27, power), -std::pow(1.27, power)});
   Tensor wide = Tensor::from(points, {std::ssize(points)});
   for (DType dtype : {DType::BF16, DType::F32, DType::F64}) {
     SCOPED_TRACE(dtype);
     auto fn = [&](const Tensor &x) { return functionsOf({x.astype(dtype)}); };
-    expectEachNear(must(jit(fn)(wide)), must(jit(fn, {.engine = Engine::Reference})(wide)),
+    expectEachNear(must(jit(fn)(wide)),
+                   must(jit(fn, {.engine = Engine::Reference})(wide)),
                    (dtype == DType::BF16 ? 2 : 8) * epsilonOf(dtype));
   }
 }
 
 TEST(Kernel, CodeForOlderCpusGivesTheSameResults) {
   auto fn = jit([](const Tensors &x) {
-    Tensors y = exactOps(x), half = exactOps({x[0].astype(DType::F16), x[1].astype(DType::BF16).astype(DType::F16)});
+    Tensors y = exactOps(x),
+            half = exactOps({x[0].astype(DType::F16),
+                             x[1].astype(DType::BF16).astype(DType::F16)});
     y.insert(y.end(), half.begin(), half.end());
-    y.insert(y.end(), {max(x[0] * x[1], 0), take(x[0], x[1].astype(DType::I32)), exp(x[0]), log(x[0])});
+    y.insert(y.end(), {max(x[0] * x[1], 0), take(x[0], x[1].astype(DType::I32)),
+                       exp(x[0]), log(x[0])});
     return y;
   });
   Tensors inputs = awkwardPairs(DType::F32), expected = must(fn(inputs));
-  NamedTensors named = {{"arg0.0", must(inputs[0].toHost())}, {"arg0.1", must(inputs[1].toHost())}};
+  NamedTensors named = {{"arg0.0", must(inputs[0].toHost())},
+                        {"arg0.1", must(inputs[1].toHost())}};
   for (const char *level : {"x86-64", "x86-64-v2", "x86-64-v3", "aarch64"}) {
     if (!hostSupports(level))
       continue;
-    Executable executable = must(compile(must(fn.emitIR(inputs)), "test", {.instructionSet = level}));
-    NamedTensors outputs = must(runNamed(Context().runtime(), executable, named));
+    Executable executable = must(
+        compile(must(fn.emitIR(inputs)), "test", {.instructionSet = level}));
+    NamedTensors outputs =
+        must(runNamed(Context().runtime(), executable, named));
     for (const auto &[path, leaf] : treeLeaves(expected))
-      EXPECT_TRUE(isNear(Tensor(outputs.at("result." + path)), leaf, 0)) << level << " " << path;
+      EXPECT_TRUE(isNear(Tensor(outputs.at("result." + path)), leaf, 0))
+          << level << " " << path;
   }
+}
+
+TEST(Kernel, APartialVectorWritesNothingPastItsResult) {
+  auto fn = jit([] {
+    Tensors results;
+    for (int64_t length : {1, 2, 3, 7, 9, 17, 31, 33, 49, 65, 81, 97})
+      for (DType dtype : {DType::BF16, DType::I8, DType::Bool}) {
+        results.push_back((arange(length) + 0.5).astype(dtype));
+        results.push_back(max(iota({3, length}, 1).astype(dtype), 0));
+      }
+    return results;
+  });
+  Executable executable = must(fn.compile()).executable();
+  constexpr std::byte Untouched{0xa5};
+  struct alignas(Executable::Alignment) Page : std::array<std::byte, 4096> {
+    Page() { fill(Untouched); }
+  };
+  std::vector<Page> pages(executable.outputs.size() + 1);
+  ASSERT_LE(executable.arenaBytes, sizeof(Page));
+  Frame frame{.arena = &pages.back()};
+  for (size_t i = 0; i < executable.outputs.size(); ++i)
+    frame.outputs.push_back(&pages[i]);
+
+  std::shared_ptr<Backend> backend = createCpuBackend(1);
+  ASSERT_TRUE(must(backend->load(executable))->run({frame}, {}).ok());
+  for (size_t i = 0; const Port &port : executable.outputs)
+    EXPECT_THAT(absl::MakeSpan(pages[i++]).subspan(port.localBytes(), 256),
+                ::testing::Each(Untouched))
+        << port.type;
 }
 
 TEST(Kernel, LongSumsStayAccurate) {
   std::mt19937 random(1);
-  for (const Shape &shape : {Shape{300007}, Shape{150001, 2}, Shape{3, 7, 9001}, Shape{20, 16384}}) {
+  for (const Shape &shape :
+       {Shape{300007}, Shape{150001, 2}, Shape{3, 7, 9001}, Shape{20, 16384}}) {
     SCOPED_TRACE(shape);
-    expectMatchesReference([](const Tensors &x) {
-      return Tensors{sum(x[0]), sum(x[0], 0), sum(x[0], -1), max(-x[0], 0), min(x[0])};
-    }, {randomTensor(random, {DType::F32, shape}, 1, 2)}, 2e-6);
+    expectMatchesReference(
+        [](const Tensors &x) {
+          return Tensors{sum(x[0]), sum(x[0], 0), sum(x[0], -1), max(-x[0], 0),
+                         min(x[0])};
+        },
+        {randomTensor(random, {DType::F32, shape}, 1, 2)}, 2e-6);
   }
 }
 
@@ -115,21 +191,39 @@ TEST(Kernel, SixteenBitSumsAccumulateInF32) {
 }
 
 TEST(Kernel, EmptyTensorsFlowThrough) {
-  expectMatchesReference([](const Tensors &x) {
-    Tensor none = slice(x[0], 0, 0, 0), noIndices = arange(0);
-    return Tensors{none + 1, sum(none), max(none, 0), sum(none, 1), concatenate({none, x[0], none}, 0),
-                   matmul(swapDims(none, 0, 1), none), matmul(none, x[0]), pad(none, 0, 1, 1, 7),
-                   take(none, arange(2)), scatter(x[0], {noIndices}, {0}, none), reshape(none, {2, 0, 5})};
-  }, {Tensor::from({1.f, 2.f, 3.f, 4.f}, {2, 2})}, 0, {.mesh = {{"x", 2}}, .shardings = {{"arg0.0", {"x"}}}});
+  expectMatchesReference(
+      [](const Tensors &x) {
+        Tensor none = slice(x[0], 0, 0, 0), noIndices = arange(0);
+        return Tensors{none + 1,
+                       sum(none),
+                       max(none, 0),
+                       sum(none, 1),
+                       concatenate({none, x[0], none}, 0),
+                       matmul(swapDims(none, 0, 1), none),
+                       matmul(none, x[0]),
+                       pad(none, 0, 1, 1, 7),
+                       take(none, arange(2)),
+                       scatter(x[0], {noIndices}, {0}, none),
+                       reshape(none, {2, 0, 5})};
+      },
+      {Tensor::from({1.f, 2.f, 3.f, 4.f}, {2, 2})}, 0,
+      {.mesh = {{"x", 2}}, .shardings = {{"arg0.0", {"x"}}}});
 }
 
 TEST(Kernel, MatmulsOfEveryLayoutAndDType) {
   std::mt19937 random(2);
-  const std::map<char, int64_t> sizes = {{'m', 37}, {'n', 50}, {'k', 21}, {'b', 3}, {'c', 2}};
+  const std::map<char, int64_t> sizes = {
+      {'m', 37}, {'n', 50}, {'k', 21}, {'b', 3}, {'c', 2}};
   for (DType dtype : {DType::F32, DType::BF16, DType::F16, DType::F64})
-    for (auto [lhs, rhs, result] : std::vector<std::array<std::string, 3>>{
-             {"mk", "kn", "mn"}, {"km", "kn", "mn"}, {"mk", "nk", "mn"}, {"km", "nk", "nm"},
-             {"bmk", "bkn", "bmn"}, {"mbk", "nbk", "bnm"}, {"mkb", "knb", "mnb"}, {"bmkc", "ckn", "mbn"}}) {
+    for (auto [lhs, rhs, result] :
+         std::vector<std::array<std::string, 3>>{{"mk", "kn", "mn"},
+                                                 {"km", "kn", "mn"},
+                                                 {"mk", "nk", "mn"},
+                                                 {"km", "nk", "nm"},
+                                                 {"bmk", "bkn", "bmn"},
+                                                 {"mbk", "nbk", "bnm"},
+                                                 {"mkb", "knb", "mnb"},
+                                                 {"bmkc", "ckn", "mbn"}}) {
       std::string signature = absl::StrCat(lhs, ",", rhs, "->", result);
       SCOPED_TRACE(signature + " " + toString(dtype));
       Tensors operands;
@@ -139,8 +233,11 @@ TEST(Kernel, MatmulsOfEveryLayoutAndDType) {
           shape.push_back(sizes.at(label));
         operands.push_back(randomTensor(random, {dtype, shape}));
       }
-      expectMatchesReference([&](const Tensors &x) { return Tensors{einsum(signature, x, accumulatorOf(dtype))}; },
-                             operands, 16 * epsilonOf(accumulatorOf(dtype)));
+      expectMatchesReference(
+          [&](const Tensors &x) {
+            return Tensors{einsum(signature, x, accumulatorOf(dtype))};
+          },
+          operands, 16 * epsilonOf(accumulatorOf(dtype)));
     }
 }
 
@@ -149,30 +246,44 @@ TEST(Kernel, AttentionAndItsGradient) {
   struct Sizes {
     int64_t queries, keys, heads, keyHeads, size;
   };
-  for (auto [queries, keys, heads, keyHeads, size] :
-       {Sizes{1, 1, 2, 2, 1}, {37, 37, 4, 2, 20}, {5, 70, 4, 1, 64}, {70, 9, 2, 2, 8}})
+  for (auto [queries, keys, heads, keyHeads, size] : {Sizes{1, 1, 2, 2, 1},
+                                                      {37, 37, 4, 2, 20},
+                                                      {5, 70, 4, 1, 64},
+                                                      {70, 9, 2, 2, 8}})
     for (DType dtype : {DType::F32, DType::BF16, DType::F64})
       for (bool causal : {false, true}) {
-        SCOPED_TRACE(absl::StrCat(queries, "x", keys, " ", toString(dtype), " causal=", causal));
-        TensorType q{dtype, {2, queries, heads, size}}, k{dtype, {2, keys, keyHeads, size}};
+        SCOPED_TRACE(absl::StrCat(queries, "x", keys, " ", toString(dtype),
+                                  " causal=", causal));
+        TensorType q{dtype, {2, queries, heads, size}},
+            k{dtype, {2, keys, keyHeads, size}};
         Function fn = [&](const Tensors &inputs) {
-          auto [out, pullback] = vjp([&](const Tensors &x) { return attention(x[0], x[1], x[2], {causal}); }, inputs);
+          auto [out, pullback] = vjp(
+              [&](const Tensors &x) {
+                return attention(x[0], x[1], x[2], {causal});
+              },
+              inputs);
           Tensors results = pullback(inputs[0]);
           results.push_back(out);
           return results;
         };
-        Tensors inputs = {randomTensor(random, q), randomTensor(random, k), randomTensor(random, k)};
+        Tensors inputs = {randomTensor(random, q), randomTensor(random, k),
+                          randomTensor(random, k)};
         double tolerance = (dtype == DType::BF16 ? 4 : 64) * epsilonOf(dtype);
         expectMatchesReference(fn, inputs, tolerance, {}, 1);
-        expectMatchesReference(fn, inputs, tolerance,
-                               {.mesh = {{"x", 3}, {"y", 2}}, .shardings = {{"arg0.0", padded({"x", none, "y"})}}}, 1);
+        expectMatchesReference(
+            fn, inputs, tolerance,
+            {.mesh = {{"x", 3}, {"y", 2}},
+             .shardings = {{"arg0.0", padded({"x", none, "y"})}}},
+            1);
       }
 }
 
 TEST(Kernel, ResultsDoNotDependOnTheNumberOfThreads) {
   std::mt19937 random(4);
   Tensor x = randomTensor(random, {DType::F32, {300, 500}});
-  auto fn = [](const Tensor &v) { return Tensors{sum(v), sum(v, 0), softmax(v), variance(v, 1)}; };
+  auto fn = [](const Tensor &v) {
+    return Tensors{sum(v), sum(v, 0), softmax(v), variance(v, 1)};
+  };
   Tensors one = must(jit(fn, {.context = Context({.threads = 1})})(x));
   Tensors many = must(jit(fn, {.context = Context({.threads = 5})})(x));
   for (size_t i = 0; i < one.size(); ++i)

@@ -22,7 +22,8 @@ public:
                                       {{"x", 2}, {"y", 1}, {"z", 2}},
                                       {{"x", 2}, {"y", 2}, {"z", 2}}};
     mesh = oneOf(meshes);
-    dtype = oneOf<DType>({DType::F32, DType::F32, DType::F64, DType::I32, DType::BF16});
+    dtype = oneOf<DType>(
+        {DType::F32, DType::F32, DType::F64, DType::I32, DType::BF16});
   }
 
   int64_t below(int64_t limit) { return int64_t(random() % limit); }
@@ -32,7 +33,9 @@ public:
     return choices[below(std::ssize(choices))];
   }
 
-  int64_t size() { return oneOf<int64_t>({1, 2, 2, 3, 4, 4, 5, 6, 8, 12, 17, 32, 70}); }
+  int64_t size() {
+    return oneOf<int64_t>({1, 2, 2, 3, 4, 4, 5, 6, 8, 12, 17, 32, 70});
+  }
 
   Shape shape() {
     Shape result;
@@ -53,24 +56,31 @@ public:
   }
 
   /// Keeps the numbers small, and the gradient 1.
-  static Tensor tame(const Tensor &x) { return x - stopGradient(x - (x % 5 - 2)); }
+  static Tensor tame(const Tensor &x) {
+    return x - stopGradient(x - (x % 5 - 2));
+  }
 
   /// Exact in every dtype, since the sum is not rounded before it is tamed.
-  Tensor tameSum(const Tensor &x, const std::function<Tensor(const Tensor &)> &fn) const {
+  Tensor tameSum(const Tensor &x,
+                 const std::function<Tensor(const Tensor &)> &fn) const {
     return tame(fn(x.astype(accumulatorOf(dtype)))).astype(dtype);
   }
 
   /// An earlier value that fits `wanted`, or else a pattern.
   Tensor partner(const Shape &wanted) {
     for (int tries = 0; tries < 8; ++tries)
-      if (Tensor other = oneOf(values); other.shape().elements() == wanted.elements())
+      if (Tensor other = oneOf(values);
+          other.shape().elements() == wanted.elements())
         return reshape(other, wanted);
-    Tensor pattern = randomInt(randomKey(random()), wanted, -2, 3).astype(dtype);
+    Tensor pattern =
+        randomInt(randomKey(random()), wanted, -2, 3).astype(dtype);
     return below(2) ? pattern : constrain(pattern, spec(wanted.rank()));
   }
 
   Tensor indices(const Shape &wanted, int64_t limit) {
-    return constrain(randomInt(randomKey(random()), wanted, -1, int32_t(limit) + 1), spec(wanted.rank()));
+    return constrain(
+        randomInt(randomKey(random()), wanted, -1, int32_t(limit) + 1),
+        spec(wanted.rank()));
   }
 
   std::vector<int64_t> permutation(int rank) {
@@ -84,7 +94,8 @@ public:
   Tensor regroup(const Tensor &x) {
     Shape target;
     for (int64_t left = x.shape().elements(); left > 1 || target.rank() == 0;) {
-      int64_t factor = target.rank() == 3 ? left : std::gcd(left, size() * size());
+      int64_t factor =
+          target.rank() == 3 ? left : std::gcd(left, size() * size());
       target.push_back(factor);
       left /= factor;
     }
@@ -107,16 +118,19 @@ public:
     other.push_back(size());
     result.insert(below(std::ssize(result) + 1), "n");
     std::string signature = lhs + "," + rhs + "->" + result;
-    return tame(einsum(signature, {x, partner(other)}, accumulatorOf(dtype))).astype(dtype);
+    return tame(einsum(signature, {x, partner(other)}, accumulatorOf(dtype)))
+        .astype(dtype);
   }
 
   Tensor alongDim(const Tensor &x) {
     int64_t dim = below(x.rank()), length = x.shape()[dim];
     switch (below(10)) {
     case 0:
-      return tameSum(x, [&](const Tensor &v) { return sum(v, dim, KeepDims(below(2))); });
+      return tameSum(
+          x, [&](const Tensor &v) { return sum(v, dim, KeepDims(below(2))); });
     case 1:
-      return tame(x - stopGradient(below(2) ? max(x, dim, KeepDims::Yes) : min(x, dim, KeepDims::Yes)));
+      return tame(x - stopGradient(below(2) ? max(x, dim, KeepDims::Yes)
+                                            : min(x, dim, KeepDims::Yes)));
     case 2: {
       int64_t start = below(length), stop = start + 1 + below(length - start);
       return slice(x, dim, start, stop, 1 + below(3));
@@ -132,14 +146,19 @@ public:
     case 6:
       return takeAlong(x, indices(x.shape().with(dim, size()), length), dim);
     case 7: {
-      Tensor where = indices({size()}, length), updates = partner(gather(x, {where}, {dim}).shape());
+      Tensor where = indices({size()}, length),
+             updates = partner(gather(x, {where}, {dim}).shape());
       Combiner combiner = below(2) ? Combiner::Sum : Combiner::Replace;
-      return tameSum(x, [&](const Tensor &v) { return scatter(v, {where}, {dim}, updates, combiner); });
+      return tameSum(x, [&](const Tensor &v) {
+        return scatter(v, {where}, {dim}, updates, combiner);
+      });
     }
     case 8:
       return (argmax(x, dim) % 3).astype(dtype);
     default:
-      return tame(x + tameSum(x, [&](const Tensor &v) { return sum(v, dim, KeepDims::Yes); }));
+      return tame(x + tameSum(x, [&](const Tensor &v) {
+                    return sum(v, dim, KeepDims::Yes);
+                  }));
     }
   }
 
@@ -194,20 +213,24 @@ void checkProgram(int seed) {
   JitOptions options{.mesh = generator.mesh, .uneven = Uneven::Pad};
   Tensors inputs;
   for (int i = 0; i < 3; ++i) {
-    inputs.push_back(randomTensor(generator.random, {DType::I32, generator.shape()}, -2, 3));
+    inputs.push_back(
+        randomTensor(generator.random, {DType::I32, generator.shape()}, -2, 3));
     if (generator.below(4) != 0)
-      options.shardings.emplace_back("arg0." + std::to_string(i), generator.spec(inputs[i].rank()));
+      options.shardings.emplace_back("arg0." + std::to_string(i),
+                                     generator.spec(inputs[i].rank()));
   }
   if (generator.below(2))
     options.batch.arguments = {"arg0"};
 
   Function fn = [&](const Tensors &given) {
     Generator copy = generator;
-    Tensors converted = treeMap([&](const Tensor &x) { return x.astype(copy.dtype); }, given);
+    Tensors converted =
+        treeMap([&](const Tensor &x) { return x.astype(copy.dtype); }, given);
     if (copy.dtype != DType::F64)
       return copy.program(converted);
     // Only f64 keeps gradients, which nothing tames, exact.
-    auto [results, pullback] = vjp([&](const Tensors &x) { return copy.program(x); }, converted);
+    auto [results, pullback] =
+        vjp([&](const Tensors &x) { return copy.program(x); }, converted);
     Tensors all = pullback(results);
     all.insert(all.end(), results.begin(), results.end());
     return all;
@@ -224,13 +247,18 @@ TEST(RandomProgram, ReshardsBetweenAnyTwoLayouts) {
   for (int seed = 0; seed < cases(300) && !HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Generator generator(seed);
-    Tensor x = randomTensor(generator.random, {DType::I32, generator.shape()}, 0, 1e6);
-    PartitionSpec from = generator.spec(x.rank()), to = generator.spec(x.rank());
-    JitOptions options{.mesh = generator.mesh, .shardings = {{"arg0", from}, {"result", to}}, .uneven = Uneven::Pad};
+    Tensor x =
+        randomTensor(generator.random, {DType::I32, generator.shape()}, 0, 1e6);
+    PartitionSpec from = generator.spec(x.rank()),
+                  to = generator.spec(x.rank());
+    JitOptions options{.mesh = generator.mesh,
+                       .shardings = {{"arg0", from}, {"result", to}},
+                       .uneven = Uneven::Pad};
     Tensor moved = must(jit([](const Tensor &v) { return v; }, options)(x));
     EXPECT_TRUE(isNear(moved, x, 0));
     EXPECT_TRUE(replicasAgree(moved));
-    EXPECT_EQ(moved.sharding(), must(place(x, generator.mesh, padded(to))).sharding());
+    EXPECT_EQ(moved.sharding(),
+              must(place(x, generator.mesh, padded(to))).sharding());
   }
 }
 

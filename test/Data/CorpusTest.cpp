@@ -21,7 +21,9 @@ TEST(Corpus, TrainingNeverSeesTheLastTenth) {
 }
 
 TEST(Corpus, BatchesDependOnlyOnSeedAndStep) {
-  auto batch = [](uint64_t seed, int step) { return valuesOf(counting(100).trainingBatch(seed, step, 8, 2).inputs); };
+  auto batch = [](uint64_t seed, int step) {
+    return valuesOf(counting(100).trainingBatch(seed, step, 8, 2).inputs);
+  };
   EXPECT_EQ(batch(1, 5), batch(1, 5));
   EXPECT_NE(batch(1, 5), batch(1, 6));
   EXPECT_NE(batch(1, 5), batch(2, 5));
@@ -30,8 +32,10 @@ TEST(Corpus, BatchesDependOnlyOnSeedAndStep) {
 TEST(Corpus, EachHeldOutTokenIsATargetOnce) {
   Corpus corpus = counting(100);
   ASSERT_EQ(corpus.heldOutBatches(2, 4), 2);
-  EXPECT_THAT(valuesOf(corpus.heldOutBatch(0, 2, 4).targets), ElementsAre(91, 92, 93, 94, 95, 96, 97, 98));
-  EXPECT_THAT(valuesOf(corpus.heldOutBatch(1, 2, 4).targets), ElementsAre(99, -1, -1, -1, -1, -1, -1, -1));
+  EXPECT_THAT(valuesOf(corpus.heldOutBatch(0, 2, 4).targets),
+              ElementsAre(91, 92, 93, 94, 95, 96, 97, 98));
+  EXPECT_THAT(valuesOf(corpus.heldOutBatch(1, 2, 4).targets),
+              ElementsAre(99, -1, -1, -1, -1, -1, -1, -1));
 }
 
 TEST(Corpus, ReadsTokenFiles) {
@@ -39,9 +43,11 @@ TEST(Corpus, ReadsTokenFiles) {
   ASSERT_TRUE(writeFile(path, std::string(80, '\1')).ok());
   Corpus corpus = must(Corpus::open(path));
   EXPECT_EQ(corpus.size(), 40);
-  EXPECT_THAT(errorOf(corpus.check(256, 4)), HasSubstr("token 0 of the data is 257"));
+  EXPECT_THAT(errorOf(corpus.check(256, 4)),
+              HasSubstr("token 0 of the data is 257"));
   ASSERT_TRUE(writeFile(path, "odd").ok());
-  EXPECT_THAT(errorOf(Corpus::open(path)), HasSubstr("cannot hold 16-bit tokens"));
+  EXPECT_THAT(errorOf(Corpus::open(path)),
+              HasSubstr("cannot hold 16-bit tokens"));
   std::remove(path.c_str());
 }
 

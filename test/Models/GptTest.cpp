@@ -1,4 +1,5 @@
-// gpt-mini's training on each kind of mesh: its values, and what it communicates.
+// gpt-mini's training on each kind of mesh: its values, and what it
+// communicates.
 
 #include "Tensors.h"
 #include "weft/Models/GptTrainer.h"
@@ -10,7 +11,8 @@ using namespace models;
 using Kind = CollectiveStep::Kind;
 
 JitOptions optionsFor(const std::string &mesh, Uneven uneven = Uneven::Reject) {
-  return must(withStandardAxes({.mesh = must(Mesh::parse(mesh)), .uneven = uneven}));
+  return must(
+      withStandardAxes({.mesh = must(Mesh::parse(mesh)), .uneven = uneven}));
 }
 
 struct History {
@@ -26,10 +28,14 @@ History train(const GptRecipe &recipe, JitOptions options, int steps) {
   History history;
   options.names = {"model", "batch"};
   options.batch.arguments = {"batch"};
-  auto loss = [&](const Gpt &model, const TokenBatch &batch) { return GptTrainer::loss(recipe.model, model, batch); };
-  history.firstGradients = must(jit(grad(loss), options)(state.params, trainer.batchAt(corpus, 0)));
+  auto loss = [&](const Gpt &model, const TokenBatch &batch) {
+    return GptTrainer::loss(recipe.model, model, batch);
+  };
+  history.firstGradients =
+      must(jit(grad(loss), options)(state.params, trainer.batchAt(corpus, 0)));
   for (int step = 0; step < steps; ++step) {
-    auto result = must(trainer.step(std::move(state), trainer.batchAt(corpus, step)));
+    auto result =
+        must(trainer.step(std::move(state), trainer.batchAt(corpus, step)));
     state = std::move(result.state);
     history.losses.push_back(result.loss);
     history.norms.push_back(result.gradientNorm);
@@ -40,40 +46,57 @@ History train(const GptRecipe &recipe, JitOptions options, int steps) {
   return history;
 }
 
-void expectSame(const History &actual, const History &expected, double tolerance) {
+void expectSame(const History &actual, const History &expected,
+                double tolerance) {
   for (size_t step = 0; step < expected.losses.size(); ++step) {
-    EXPECT_TRUE(isNear(actual.losses[step], expected.losses[step], tolerance)) << "step " << step;
-    EXPECT_TRUE(isNear(actual.norms[step], expected.norms[step], tolerance)) << "step " << step;
+    EXPECT_TRUE(isNear(actual.losses[step], expected.losses[step], tolerance))
+        << "step " << step;
+    EXPECT_TRUE(isNear(actual.norms[step], expected.norms[step], tolerance))
+        << "step " << step;
   }
-  auto found = treeLeaves(actual.firstGradients), wanted = treeLeaves(expected.firstGradients);
+  auto found = treeLeaves(actual.firstGradients),
+       wanted = treeLeaves(expected.firstGradients);
   double largest = 0;
   for (const auto &[path, gradient] : wanted)
     for (double value : valuesOf(gradient))
       largest = std::max(largest, std::abs(value));
   for (size_t i = 0; i < wanted.size(); ++i)
-    EXPECT_TRUE(isNear(found[i].second, wanted[i].second, tolerance, largest)) << wanted[i].first;
+    EXPECT_TRUE(isNear(found[i].second, wanted[i].second, tolerance, largest))
+        << wanted[i].first;
 }
 
 TEST(Gpt, EveryMeshGivesTheOneDeviceResult) {
   History one = train(GptRecipe::mini(), {}, 10);
-  for (const char *mesh : {"data=4", "fsdp=4", "tensor=4", "data=2,fsdp=2,tensor=2"}) {
+  for (const char *mesh :
+       {"data=4", "fsdp=4", "tensor=4", "data=2,fsdp=2,tensor=2"}) {
     SCOPED_TRACE(mesh);
     expectSame(train(GptRecipe::mini(), optionsFor(mesh), 10), one, 1e-4);
   }
-  expectSame(train(GptRecipe::mini(), optionsFor("fsdp=3", Uneven::Pad), 10), one, 1e-4);
+  expectSame(train(GptRecipe::mini(), optionsFor("fsdp=3", Uneven::Pad), 10),
+             one, 1e-4);
 }
 
 GptRecipe awkwardRecipe() {
-  return {.model = {.layers = 2, .width = 18, .heads = 6, .keyHeads = 2, .mlp = 25, .vocabulary = 257,
-                    .context = 9, .biases = true, .dropout = 0.2},
-          .batch = 5, .length = 7, .warmup = 0};
+  return {.model = {.layers = 2,
+                    .width = 18,
+                    .heads = 6,
+                    .keyHeads = 2,
+                    .mlp = 25,
+                    .vocabulary = 257,
+                    .context = 9,
+                    .biases = true,
+                    .dropout = 0.2},
+          .batch = 5,
+          .length = 7,
+          .warmup = 0};
 }
 
 TEST(Gpt, PaddingEverywhereWithDropoutMatchesTheReference) {
   History reference = train(awkwardRecipe(), {.engine = Engine::Reference}, 3);
   for (const char *mesh : {"", "data=2,tensor=4", "fsdp=4,tensor=3"}) {
     SCOPED_TRACE(mesh);
-    expectSame(train(awkwardRecipe(), optionsFor(mesh, Uneven::Pad), 3), reference, 1e-4);
+    expectSame(train(awkwardRecipe(), optionsFor(mesh, Uneven::Pad), 3),
+               reference, 1e-4);
   }
 }
 
@@ -86,14 +109,17 @@ TEST(Gpt, BFloat16FollowsF32) {
 
 Executable compileStep(const GptRecipe &recipe, const std::string &mesh) {
   GptTrainer trainer = must(GptTrainer::create(recipe, optionsFor(mesh)));
-  return must(trainer.step.compile(must(trainer.init.evalShape()), trainer.abstractBatch())).executable();
+  return must(trainer.step.compile(must(trainer.init.evalShape()),
+                                   trainer.abstractBatch()))
+      .executable();
 }
 
 /// The collectives of `kind` whose operand has at least `elements`.
 int count(const Executable &executable, Kind kind, int64_t elements = 0) {
   return int(std::ranges::count_if(executable.steps, [&](const Step &step) {
     const auto *work = std::get_if<CollectiveStep>(&step.work);
-    return work && work->kind == kind && work->operand.shape.elements() >= elements;
+    return work && work->kind == kind &&
+           work->operand.shape.elements() >= elements;
   }));
 }
 
@@ -105,11 +131,15 @@ GptRecipe withLayers(int64_t layers) {
 }
 
 TEST(Gpt, TensorParallelismTakesFourAllReducesALayer) {
-  Executable shallow = compileStep(withLayers(2), "tensor=4"), deep = compileStep(withLayers(8), "tensor=4");
-  EXPECT_EQ(count(deep, Kind::AllReduce, 2) - count(shallow, Kind::AllReduce, 2), 4 * 6);
+  Executable shallow = compileStep(withLayers(2), "tensor=4"),
+             deep = compileStep(withLayers(8), "tensor=4");
+  EXPECT_EQ(count(deep, Kind::AllReduce, 2) -
+                count(shallow, Kind::AllReduce, 2),
+            4 * 6);
   // The embedding's lookup, and the gradient through the output layer.
   EXPECT_EQ(count(deep, Kind::AllReduce, int64_t(12) * 64 * 128), 4 * 8 + 2);
-  for (Kind kind : {Kind::AllGather, Kind::ReduceScatter, Kind::AllToAll, Kind::Permute})
+  for (Kind kind :
+       {Kind::AllGather, Kind::ReduceScatter, Kind::AllToAll, Kind::Permute})
     EXPECT_EQ(count(deep, kind), 0);
 }
 
@@ -136,7 +166,8 @@ int64_t mostGatheredBytes(const Executable &executable) {
 
 TEST(Gpt, FsdpScattersGradientsAndHoldsFewWeights) {
   GptRecipe recipe = withLayers(8);
-  Gpt model = must(evalShape([&] { return Gpt::create(randomKey(0), recipe.model); }));
+  Gpt model =
+      must(evalShape([&] { return Gpt::create(randomKey(0), recipe.model); }));
   Executable executable = compileStep(recipe, "fsdp=4");
   auto split = std::ranges::count_if(treeLeaves(model), [](const auto &leaf) {
     return std::ranges::count(leaf.second.logicalAxes(), "embed") > 0;
@@ -145,26 +176,32 @@ TEST(Gpt, FsdpScattersGradientsAndHoldsFewWeights) {
   EXPECT_EQ(count(executable, Kind::AllReduce, recipe.model.mlp + 1), 0);
   EXPECT_EQ(count(executable, Kind::AllToAll), 0);
   EXPECT_GT(mostGatheredBytes(executable), 0);
-  EXPECT_LE(mostGatheredBytes(executable), 2 * treeSize(model.blocks[0]) * int64_t(sizeof(float)));
+  EXPECT_LE(mostGatheredBytes(executable),
+            2 * treeSize(model.blocks[0]) * int64_t(sizeof(float)));
 }
 
 TEST(Gpt, StateIsBornShardedAndUpdatedInPlace) {
-  GptTrainer trainer = must(GptTrainer::create(GptRecipe::mini(), optionsFor("fsdp=2,tensor=2")));
+  GptTrainer trainer = must(
+      GptTrainer::create(GptRecipe::mini(), optionsFor("fsdp=2,tensor=2")));
   Compiled init = must(trainer.init.compile());
   EXPECT_EQ(init.summary().bytesSent, 0);
   GptTrainer::State state = must(trainer.init());
   EXPECT_LT(init.summary().peakBytes, treeSize(state) * 4 / 3);
-  EXPECT_EQ(toString(state.moments.at("mean").blocks[0].up.weight.sharding()), "[fsdp, tensor]");
+  EXPECT_EQ(toString(state.moments.at("mean").blocks[0].up.weight.sharding()),
+            "[fsdp, tensor]");
   Executable step = compileStep(GptRecipe::mini(), "fsdp=2,tensor=2");
   EXPECT_EQ(step.aliases.size(), treeLeaves(state).size());
 }
 
 TEST(Gpt, Gpt2HasItsPublishedSizeAndAnOddVocabulary) {
-  GptTrainer trainer = must(GptTrainer::create(GptRecipe::gpt2(), optionsFor("tensor=2")));
+  GptTrainer trainer =
+      must(GptTrainer::create(GptRecipe::gpt2(), optionsFor("tensor=2")));
   EXPECT_EQ(treeSize(must(trainer.init.evalShape()).params), 124439808);
   EXPECT_THAT(errorOf(trainer.init.compile()),
-              AllOf(HasSubstr("size 50257 over tensor=2"), HasSubstr("params.tokens.table"),
-                    HasSubstr("logical axis 'vocab'"), HasSubstr("pad it to 50258")));
+              AllOf(HasSubstr("size 50257 over tensor=2"),
+                    HasSubstr("params.tokens.table"),
+                    HasSubstr("logical axis 'vocab'"),
+                    HasSubstr("pad it to 50258")));
 }
 
 TEST(Gpt, LearnsAndContinuesAPattern) {
@@ -172,14 +209,21 @@ TEST(Gpt, LearnsAndContinuesAPattern) {
   for (int i = 0; i < 300; ++i)
     text += "weft and warp. ";
   Corpus corpus = Corpus::fromText(text);
-  GptRecipe recipe{.model = {.layers = 1, .width = 32, .mlp = 64}, .length = 16, .learningRate = 1e-2, .warmup = 10, .steps = 200};
-  GptTrainer trainer = must(GptTrainer::create(recipe, optionsFor("data=2,tensor=2")));
+  GptRecipe recipe{.model = {.layers = 1, .width = 32, .mlp = 64},
+                   .length = 16,
+                   .learningRate = 1e-2,
+                   .warmup = 10,
+                   .steps = 200};
+  GptTrainer trainer =
+      must(GptTrainer::create(recipe, optionsFor("data=2,tensor=2")));
   GptTrainer::State state = must(trainer.init());
   EXPECT_NEAR(must(trainer.evaluate(state, corpus)), std::log(256), 0.1);
   for (int step = 0; step < recipe.steps; ++step)
-    state = must(trainer.step(std::move(state), trainer.batchAt(corpus, step))).state;
+    state = must(trainer.step(std::move(state), trainer.batchAt(corpus, step)))
+                .state;
   EXPECT_LT(must(trainer.evaluate(state, corpus)), 0.2);
-  std::vector<int32_t> next = must(trainer.sample(state, {'w', 'e'}, 20, 256, 0.1));
+  std::vector<int32_t> next =
+      must(trainer.sample(state, {'w', 'e'}, 20, 256, 0.1));
   EXPECT_EQ(std::string(next.begin(), next.end()), "ft and warp. weft an");
 }
 

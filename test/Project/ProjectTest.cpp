@@ -14,7 +14,8 @@ namespace fs = std::filesystem;
 
 const fs::path root = fs::current_path();
 
-std::vector<fs::path> filesIn(const fs::path &folder, const std::string &pattern) {
+std::vector<fs::path> filesIn(const fs::path &folder,
+                              const std::string &pattern) {
   std::vector<fs::path> files;
   for (const fs::path &path : fs::recursive_directory_iterator(root / folder))
     if (std::regex_match(path.extension().string(), std::regex(pattern)))
@@ -23,21 +24,30 @@ std::vector<fs::path> filesIn(const fs::path &folder, const std::string &pattern
   return files;
 }
 
-std::vector<std::string> capturesOf(const std::string &pattern, const std::string &text) {
+std::vector<std::string> capturesOf(const std::string &pattern,
+                                    const std::string &text) {
   std::regex expression(pattern);
-  return {std::sregex_token_iterator(text.begin(), text.end(), expression, 1), {}};
+  return {std::sregex_token_iterator(text.begin(), text.end(), expression, 1),
+          {}};
 }
 
 TEST(Project, LayersIncludeOnlyThoseBelow) {
-  std::vector layers = capturesOf(R"(add_subdirectory\((\w+)\))", must(readFile(root / "lib/CMakeLists.txt")));
+  std::vector layers = capturesOf(R"(add_subdirectory\((\w+)\))",
+                                  must(readFile(root / "lib/CMakeLists.txt")));
   for (auto layer = layers.begin(); layer != layers.end(); ++layer) {
-    bool usesMlir = layer >= std::ranges::find(layers, "Dialect") && layer <= std::ranges::find(layers, "Trace");
+    bool usesMlir = layer >= std::ranges::find(layers, "Dialect") &&
+                    layer <= std::ranges::find(layers, "Trace");
     for (const char *side : {"include/weft", "lib"})
-      for (const fs::path &file : filesIn(fs::path(side) / *layer, R"(\.h|\.cpp)")) {
+      for (const fs::path &file :
+           filesIn(fs::path(side) / *layer, R"(\.h|\.cpp)")) {
         std::string text = must(readFile(file));
-        for (const std::string &used : capturesOf(R"(#include "weft/(\w+)/)", text))
-          EXPECT_LE(std::ranges::find(layers, used), layer) << file << " includes " << used;
-        EXPECT_TRUE(usesMlir || capturesOf(R"(#include "(mlir|llvm)/)", text).empty()) << file;
+        for (const std::string &used :
+             capturesOf(R"(#include "weft/(\w+)/)", text))
+          EXPECT_LE(std::ranges::find(layers, used), layer)
+              << file << " includes " << used;
+        EXPECT_TRUE(usesMlir ||
+                    capturesOf(R"(#include "(mlir|llvm)/)", text).empty())
+            << file;
       }
   }
 }
@@ -56,18 +66,24 @@ TEST(Project, CodeInTheDocsComesFromTestedFiles) {
   std::vector pages = filesIn("docs", R"(\.md)");
   pages.push_back(root / "README.md");
   for (const fs::path &page : pages)
-    for (const std::string &part : std::vector<std::string>(absl::StrSplit(must(readFile(page)), "```")))
+    for (const std::string &part :
+         std::vector<std::string>(absl::StrSplit(must(readFile(page)), "```")))
       for (std::string language : {"cpp\n", "cmake\n", "mlir\n"})
         EXPECT_TRUE(!part.starts_with(language) ||
-                    tested.find(withoutSpaces(part.substr(language.size()))) != std::string::npos)
-            << page << " has code that no test runs:\n" << part;
+                    tested.find(withoutSpaces(part.substr(language.size()))) !=
+                        std::string::npos)
+            << page << " has code that no test runs:\n"
+            << part;
 }
 
 TEST(Project, EachPassHasALitTest) {
-  std::vector flags = capturesOf(R"re(: Weft_Pass<"([a-z-]+)">)re", must(readFile(root / "include/weft/Transforms/Passes.td")));
+  std::vector flags =
+      capturesOf(R"re(: Weft_Pass<"([a-z-]+)">)re",
+                 must(readFile(root / "include/weft/Transforms/Passes.td")));
   EXPECT_FALSE(flags.empty());
   for (const std::string &flag : flags)
-    EXPECT_TRUE(fs::exists(root / "test/Transforms" / (flag + ".mlir"))) << flag;
+    EXPECT_TRUE(fs::exists(root / "test/Transforms" / (flag + ".mlir")))
+        << flag;
 }
 
 } // namespace

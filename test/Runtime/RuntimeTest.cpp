@@ -5,16 +5,19 @@
 namespace weft::test {
 namespace {
 
-Tensor filled(int64_t count, float value) { return Tensor::from(std::vector(count, value), {count}); }
+Tensor filled(int64_t count, float value) {
+  return Tensor::from(std::vector(count, value), {count});
+}
 
-TEST(Runtime, ASteadyLoopAllocatesNothing) {
+TEST(Runtime, ALoopThatDonatesItsStateAllocatesNothing) {
   Context context({.threads = 2});
-  auto step = jit([](const Tensor &x) { return std::pair(x + 1, sum(x)); },
-                  {.mesh = {{"x", 2}}, .shardings = {{"arg0", {"x"}}}, .context = context});
+  auto step = jit(
+      [](const Tensor &x) { return x + 1 + mean(x - x); },
+      {.mesh = {{"x", 2}}, .shardings = {{"arg0", {"x"}}}, .context = context});
   Tensor x = filled(1 << 16, 0);
   MemoryStats early;
   for (int i = 0; i < 20; ++i) {
-    x = must(step(std::move(x))).first;
+    x = must(step(std::move(x)));
     early = i == 2 ? context.memoryStats() : early;
   }
   EXPECT_EQ(valuesOf(x).back(), 20);
@@ -24,27 +27,33 @@ TEST(Runtime, ASteadyLoopAllocatesNothing) {
 
 TEST(Runtime, ARefusedRunDonatesNothing) {
   Context context({.memoryLimit = 1 << 20});
-  auto grow = jit([](const Tensor &x) { return broadcastTo(x, {1000, 1000}); }, {.context = context});
+  auto grow = jit([](const Tensor &x) { return broadcastTo(x, {1000, 1000}); },
+                  {.context = context});
   Tensor x = filled(1000, 7);
   absl::Status status = grow(std::move(x)).status();
   EXPECT_EQ(status.code(), absl::StatusCode::kResourceExhausted);
-  EXPECT_THAT(errorOf(status), AllOf(HasSubstr("RuntimeTest.cpp"), HasSubstr("memory limit")));
+  EXPECT_THAT(errorOf(status),
+              AllOf(HasSubstr("RuntimeTest.cpp"), HasSubstr("memory limit")));
   EXPECT_EQ(valuesOf(x).back(), 7); // NOLINT(bugprone-use-after-move)
 }
 
 TEST(Runtime, TensorsOutliveTheirContext) {
-  Tensor x = must(place(filled(4, 3), {{"x", 2}}, {"x"}, Context({.threads = 1})));
-  EXPECT_THAT(valuesOf(must(jit([](const Tensor &v) { return sum(v); })(x))), ElementsAre(12));
+  Tensor x =
+      must(place(filled(4, 3), {{"x", 2}}, {"x"}, Context({.threads = 1})));
+  EXPECT_THAT(valuesOf(must(jit([](const Tensor &v) { return sum(v); })(x))),
+              ElementsAre(12));
 }
 
 TEST(Runtime, ThreadsShareOneJittedFunction) {
-  auto total = jit([](const Tensor &x) { return sum(x); }, {.mesh = {{"x", 4}}, .shardings = {{"arg0", {"x"}}}});
+  auto total = jit([](const Tensor &x) { return sum(x); },
+                   {.mesh = {{"x", 4}}, .shardings = {{"arg0", {"x"}}}});
   std::vector<std::jthread> threads;
   threads.reserve(4);
   for (int t = 0; t < 4; ++t)
     threads.emplace_back([&, t] {
       for (int i = 0; i < 50; ++i)
-        EXPECT_THAT(valuesOf(must(total(filled(1 << 16 << i % 2, float(t))))), ElementsAre(t << 16 << i % 2));
+        EXPECT_THAT(valuesOf(must(total(filled(1 << 16 << i % 2, float(t))))),
+                    ElementsAre(t << 16 << i % 2));
     });
   threads.clear();
   EXPECT_EQ(total.compileCount(), 2);
@@ -52,10 +61,13 @@ TEST(Runtime, ThreadsShareOneJittedFunction) {
 
 TEST(Runtime, AStoredExecutableRunsAndDamageIsNoticed) {
   Tensor table = Tensor::from({1.f, 2.f, 3.f, 4.f}, {4});
-  auto fn = jit([&](const Tensor &x) { return sum(expm1(x) + table); },
-                {.names = {"x"}, .mesh = {{"a", 2}}, .shardings = {{"x", {"a"}}}});
+  auto fn =
+      jit([&](const Tensor &x) { return sum(expm1(x) + table); },
+          {.names = {"x"}, .mesh = {{"a", 2}}, .shardings = {{"x", {"a"}}}});
   std::string bytes = serialize(must(fn.compile(table)).executable());
-  NamedTensors outputs = must(runNamed(Context().runtime(), must(deserialize(bytes)), {{"x", HostTensor(table.type())}}));
+  NamedTensors outputs =
+      must(runNamed(Context().runtime(), must(deserialize(bytes)),
+                    {{"x", HostTensor(table.type())}}));
   EXPECT_THAT(outputs.at("result").toVector<float>(), ElementsAre(10));
 
   for (size_t i = 0; i < bytes.size(); i += 13) {

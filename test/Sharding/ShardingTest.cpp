@@ -8,9 +8,13 @@ namespace {
 
 const Mesh mesh = {{"x", 4}, {"y", 2}};
 
-Sharding on(const PartitionSpec &spec) { return must(resolve(spec, mesh, int(spec.dims.size()))); }
+Sharding on(const PartitionSpec &spec) {
+  return must(resolve(spec, mesh, int(spec.dims.size())));
+}
 
-std::string text(const Sharding &sharding) { return toString(describe(sharding, mesh)); }
+std::string text(const Sharding &sharding) {
+  return toString(describe(sharding, mesh));
+}
 
 TEST(Sharding, UnevenShardsLeaveTheLastDevicesShort) {
   Sharding sharding = on({"x"});
@@ -26,14 +30,18 @@ TEST(Sharding, TheFirstAxisOfADimensionIsMajor) {
 }
 
 TEST(Sharding, PartsOfAnAxisMerge) {
-  EXPECT_EQ(text(on({{AxisName::part("x", 1, 2), AxisName::part("x", 2, 2)}})), "[x]");
-  EXPECT_THAT(errorOf(resolve({AxisName::part("x", 1, 3)}, mesh)), HasSubstr("no part of an axis"));
+  EXPECT_EQ(text(on({{AxisName::part("x", 1, 2), AxisName::part("x", 2, 2)}})),
+            "[x]");
+  EXPECT_THAT(errorOf(resolve({AxisName::part("x", 1, 3)}, mesh)),
+              HasSubstr("no part of an axis"));
 }
 
 TEST(FactorRule, AReshapeKeepsWhatItCanInPlace) {
-  auto reshaped = [](const Shape &from, const PartitionSpec &spec, const Shape &to) {
+  auto reshaped = [](const Shape &from, const PartitionSpec &spec,
+                     const Shape &to) {
     FactorRule rule = FactorRule::reshape(from, to);
-    std::vector<Preference> tensors = {{on(spec), 1}, {Sharding::replicated(to.rank()), 1}};
+    std::vector<Preference> tensors = {{on(spec), 1},
+                                       {Sharding::replicated(to.rank()), 1}};
     return text(resultSharding(rule, 0, chooseFactorAxes(rule, tensors)));
   };
   EXPECT_EQ(reshaped({8, 3}, {"x", none}, {24}), "[x]");
@@ -56,7 +64,8 @@ TEST(Reshard, TakesTheOneCollectiveThatSuffices) {
   EXPECT_THAT(kinds(on({"x", none}), {"x", "y"}), ElementsAre(Slice));
   EXPECT_THAT(kinds(on({"x", "y"}), {"x", none}), ElementsAre(AllGather));
   EXPECT_THAT(kinds(on({"x", none}), {none, "x"}), ElementsAre(AllToAll));
-  EXPECT_THAT(kinds(on({{"x", "y"}, none}), {{"y", "x"}, none}), ElementsAre(Permute));
+  EXPECT_THAT(kinds(on({{"x", "y"}, none}), {{"y", "x"}, none}),
+              ElementsAre(Permute));
   EXPECT_THAT(kinds(partial, {none, none}), ElementsAre(AllReduce));
   EXPECT_THAT(kinds(partial, {none, "x"}), ElementsAre(ReduceScatter));
 }
@@ -69,7 +78,8 @@ TEST(Rules, PatternsMatchWholePaths) {
 }
 
 TEST(Rules, ALogicalRuleYieldsWhenItsAxisIsTaken) {
-  std::vector<LogicalRule> rules = {{"mlp", "x"}, {"embed", "x"}, {"embed", "y"}};
+  std::vector<LogicalRule> rules = {
+      {"mlp", "x"}, {"embed", "x"}, {"embed", "y"}};
   std::vector<const LogicalRule *> applied;
   EXPECT_EQ(toString(applyRules(rules, {"embed", "mlp"}, applied)), "[y, x]");
   EXPECT_EQ(toString(applyRules(rules, {"embed", "other"}, applied)), "[x, -]");

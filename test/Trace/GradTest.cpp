@@ -14,8 +14,10 @@ Tensor nudged(const Tensor &x, size_t index, double amount) {
 }
 
 /// The inputs are uniform in [0.2, 1.2). `fn` may return any shape.
-void expectRightGradient(const Scalar &fn, const std::vector<Shape> &shapes, Site site = {}) {
-  ::testing::ScopedTrace trace(site.location.file_name(), int(site.location.line()), "");
+void expectRightGradient(const Scalar &fn, const std::vector<Shape> &shapes,
+                         Site site = {}) {
+  ::testing::ScopedTrace trace(site.location.file_name(),
+                               int(site.location.line()), "");
   std::mt19937 random(site.location.line());
   Tensors inputs;
   inputs.reserve(shapes.size());
@@ -35,27 +37,37 @@ void expectRightGradient(const Scalar &fn, const std::vector<Shape> &shapes, Sit
       Tensors above = inputs, below = inputs;
       above[i] = nudged(inputs[i], j, Step);
       below[i] = nudged(inputs[i], j, -Step);
-      slopes.push_back((valuesOf(must(value(above)))[0] - valuesOf(must(value(below)))[0]) / (2 * Step));
+      slopes.push_back(
+          (valuesOf(must(value(above)))[0] - valuesOf(must(value(below)))[0]) /
+          (2 * Step));
     }
-    EXPECT_TRUE(isNear(gradients[i], Tensor::from(slopes, shapes[i]), 1e-7, 1)) << "input " << i;
+    EXPECT_TRUE(isNear(gradients[i], Tensor::from(slopes, shapes[i]), 1e-7, 1))
+        << "input " << i;
   }
 }
 
-#define EXPECT_GRADIENT(expression, ...) \
-  expectRightGradient([&](const Tensors &x) { return expression; }, {__VA_ARGS__})
+#define EXPECT_GRADIENT(expression, ...)                                       \
+  expectRightGradient([&](const Tensors &x) { return expression; },            \
+                      {__VA_ARGS__})
 
 TEST(Grad, UnaryFunctions) {
   using Unary = Tensor (*)(const Tensor &, Site);
-  for (Unary fn : std::initializer_list<Unary>{exp, expm1, log, log1p, sqrt, rsqrt, sin, cos, tanh, erf, sigmoid, square})
+  for (Unary fn :
+       std::initializer_list<Unary>{exp, expm1, log, log1p, sqrt, rsqrt, sin,
+                                    cos, tanh, erf, sigmoid, square})
     EXPECT_GRADIENT(fn(x[0], {}), Shape{5});
-  for (Unary fn : std::initializer_list<Unary>{abs, sign, floor, ceil, round, nn::relu, nn::silu, nn::gelu, nn::geluTanh})
+  for (Unary fn :
+       std::initializer_list<Unary>{abs, sign, floor, ceil, round, nn::relu,
+                                    nn::silu, nn::gelu, nn::geluTanh})
     EXPECT_GRADIENT(fn(4 * x[0] - 3, {}) * x[0], Shape{9});
   EXPECT_GRADIENT(-x[0], Shape{3});
 }
 
 TEST(Grad, BinaryFunctionsThatBroadcast) {
   using Binary = Tensor (*)(const Operand &, const Operand &);
-  for (Binary fn : std::initializer_list<Binary>{operator+, operator-, operator*, operator/, operator%, pow, maximum, minimum})
+  for (Binary fn : std::initializer_list<Binary>{
+           operator+, operator-, operator*, operator/, operator%, pow, maximum,
+           minimum})
     EXPECT_GRADIENT(fn(x[0], x[1]), {3, 1}, {2, 1, 4});
   EXPECT_GRADIENT(where(x[0] > 0.7, x[1], x[0] * x[0]), {2, 4}, Shape{4});
   EXPECT_GRADIENT(pow(x[0] - 2, 3), Shape{4});
@@ -66,7 +78,8 @@ TEST(Grad, Layouts) {
   EXPECT_GRADIENT(slice(x[0], 1, 1, 7, 2), {2, 8});
   EXPECT_GRADIENT(pad(x[0], 0, 1, 2, x[1]), {2, 3}, {});
   EXPECT_GRADIENT(concatenate({x[0], x[1], x[0]}, 1), {2, 3}, {2, 1});
-  EXPECT_GRADIENT(shardLike(constrain(x[0], {}), x[1]) * x[1], Shape{3}, Shape{3});
+  EXPECT_GRADIENT(shardLike(constrain(x[0], {}), x[1]) * x[1], Shape{3},
+                  Shape{3});
 }
 
 TEST(Grad, Lookups) {
@@ -74,44 +87,59 @@ TEST(Grad, Lookups) {
   EXPECT_GRADIENT(take(x[0], ids), {4, 2});
   EXPECT_GRADIENT(takeAlong(x[0], ids, 1), {2, 4});
   EXPECT_GRADIENT(gather(x[0], {ids, 2 - ids}, {2, 0}), {3, 2, 3});
-  for (Combiner combiner : {Combiner::Sum, Combiner::Replace, Combiner::Min, Combiner::Max})
-    EXPECT_GRADIENT(scatter(x[0], {ids}, {0}, x[1], combiner), {4, 2}, {2, 3, 2});
+  for (Combiner combiner :
+       {Combiner::Sum, Combiner::Replace, Combiner::Min, Combiner::Max})
+    EXPECT_GRADIENT(scatter(x[0], {ids}, {0}, x[1], combiner), {4, 2},
+                    {2, 3, 2});
 }
 
 TEST(Grad, Reductions) {
   using Reduction = Tensor (*)(const Tensor &, const Along &, KeepDims, Site);
-  for (Reduction fn : std::initializer_list<Reduction>{sum, product, max, min, mean, variance, logSumExp})
+  for (Reduction fn : std::initializer_list<Reduction>{
+           sum, product, max, min, mean, variance, logSumExp})
     EXPECT_GRADIENT(fn(x[0], {0, 2}, KeepDims::No, {}), {2, 3, 2});
   EXPECT_GRADIENT(softmax(x[0]) + logSoftmax(x[0], 0), {2, 3});
-  EXPECT_GRADIENT(nn::crossEntropy(x[0], Tensor::from({1, -1, 3}, {3})), {3, 4});
+  EXPECT_GRADIENT(nn::crossEntropy(x[0], Tensor::from({1, -1, 3}, {3})),
+                  {3, 4});
 }
 
 TEST(Grad, Contractions) {
   EXPECT_GRADIENT(matmul(x[0], x[1]), {2, 2, 3}, {3, 4});
   EXPECT_GRADIENT(einsum("bij,bkj,k->ib", x), {2, 3, 2}, {2, 4, 2}, Shape{4});
   for (bool causal : {false, true})
-    EXPECT_GRADIENT(attention(x[0], x[1], x[2], {causal}), {1, 3, 4, 2}, {1, 3, 2, 2}, {1, 3, 2, 2});
-  EXPECT_GRADIENT(attention(x[0], x[1], x[1], {.mask = arange(3) != 1, .bias = x[2]}), {1, 2, 2, 2}, {1, 3, 1, 2}, {2, 3});
+    EXPECT_GRADIENT(attention(x[0], x[1], x[2], {causal}), {1, 3, 4, 2},
+                    {1, 3, 2, 2}, {1, 3, 2, 2});
+  EXPECT_GRADIENT(
+      attention(x[0], x[1], x[1], {.mask = arange(3) != 1, .bias = x[2]}),
+      {1, 2, 2, 2}, {1, 3, 1, 2}, {2, 3});
 }
 
 TEST(Grad, Layers) {
-  EXPECT_GRADIENT((nn::LayerNorm{x[1], x[2]}(x[0])), {2, 4}, Shape{4}, Shape{4});
+  EXPECT_GRADIENT((nn::LayerNorm{x[1], x[2]}(x[0])), {2, 4}, Shape{4},
+                  Shape{4});
   EXPECT_GRADIENT(nn::RmsNorm{x[1]}(x[0]), {2, 4}, Shape{4});
-  EXPECT_GRADIENT((nn::Linear{x[1], x[2], 2}(x[0])), {2, 2, 3}, {2, 3, 2}, Shape{2});
+  EXPECT_GRADIENT((nn::Linear{x[1], x[2], 2}(x[0])), {2, 2, 3}, {2, 3, 2},
+                  Shape{2});
 }
 
 TEST(Grad, OfAGradient) {
-  auto inner = [](const Tensor &w, const Tensor &v) { return sum(tanh(matmul(v, w)) * exp(take(w, arange(2)))); };
+  auto inner = [](const Tensor &w, const Tensor &v) {
+    return sum(tanh(matmul(v, w)) * exp(take(w, arange(2))));
+  };
   EXPECT_GRADIENT(grad(inner)(x[0], x[1]), {3, 2}, {2, 3});
 }
 
 TEST(Grad, ProductAtZerosNeedsNoDivision) {
   auto slopes = jit(grad([](const Tensor &x) { return sum(product(x, 1)); }));
-  EXPECT_THAT(valuesOf(must(slopes(Tensor::from({2., 0., 3., 0., 0., 5.}, {2, 3})))), ElementsAre(0, 6, 0, 0, 0, 0));
+  EXPECT_THAT(
+      valuesOf(must(slopes(Tensor::from({2., 0., 3., 0., 0., 5.}, {2, 3})))),
+      ElementsAre(0, 6, 0, 0, 0, 0));
 }
 
 TEST(Grad, CastsPassItOnInTheInputsDType) {
-  auto slope = jit(grad([](const Tensor &x) { return sum(3 * x.astype(DType::F32) + x.astype(DType::I32)); }));
+  auto slope = jit(grad([](const Tensor &x) {
+    return sum(3 * x.astype(DType::F32) + x.astype(DType::I32));
+  }));
   Tensor gradient = must(slope(Tensor::from({BFloat16(2.5f)}, {1})));
   EXPECT_EQ(gradient.dtype(), DType::BF16);
   EXPECT_THAT(valuesOf(gradient), ElementsAre(3));
@@ -125,8 +153,10 @@ TEST(Grad, StopGradientAndCapturedCopiesAreConstants) {
 }
 
 TEST(Grad, ExtraOutputsComeWithTheValue) {
-  auto fn = jit(valueAndGrad([](const Tensors &w) { return std::pair(square(w[0]), w[0] + 1); }));
-  auto [value, gradients] = must(fn(Tensors{Tensor::scalar(3.f), Tensor::scalar(1.f)}));
+  auto fn = jit(valueAndGrad(
+      [](const Tensors &w) { return std::pair(square(w[0]), w[0] + 1); }));
+  auto [value, gradients] =
+      must(fn(Tensors{Tensor::scalar(3.f), Tensor::scalar(1.f)}));
   EXPECT_THAT(valuesOf(value.first), ElementsAre(9));
   EXPECT_THAT(valuesOf(value.second), ElementsAre(4));
   EXPECT_THAT(valuesOf(gradients[0]), ElementsAre(6));

@@ -34,48 +34,65 @@ std::vector<std::string> pathsOf(const T &tree) {
 TEST(Tree, PathsSelectAndMerge) {
   Tensor one = Tensor::scalar(1), two = Tensor::scalar(2);
   Nest nest{{{one, one}, {one, {}}}, {{"a", one}}, std::tuple(one, 5)};
-  EXPECT_THAT(pathsOf(nest), ElementsAre("layers.0.up", "layers.0.down", "layers.1.up", "extras.a", "last.0"));
-  Nest ups = treeMap([&](const Tensor &) { return two; }, treeSelect(nest, "*.up"));
+  EXPECT_THAT(pathsOf(nest), ElementsAre("layers.0.up", "layers.0.down",
+                                         "layers.1.up", "extras.a", "last.0"));
+  Nest ups =
+      treeMap([&](const Tensor &) { return two; }, treeSelect(nest, "*.up"));
   EXPECT_THAT(pathsOf(ups), ElementsAre("layers.0.up", "layers.1.up"));
   Nest merged = treeMerge(ups, nest);
-  EXPECT_EQ(toString(merged.layers[1].up) + toString(merged.layers[0].down), "i32[] 2i32[] 1");
-  Nest mixed = treeMap([](const Tensor &a, const Tensor &) { return a; }, nest, ups);
-  EXPECT_THAT(errorOf(mixed.layers[0].up.status()), HasSubstr("only some have a tensor at 'layers.0.down'"));
+  EXPECT_EQ(toString(merged.layers[1].up) + toString(merged.layers[0].down),
+            "i32[] 2i32[] 1");
+  Nest mixed =
+      treeMap([](const Tensor &a, const Tensor &) { return a; }, nest, ups);
+  EXPECT_THAT(errorOf(mixed.layers[0].up.status()),
+              HasSubstr("only some have a tensor at 'layers.0.down'"));
 }
 
 TEST(Tree, Stacks) {
-  Pair a{Tensor::scalar(1), Tensor::scalar(2)}, b{Tensor::scalar(3), Tensor::scalar(4)};
-  Pair stacked = must(jit([](const std::vector<Pair> &all) { return treeStack(all); })(std::vector{a, b}));
+  Pair a{Tensor::scalar(1), Tensor::scalar(2)},
+      b{Tensor::scalar(3), Tensor::scalar(4)};
+  Pair stacked = must(jit([](const std::vector<Pair> &all) {
+    return treeStack(all);
+  })(std::vector{a, b}));
   EXPECT_THAT(valuesOf(stacked.down), ElementsAre(2, 4));
 }
 
 TEST(Jit, CompilesOnceForEachTypeAndStaticValue) {
-  auto scale = jit([](const Tensor &x, double by, const Tensor &add) { return sum(x) * by + add; });
+  auto scale = jit([](const Tensor &x, double by, const Tensor &add) {
+    return sum(x) * by + add;
+  });
   Tensor x = matrix(2, 2), wider = matrix(2, 3);
-  EXPECT_THAT(valuesOf(must(scale(x, 2, Tensor::scalar(1.f)))), ElementsAre(13));
-  EXPECT_THAT(valuesOf(must(scale(x, 2, Tensor::scalar(5.f)))), ElementsAre(17));
+  EXPECT_THAT(valuesOf(must(scale(x, 2, Tensor::scalar(1.f)))),
+              ElementsAre(13));
+  EXPECT_THAT(valuesOf(must(scale(x, 2, Tensor::scalar(5.f)))),
+              ElementsAre(17));
   EXPECT_EQ(scale.compileCount(), 1);
-  EXPECT_THAT(valuesOf(must(scale(x, 3, Tensor::scalar(1.f)))), ElementsAre(19));
-  EXPECT_THAT(valuesOf(must(scale(wider, 3, Tensor::scalar(1.f)))), ElementsAre(46));
+  EXPECT_THAT(valuesOf(must(scale(x, 3, Tensor::scalar(1.f)))),
+              ElementsAre(19));
+  EXPECT_THAT(valuesOf(must(scale(wider, 3, Tensor::scalar(1.f)))),
+              ElementsAre(46));
   EXPECT_EQ(scale.compileCount(), 3);
 }
 
 TEST(Jit, ADonatedTensorNamesTheCallAndCopiesSurvive) {
-  auto step = jit([](const Pair &p) { return Pair{p.up + 1, p.down + 1}; }, {.names = {"state"}});
+  auto step = jit([](const Pair &p) { return Pair{p.up + 1, p.down + 1}; },
+                  {.names = {"state"}});
   Pair state = must(step(Pair{matrix(), matrix()}));
   Tensor kept = state.down;
   int line = __LINE__ + 1;
   Pair next = must(step(std::move(state)));
   // NOLINTNEXTLINE(bugprone-use-after-move)
-  EXPECT_THAT(errorOf(state.up.toHost()), AllOf(HasSubstr("was donated"), HasSubstr("as 'state.up'"),
-                                                HasSubstr(absl::StrCat("JitTest.cpp:", line))));
+  EXPECT_THAT(errorOf(state.up.toHost()),
+              AllOf(HasSubstr("was donated"), HasSubstr("as 'state.up'"),
+                    HasSubstr(absl::StrCat("JitTest.cpp:", line))));
   EXPECT_THAT(errorOf(step(state)), HasSubstr("was donated"));
   EXPECT_EQ(valuesOf(kept)[0], 1);
   EXPECT_EQ(valuesOf(next.down)[0], 2);
 }
 
 TEST(Jit, OneTensorDonatedTwiceOrReturnedTwice) {
-  auto step = jit([](const Pair &p) { return Pair{p.up + p.down, p.down * 3}; });
+  auto step =
+      jit([](const Pair &p) { return Pair{p.up + p.down, p.down * 3}; });
   Pair twins = must(jit([](const Tensor &x) { return Pair{x, x}; })(matrix()));
   twins.down = twins.up;
   Pair next = must(step(std::move(twins)));
@@ -85,18 +102,24 @@ TEST(Jit, OneTensorDonatedTwiceOrReturnedTwice) {
 
 TEST(Jit, TakesTheMeshAndShardingsOfItsArguments) {
   auto twice = jit([](const Tensor &x) { return x * 2; });
-  for (const PartitionSpec &spec : {PartitionSpec{"x", "y"}, PartitionSpec{"y", none}, PartitionSpec{"x", "y"}}) {
+  for (const PartitionSpec &spec :
+       {PartitionSpec{"x", "y"}, PartitionSpec{"y", none},
+        PartitionSpec{"x", "y"}}) {
     Tensor result = must(twice(must(place(matrix(), mesh, spec))));
     EXPECT_EQ(result.mesh(), mesh);
     EXPECT_EQ(result.sharding(), spec);
   }
   EXPECT_EQ(twice.compileCount(), 2);
-  EXPECT_EQ(valuesOf(must(twice(must(place(matrix(3), mesh, padded({"x"})))))).back(), 22);
+  EXPECT_EQ(
+      valuesOf(must(twice(must(place(matrix(3), mesh, padded({"x"})))))).back(),
+      22);
 }
 
 TEST(Jit, CapturedDeviceTensorsAreNotCopiedIntoTheProgram) {
-  Tensor weights = must(place(matrix(), mesh, {"x"})), one = Tensor::scalar(1.f);
-  auto fn = jit([&](const Tensor &x) { return sum(weights) + x; }, {.mesh = mesh});
+  Tensor weights = must(place(matrix(), mesh, {"x"})),
+         one = Tensor::scalar(1.f);
+  auto fn =
+      jit([&](const Tensor &x) { return sum(weights) + x; }, {.mesh = mesh});
   EXPECT_THAT(valuesOf(must(fn(one))), ElementsAre(121));
   EXPECT_TRUE(must(fn.compile(one)).executable().constants.empty());
 }
@@ -104,8 +127,11 @@ TEST(Jit, CapturedDeviceTensorsAreNotCopiedIntoTheProgram) {
 TEST(Jit, OptimizerStateFollowsItsParameter) {
   AdamW adamw({});
   JitOptions options{.mesh = mesh, .shardings = {{"*.params.up", {"x", "y"}}}};
-  auto state = must(jit([&] { return adamw.init(Pair{ones({4, 4}), ones({4})}); }, options)());
-  auto step = jit([&](const TrainState<Pair> &s) { return adamw.apply(s, s.params); }, options);
+  auto state = must(jit(
+      [&] { return adamw.init(Pair{ones({4, 4}), ones({4})}); }, options)());
+  auto step =
+      jit([&](const TrainState<Pair> &s) { return adamw.apply(s, s.params); },
+          options);
   for (int i = 0; i < 3; ++i) {
     EXPECT_EQ(toString(state.moments.at("meanSquare").up.sharding()), "[x, y]");
     state = must(step(std::move(state)));
@@ -115,18 +141,27 @@ TEST(Jit, OptimizerStateFollowsItsParameter) {
 
 TEST(Jit, PatternsBeatLogicalRulesAndASpareRuleIsAWarning) {
   std::vector<std::string> warnings;
-  Context context({.sink = [&](const Diagnostic &d) { warnings.push_back(d.message); }});
-  Tensors made = must(jit([] {
-    Tensor x = ones({4, 4}).named({"rows", "columns"});
-    return Tensors{x, x, constrainLogical(ones({4}), {"columns"})};
-  }, {.mesh = mesh, .shardings = {{"*.0", {"x"}}}, .rules = {{"columns", "y"}, {"colums", "x"}}, .context = context})());
-  EXPECT_EQ(toString(made[0].sharding()) + toString(made[1].sharding()) + toString(made[2].sharding()), "[x, -][-, y][y]");
+  Context context(
+      {.sink = [&](const Diagnostic &d) { warnings.push_back(d.message); }});
+  Tensors made = must(jit(
+      [] {
+        Tensor x = ones({4, 4}).named({"rows", "columns"});
+        return Tensors{x, x, constrainLogical(ones({4}), {"columns"})};
+      },
+      {.mesh = mesh,
+       .shardings = {{"*.0", {"x"}}},
+       .rules = {{"columns", "y"}, {"colums", "x"}},
+       .context = context})());
+  EXPECT_EQ(toString(made[0].sharding()) + toString(made[1].sharding()) +
+                toString(made[2].sharding()),
+            "[x, -][-, y][y]");
   EXPECT_THAT(warnings, ElementsAre(HasSubstr("'colums'")));
 }
 
 TEST(Jit, ItsTextCompilesWhateverTheNames) {
   using Named = std::map<std::string, Tensor>;
-  auto fn = jit([](const Named &x) { return sum(x.begin()->second); }, {.name = "a \"step\"\n}"});
+  auto fn = jit([](const Named &x) { return sum(x.begin()->second); },
+                {.name = "a \"step\"\n}"});
   Named odd = {{"\"} // \\", matrix()}};
   Executable executable = must(compile(must(fn.emitIR(odd)), "text"));
   EXPECT_EQ(executable.name, "a \"step\"\n}");

@@ -19,19 +19,31 @@ TEST(Ops, Arithmetic) {
   EXPECT_TENSOR(pow(2, arange(3) - 1.0), "f32[3]", 0.5, 1, 2);
   EXPECT_TENSOR(clamp(floats(), -1, 1), "f64[2, 3]", -1, -.5, 1, 1, .25, 0);
   EXPECT_TENSOR(round(arange(4) + 0.5), "f32[4]", 0, 2, 2, 4);
-  EXPECT_TENSOR(where(!((grid() > 1) & (grid() != 4)), -1, grid()), "i32[2, 3]", -1, -1, 2, 3, -1, 5);
+  EXPECT_TENSOR(where(!((grid() > 1) & (grid() != 4)), -1, grid()), "i32[2, 3]",
+                -1, -1, 2, 3, -1, 5);
   EXPECT_TENSOR(bitcast(ones({}), DType::U32), "u32[]", 0x3f800000);
   EXPECT_TENSOR(isFinite(1 / (arange(2) * 1.0)), "bool[2]", 0, 1);
 }
 
 TEST(Ops, DTypesPromoteAsInJax) {
   using enum DType;
-  for (auto [a, b, expected] : std::vector<std::array<DType, 3>>{
-           {Bool, I8, I8}, {U8, I8, I16}, {U32, I16, I64}, {U16, I64, I64}, {U8, U32, U32},
-           {I64, BF16, BF16}, {F16, BF16, F32}, {BF16, F32, F32}, {F32, F64, F64}}) {
+  for (auto [a, b, expected] :
+       std::vector<std::array<DType, 3>>{{Bool, I8, I8},
+                                         {U8, I8, I16},
+                                         {U32, I16, I64},
+                                         {U16, I64, I64},
+                                         {U8, U32, U32},
+                                         {I64, BF16, BF16},
+                                         {F16, BF16, F32},
+                                         {BF16, F32, F32},
+                                         {F32, F64, F64}}) {
     auto add = [](const Tensor &x, const Tensor &y) { return x + y; };
-    EXPECT_EQ(must(evalShape(add, Tensor::abstract({a}), Tensor::abstract({b}))).dtype(), expected);
-    EXPECT_EQ(must(evalShape(add, Tensor::abstract({b}), Tensor::abstract({a}))).dtype(), expected);
+    EXPECT_EQ(must(evalShape(add, Tensor::abstract({a}), Tensor::abstract({b})))
+                  .dtype(),
+              expected);
+    EXPECT_EQ(must(evalShape(add, Tensor::abstract({b}), Tensor::abstract({a})))
+                  .dtype(),
+              expected);
   }
   EXPECT_TENSOR(ones({}, BF16) * 0.5, "bf16[]", 0.5);
   EXPECT_TENSOR(ones({}, U8) + 255, "u8[]", 0);
@@ -43,7 +55,8 @@ TEST(Ops, Layouts) {
   EXPECT_TENSOR(reshape(grid(), {-1, 1, 2}), "i32[3, 1, 2]", 0, 1, 2, 3, 4, 5);
   EXPECT_TENSOR(slice(arange(9), 0, -8, -1, 3), "i32[3]", 1, 4, 7);
   EXPECT_TENSOR(pad(arange(2), 0, 1, 2, 9), "i32[5]", 9, 0, 1, 9, 9);
-  EXPECT_TENSOR(concatenate({grid(), ones({2, 1})}, -1), "f32[2, 4]", 0, 1, 2, 1, 3, 4, 5, 1);
+  EXPECT_TENSOR(concatenate({grid(), ones({2, 1})}, -1), "f32[2, 4]", 0, 1, 2,
+                1, 3, 4, 5, 1);
   EXPECT_TENSOR(stack({arange(2), arange(2) + 5}, 1), "i32[2, 2]", 0, 5, 1, 6);
   EXPECT_TENSOR(squeeze(split(grid(), 3, 1)[1], 1), "i32[2]", 1, 4);
   EXPECT_TENSOR(flip(grid(), 1), "i32[2, 3]", 2, 1, 0, 5, 4, 3);
@@ -51,12 +64,16 @@ TEST(Ops, Layouts) {
 }
 
 TEST(Ops, Indexing) {
-  Tensor ids = Tensor::from({2, 0, 7, 2}, {4}), rows = Tensor::from({1, 0, 0, 1}, {4});
+  Tensor ids = Tensor::from({2, 0, 7, 2}, {4}),
+         rows = Tensor::from({1, 0, 0, 1}, {4});
   EXPECT_TENSOR(take(grid(), ids, 1), "i32[2, 4]", 2, 0, 0, 2, 5, 3, 0, 5);
   EXPECT_TENSOR(gather(grid(), {rows, ids}, {0, 1}), "i32[4]", 5, 0, 0, 5);
-  EXPECT_TENSOR(takeAlong(grid(), Tensor::from({1, 0, 1}, {1, 3}), 0), "i32[1, 3]", 3, 1, 5);
-  EXPECT_TENSOR(scatter(arange(3), {ids}, {0}, arange(4) + 10), "i32[3]", 11, 1, 13);
-  EXPECT_TENSOR(scatter(arange(3), {ids}, {0}, arange(4) + 10, Combiner::Sum), "i32[3]", 11, 1, 25);
+  EXPECT_TENSOR(takeAlong(grid(), Tensor::from({1, 0, 1}, {1, 3}), 0),
+                "i32[1, 3]", 3, 1, 5);
+  EXPECT_TENSOR(scatter(arange(3), {ids}, {0}, arange(4) + 10), "i32[3]", 11, 1,
+                13);
+  EXPECT_TENSOR(scatter(arange(3), {ids}, {0}, arange(4) + 10, Combiner::Sum),
+                "i32[3]", 11, 1, 25);
 }
 
 TEST(Ops, Reductions) {
@@ -64,38 +81,53 @@ TEST(Ops, Reductions) {
   EXPECT_TENSOR(sum(grid() > 1), "i32[]", 4);
   EXPECT_TENSOR(product(grid() + 1, -1), "i32[2]", 6, 120);
   EXPECT_TENSOR(mean(grid(), {1, 0}), "f32[]", 2.5);
-  EXPECT_TENSOR(stack({any(grid(), 0), all(grid(), 0)}), "bool[2, 3]", 1, 1, 1, 0, 1, 1);
+  EXPECT_TENSOR(stack({any(grid(), 0), all(grid(), 0)}), "bool[2, 3]", 1, 1, 1,
+                0, 1, 1);
   EXPECT_TENSOR(argmax(grid() % 2), "i32[2]", 1, 0);
   EXPECT_TENSOR(argmin(sqrt(-floats())), "i32[2]", 2, 0);
   EXPECT_TENSOR(variance(floats(), 1), "f64[2]", 1.5, 1.8472222);
-  EXPECT_TENSOR(logSumExp(floats() + 1000, 0) - 1000, "f64[3]", 3.0067153, 0.63687101, 1.3132617);
-  EXPECT_TENSOR(softmax(floats()), "f64[2, 3]", 0.039112573, 0.17529039, 0.78559703, 0.89789584, 0.057400561, 0.044703601);
+  EXPECT_TENSOR(logSumExp(floats() + 1000, 0) - 1000, "f64[3]", 3.0067153,
+                0.63687101, 1.3132617);
+  EXPECT_TENSOR(softmax(floats()), "f64[2, 3]", 0.039112573, 0.17529039,
+                0.78559703, 0.89789584, 0.057400561, 0.044703601);
   EXPECT_TENSOR(exp(logSoftmax(log(arange(3)))), "f32[3]", 0, 1. / 3, 2. / 3);
 }
 
 TEST(Ops, Contractions) {
-  EXPECT_TENSOR(matmul(grid(), swapDims(grid(), 0, 1)), "i32[2, 2]", 5, 14, 14, 50);
+  EXPECT_TENSOR(matmul(grid(), swapDims(grid(), 0, 1)), "i32[2, 2]", 5, 14, 14,
+                50);
   EXPECT_TENSOR(matmul(arange(2), grid()), "i32[3]", 3, 4, 5);
-  EXPECT_TENSOR(matmul(reshape(grid(), {2, 1, 3}), ones({1, 3, 1})), "f32[2, 1, 1]", 3, 12);
+  EXPECT_TENSOR(matmul(reshape(grid(), {2, 1, 3}), ones({1, 3, 1})),
+                "f32[2, 1, 1]", 3, 12);
   EXPECT_TENSOR(einsum("ij->j", {grid()}), "i32[3]", 3, 5, 7);
-  EXPECT_TENSOR(einsum("...j, j, k -> k...", {grid(), arange(3), arange(2) + 1}), "i32[2, 2]", 5, 14, 10, 28);
+  EXPECT_TENSOR(
+      einsum("...j, j, k -> k...", {grid(), arange(3), arange(2) + 1}),
+      "i32[2, 2]", 5, 14, 10, 28);
 }
 
 TEST(Ops, Attention) {
   auto attend = [](const AttentionOptions &options) {
     Tensor q = reshape(floats(), {1, 2, 1, 3});
-    return attention(q, q * Tensor::from({1., 2., -1.}, {3}), q + arange(3) / 2, options);
+    return attention(q, q * Tensor::from({1., 2., -1.}, {3}), q + arange(3) / 2,
+                     options);
   };
   const char *type = "f64[1, 2, 1, 3]";
-  EXPECT_TENSOR(attend({}), type, -1.9821064, 0.0026840395, 1.9964213, 2.9993021, 0.74989532, 1.0001396);
-  EXPECT_TENSOR(attend({.causal = true}), type, -2, 0, 2, 2.9993021, 0.74989532, 1.0001396);
-  EXPECT_TENSOR(attend({.causal = true, .bias = ones({})}), type, -2, 0, 2, 2.9993021, 0.74989532, 1.0001396);
-  EXPECT_TENSOR(attend({.causal = true, .mask = arange(2) == 1}), type, 0, 0, 0, 3, 0.75, 1);
+  EXPECT_TENSOR(attend({}), type, -1.9821064, 0.0026840395, 1.9964213,
+                2.9993021, 0.74989532, 1.0001396);
+  EXPECT_TENSOR(attend({.causal = true}), type, -2, 0, 2, 2.9993021, 0.74989532,
+                1.0001396);
+  EXPECT_TENSOR(attend({.causal = true, .bias = ones({})}), type, -2, 0, 2,
+                2.9993021, 0.74989532, 1.0001396);
+  EXPECT_TENSOR(attend({.causal = true, .mask = arange(2) == 1}), type, 0, 0, 0,
+                3, 0.75, 1);
 }
 
 TEST(Random, BitsAreJaxsThreefry) {
-  Tensor bits = must(jit([] { return randomBits(randomKey(0x13198a2e03707344), {3}); })());
-  EXPECT_THAT(must(bits.toVector<uint64_t>()), ElementsAre(0x41485429d158445a, 0xd1d7b3101a231911, 0xfcaa3adc8c62764b));
+  Tensor bits = must(
+      jit([] { return randomBits(randomKey(0x13198a2e03707344), {3}); })());
+  EXPECT_THAT(
+      must(bits.toVector<uint64_t>()),
+      ElementsAre(0x41485429d158445a, 0xd1d7b3101a231911, 0xfcaa3adc8c62764b));
 }
 
 TEST(Random, DistributionsHaveTheirMoments) {
@@ -103,10 +135,17 @@ TEST(Random, DistributionsHaveTheirMoments) {
     Shape many = {400, 500};
     std::vector<Tensor> keys = splitKey(key, 6);
     Tensor u = randomUniform(keys[0], many), n = randomNormal(keys[1], many);
-    Tensor logits = broadcastTo(log(Tensor::from({1.f, 3.f}, {2})), {200000, 2});
-    return Tensors{mean(u) - 0.5, variance(u) - 1. / 12, mean(n), variance(n) - 1, (mean(pow(n, 4)) - 3) / 6,
-                   mean(n * randomNormal(keys[2], many)), mean(randomInt(keys[3], many, -1, 2)),
-                   mean(randomBernoulli(keys[4], many, 0.3)) - 0.3, mean(randomCategorical(keys[5], logits)) - 0.75,
+    Tensor logits =
+        broadcastTo(log(Tensor::from({1.f, 3.f}, {2})), {200000, 2});
+    return Tensors{mean(u) - 0.5,
+                   variance(u) - 1. / 12,
+                   mean(n),
+                   variance(n) - 1,
+                   (mean(pow(n, 4)) - 3) / 6,
+                   mean(n * randomNormal(keys[2], many)),
+                   mean(randomInt(keys[3], many, -1, 2)),
+                   mean(randomBernoulli(keys[4], many, 0.3)) - 0.3,
+                   mean(randomCategorical(keys[5], logits)) - 0.75,
                    any(randomUniform(key, many, DType::BF16) >= 1)};
   })(randomKey(7)));
   for (const auto &[number, error] : treeLeaves(moments))

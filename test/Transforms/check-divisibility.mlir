@@ -3,7 +3,7 @@
 // RUN: weft-opt %s --weft-check-divisibility=pad -o %t
 // RUN: weft-opt %s --weft-prepare=pad -o %t
 
-#rule = loc("the rule for 'mlp'"("model.cpp":12:5))
+#rule = #weft.origin<"the rule for 'mlp'" at "model.cpp":12:5>
 #split = #weft.sharding<[x]>
 
 module attributes {weft.mesh = #weft.mesh<x=4, y=2>} {

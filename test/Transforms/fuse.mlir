@@ -15,16 +15,18 @@ func.func @main(%x: !t, %w: tensor<40x40xf32>) -> (tensor<1280xf32>, !t) {
   %p = weft.div %e, %totals : !t
 
   // CHECK:      %[[Y:.*]] = weft.dot "ik,kj->ij" %[[SOFTMAX]]#2, %arg1
-  // A reshape of a stored value costs nothing.
-  // CHECK-NEXT: weft.reshape %[[Y]]
   %y = weft.dot "ik,kj->ij" %p, %w : (!t, tensor<40x40xf32>) -> !t
-  %flat = weft.reshape %y : !t -> tensor<1280xf32>
+  
 
   // Every row needs all of a column's sum, so that is a kernel of its own.
-  // CHECK-NOT:  weft.fusion(%[[Y]], 
+  // CHECK-NEXT: weft.fusion(%[[Y]]) : {{.*}} -> tensor<40xf32> 
   // CHECK:      weft.fusion(%[[Y]], %{{.*}}) : (tensor<32x40xf32>, tensor<40xf32>) -> tensor<32x40xf32>
   %column = weft.reduce sum %y dims [0] : !t -> tensor<40xf32>
   %columns = weft.broadcast %column dims [1] : tensor<40xf32> -> !t
   %centred = weft.sub %y, %columns : !t
+  // A reshape of a stored value costs nothing.
+  // CHECK:      weft.reshape %[[Y]]
+  // CHECK-NEXT: return
+  %flat = weft.reshape %y : !t -> tensor<1280xf32>
   return %flat, %centred : tensor<1280xf32>, !t
 }

@@ -17,13 +17,15 @@ static absl::Status serve(DType dtype) {
   for (int32_t &token : text)
     token = int32_t(random() % recipe.model.vocabulary);
   auto window = [&](size_t start) {
-    return Tensor::from(absl::MakeSpan(text).subspan(start, text.size() - 1), {recipe.batch, recipe.length});
+    return Tensor::from(absl::MakeSpan(text).subspan(start, text.size() - 1),
+                        {recipe.batch, recipe.length});
   };
   TokenBatch batch{window(0), window(1)};
 
   WEFT_ASSIGN_OR_RETURN(GptTrainer trainer, GptTrainer::create(recipe, {}));
   WEFT_ASSIGN_OR_RETURN(GptTrainer::State state, trainer.init());
-  WEFT_ASSIGN_OR_RETURN(Compiled compiled, trainer.step.compile(abstractOf(state), batch));
+  WEFT_ASSIGN_OR_RETURN(Compiled compiled,
+                        trainer.step.compile(abstractOf(state), batch));
   std::cout << compiled.compileSeconds() << "\n" << std::flush;
   for (std::string line; std::getline(std::cin, line);) {
     WEFT_ASSIGN_OR_RETURN(auto result, trainer.step(std::move(state), batch));
@@ -36,7 +38,8 @@ static absl::Status serve(DType dtype) {
 
 int main(int argc, char **argv) {
   std::optional<DType> dtype = parseDType(argc == 2 ? argv[1] : "");
-  absl::Status status = dtype ? serve(*dtype) : invalidArgument("usage: bench-gpt2 f32|bf16");
+  absl::Status status =
+      dtype ? serve(*dtype) : invalidArgument("usage: bench-gpt2 f32|bf16");
   std::cerr << status.message();
   return status.ok() ? 0 : 1;
 }

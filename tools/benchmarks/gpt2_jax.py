@@ -20,7 +20,9 @@ def normal(rows: int, columns: int, deviation: float = 0.02) -> Any:
 def create() -> Any:
     def dense(inputs: int, outputs: int) -> Any:
         deviation = 0.02 / (2 * LAYERS) ** 0.5 if outputs == 1 else 0.02
-        return normal(inputs * WIDTH, outputs * WIDTH, deviation), jnp.zeros(outputs * WIDTH)
+        return normal(inputs * WIDTH, outputs * WIDTH, deviation), jnp.zeros(
+            outputs * WIDTH
+        )
 
     def norm() -> Any:
         return jnp.ones(WIDTH), jnp.zeros(WIDTH)
@@ -47,7 +49,9 @@ def loss_of(params: Any, text: Any, dtype: Any) -> Any:
     x = (tokens[text[:, :-1]] + positions[:LENGTH]).astype(dtype).reshape(-1, WIDTH)
     for first, qkv, out, second, up, down in blocks:
         parts = linear(qkv, normalize(first, x)).reshape(BATCH, LENGTH, 3, HEADS, -1)
-        mixed = jax.nn.dot_product_attention(*jnp.unstack(parts, axis=2), is_causal=True)
+        mixed = jax.nn.dot_product_attention(
+            *jnp.unstack(parts, axis=2), is_causal=True
+        )
         x += linear(out, mixed.reshape(x.shape))
         x += linear(down, jax.nn.gelu(linear(up, normalize(second, x))))
     logits = jnp.matmul(

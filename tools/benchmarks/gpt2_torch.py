@@ -20,9 +20,16 @@ def create() -> Params:
         params[norm] = torch.ones(WIDTH)
         params[norm + ".bias"] = torch.zeros(WIDTH)
     for i in range(LAYERS):
-        for name, wide, narrow in [("qkv", 3, 1), ("out", 1, 1), ("up", 4, 1), ("down", 1, 4)]:
+        for name, wide, narrow in [
+            ("qkv", 3, 1),
+            ("out", 1, 1),
+            ("up", 4, 1),
+            ("down", 1, 4),
+        ]:
             deviation = 0.02 / (2 * LAYERS) ** 0.5 if wide == 1 else 0.02
-            params[f"{i}.{name}"] = deviation * torch.randn(wide * WIDTH, narrow * WIDTH)
+            params[f"{i}.{name}"] = deviation * torch.randn(
+                wide * WIDTH, narrow * WIDTH
+            )
             params[f"{i}.{name}.bias"] = torch.zeros(wide * WIDTH)
     return {name: value.requires_grad_() for name, value in params.items()}
 
@@ -37,7 +44,9 @@ def loss_of(params: Params, inputs: Any, targets: Any) -> Any:
     x = F.embedding(inputs, params["tokens"]) + params["positions"][:LENGTH]
     for i in range(LAYERS):
         qkv = linear(f"{i}.qkv", norm(f"{i}.a", x)).view(BATCH, LENGTH, 3, HEADS, -1)
-        mixed = F.scaled_dot_product_attention(*qkv.permute(2, 0, 3, 1, 4), is_causal=True)
+        mixed = F.scaled_dot_product_attention(
+            *qkv.permute(2, 0, 3, 1, 4), is_causal=True
+        )
         x = x + linear(f"{i}.out", mixed.transpose(1, 2).reshape(x.shape))
         hidden = F.gelu(linear(f"{i}.up", norm(f"{i}.m", x)), approximate="tanh")
         x = x + linear(f"{i}.down", hidden)
@@ -49,7 +58,10 @@ def main(dtype: str, mode: str) -> None:
     params = create()
     text = torch.randint(VOCABULARY, (BATCH, LENGTH + 1))
     groups = [
-        {"params": [p for p in params.values() if p.dim() == rank], "weight_decay": decay}
+        {
+            "params": [p for p in params.values() if p.dim() == rank],
+            "weight_decay": decay,
+        }
         for rank, decay in [(2, 0.1), (1, 0.0)]
     ]
     optimizer = torch.optim.AdamW(groups, lr=6e-4, betas=(0.9, 0.99), fused=True)

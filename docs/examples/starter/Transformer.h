@@ -1,5 +1,5 @@
-// A transformer over bytes, with rotary positions and a gated MLP. It says nothing
-// about devices: it only names the dimensions of its parameters.
+// A transformer over bytes, with rotary positions and a gated MLP. It says
+// nothing about devices: it only names the dimensions of its parameters.
 
 #ifndef STARTER_TRANSFORMER_H
 #define STARTER_TRANSFORMER_H
@@ -20,18 +20,22 @@ inline Tensor rotate(const Tensor &x) {
   Tensor angles = reshape(arange(x.shape()[1]), {-1, 1, 1}) * speeds;
   std::vector<Tensor> half = split(x, 2, -1);
   return concatenate({half[0] * cos(angles) - half[1] * sin(angles),
-                      half[1] * cos(angles) + half[0] * sin(angles)}, -1);
+                      half[1] * cos(angles) + half[0] * sin(angles)},
+                     -1);
 }
 
 struct Block {
   nn::RmsNorm attentionNorm, mlpNorm;
   nn::Linear query, key, value, output, gate, up, down;
-  WEFT_FIELDS(attentionNorm, mlpNorm, query, key, value, output, gate, up, down);
+  WEFT_FIELDS(attentionNorm, mlpNorm, query, key, value, output, gate, up,
+              down);
 
   static Block create(const Tensor &seed) {
     std::vector<Tensor> keys = splitKey(seed, 7);
-    auto linear = [&](int i, const Shape &in, const Shape &out, std::vector<std::string> names) {
-      return nn::Linear::create(keys[i], in, out, {.names = std::move(names), .bias = false});
+    auto linear = [&](int i, const Shape &in, const Shape &out,
+                      std::vector<std::string> names) {
+      return nn::Linear::create(keys[i], in, out,
+                                {.names = std::move(names), .bias = false});
     };
     return {nn::RmsNorm::create(Width),
             nn::RmsNorm::create(Width),
@@ -46,7 +50,8 @@ struct Block {
 
   Tensor operator()(Tensor x) const {
     Tensor h = attentionNorm(x);
-    x += output(attention(rotate(query(h)), rotate(key(h)), value(h), {.causal = true}));
+    x += output(attention(rotate(query(h)), rotate(key(h)), value(h),
+                          {.causal = true}));
     h = mlpNorm(x);
     return x + down(nn::silu(gate(h)) * up(h));
   }
@@ -59,7 +64,9 @@ struct Transformer {
   WEFT_FIELDS(embedding, blocks, norm);
 
   static Transformer create(const Tensor &seed) {
-    Transformer model{nn::Embedding::create(foldIn(seed, 0), Vocabulary, Width), {}, nn::RmsNorm::create(Width)};
+    Transformer model{nn::Embedding::create(foldIn(seed, 0), Vocabulary, Width),
+                      {},
+                      nn::RmsNorm::create(Width)};
     for (int layer = 1; layer <= Layers; ++layer)
       model.blocks.push_back(Block::create(foldIn(seed, layer)));
     return model;

@@ -41,6 +41,15 @@ def Weft_Axes : Weft_Wrapper<"Axes", "axes", "::weft::AxisNames",
 def Weft_Combiner : Weft_Wrapper<"Combiner", "combiner", "::weft::Combiner",
                                  "sum, product, min, max or replace">;
 
+// Not a location, whose alias the printer would define too late for an argument.
+def Weft_Origin : AttrDef<Weft_Dialect, "Origin"> {
+  let mnemonic = "origin";
+  let summary = "the rule that sharded a dimension, and where it was written";
+  let parameters = (ins StringRefParameter<>:$rule, StringRefParameter<>:$file,
+                        "unsigned":$line, "unsigned":$column);
+  let assemblyFormat = "`<` $rule `at` $file `:` $line `:` $column `>`";
+}
+
 def Weft_Predicate : I32EnumAttr<"Predicate", "a comparison", [
     I32EnumAttrCase<"EQ", 0, "eq">, I32EnumAttrCase<"NE", 1, "ne">,
     I32EnumAttrCase<"LT", 2, "lt">, I32EnumAttrCase<"LE", 3, "le">,

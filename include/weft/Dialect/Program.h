@@ -21,7 +21,7 @@ inline constexpr llvm::StringLiteral Mesh = "weft.mesh";
 inline constexpr llvm::StringLiteral Name = "weft.name";
 /// On an argument or result: a #weft.sharding. On an op: one for each result.
 inline constexpr llvm::StringLiteral Sharding = "weft.sharding";
-/// Beside a sharding: for each dimension, a named location for its rule.
+/// Beside a sharding: a #weft.origin for each dimension.
 inline constexpr llvm::StringLiteral Origin = "weft.origin";
 /// On an argument whose first dimension runs over examples.
 inline constexpr llvm::StringLiteral Batch = "weft.batch";

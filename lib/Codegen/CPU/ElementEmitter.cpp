@@ -233,14 +233,24 @@ void ElementEmitter::store(Value element, Value pointer, const TensorType &type,
                            ArrayRef<AffineExpr> index) {
   auto alignment = uint32_t(byteWidth(type.dtype));
   AffineExpr offset = offsetOf(type.shape, index);
-  Value first =
-      address(pointer, storageType(getContext(), type.dtype),
-              evaluate(lanes.count == 1 ? offset : startOfRun(offset)));
+  AffineExpr start = lanes.count == 1 ? offset : startOfRun(offset);
   Value stored = toStorage(*this, spread(element), type.dtype);
-  if (Value active = mask())
-    LLVM::MaskedStoreOp::create(*this, stored, first, active, alignment);
-  else
-    LLVM::StoreOp::create(*this, stored, first, alignment);
+  // A partial vector goes in pieces. For x86, LLVM 22 turns a narrowing store
+  // whose mask has one lane into one that is too wide.
+  for (int64_t done = 0; done < lanes.active;) {
+    auto count = int64_t(std::bit_floor(uint64_t(lanes.active - done)));
+    Value piece = count == lanes.count
+                      ? stored
+                      : mlir::vector::ShuffleOp::create(
+                            *this, stored, stored,
+                            llvm::to_vector(llvm::seq(done, done + count)));
+    LLVM::StoreOp::create(*this, piece,
+                          address(pointer,
+                                  storageType(getContext(), type.dtype),
+                                  evaluate(start + done)),
+                          alignment);
+    done += count;
+  }
 }
 
 } // namespace weft::ir::cpu
