@@ -153,7 +153,7 @@ TEST(Kernel, APartialVectorWritesNothingPastItsResult) {
     return results;
   });
   Executable executable = must(fn.compile()).executable();
-  constexpr std::byte Untouched{0xa5};
+  static constexpr std::byte Untouched{0xa5};
   struct alignas(Executable::Alignment) Page : std::array<std::byte, 4096> {
     Page() { fill(Untouched); }
   };

@@ -11,9 +11,10 @@
 // Code between these is compiled for the instruction set of a caller marked
 // gnu::flatten. Clang's flatten alone reaches only one call deep.
 #ifdef __clang__
+#define WEFT_PRAGMA(...) _Pragma(#__VA_ARGS__)
 #define WEFT_BEGIN_INLINED                                                     \
-  _Pragma("clang attribute push(__attribute__((always_inline)), apply_to = "   \
-          "function)")
+  WEFT_PRAGMA(clang attribute push(__attribute__((always_inline)),             \
+                                   apply_to = function))
 #define WEFT_END_INLINED _Pragma("clang attribute pop")
 #else
 #define WEFT_BEGIN_INLINED
