@@ -143,23 +143,26 @@ TEST(Kernel, CodeForOlderCpusGivesTheSameResults) {
 }
 
 TEST(Kernel, APartialVectorWritesNothingPastItsResult) {
-  auto fn = jit([] {
+  auto fn = jit([](const Tensor &x) {
     Tensors results;
     for (int64_t length : {1, 2, 3, 7, 9, 17, 31, 33, 49, 65, 81, 97})
       for (DType dtype : {DType::BF16, DType::I8, DType::Bool}) {
-        results.push_back((arange(length) + 0.5).astype(dtype));
-        results.push_back(max(iota({3, length}, 1).astype(dtype), 0));
+        Tensor narrow = slice(x, 1, 0, length).astype(dtype);
+        results.insert(results.end(),
+                       {narrow, narrow + narrow, max(narrow, 0)});
       }
     return results;
   });
-  Executable executable = must(fn.compile()).executable();
+  Tensor input = Tensor::abstract({DType::I32, {3, 100}});
+  Executable executable = must(fn.compile(input)).executable();
   static constexpr std::byte Untouched{0xa5};
   struct alignas(Executable::Alignment) Page : std::array<std::byte, 4096> {
     Page() { fill(Untouched); }
   };
   std::vector<Page> pages(executable.outputs.size() + 1);
   ASSERT_LE(executable.arenaBytes, sizeof(Page));
-  Frame frame{.arena = &pages.back()};
+  std::vector<int32_t> numbers(input.shape().elements(), 1);
+  Frame frame{.inputs = {numbers.data()}, .arena = &pages.back()};
   for (size_t i = 0; i < executable.outputs.size(); ++i)
     frame.outputs.push_back(&pages[i]);
 
