@@ -27,8 +27,9 @@ int main() {
   };
   auto step = jit(train, layout);
   auto state = jit(init, layout)(randomKey(0)).value();
-  Tensor value;
-  for (int i = 0; i < 500; ++i)
-    std::tie(state, value) = step(std::move(state)).value();
-  std::cout << "loss " << *value.item<float>() << "\n";
+  for (int i = 1; i <= 500; ++i) {
+    auto [next, value] = step(std::move(state)).value();
+    state = std::move(next);
+    std::cout << "step " << i << " loss " << *value.item<float>() << "\n";
+  }
 }

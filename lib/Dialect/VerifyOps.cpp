@@ -182,9 +182,9 @@ static absl::StatusOr<Shape> inferCollective(Operation *op,
   }
   if (join) {
     WEFT_RETURN_IF_ERROR(checkDims(*join, shape.rank()));
-    shape = shape.with(
-        *join, llvm::SaturatingMultiply<uint64_t>(shape[*join], sizeOf(axes)) &
-                   INT64_MAX);
+    shape = shape.with(*join, int64_t(llvm::SaturatingMultiply<uint64_t>(
+                                          shape[*join], sizeOf(axes)) &
+                                      INT64_MAX));
   }
   return shape;
 }

@@ -43,7 +43,7 @@ private:
     } else if (input.size() < sizeof value) {
       failed = true;
     } else {
-      std::memcpy(&value, input.data(), sizeof value);
+      input.copy(reinterpret_cast<char *>(&value), sizeof value);
       input.remove_prefix(sizeof value);
     }
   }

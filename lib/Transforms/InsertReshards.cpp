@@ -154,9 +154,10 @@ class InsertReshards
     if (function->hasAttr(attr::Partitioned))
       return success();
     std::optional<AxisChooser> chooser = AxisChooser::analyze(function);
-    if (chooser)
-      Resharding(function, *std::move(chooser)).run();
-    return success(chooser.has_value());
+    if (!chooser)
+      return failure();
+    Resharding(function, *std::move(chooser)).run();
+    return success();
   }
 };
 

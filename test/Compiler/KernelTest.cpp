@@ -218,7 +218,7 @@ TEST(Kernel, MatmulsOfEveryLayoutAndDType) {
   const std::map<char, int64_t> sizes = {
       {'m', 37}, {'n', 50}, {'k', 21}, {'b', 3}, {'c', 2}};
   for (DType dtype : {DType::F32, DType::BF16, DType::F16, DType::F64})
-    for (auto [lhs, rhs, result] :
+    for (const auto &[lhs, rhs, result] :
          std::vector<std::array<std::string, 3>>{{"mk", "kn", "mn"},
                                                  {"km", "kn", "mn"},
                                                  {"mk", "nk", "mn"},

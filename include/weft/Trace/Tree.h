@@ -21,8 +21,7 @@
   auto weftFields() const { return std::tie(__VA_ARGS__); }                    \
   void weftFieldsMustListEveryField() const {                                  \
     [[maybe_unused]] const auto &[__VA_ARGS__] = *this;                        \
-  }                                                                            \
-  static_assert(true)
+  }
 
 namespace weft {
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 
 namespace weft::cpu {
@@ -37,9 +38,9 @@ static void accumulate(Combiner combiner, Sum *sums, const T *values,
   else if (combiner == Combiner::Product)
     with([](Sum a, Sum b) { return Sum(Wide(a) * Wide(b)); });
   else if (combiner == Combiner::Min)
-    with([](Sum a, Sum b) { return a < b || a != a ? a : b; });
+    with([](Sum a, Sum b) { return a < b || std::isnan(a) ? a : b; });
   else
-    with([](Sum a, Sum b) { return a > b || a != a ? a : b; });
+    with([](Sum a, Sum b) { return a > b || std::isnan(a) ? a : b; });
 }
 
 /// Combines `count` elements at `offset` of the operands of a group.
