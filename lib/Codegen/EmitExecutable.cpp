@@ -1,6 +1,7 @@
 #include "weft/Codegen/EmitExecutable.h"
 
 #include "CPU/KernelSet.h"
+#include "weft/Dialect/ControlFlow.h"
 #include "weft/Dialect/Diagnostics.h"
 #include "weft/Transforms/MatmulLayout.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -43,7 +44,7 @@ static BufferRef toBufferRef(Attribute attribute, Value value) {
   To space = buffer.getSpace() == Space::Arena   ? To::Arena
              : buffer.getSpace() == Space::Input ? To::Input
                                                  : To::Output;
-  return {space, buffer.getPosition(), typeOf(value).bytes()};
+  return {space, buffer.getPosition(), typeOf(value).bytes(), buffer.getStrides()};
 }
 
 namespace {
@@ -63,9 +64,8 @@ public:
     executable.arenaBytes = arena.getInt();
     for (Port port : Port::allOf(function))
       addPort(port);
-    for (Operation &op : function.front().without_terminator())
-      if (failed(add(&op)))
-        return failure();
+    if (failed(addBlock(function.front())))
+      return failure();
 
     std::optional<HostCode> code = kernels.compile(instructionSet);
     if (!code)
@@ -94,13 +94,74 @@ private:
     llvm::append_range(pool, value.bytes());
   }
 
+  LogicalResult addBlock(mlir::Block &block) {
+    return success(llvm::all_of(block.without_terminator(), [&](Operation &op) { return succeeded(add(&op)); }));
+  }
+
+  void addCopy(const BufferRef &from, const BufferRef &to, const SourceLocation &location) {
+    if (from != to && to.bytes > 0)
+      executable.steps.push_back({CopyStep(), {from}, {to}, location});
+  }
+
+  /// The slice of a stack that the current round of a loop, about to start, works on.
+  BufferRef sliceOf(BufferRef stack, Value slice) const {
+    stack.bytes = typeOf(slice).bytes();
+    stack.strides.resize(depth);
+    stack.strides.push_back(stack.bytes);
+    return stack;
+  }
+
+  /// Returns how many steps the region takes.
+  FailureOr<int64_t> addRegion(mlir::Block &body, ArrayRef<BufferRef> destinations, const SourceLocation &location) {
+    int64_t first = std::ssize(executable.steps);
+    if (failed(addBlock(body)))
+      return failure();
+    for (auto [yield, destination] : llvm::zip(yieldsOf(body), destinations))
+      addCopy(buffers.lookup(yield), destination, location);
+    return std::ssize(executable.steps) - first;
+  }
+
+  LogicalResult addLoop(Operation *op, Step step) {
+    auto scan = dyn_cast<ScanOp>(op);
+    mlir::Block &body = op->getRegion(0).front();
+    size_t carries = scan ? scan.getInits().size() : op->getNumOperands();
+    for (auto [i, argument] : llvm::enumerate(body.getArguments())) {
+      buffers[argument] = i < carries ? step.results[i] : sliceOf(step.operands[i], argument);
+      if (i < carries)
+        addCopy(step.operands[i], step.results[i], step.location);
+    }
+    for (size_t i = carries; i < step.results.size(); ++i)
+      step.results[i] = sliceOf(step.results[i], yieldsOf(body)[i]);
+
+    size_t position = executable.steps.size();
+    executable.steps.push_back({LoopStep(), scan ? std::vector<BufferRef>() : std::vector{step.results[0]}, {}, step.location});
+    ++depth;
+    std::optional<int64_t> length = addRegion(body, step.results, step.location);
+    --depth;
+    executable.steps[position].work = LoopStep{length.value_or(0), scan ? scan.getLength() : 0, scan && scan.getReverse()};
+    return success(length.has_value());
+  }
+
+  LogicalResult addBranches(SwitchOp op, const Step &step) {
+    size_t position = executable.steps.size();
+    executable.steps.push_back({BranchStep(), step.operands, {}, step.location});
+    for (mlir::Region &branch : op.getBranches()) {
+      std::optional<int64_t> length = addRegion(branch.front(), step.results, step.location);
+      if (!length)
+        return failure();
+      std::get<BranchStep>(executable.steps[position].work).lengths.push_back(*length);
+    }
+    return success();
+  }
+
   LogicalResult add(Operation *op) {
     if (auto constant = dyn_cast<ConstantOp>(op)) {
       addConstant(constant);
       return success();
     }
-    if (auto view = dyn_cast<ReshapeOp>(op)) {
-      buffers[view] = buffers.lookup(view.getOperand());
+    if (isa<ReshapeOp, BarrierOp>(op)) {
+      for (auto [view, operand] : llvm::zip(op->getResults(), op->getOperands()))
+        buffers[view] = buffers.lookup(operand);
       return success();
     }
 
@@ -115,6 +176,10 @@ private:
     if (llvm::all_of(step.results,
                      [](const BufferRef &result) { return result.bytes == 0; }))
       return success();
+    if (isa<ScanOp, WhileOp>(op))
+      return addLoop(op, std::move(step));
+    if (auto branch = dyn_cast<SwitchOp>(op))
+      return addBranches(branch, step);
     if (!describeWork(op, step))
       return op->emitOpError("cannot run on a device as it is");
     executable.steps.push_back(std::move(step));
@@ -150,6 +215,7 @@ private:
         .Case([&](AxisIndexOp it) {
           return is(AxisIndexStep{resolveIn(it, it.getAxes())});
         })
+        .Case([&](ArgsortOp it) { return is(SortStep{typeOf(it.getOperand()), it.getDescending()}); })
         .Case([&](CopyOp) { return is(CopyStep()); })
         .Default(false);
   }
@@ -160,9 +226,7 @@ private:
       BufferRef from =
           step.operands[cast<mlir::BlockArgument>(scatter.getOperand())
                             .getArgNumber()];
-      if (from != step.results[0])
-        executable.steps.push_back(
-            {CopyStep(), {from}, step.results, step.location});
+      addCopy(from, step.results[0], step.location);
     }
   }
 
@@ -170,6 +234,8 @@ private:
   Executable executable;
   DenseMap<Value, BufferRef> buffers;
   cpu::KernelSet kernels;
+  /// How many loops enclose the op being added.
+  size_t depth = 0;
 };
 
 } // namespace

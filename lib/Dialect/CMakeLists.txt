@@ -1,5 +1,6 @@
 weft_add_layer(Dialect MLIR
-  SOURCES Ops.cpp Attributes.cpp Builder.cpp Derivatives.cpp Diagnostics.cpp
+  SOURCES Ops.cpp Attributes.cpp Attention.cpp Batching.cpp Builder.cpp
+          ControlFlow.cpp ControlOps.cpp Derivatives.cpp Diagnostics.cpp
           Elements.cpp FactorRules.cpp Folds.cpp FusionPlan.cpp Inference.cpp
           Program.cpp Scalars.cpp Types.cpp VerifyAttributes.cpp VerifyOps.cpp
   DEPENDS Sharding)

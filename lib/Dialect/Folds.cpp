@@ -93,7 +93,7 @@ OpFoldResult ConvertOp::fold(FoldAdaptor adaptor) {
 /// embeddings have such a gradient. Until the program is partitioned, the sum
 /// is better: its two partial values share one collective.
 LogicalResult AddOp::canonicalize(AddOp op, PatternRewriter &rewriter) {
-  if (!op->getParentOp()->hasAttr(attr::Partitioned))
+  if (!op->getParentOfType<FuncOp>()->hasAttr(attr::Partitioned))
     return failure();
   for (unsigned side : {0, 1}) {
     auto scatter = op->getOperand(side).getDefiningOp<ScatterOp>();

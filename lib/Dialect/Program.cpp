@@ -1,5 +1,7 @@
 #include "weft/Dialect/Program.h"
 
+#include "weft/Dialect/ControlFlow.h"
+
 namespace weft::ir {
 
 FailureOr<FuncOp> entryOf(ModuleOp module) {
@@ -9,10 +11,13 @@ FailureOr<FuncOp> entryOf(ModuleOp module) {
   if (!function || !function.getBody().hasOneBlock())
     return mlir::emitError(module.getLoc(), "expected a module that holds one "
                                             "function with one block");
-  for (Operation &op : function.front())
-    if (!llvm::isa_and_present<WeftDialect>(op.getDialect()) &&
-        !isa<mlir::func::ReturnOp>(op))
-      return op.emitOpError("is not in the weft dialect");
+  mlir::WalkResult walk = function.getBody().walk([](Operation *op) -> mlir::WalkResult {
+    if (llvm::isa_and_present<WeftDialect>(op->getDialect()) ? !isa<YieldOp>(op) || !isa<FuncOp>(op->getParentOp()) : isa<mlir::func::ReturnOp>(op))
+      return success();
+    return op->emitOpError(isa<YieldOp>(op) ? "cannot end a function" : "is not in the weft dialect");
+  });
+  if (walk.wasInterrupted())
+    return failure();
   for (Value argument : function.getArguments())
     if (!fromMLIR(argument.getType()))
       return mlir::emitError(argument.getLoc(),
@@ -105,10 +110,16 @@ void editPorts(FuncOp function,
 }
 
 Sharding shardingOf(Value value) {
-  if (auto argument = dyn_cast<mlir::BlockArgument>(value))
-    return Port::argument(cast<FuncOp>(argument.getOwner()->getParentOp()),
-                          argument.getArgNumber())
-        .sharding();
+  if (auto argument = dyn_cast<mlir::BlockArgument>(value)) {
+    Operation *owner = argument.getOwner()->getParentOp();
+    unsigned number = argument.getArgNumber();
+    if (auto function = dyn_cast<FuncOp>(owner))
+      return Port::argument(function, number).sharding();
+    auto scan = dyn_cast<ScanOp>(owner);
+    if (scan && number >= scan.getInits().size())
+      return withRank(shardingOf(scan.getOperand(number)), shapeOf(value).rank());
+    return shardingOf(owner->getResult(number));
+  }
   auto result = cast<mlir::OpResult>(value);
   int rank = shapeOf(value).rank();
   auto specs =

@@ -91,7 +91,7 @@ private:
   void visit(Port &x) { (*this)(x.name, x.type, x.sharding.dims); }
   void visit(Alias &x) { (*this)(x.input, x.output); }
   void visit(SourceLocation &x) { (*this)(x.file, x.line, x.column); }
-  void visit(BufferRef &x) { (*this)(x.space, x.position, x.bytes); }
+  void visit(BufferRef &x) { (*this)(x.space, x.position, x.bytes, x.strides); }
   void visit(HostKernel &x) { (*this)(x.name, x.offset, x.units, x.unitCost); }
   void visit(HostCode &x) {
     (*this)(x.instructionSet, x.image, x.imports, x.importTable, x.kernels);
@@ -105,8 +105,11 @@ private:
   }
   void visit(AttentionStep &x) {
     (*this)(x.gradient, x.dtype, x.batch, x.queries, x.keys, x.heads,
-            x.keyHeads, x.headSize, x.scale, x.causal);
+            x.keyHeads, x.headSize, x.scale, x.causal, x.window, x.biasBatch, x.biasHeads, x.biasGradient, x.segments, x.dropout);
   }
+  void visit(SortStep &x) { (*this)(x.operand, x.descending); }
+  void visit(LoopStep &x) { (*this)(x.length, x.rounds, x.reverse); }
+  void visit(BranchStep &x) { (*this)(x.lengths); }
   void visit(CollectiveStep &x) {
     (*this)(x.kind, x.operand, x.axes, x.targetAxes, x.splitDim, x.joinDim,
             x.combiner);

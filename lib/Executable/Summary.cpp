@@ -24,6 +24,26 @@ static int64_t bytesSent(const CollectiveStep &step) {
   return bytes;
 }
 
+/// A while loop counts once, and a branch as its costliest.
+static int64_t bytesSent(absl::Span<const Step> steps) {
+  int64_t total = 0;
+  for (size_t i = 0; i < steps.size();) {
+    const Step &step = steps[i++];
+    auto nested = [&](int64_t length) { return bytesSent(steps.subspan(std::exchange(i, i + length), length)); };
+    if (const auto *collective = std::get_if<CollectiveStep>(&step.work))
+      total += bytesSent(*collective);
+    if (const auto *loop = std::get_if<LoopStep>(&step.work))
+      total += nested(loop->length) * (step.operands.empty() ? loop->rounds : 1);
+    if (const auto *branch = std::get_if<BranchStep>(&step.work)) {
+      int64_t most = 0;
+      for (int64_t length : branch->lengths)
+        most = std::max(most, nested(length));
+      total += most;
+    }
+  }
+  return total;
+}
+
 Summary summarize(const Executable &executable) {
   Summary summary;
   summary.arenaBytes = executable.arenaBytes;
@@ -33,9 +53,7 @@ Summary summarize(const Executable &executable) {
       summary.peakBytes += port.localBytes();
   for (Alias alias : executable.aliases)
     summary.peakBytes -= executable.outputs[alias.output].localBytes();
-  for (const Step &step : executable.steps)
-    if (const auto *collective = std::get_if<CollectiveStep>(&step.work))
-      summary.bytesSent += bytesSent(*collective);
+  summary.bytesSent = bytesSent(executable.steps);
   return summary;
 }
 
@@ -49,6 +67,11 @@ std::string describe(const Executable &executable, const Step &step) {
           },
           [](const CopyStep &) { return std::string("copy"); },
           [](const AxisIndexStep &) { return std::string("axis-index"); },
+          [](const SortStep &work) { return "sort " + toString(work.operand); },
+          [&](const LoopStep &work) {
+            return absl::StrCat("repeat the next ", work.length, " steps ", step.operands.empty() ? absl::StrCat(work.rounds, " times") : "while a condition holds");
+          },
+          [](const BranchStep &work) { return absl::StrCat("branch to one of ", work.lengths.size()); },
           [](const MatmulStep &work) {
             return absl::StrCat(
                 "matmul ", toString(work.operandType),

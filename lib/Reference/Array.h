@@ -21,6 +21,8 @@ Number combine(Combiner combiner, DType dtype, Number earlier, Number later);
 /// False if either is NaN.
 bool isLess(DType dtype, Number a, Number b);
 
+uint64_t threefry(uint64_t key, uint64_t counter);
+
 using Index = SmallVector<int64_t>;
 
 /// Visits the indices of `shape` in row-major order.

@@ -50,6 +50,9 @@ namespace {
 struct Pair {
   Index query, key;
   int64_t size;
+  Index bias;
+  /// What dropout multiplies its weight by.
+  double kept = 1;
 
   static Index with(Index row, int64_t column) {
     row.push_back(column);
@@ -112,6 +115,7 @@ static void attentionGrad(AttentionGradOp op, Operands x, Results y) {
 void defineContractionOps(OpTable &table) {
   table.define<ReduceOp>(reduce);
   table.define<DotOp>(dot);
+  table.define<ArgsortOp>(argsort);
   table.define<AttentionOp>(attention);
   table.define<AttentionGradOp>(attentionGrad);
 }

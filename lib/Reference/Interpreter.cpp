@@ -1,6 +1,7 @@
 #include "weft/Reference/Interpreter.h"
 
 #include "Array.h"
+#include "weft/Dialect/ControlFlow.h"
 
 namespace weft::ir {
 

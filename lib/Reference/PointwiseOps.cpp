@@ -81,7 +81,7 @@ static Number convert(DType from, DType to, Number a) {
 
 /// Salmon et al., "Parallel random numbers: as easy as 1, 2, 3", with 20
 /// rounds.
-static uint64_t threefry(uint64_t key, uint64_t counter) {
+uint64_t threefry(uint64_t key, uint64_t counter) {
   std::array<uint32_t, 3> schedule = {uint32_t(key >> 32), uint32_t(key)};
   schedule[2] = schedule[0] ^ schedule[1] ^ 0x1bd11bda;
   auto x = uint32_t(counter >> 32), y = uint32_t(counter);

@@ -1,6 +1,9 @@
-// Gives every value its memory. Values that follow one another in the same
-// memory share a Storage, which ends up as an input, an output, or a piece of
-// the arena.
+// Gives every value its memory. Values that follow one another in the same memory
+// share a Storage, which ends up as an input, an output, or a piece of the arena.
+//
+// What a region yields has a destination: the memory of a carry, of a branch's result,
+// or of a slice of a stack. It is computed there if that is free by then; otherwise
+// the code generator copies it.
 
 #include "ProgramPass.h"
 #include "weft/Dialect/FusionPlan.h"
@@ -13,11 +16,33 @@ namespace weft::ir {
 #define GEN_PASS_DEF_ASSIGNBUFFERS
 #include "weft/Transforms/Passes.h.inc"
 
+using mlir::Block;
+
+static bool isView(Operation *op) { return isa<ReshapeOp, BarrierOp>(op); }
+
 /// The value whose memory `value` is a view of.
 static Value baseOf(Value value) {
-  while (auto view = value.getDefiningOp<ReshapeOp>())
-    value = view.getOperand();
+  while (value.getDefiningOp() && isView(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(cast<mlir::OpResult>(value).getResultNumber());
   return value;
+}
+
+/// An argument that moves to another place must be read before its own is written.
+static void copyMovedArguments(Block &body, size_t carries) {
+  mlir::OpBuilder builder(&body, body.begin());
+  for (mlir::OpOperand &yield : body.back().getOpOperands()) {
+    auto argument = dyn_cast<mlir::BlockArgument>(baseOf(yield.get()));
+    if (!argument || argument.getOwner() != &body ||
+        (argument.getArgNumber() == yield.getOperandNumber() && argument.getArgNumber() < carries))
+      continue;
+    Value copy = CopyOp::create(builder, argument.getLoc(), argument);
+    yield.set(copy.getType() == yield.get().getType() ? copy : ReshapeOp::create(builder, copy.getLoc(), yield.get().getType(), copy));
+  }
+}
+
+static size_t carriesOf(Operation *op) {
+  auto scan = dyn_cast<ScanOp>(op);
+  return scan ? scan.getInits().size() : isa<WhileOp>(op) ? op->getNumOperands() : 0;
 }
 
 namespace {
@@ -27,35 +52,40 @@ struct Storage {
   std::optional<unsigned> input, output;
 };
 
+struct Place {
+  Storage *storage = nullptr;
+  /// In bytes, for each enclosing loop.
+  SmallVector<int64_t, 2> strides;
+};
+
+struct Destination {
+  Place place;
+  /// The block argument that is there when the round starts, if any.
+  Value occupant;
+};
+
 class Assignment {
 public:
   explicit Assignment(FuncOp function) : function(function) {}
 
   void run() {
     copySharedResults();
-    for (auto [step, op] : llvm::enumerate(function.front()))
-      for (Value operand : op.getOperands())
-        lastUse[baseOf(operand)] = int(step);
+    for (Flows op : allOps<Flows>(function))
+      for (mlir::Region &region : op->getRegions())
+        copyMovedArguments(region.front(), carriesOf(op));
+    number(function.front());
 
     for (mlir::BlockArgument argument : function.getArguments())
       create(argument, -1).input = argument.getArgNumber();
-    for (auto [step, op] : llvm::enumerate(function.front())) {
-      if (auto fusion = dyn_cast<FusionOp>(op))
-        overwriteOperands(fusion, int(step));
-      for (Value result : op.getResults())
-        if (!isa<ReshapeOp, ConstantOp>(op) && !storageOf.contains(result))
-          create(result, int(step));
-    }
+    assign(function.front(), 0);
     for (auto [value, index] : resultOf)
-      storageOf[value]->output = index;
+      places[value].storage->output = index;
     reuseDeadInputs();
     record();
   }
 
 private:
-  bool isDonated(unsigned input) const {
-    return bool(Port::argument(function, input).get(attr::Donated));
-  }
+  bool isDonated(unsigned input) const { return bool(Port::argument(function, input).get(attr::Donated)); }
 
   /// Each result needs memory that belongs to it alone.
   void copySharedResults() {
@@ -64,57 +94,141 @@ private:
     for (mlir::OpOperand &result : exit->getOpOperands()) {
       Value base = baseOf(result.get());
       auto argument = dyn_cast<mlir::BlockArgument>(base);
-      if (resultOf.contains(base) || base.getDefiningOp<ConstantOp>() ||
-          (argument && !isDonated(argument.getArgNumber())))
+      if (resultOf.contains(base) || base.getDefiningOp<ConstantOp>() || (argument && !isDonated(argument.getArgNumber())))
         result.set(CopyOp::create(builder, base.getLoc(), result.get()));
       resultOf[baseOf(result.get())] = result.getOperandNumber();
     }
   }
 
+  /// An op with regions lasts from its own step to after theirs, and uses its inputs
+  /// throughout.
+  void number(Block &block) {
+    for (Operation &op : block) {
+      int first = ++clock;
+      if (isa<Flows>(op))
+        for (mlir::Region &region : op.getRegions())
+          number(region.front());
+      spans[&op] = {first, clock += clock != first};
+      if (!isView(&op))
+        for (Value input : inputsOf(&op))
+          lastUse[baseOf(input)] = clock;
+    }
+  }
+
   Storage &create(Value value, int step) {
-    Storage &storage =
-        storages.emplace_back(Storage{{typeOf(value).bytes(), step, step}});
-    occupy(storage, value, step);
+    Storage &storage = storages.emplace_back(Storage{{typeOf(value).bytes(), step, step}});
+    occupy(storage, value);
     return storage;
   }
 
-  void occupy(Storage &storage, Value value, int step) {
-    storage.life.last = std::max(step, lastUse.lookup_or(value, step));
-    storageOf[value] = &storage;
+  void occupy(Storage &storage, Value value) {
+    int defined = value.getDefiningOp() ? spans[value.getDefiningOp()].second : -1;
+    storage.life.last = std::max(defined, lastUse.lookup_or(value, defined));
+    places[value] = {&storage};
+    owners.insert(value);
   }
 
   /// How much `result` gains by taking over `storage`; 0 if it must not.
-  int benefit(const Storage &storage, Value result, bool isScatter) const {
+  int benefit(const Storage &storage, Value result, bool savesCopy) const {
     auto returned = resultOf.find(result);
     // A result that took a temporary could not use a donated input later.
     if (!storage.input)
-      return returned == resultOf.end() || isScatter ? 1 : 0;
+      return returned == resultOf.end() || savesCopy ? 1 : 0;
     if (returned == resultOf.end() || !isDonated(*storage.input))
       return 0;
-    return Port::result(function, returned->second).getIndex(attr::Like) ==
-                   storage.input
-               ? 2
-               : 1;
+    return Port::result(function, returned->second).getIndex(attr::Like) == storage.input ? 2 : 1;
   }
 
-  void overwriteOperands(FusionOp fusion, int step) {
-    FusionPlan plan(fusion);
-    bool isScatter = plan.roots()[0].getDefiningOp<ScatterOp>();
-    SmallVector<Value> bases = llvm::map_to_vector(fusion.getInputs(), baseOf);
+  /// The pairs of an operand that the op uses last and a result that may replace it.
+  SmallVector<std::pair<unsigned, unsigned>> findOverwrites(Operation *op) const {
+    SmallVector<std::pair<unsigned, unsigned>> pairs;
+    std::optional<FusionPlan> plan;
+    Values bases = llvm::map_to_vector(op->getOperands(), baseOf);
+    if (auto fusion = dyn_cast<FusionOp>(op))
+      plan.emplace(fusion);
+    else if (isa<ScanOp, WhileOp>(op))
+      llvm::append_range(bases, llvm::map_range(capturesOf(op), baseOf));
+    else
+      return pairs;
+
+    size_t carries = carriesOf(op);
+    for (unsigned i = 0; i < op->getNumOperands(); ++i) {
+      if (bases[i].getParentBlock() != op->getBlock() || lastUse.at(bases[i]) != spans.at(op).second || llvm::count(bases, bases[i]) > 1)
+        continue;
+      for (unsigned r = 0; r < op->getNumResults(); ++r)
+        if (plan ? plan->canOverwrite(i, r)
+                 : i == r ? op->getOperand(i).getType() == op->getResult(r).getType()
+                          : std::min(i, r) >= carries && op->getOperand(i).getType() == op->getResult(r).getType())
+          pairs.emplace_back(i, r);
+    }
+    return pairs;
+  }
+
+  void assign(Block &block, size_t depth) {
+    for (Operation &op : block.without_terminator()) {
+      if (isView(&op) || isa<ConstantOp>(op))
+        continue;
+      // For each result, the operand whose memory it has taken.
+      DenseMap<unsigned, unsigned> taken;
+      auto overwrites = findOverwrites(&op);
+      useDestinations(&op, overwrites, taken);
+      reuseOperands(&op, overwrites, taken);
+      for (Value result : op.getResults())
+        if (!places.contains(result))
+          create(result, spans[&op].first);
+      if (isa<Flows>(op))
+        for (mlir::Region &region : op.getRegions())
+          enter(&op, region.front(), taken, depth);
+    }
+  }
+
+  void useDestinations(Operation *op, ArrayRef<std::pair<unsigned, unsigned>> overwrites, DenseMap<unsigned, unsigned> &taken) {
+    for (mlir::OpResult result : op->getResults()) {
+      auto destination = destinations.find(result);
+      if (destination == destinations.end())
+        continue;
+      Value occupant = destination->second.occupant;
+      bool isFree = !occupant || lastUse.lookup_or(occupant, -1) < spans[op].first;
+      for (auto [i, r] : overwrites)
+        if (r == result.getResultNumber() && baseOf(op->getOperand(i)) == occupant) {
+          isFree = true;
+          taken[r] = i;
+        }
+      if (isFree)
+        places[result] = destination->second.place;
+    }
+  }
+
+  void reuseOperands(Operation *op, ArrayRef<std::pair<unsigned, unsigned>> overwrites, DenseMap<unsigned, unsigned> &taken) {
+    auto fusion = dyn_cast<FusionOp>(op);
     for (int wanted : {2, 1})
-      for (auto [i, base] : llvm::enumerate(bases)) {
-        Storage *storage = storageOf.lookup(base);
-        if (!storage || lastUse[base] != step || llvm::count(bases, base) > 1)
+      for (auto [i, r] : overwrites) {
+        Value base = baseOf(op->getOperand(i)), result = op->getResult(r);
+        bool savesCopy = fusion ? !fusion.getOps<ScatterOp>().empty() : r < carriesOf(op);
+        if (places.contains(result) || !owners.contains(base) || benefit(*places[base].storage, result, savesCopy) != wanted)
           continue;
-        for (mlir::OpResult result : fusion.getResults())
-          if (!storageOf.contains(result) &&
-              benefit(*storage, result, isScatter) == wanted &&
-              plan.canOverwrite(i, result.getResultNumber())) {
-            occupy(*storage, result, step);
-            bases[i] = Value();
-            break;
-          }
+        owners.erase(base);
+        occupy(*places[base].storage, result);
+        taken[r] = i;
       }
+  }
+
+  void enter(Operation *op, Block &body, const DenseMap<unsigned, unsigned> &taken, size_t depth) {
+    size_t carries = carriesOf(op);
+    for (auto [r, yield] : llvm::enumerate(yieldsOf(body))) {
+      Destination destination{places[op->getResult(r)]};
+      if (r < carries) {
+        destination.occupant = body.getArgument(r);
+      } else if (isa<ScanOp>(op)) {
+        destination.place.strides.resize(depth);
+        destination.place.strides.push_back(typeOf(yield).bytes());
+        if (auto operand = taken.find(r); operand != taken.end())
+          destination.occupant = body.getArgument(operand->second);
+      }
+      if (baseOf(yield).getParentBlock() == &body)
+        destinations.try_emplace(baseOf(yield), destination);
+    }
+    assign(body, depth + !isa<SwitchOp>(op));
   }
 
   /// Lets outputs take donated inputs that are dead before they are written.
@@ -127,12 +241,10 @@ private:
       for (Storage &storage : storages) {
         if (!storage.output || storage.input)
           continue;
-        std::optional like =
-            Port::result(function, *storage.output).getIndex(attr::Like);
+        std::optional like = Port::result(function, *storage.output).getIndex(attr::Like);
         SmallVector<Storage *> &candidates = spare[storage.life.bytes];
         auto *found = llvm::find_if(candidates, [&](Storage *input) {
-          return input->life.last < storage.life.first &&
-                 (anyInput || input->input == like);
+          return input->life.last < storage.life.first && (anyInput || input->input == like);
         });
         if (found != candidates.end()) {
           storage.input = (*found)->input;
@@ -143,49 +255,48 @@ private:
 
   void record() {
     mlir::Builder builder(function);
-    MLIRContext *context = builder.getContext();
-    DenseMap<Storage *, Attribute> buffers;
     SmallVector<Storage *> temporaries;
-    for (Storage &storage : storages) {
-      if (storage.input)
-        buffers[&storage] =
-            BufferAttr::get(context, Space::Input, *storage.input);
-      else if (storage.output)
-        buffers[&storage] =
-            BufferAttr::get(context, Space::Output, *storage.output);
-      else
+    for (Storage &storage : storages)
+      if (!storage.input && !storage.output)
         temporaries.push_back(&storage);
-    }
-    ArenaLayout arena = layOutArena(
-        llvm::map_to_vector(temporaries, [](Storage *s) { return s->life; }));
+    ArenaLayout arena = layOutArena(llvm::map_to_vector(temporaries, [](Storage *s) { return s->life; }));
+    DenseMap<Storage *, int64_t> offsets;
     for (auto [storage, offset] : llvm::zip(temporaries, arena.offsets))
-      buffers[storage] = BufferAttr::get(context, Space::Arena, offset);
-
+      offsets[storage] = offset;
     function->setAttr(attr::ArenaBytes, builder.getI64IntegerAttr(arena.bytes));
-    for (Operation &op : function.front().without_terminator())
-      if (!isa<ReshapeOp, ConstantOp>(op))
-        op.setAttr(attr::Buffers, builder.getArrayAttr(llvm::map_to_vector(
-                                      op.getResults(), [&](Value result) {
-                                        return buffers[storageOf[result]];
-                                      })));
+
+    auto bufferOf = [&](Value value) -> Attribute {
+      const auto &[storage, strides] = places[value];
+      if (storage->input || storage->output)
+        return builder.getAttr<BufferAttr>(storage->input ? Space::Input : Space::Output,
+                                           storage->input ? *storage->input : *storage->output, strides);
+      return builder.getAttr<BufferAttr>(Space::Arena, offsets[storage], strides);
+    };
+    for (Operation *op : spans.keys())
+      if (op->getNumResults() > 0 && places.contains(op->getResult(0)))
+        op->setAttr(attr::Buffers, builder.getArrayAttr(llvm::map_to_vector(op->getResults(), bufferOf)));
     editPorts(function, [&](Port port, mlir::NamedAttrList &attributes) {
       attributes.erase(attr::Overwrites);
       if (!port.isResult)
         return;
-      if (std::optional input = storageOf[baseOf(port.value())]->input)
+      if (std::optional input = places[baseOf(port.value())].storage->input)
         attributes.set(attr::Overwrites, builder.getI64IntegerAttr(*input));
     });
   }
 
   FuncOp function;
-  std::deque<Storage> storages;
-  DenseMap<Value, Storage *> storageOf;
+  int clock = 0;
+  DenseMap<Operation *, std::pair<int, int>> spans;
   DenseMap<Value, int> lastUse;
   DenseMap<Value, unsigned> resultOf;
+  std::deque<Storage> storages;
+  DenseMap<Value, Place> places;
+  /// The values that may hand their whole storage on.
+  llvm::DenseSet<Value> owners;
+  DenseMap<Value, Destination> destinations;
 };
 
-class AssignBuffers
-    : public ProgramPass<impl::AssignBuffersBase<AssignBuffers>> {
+class AssignBuffers : public ProgramPass<impl::AssignBuffersBase<AssignBuffers>> {
   LogicalResult runOn(FuncOp function) override {
     Assignment(function).run();
     return success();

@@ -1,102 +1,68 @@
-// Reverse-mode differentiation. Each weft.grad is expanded in program order, so
-// one that differentiates another sees plain ops.
+// Expands each weft.grad and weft.map, innermost first and in program order, so that
+// one which transforms another sees plain ops.
 
+#include "BackwardSweep.h"
 #include "ProgramPass.h"
-#include "weft/Dialect/Backward.h"
+#include "Vectorize.h"
 
 namespace weft::ir {
 
 #define GEN_PASS_DEF_AUTODIFF
 #include "weft/Transforms/Passes.h.inc"
 
+static LogicalResult expand(GradOp grad) {
+  llvm::DenseSet<Value> active(grad.getInputs().begin(), grad.getInputs().end());
+  BackwardSweep sweep(Builder(grad), active);
+  SmallVector<Operation *> path = sweep.findActiveOps(*grad->getBlock(), grad);
+  for (auto [output, seed] : llvm::zip(grad.getOutputs(), grad.getSeeds()))
+    sweep.add(output, [&, seed = seed] { return sweep(seed); });
+  if (failed(sweep.run(path)))
+    return failure();
+
+  sweep.setLoc(grad.getLoc());
+  for (auto [input, result] : llvm::zip(grad.getInputs(), grad.getResults()))
+    result.replaceAllUsesWith(sweep.wideCotangent(input).to(dtypeOf(input)).apply<ShardLikeOp>(input));
+  grad.erase();
+  sweep.finish();
+  return success();
+}
+
+static LogicalResult expandAll(mlir::Block &block) {
+  for (Operation &op : llvm::make_early_inc_range(block)) {
+    for (mlir::Region &region : op.getRegions())
+      if (failed(expandAll(region.front())))
+        return failure();
+    auto grad = dyn_cast<GradOp>(op);
+    auto map = dyn_cast<MapOp>(op);
+    if ((grad && failed(expand(grad))) || (map && failed(vectorize(map))))
+      return failure();
+  }
+  return success();
+}
+
+/// Removes what only steered the expansions.
+static void removeMarks(Operation *op) {
+  auto tap = dyn_cast<TapOp>(op);
+  if (auto remat = dyn_cast<RematOp>(op)) {
+    mlir::Block &body = *remat.getBody();
+    op->replaceAllUsesWith(yieldsOf(body));
+    op->getBlock()->getOperations().splice(op->getIterator(), body.getOperations(), body.begin(), body.back().getIterator());
+  } else if (isa<WatchOp, StopGradientOp, NameOp, CustomVjpOp>(op) || (tap && !tap.getValue())) {
+    op->replaceAllUsesWith(op->getOperands().take_front(op->getNumResults()));
+  } else {
+    return;
+  }
+  op->erase();
+}
+
 namespace {
-
-class Expansion final : public Backward {
-public:
-  explicit Expansion(GradOp grad) : Backward(grad), grad(grad) {}
-
-  LogicalResult run() {
-    SmallVector<Operation *> path = findActiveOps();
-    for (auto [output, seed] : llvm::zip(grad.getOutputs(), grad.getSeeds()))
-      add(output, [&, seed = seed] { return (*this)(seed); });
-
-    for (Operation *op : llvm::reverse(path)) {
-      if (llvm::none_of(op->getResults(),
-                        [&](Value v) { return sums.contains(v); }))
-        continue;
-      auto rule = dyn_cast<Differentiable>(op);
-      if (!rule) {
-        mlir::InFlightDiagnostic error = mlir::emitError(op->getLoc());
-        error << op->getName() << " has no derivative";
-        error.attachNote(grad.getLoc()) << "this gradient needs one";
-        error.attachNote()
-            << "help: use stopGradient to treat it as a constant";
-        return error;
-      }
-      setLoc(mlir::NameLoc::get(getStringAttr("backward"), op->getLoc()));
-      rule.backward(*this);
-    }
-
-    setLoc(grad.getLoc());
-    for (auto [input, result] :
-         llvm::zip(grad.getInputs(), grad.getResults())) {
-      Expr gradient =
-          incoming(input) ? cotangent(input) : (*this)(input).filled(0);
-      result.replaceAllUsesWith(gradient.apply<ShardLikeOp>(input));
-    }
-    grad.erase();
-    return success();
-  }
-
-  Expr incoming(Value result) override { return (*this)(sums.lookup(result)); }
-
-  void add(Value operand, llvm::function_ref<Expr()> build) override {
-    if (!active.contains(operand))
-      return;
-    Expr term = build();
-    // Nothing else would say how the new dimensions should be split.
-    if (term.getDefiningOp<BroadcastOp>())
-      term = term.apply<ShardLikeOp>(operand);
-    if (Expr earlier = incoming(operand)) {
-      earlier = earlier.wide();
-      term = earlier + term.wide();
-    }
-    sums[operand] = term;
-  }
-
-private:
-  /// The ops through which the inputs reach floats, in order.
-  SmallVector<Operation *> findActiveOps() {
-    active.insert_range(grad.getInputs());
-    SmallVector<Operation *> path;
-    for (Operation &op :
-         llvm::make_range(grad->getBlock()->begin(), grad->getIterator())) {
-      if (isa<StopGradientOp>(op) ||
-          llvm::none_of(op.getOperands(),
-                        [&](Value v) { return active.contains(v); }))
-        continue;
-      path.push_back(&op);
-      for (Value result : op.getResults())
-        if (isFloat(dtypeOf(result)))
-          active.insert(result);
-    }
-    return path;
-  }
-
-  GradOp grad;
-  llvm::DenseSet<Value> active;
-  DenseMap<Value, Value> sums;
-};
 
 class Autodiff : public ProgramPass<impl::AutodiffBase<Autodiff>> {
   LogicalResult runOn(FuncOp function) override {
-    for (GradOp grad : llvm::to_vector(function.getOps<GradOp>()))
-      if (failed(Expansion(grad).run()))
-        return failure();
-    for (Operation &op : function.front())
-      if (isa<WatchOp, StopGradientOp>(op))
-        op.replaceAllUsesWith(op.getOperands());
-    eraseUnusedOps(function);
+    if (failed(expandAll(function.front())))
+      return failure();
+    function.walk(removeMarks);
+    eraseUnusedOps(function.front());
     return success();
   }
 };

@@ -27,6 +27,10 @@ public:
                     llvm::function_ref<Sharding(Value)> lies) const;
 
 private:
+  LogicalResult analyze(mlir::Block &block);
+  void followRule(Operation *op, const FactorRule &rule);
+  /// Returns whether an argument of a region gained a batch dimension.
+  bool followEdges(Flows op);
   DenseMap<Operation *, FactorRule> rules;
   DenseMap<Value, uint32_t> batchDims;
 };

@@ -1,5 +1,6 @@
 weft_add_layer(Transforms MLIR
-  SOURCES ArenaLayout.cpp AssignBuffers.cpp Autodiff.cpp AxisChooser.cpp
+  SOURCES ArenaLayout.cpp AssignBuffers.cpp Autodiff.cpp AxisChooser.cpp BackwardRegions.cpp
+          BackwardSweep.cpp Vectorize.cpp
           CheckDivisibility.cpp Fuse.cpp InsertReshards.cpp LegalizeDots.cpp
           Materialization.cpp Partition.cpp Phases.cpp PropagateShardings.cpp
           Simplify.cpp SplitReductions.cpp

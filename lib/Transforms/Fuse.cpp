@@ -41,15 +41,14 @@ int64_t workOf(Value root) {
 
 class Fuser {
 public:
-  explicit Fuser(FuncOp function)
-      : function(function), residences(chooseResidences(function)) {}
+  explicit Fuser(mlir::Block &block) : block(block), residences(chooseResidences(block)) {}
 
   void run() {
-    for (auto [number, op] : llvm::enumerate(function.front()))
+    for (auto [number, op] : llvm::enumerate(block))
       place(&op, {int(number), 0});
     for (Node &node : nodes)
       llvm::erase_if(node.roots, [&](Value root) {
-        return residences[root] == Residence::Cached &&
+        return residences.at(root) == Residence::Cached &&
                !readFromMemory.contains(root);
       });
     rebuild();
@@ -59,7 +58,7 @@ private:
   /// Whether kernels read `value` rather than compute it, as part of `root`.
   bool isStored(Value value, Value root) const {
     auto scatter = root.getDefiningOp<ScatterOp>();
-    return residences.at(value) >= Residence::Cached ||
+    return residences.lookup_or(value, Residence::Required) >= Residence::Cached ||
            (scatter && value == scatter.getOperand());
   }
 
@@ -139,12 +138,10 @@ private:
     auto order = llvm::to_vector(llvm::make_pointer_range(nodes));
     llvm::sort(order,
                [](Node *a, Node *b) { return a->position < b->position; });
-    mlir::Block *before = &function.front();
-    mlir::OpBuilder builder(function);
-    mlir::Block *after =
-        builder.createBlock(&function.getBody(), function.getBody().end());
+    mlir::OpBuilder builder(block.getParentOp());
+    mlir::Block *after = builder.createBlock(&block);
     mlir::IRMapping stored;
-    for (Value argument : before->getArguments())
+    for (Value argument : block.getArguments())
       stored.map(argument,
                  after->addArgument(argument.getType(), argument.getLoc()));
     for (Node *node : order) {
@@ -153,7 +150,7 @@ private:
       else
         emitFusion(builder, *node, stored);
     }
-    before->erase();
+    block.erase();
   }
 
   void emitFusion(mlir::OpBuilder &builder, const Node &node,
@@ -172,7 +169,7 @@ private:
     auto fusion = FusionOp::create(
         builder, node.roots.back().getLoc(), ValueRange(node.roots).getTypes(),
         llvm::map_to_vector(inputs,
-                            [&](Value input) { return stored.lookup(input); }));
+                            [&](Value input) { return stored.lookupOrDefault(input); }));
     mlir::OpBuilder::InsertionGuard guard(builder);
     mlir::Block *body = builder.createBlock(&fusion.getRegion());
     for (Value input : inputs)
@@ -194,7 +191,7 @@ private:
     return cloned.lookup(value);
   }
 
-  FuncOp function;
+  mlir::Block &block;
   DenseMap<Value, Residence> residences;
   std::deque<Node> nodes;
   DenseMap<Value, Node *> nodeOf, lastReader;
@@ -202,10 +199,57 @@ private:
   llvm::DenseSet<Value> readFromMemory;
 };
 
+/// Moves into a region the outer values that it can make for free, which would
+/// otherwise have to be stored.
+class Sinker {
+public:
+  void run(mlir::Block &block) {
+    for (Operation &op : block)
+      if (isa<Flows>(op))
+        for (mlir::Region &region : op.getRegions()) {
+          run(region.front());
+          mlir::IRMapping copies;
+          for (Operation &user : region.front())
+            for (mlir::OpOperand &operand : user.getOpOperands())
+              operand.set(sink(operand.get(), &user, copies));
+        }
+  }
+
+private:
+  bool isFree(Value value) {
+    if (auto entry = known.find(value); entry != known.end())
+      return entry->second;
+    Operation *op = value.getDefiningOp();
+    bool free = op && isFusible(op) && !isa<ReduceOp, ScatterOp>(op) &&
+                (!isa<Pointwise>(op) || cast<Pointwise>(op).cost() == 1) &&
+                llvm::all_of(op->getOperands(), [&](Value operand) { return isFree(operand); });
+    return known[value] = free;
+  }
+
+  Value sink(Value value, Operation *user, mlir::IRMapping &copies) {
+    if (value.getParentBlock() == user->getBlock() || copies.contains(value) ||
+        !(value.getDefiningOp<BroadcastOp>() || isFree(value)))
+      return copies.lookupOrDefault(value);
+    for (Value operand : value.getDefiningOp()->getOperands())
+      sink(operand, user, copies);
+    return mlir::OpBuilder(user).clone(*value.getDefiningOp(), copies)->getResult(0);
+  }
+
+  DenseMap<Value, bool> known;
+};
+
+void fuseBlocks(mlir::Block &block) {
+  for (Flows op : block.getOps<Flows>())
+    for (mlir::Region &region : op->getRegions())
+      fuseBlocks(region.front());
+  Fuser(block).run();
+}
+
 class Fuse : public ProgramPass<impl::FuseBase<Fuse>> {
   LogicalResult runOn(FuncOp function) override {
-    eraseUnusedOps(function);
-    Fuser(function).run();
+    Sinker().run(function.front());
+    eraseUnusedOps(function.front());
+    fuseBlocks(function.front());
     return success();
   }
 };

@@ -23,9 +23,8 @@ public:
   Resharding(FuncOp function, AxisChooser chooser)
       : function(function), chooser(std::move(chooser)) {}
 
-  void run() {
-    for (Operation *op :
-         llvm::to_vector(llvm::make_pointer_range(function.front()))) {
+  void run(mlir::Block &block) {
+    for (Operation *op : llvm::to_vector(llvm::make_pointer_range(block))) {
       if (passPartialSums(op))
         continue;
       for (mlir::OpOperand &operand : op->getOpOperands())
@@ -36,11 +35,12 @@ public:
       } else if (isa<ConstraintOp, ShardLikeOp, ReshardOp>(op)) {
         op->getResult(0).replaceAllUsesWith(
             obtain(op->getOperand(0), targetOf(op), op));
-      } else {
+      } else if (auto flows = dyn_cast<Flows>(op)) {
+        fitEdges(flows);
+      } else if (!isa<YieldOp>(op)) {
         fit(op);
       }
     }
-    eraseUnusedOps(function);
   }
 
 private:
@@ -68,6 +68,32 @@ private:
     setShardings(op, natural);
   }
 
+  /// A stack that is scanned over, or made by a scan, is whole along its first
+  /// dimension.
+  void fitEdges(Flows op) {
+    SmallVector<Sharding> natural;
+    for (Value result : op->getResults())
+      natural.push_back(unsettled[result] = shardingOf(result).reduced());
+    SmallVector<Edge> edges = op.edges();
+    for (const Edge &edge : edges) {
+      int rank = shapeOf(edge.sources[0]->get()).rank();
+      if (auto stack = dyn_cast<mlir::OpResult>(edge.targets[0]); stack && shapeOf(stack).rank() > rank)
+        natural[stack.getResultNumber()].dims[0].clear();
+    }
+    setShardings(op, natural);
+
+    auto fitSources = [&](bool yields) {
+      for (const Edge &edge : edges)
+        for (mlir::OpOperand *source : edge.sources)
+          if (Operation *user = source->getOwner(); isa<YieldOp>(user) == yields)
+            source->set(obtain(source->get(), withRank(shardingOf(edge.targets[0]), shapeOf(source->get()).rank()), user));
+    };
+    fitSources(false);
+    for (mlir::Region &region : op->getRegions())
+      run(region.front());
+    fitSources(true);
+  }
+
   /// Runs a linear op on partial sums, if they all lie alike.
   bool passPartialSums(Operation *op) {
     auto shardable = dyn_cast<Shardable>(op);
@@ -76,7 +102,7 @@ private:
     Sharding first = shardingOf(op->getOperand(0));
     if (first.partial.empty() || first.combiner != Combiner::Sum ||
         !llvm::all_of(op->getOperands(), [&](Value operand) {
-          return operand.hasOneUse() && shardingOf(operand) == first;
+          return operand.hasOneUse() && operand.getParentBlock() == op->getBlock() && shardingOf(operand) == first;
         }))
       return false;
 
@@ -114,7 +140,7 @@ private:
     if (shardingOf(value) == sharding)
       return value;
     for (Value copy : copies[value])
-      if (shardingOf(copy) == sharding)
+      if (shardingOf(copy) == sharding && copy.getParentBlock()->findAncestorOpInBlock(*user))
         return copy;
     Value copy = reshard(value, sharding, user);
     if (!isWeight(value))
@@ -138,7 +164,7 @@ private:
     Operation *op = value.getDefiningOp();
     while (op && op->getNumOperands() == 1)
       op = op->getOperand(0).getDefiningOp();
-    return !op && !chooser.holdsBatch(value);
+    return (!op || isa<BarrierOp>(op)) && !chooser.holdsBatch(value);
   }
 
   FuncOp function;
@@ -156,7 +182,8 @@ class InsertReshards
     std::optional<AxisChooser> chooser = AxisChooser::analyze(function);
     if (!chooser)
       return failure();
-    Resharding(function, *std::move(chooser)).run();
+    Resharding(function, *std::move(chooser)).run(function.front());
+    eraseUnusedOps(function.front());
     return success();
   }
 };

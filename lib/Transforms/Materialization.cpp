@@ -67,13 +67,10 @@ static int costOf(Operation *op) {
              : int(op->getNumOperands());
 }
 
-DenseMap<Value, Residence> chooseResidences(FuncOp function) {
+DenseMap<Value, Residence> chooseResidences(mlir::Block &block) {
   DenseMap<Value, Residence> residences;
   DenseMap<Value, Recipe> recipes;
-  for (Value argument : function.getArguments())
-    residences[argument] = Residence::Required;
-
-  for (Operation &op : function.front()) {
+  for (Operation &op : block) {
     if (!isFusible(&op) || isa<ReduceOp, ScatterOp>(op)) {
       for (Value result : op.getResults())
         residences[result] = Residence::Required;

@@ -22,7 +22,8 @@ enum class Residence : uint8_t {
   Required
 };
 
-DenseMap<Value, Residence> chooseResidences(FuncOp function);
+/// For the results of the block's ops. The regions in it must be fused already.
+DenseMap<Value, Residence> chooseResidences(mlir::Block &block);
 
 } // namespace weft::ir
 

@@ -80,6 +80,27 @@ struct Plan {
   Operation *op;
   SmallVector<Sharding> operands, results;
   FactorAxes axes;
+  /// Of the arguments of its regions.
+  SmallVector<std::pair<Value, Sharding>> arguments;
+
+  static bool edgesAgree(Flows op) {
+    for (const Edge &edge : op.edges())
+      for (mlir::OpOperand *source : edge.sources) {
+        Sharding from = shardingOf(source->get()), to = shardingOf(edge.targets[0]);
+        int rank = int(std::max(from.dims.size(), to.dims.size()));
+        if (!from.partial.empty() || withRank(from, rank) != withRank(to, rank))
+          return false;
+      }
+    return true;
+  }
+
+  void setLocalTypes() const {
+    op->removeAttr(attr::Sharding);
+    for (auto [result, sharding] : llvm::zip(op->getResults(), results))
+      setLocalType(result, sharding);
+    for (const auto &[argument, sharding] : arguments)
+      setLocalType(argument, sharding);
+  }
 
   bool isRunnable(const FactorRule &rule) const {
     Axes carried = operands.empty() ? Axes() : operands[0].partial;
@@ -109,9 +130,7 @@ struct Plan {
 
   void localize(const Locality &where) const {
     maskPadding(op, where);
-    op->removeAttr(attr::Sharding);
-    for (auto [result, sharding] : llvm::zip(op->getResults(), results))
-      setLocalType(result, sharding);
+    setLocalTypes();
     auto uses = llvm::to_vector(llvm::make_pointer_range(op->getUses()));
     if (Value replacement = cast<Shardable>(op).localize(where))
       for (mlir::OpOperand *use : uses)
@@ -140,16 +159,26 @@ LogicalResult Partition::runOn(FuncOp function) {
     return failure();
 
   std::vector<Plan> plans;
-  for (Operation &op : function.front().without_terminator()) {
-    Plan plan{&op, llvm::map_to_vector(op.getOperands(), shardingOf),
-              llvm::map_to_vector(op.getResults(), shardingOf),
-              chooser->choose(&op, shardingOf)};
-    bool fits = isa<ReshardOp>(op) ? plan.results[0].partial.empty()
-                                   : !isa<ConstraintOp, ShardLikeOp>(op) &&
-                                         plan.isRunnable(chooser->ruleOf(&op));
+  function.getBody().walk<mlir::WalkOrder::PreOrder>([&](Operation *op) {
+    if (!op->hasTrait<mlir::OpTrait::IsTerminator>())
+      plans.push_back({op, llvm::map_to_vector(op->getOperands(), shardingOf), llvm::map_to_vector(op->getResults(), shardingOf)});
+  });
+  for (Plan &plan : plans) {
+    Operation *op = plan.op;
+    bool fits = false;
+    if (auto flows = dyn_cast<Flows>(op)) {
+      fits = Plan::edgesAgree(flows);
+      for (mlir::Region &region : op->getRegions())
+        for (Value argument : region.getArguments())
+          plan.arguments.emplace_back(argument, shardingOf(argument));
+    } else if (isa<ReshardOp>(op)) {
+      fits = plan.results[0].partial.empty();
+    } else if (!isa<ConstraintOp, ShardLikeOp>(op)) {
+      plan.axes = chooser->choose(op, shardingOf);
+      fits = plan.isRunnable(chooser->ruleOf(op));
+    }
     if (!fits)
-      return needsReshards(&op);
-    plans.push_back(std::move(plan));
+      return needsReshards(op);
   }
   mlir::Block &body = function.front();
   for (Port port : Port::resultsOf(function))
@@ -166,6 +195,8 @@ LogicalResult Partition::runOn(FuncOp function) {
   for (const Plan &plan : plans) {
     if (isa<ReshardOp>(plan.op))
       plan.emitCollectives(mesh);
+    else if (isa<Flows>(plan.op))
+      plan.setLocalTypes();
     else
       plan.localize({mesh, chooser->ruleOf(plan.op), plan.axes});
   }

@@ -3,13 +3,15 @@
 #ifndef WEFT_TRANSFORMS_PROGRAMPASS_H
 #define WEFT_TRANSFORMS_PROGRAMPASS_H
 
+#include "weft/Dialect/ControlFlow.h"
 #include "weft/Dialect/Program.h"
 #include "weft/Transforms/Passes.h"
 
 namespace weft::ir {
 
-/// Runs on the module's one function. `Base` is the generated base class.
-template <class Base>
+/// Runs on the module's one function. `Base` is the generated base class. Only a
+/// check is given a program whose branches, carries or barriers disagree.
+template <class Base, bool IsCheck = false>
 class ProgramPass : public Base {
 public:
   using Base::Base;
@@ -17,19 +19,42 @@ public:
 private:
   virtual LogicalResult runOn(FuncOp function) = 0;
 
+  static LogicalResult expectChecked(FuncOp function) {
+    return failure(function.walk([](Flows op) -> mlir::WalkResult {
+      if (op.agrees())
+        return success();
+      return op.emitOpError("joins values of different types; --weft-prepare says why");
+    }).wasInterrupted());
+  }
+
   void runOnOperation() final {
     std::optional<FuncOp> function = entryOf(this->getOperation());
-    if (!function || failed(runOn(*function)))
+    if (!function || (!IsCheck && failed(expectChecked(*function))) || failed(runOn(*function)))
       this->signalPassFailure();
   }
 };
 
 /// Erases the ops whose results nothing needs.
-inline void eraseUnusedOps(FuncOp function) {
-  for (Operation &op :
-       llvm::make_early_inc_range(llvm::reverse(function.front())))
-    if (mlir::isOpTriviallyDead(&op))
+inline void eraseUnusedOps(mlir::Block &block) {
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
+    if (mlir::isOpTriviallyDead(&op)) {
       op.erase();
+      continue;
+    }
+    for (mlir::Region &region : op.getRegions())
+      eraseUnusedOps(region.front());
+  }
+}
+
+/// The ops of one type, inner ones first. Those in kernels are left out.
+template <class Op>
+SmallVector<Op> allOps(FuncOp function) {
+  SmallVector<Op> ops;
+  function.walk([&](Op op) {
+    if (!isa<FusionOp>(op->getParentOp()))
+      ops.push_back(op);
+  });
+  return ops;
 }
 
 } // namespace weft::ir

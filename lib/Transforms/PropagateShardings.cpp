@@ -25,7 +25,7 @@ static void cloneFreeValues(FuncOp function) {
       builder.setInsertionPoint(user);
       operand.set(builder.clone(*source)->getResult(0));
     }
-  eraseUnusedOps(function);
+  eraseUnusedOps(function.front());
 }
 
 namespace {
@@ -39,9 +39,7 @@ public:
       if (port.get(attr::Sharding))
         fixed.insert(port.value());
     }
-    for (Operation &op : function.front())
-      for (Value result : op.getResults())
-        shardings[result] = shardingOf(result).reduced();
+    list(function.front());
     for (ConstraintOp op : function.getOps<ConstraintOp>()) {
       shardings[op] = resolveIn(op, op.getSharding(), shapeOf(op).rank());
       fixed.insert(op);
@@ -54,18 +52,18 @@ public:
     for (bool weak : {false, true})
       do {
         changed = false;
-        for (Operation &op : function.front())
-          visit(&op, weak);
-        for (Operation &op : llvm::reverse(function.front()))
-          visit(&op, weak);
+        for (Operation *op : order)
+          visit(op, weak);
+        for (Operation *op : llvm::reverse(order))
+          visit(op, weak);
       } while (changed);
   }
 
   void record() {
     for (ShardLikeOp op : function.getOps<ShardLikeOp>())
       shardings[op] = shardings[op.getModel()];
-    for (Operation &op : function.front().without_terminator())
-      setShardings(&op, llvm::map_to_vector(op.getResults(), [&](Value v) {
+    for (Operation *op : order)
+      setShardings(op, llvm::map_to_vector(op->getResults(), [&](Value v) {
         return shardings[v];
       }));
     editPorts(function, [&](Port port, mlir::NamedAttrList &attributes) {
@@ -77,15 +75,31 @@ public:
   }
 
 private:
+  /// An op with regions is visited on both sides of them.
+  void list(mlir::Block &block) {
+    for (Operation &op : block) {
+      if (!isa<YieldOp>(op))
+        order.push_back(&op);
+      for (Value result : op.getResults())
+        shardings[result] = shardingOf(result).reduced();
+      for (mlir::Region &region : op.getRegions()) {
+        for (Value argument : region.getArguments())
+          shardings[argument] = Sharding::replicated(shapeOf(argument).rank());
+        list(region.front());
+        order.push_back(&op);
+      }
+    }
+  }
+
   void offer(Value value, const Sharding &wish) {
     if (!fixed.contains(value))
       changed |= extend(shardings[value], wish);
   }
 
   void tie(Value follower, Value leader, bool bothWays) {
-    offer(follower, shardings[leader]);
+    offer(follower, withRank(shardings[leader], shapeOf(follower).rank()));
     if (bothWays)
-      offer(leader, shardings[follower]);
+      tie(leader, follower, false);
   }
 
   void visit(Operation *op, bool weak) {
@@ -96,6 +110,13 @@ private:
         else if (std::optional<unsigned> like = port.getIndex(attr::Like))
           tie(port.value(), function.getArgument(*like), true);
       }
+      return;
+    }
+    if (auto flows = dyn_cast<Flows>(op)) {
+      for (const Edge &edge : flows.edges())
+        for (mlir::OpOperand *source : edge.sources)
+          for (Value target : edge.targets)
+            tie(target, source->get(), true);
       return;
     }
     if (auto like = dyn_cast<ShardLikeOp>(op)) {
@@ -123,6 +144,7 @@ private:
   const AxisChooser &chooser;
   DenseMap<Value, Sharding> shardings;
   llvm::DenseSet<Value> fixed;
+  std::vector<Operation *> order;
   bool changed = false;
 };
 
@@ -132,7 +154,8 @@ class PropagateShardings
     if (function->hasAttr(attr::Partitioned) ||
         meshOf(function).deviceCount() == 1)
       return success();
-    cloneFreeValues(function);
+    cloneFreeValues(function.front());
+    eraseUnusedOps(function.front());
     std::optional<AxisChooser> chooser = AxisChooser::analyze(function);
     if (!chooser)
       return failure();

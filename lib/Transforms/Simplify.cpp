@@ -15,7 +15,7 @@ namespace {
 class Simplify : public ProgramPass<impl::SimplifyBase<Simplify>> {
   LogicalResult runOn(FuncOp function) override {
     // Folding inside a kernel could remove a value that it has to store.
-    if (!function.getOps<FusionOp>().empty())
+    if (!allOps<FusionOp>(function).empty())
       return success();
 
     MLIRContext *context = &getContext();

@@ -11,13 +11,30 @@ class Weft_IdentityOp<string mnemonic, string text, list<Trait> traits>
 }
 
 def Weft_WatchOp : Weft_IdentityOp<"watch",
-    "Gives a value an identity to differentiate by", [HasDerivative]> {
+    "Gives a value an identity to differentiate by", [HasDerivative, Batchable]> {
   let description = "Two watches of one value are independent variables.";
   let results = (outs Res<Weft_Tensor, "", [MemAlloc]>:$result);
 }
 
 def Weft_StopGradientOp : Weft_IdentityOp<"stop_gradient",
-    "The operand, as a constant to `weft.grad`", [Pure]>;
+    "The operand, as a constant to `weft.grad`", [Pure, Batchable]>;
+
+def Weft_NameOp : Weft_IdentityOp<"name",
+    "Labels a value, for `weft.remat` and the checks", [Pure, HasDerivative, Batchable]> {
+  let arguments = (ins Weft_Tensor:$operand, StrAttr:$label);
+  let assemblyFormat = "$label $operand attr-dict `:` type($result)";
+}
+
+def Weft_TapOp : Weft_IdentityOp<"tap",
+    "Makes a `value`, or its `cotangent`, an extra result of the program",
+    [HasDerivative, Batchable, MemoryEffects<[MemWrite]>]> {
+  let arguments = (ins Weft_Tensor:$operand, StrAttr:$label, UnitAttr:$value,
+                       UnitAttr:$cotangent);
+  let assemblyFormat = [{
+    $label (`value` $value^)? (`cotangent` $cotangent^)? $operand attr-dict
+    `:` type($result)
+  }];
+}
 
 def Weft_GradOp : Weft_Op<"grad", [Pure, AttrSizedOperandSegments,
     RangedTypesMatchWith<"each seed has its output's type", "outputs", "seeds",
@@ -39,14 +56,15 @@ def Weft_GradOp : Weft_Op<"grad", [Pure, AttrSizedOperandSegments,
 
 def Weft_ConstraintOp : Weft_IdentityOp<"constraint",
     "Fixes the sharding of a value, and of its gradient",
-    [Pure, HasDerivative, Shardable]> {
+    [Pure, HasDerivative, Shardable, HasBatching]> {
   let arguments = (ins Weft_Tensor:$operand, Weft_Sharding:$sharding);
   let assemblyFormat = "$operand custom<Bare>($sharding) attr-dict `:` type($result)";
   let hasVerifier = 1;
 }
 
 def Weft_ShardLikeOp : Weft_Op<"shard_like",
-    [Pure, HasDerivative, Shardable, AllTypesMatch<["operand", "result"]>,
+    [Pure, HasDerivative, Shardable, Batchable,
+     AllTypesMatch<["operand", "result"]>,
      AllShapesMatch<["operand", "model"]>]> {
   let summary = "The operand, sharded however `model` is";
   let arguments = (ins Weft_Tensor:$operand, Weft_Tensor:$model);

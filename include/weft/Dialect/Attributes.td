@@ -67,8 +67,10 @@ def Weft_Space : I32EnumAttr<"Space", "a kind of memory", [
 def Weft_Buffer : AttrDef<Weft_Dialect, "Buffer"> {
   let mnemonic = "buffer";
   let summary = "an input or output by number, or an offset into the arena";
-  let parameters = (ins EnumParameter<Weft_Space>:$space, "int64_t":$position);
-  let assemblyFormat = "`<` $space $position `>`";
+  let parameters = (ins EnumParameter<Weft_Space>:$space, "int64_t":$position,
+                        OptionalArrayRefParameter<"int64_t">:$strides);
+  let description = "Each enclosing loop's counter moves it by a stride, in bytes.";
+  let assemblyFormat = "`<` $space $position (`strides` $strides^)? `>`";
 }
 
 #endif // WEFT_DIALECT_ATTRIBUTES_TD

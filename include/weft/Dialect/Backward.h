@@ -20,6 +20,8 @@ public:
   /// The same, in the result's dtype.
   Expr cotangent(Value result) { return incoming(result).to(dtypeOf(result)); }
 
+  /// Whether the value depends on what the gradient is taken by.
+  virtual bool wants(Value value) const = 0;
   /// Adds `build()` to the operand's cotangent, if that is wanted.
   virtual void add(Value operand, llvm::function_ref<Expr()> build) = 0;
 };

@@ -3,7 +3,8 @@
 include "weft/Dialect/OpBase.td"
 
 def Weft_ReduceOp : Weft_Op<"reduce",
-    [Pure, HasDerivative, HasRule<>, SameOperandsAndResultElementType]> {
+    [Pure, HasDerivative, HasRule<>, HasBatching,
+     SameOperandsAndResultElementType]> {
   let summary = "Combines along `dims`, which rise";
   let description = "16-bit floats are accumulated in f32.";
   let arguments = (ins Weft_Combiner:$combiner, Weft_Tensor:$operand,
@@ -17,7 +18,8 @@ def Weft_ReduceOp : Weft_Op<"reduce",
 }
 
 def Weft_DotOp : Weft_Op<"dot",
-    [Pure, HasDerivative, HasRule<>, AllElementTypesMatch<["lhs", "rhs"]>]> {
+    [Pure, HasDerivative, HasRule<>, HasBatching,
+     AllElementTypesMatch<["lhs", "rhs"]>]> {
   let summary = "A sum of products, as in `\"bik,kj->bij\"`";
   let description = [{
     Each letter names a dimension of at least two of the three tensors, and
@@ -37,7 +39,8 @@ defvar AttentionFormat = !strconcat(
     "operands `scale` $scale (`causal` $causal^)?", FunctionalType);
 
 def Weft_AttentionOp : Weft_Op<"attention",
-    [Pure, HasDerivative, HasRule<>, AllTypesMatch<["q", "out"]>,
+    [Pure, HasDerivative, HasRule<>, HasBatching,
+     AllTypesMatch<["q", "out"]>,
      AllTypesMatch<["k", "v"]>]> {
   let summary = "softmax(scale * q k^T) v, without storing the scores";
   let description = [{

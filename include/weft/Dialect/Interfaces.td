@@ -37,6 +37,24 @@ def Shardable : Weft_Interface<"Shardable"> {
   ];
 }
 
+def Batchable : Weft_Interface<"Batchable"> {
+  let description = "An op that can be in the body of a `weft.map`.";
+  let methods = [
+    InterfaceMethod<"Builds its results for every example; elementwise by default.",
+      "::weft::ir::Values", "batch", (ins "::weft::ir::Batcher &":$b), "",
+      "return batchElementwise(b, $_op);">
+  ];
+}
+
+def Flows : Weft_Interface<"Flows"> {
+  let description = "An op that hands values on unchanged, as into and out of a loop.";
+  let methods = [
+    InterfaceMethod<"Whether the values of each edge have matching types.", "bool", "agrees">,
+    InterfaceMethod<"Its edges, if it agrees.",
+      "::llvm::SmallVector<::weft::ir::Edge>", "edges">
+  ];
+}
+
 def Pointwise : Weft_Interface<"Pointwise"> {
   let description = "An op whose elements depend on those at the same index.";
   let methods = [

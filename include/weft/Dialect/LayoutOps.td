@@ -23,7 +23,7 @@ def Weft_IotaOp : Weft_Op<"iota", [Pure, HasRule<["localize"]>, HasElements]> {
 }
 
 class Weft_LayoutOp<string mnemonic, string text>
-    : Weft_Op<mnemonic, [Pure, HasDerivative, HasRule<>, HasElements,
+    : Weft_Op<mnemonic, [Pure, HasDerivative, HasRule<>, HasElements, HasBatching,
                          SameOperandsAndResultElementType]> {
   let summary = text;
   let results = (outs Weft_Tensor:$result);
@@ -74,7 +74,7 @@ def Weft_ConcatenateOp : Weft_LayoutOp<"concatenate", "Joins along `dim`"> {
 }
 
 def Weft_GatherOp : Weft_Op<"gather",
-    [Pure, HasDerivative, HasRule<["localize"]>, HasElements,
+    [Pure, HasDerivative, HasRule<["localize"]>, HasBatching, HasElements,
      AllElementTypesMatch<["operand", "result"]>]> {
   let summary = "Looks elements up by index";
   let description = [{
@@ -92,7 +92,7 @@ def Weft_GatherOp : Weft_Op<"gather",
 }
 
 def Weft_ScatterOp : Weft_Op<"scatter",
-    [Pure, HasDerivative, HasRule<["localize"]>,
+    [Pure, HasDerivative, HasRule<["localize"]>, HasBatching,
      AllTypesMatch<["operand", "result"]>,
      AllElementTypesMatch<["operand", "updates"]>]> {
   let summary = "Combines `updates` into the places that a gather would read";

@@ -1,7 +1,7 @@
 // Ops of the program that each device runs.
 
 include "mlir/Interfaces/ControlFlowInterfaces.td"
-include "weft/Dialect/OpBase.td"
+include "weft/Dialect/ControlOps.td"
 
 def Weft_AxisIndexOp : Weft_Op<"axis_index", [Pure]> {
   let summary = "This device's position along `axes`";
@@ -12,7 +12,8 @@ def Weft_AxisIndexOp : Weft_Op<"axis_index", [Pure]> {
 }
 
 def Weft_DynamicSliceOp : Weft_Op<"dynamic_slice",
-    [Pure, HasRule<>, HasElements, AllElementTypesMatch<["operand", "result"]>]> {
+    [Pure, HasDerivative, HasRule<>, HasElements, HasBatching,
+     AllElementTypesMatch<["operand", "result"]>]> {
   let summary = "The elements from `start` on along `dim`; zeros out of range";
   let arguments = (ins Weft_Tensor:$operand, 0DTensorOf<[I32]>:$start,
                        Weft_Dim:$dim);
@@ -63,13 +64,6 @@ def Weft_FusionOp : Weft_Op<"fusion",
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = !strconcat("`(` $inputs `)`", FunctionalType, " $region");
   let hasRegionVerifier = 1;
-}
-
-def Weft_YieldOp : Weft_Op<"yield", [Pure, Terminator, HasParent<"FusionOp">]> {
-  let summary = "The results of a fusion, in the order they are computed";
-  let arguments = (ins Variadic<Weft_Tensor>:$values);
-  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
-  let builders = [OpBuilder<(ins), [{ /* Yields nothing. */ }]>];
 }
 
 def Weft_CopyOp : Weft_Op<"copy", [SameOperandsAndResultType]> {

@@ -25,6 +25,7 @@ def Weft_Indices : Weft_TensorOf<"dtype == weft::DType::I32 || dtype == weft::DT
 
 def Weft_Dim : SignlessIntegerAttrBase<I64, "a dimension"> {
   let returnType = "int64_t";
+  let constBuilderCall = "$_builder.getI64IntegerAttr($0)";
   let convertFromStorage = "$_self.getInt()";
 }
 
@@ -32,6 +33,7 @@ class Weft_Op<string mnemonic, list<Trait> traits>
     : Op<Weft_Dialect, mnemonic, traits>;
 
 defvar HasDerivative = DeclareOpInterfaceMethods<Differentiable>;
+defvar HasBatching = DeclareOpInterfaceMethods<Batchable, ["batch"]>;
 defvar HasElements = DeclareOpInterfaceMethods<Indexing>;
 class HasRule<list<string> more = []>
     : DeclareOpInterfaceMethods<Shardable, !listconcat(["factorRule"], more)>;

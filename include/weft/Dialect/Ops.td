@@ -2,6 +2,7 @@
 
 include "weft/Dialect/AnnotationOps.td"
 include "weft/Dialect/ContractionOps.td"
+include "weft/Dialect/ControlOps.td"
 include "weft/Dialect/LayoutOps.td"
 include "weft/Dialect/LocalOps.td"
 include "weft/Dialect/PointwiseOps.td"

@@ -4,7 +4,7 @@ include "weft/Dialect/OpBase.td"
 
 class Weft_PointwiseOp<string mnemonic, string text, list<Trait> traits>
     : Weft_Op<mnemonic, !listconcat(
-          [Pure, Shardable, DeclareOpInterfaceMethods<Pointwise>], traits)> {
+          [Pure, Shardable, Batchable, DeclareOpInterfaceMethods<Pointwise>], traits)> {
   let summary = text;
 }
 

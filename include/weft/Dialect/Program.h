@@ -91,7 +91,8 @@ private:
 void editPorts(FuncOp function,
                llvm::function_ref<void(Port, mlir::NamedAttrList &)> edit);
 
-/// What an argument's or op's weft.sharding says; replicated if it has none.
+/// What an argument's or op's weft.sharding says; replicated if it has none. In a
+/// loop, a carry lies as its result does, and a slice as its operand.
 Sharding shardingOf(Value value);
 void setShardings(Operation *op, ArrayRef<Sharding> shardings);
 ShardingAttr toAttribute(Operation *context, const Sharding &sharding);

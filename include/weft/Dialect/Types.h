@@ -31,6 +31,7 @@ using mlir::Type;
 using mlir::Value;
 using mlir::ValueRange;
 
+using Values = SmallVector<Value>;
 /// Positions of dimensions.
 using Dims = SmallVector<int64_t>;
 

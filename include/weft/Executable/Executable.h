@@ -31,7 +31,8 @@ struct Alias {
 
 /// Every device of the mesh runs the same steps, on buffers of its own.
 struct Executable {
-  /// Every buffer, constant and temporary starts at a multiple of this.
+  /// Every buffer, constant and temporary starts at a multiple of this. A loop's
+  /// slices of one need not.
   static constexpr int64_t Alignment = 64;
 
   std::string name;

@@ -21,6 +21,9 @@ struct BufferRef {
   /// The number of an input or output; otherwise an offset in bytes.
   int64_t position = 0;
   int64_t bytes = 0;
+  /// For each enclosing loop, outermost first: how many bytes its counter moves the
+  /// buffer by.
+  std::vector<int64_t> strides;
 
   bool operator==(const BufferRef &) const = default;
 };
@@ -103,7 +106,7 @@ struct CollectiveStep {
 
 struct Step {
   std::variant<KernelStep, CopyStep, AxisIndexStep, MatmulStep, AttentionStep,
-               CollectiveStep>
+               CollectiveStep, SortStep, LoopStep, BranchStep>
       work;
   std::vector<BufferRef> operands, results;
   SourceLocation location;

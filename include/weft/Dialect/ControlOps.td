@@ -1,0 +1,87 @@
+// Ops that hold regions, and the barrier. Regions use outer values directly.
+//
+// The verifiers let the types that flow together differ, so that a faulty program
+// is still IR, in which a check can look for the cause.
+
+#ifndef WEFT_DIALECT_CONTROLOPS_TD
+#define WEFT_DIALECT_CONTROLOPS_TD
+
+include "weft/Dialect/OpBase.td"
+
+class Weft_RegionOp<string mnemonic, string text, list<Trait> traits = []>
+    : Weft_Op<mnemonic, !listconcat([RecursiveMemoryEffects, SingleBlock], traits)> {
+  let summary = text;
+  let results = (outs Variadic<Weft_Tensor>:$outputs);
+  let regions = (region SizedRegion<1>:$region);
+  let hasRegionVerifier = 1;
+}
+
+defvar HasEdges = DeclareOpInterfaceMethods<Flows>;
+
+def Weft_YieldOp : Weft_Op<"yield", [Pure, Terminator]> {
+  let summary = "The results of a region";
+  let arguments = (ins Variadic<Weft_Tensor>:$values);
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+  let builders = [OpBuilder<(ins), [{ /* Yields nothing. */ }]>];
+}
+
+def Weft_ScanOp : Weft_RegionOp<"scan", "A loop over the first dimension of `xs`",
+    [AttrSizedOperandSegments, HasEdges]> {
+  let description = [{
+    The body takes the carries and a slice of each of `xs`. It yields the next
+    carries, and then values that are stacked. The results are the last carries
+    and the stacks.
+  }];
+  let arguments = (ins Variadic<Weft_Tensor>:$inits, Variadic<Weft_Tensor>:$xs,
+                       Weft_Dim:$length, UnitAttr:$reverse);
+  let assemblyFormat = !strconcat(
+      "$length (`reverse` $reverse^)? `carry` `(` $inits `)` `over` `(` $xs `)`",
+      FunctionalType, " $region");
+  let hasCanonicalizeMethod = 1;
+}
+
+def Weft_WhileOp : Weft_RegionOp<"while",
+    "Repeats its body while the first carry, a bool scalar, is true", [HasEdges]> {
+  let arguments = (ins Variadic<Weft_Tensor>:$inits);
+  let assemblyFormat = !strconcat("`carry` `(` $inits `)`", FunctionalType, " $region");
+}
+
+def Weft_SwitchOp : Weft_RegionOp<"switch",
+    "Runs the branch at `index`, clamped to those that there are", [HasEdges]> {
+  let arguments = (ins 0DTensorOf<[I32]>:$index);
+  let regions = (region VariadicRegion<SizedRegion<1>>:$branches);
+  let assemblyFormat = !strconcat("$index", FunctionalType, " $branches");
+  let hasCanonicalizeMethod = 1;
+}
+
+def Weft_BarrierOp : Weft_Op<"barrier", [Pure, HasEdges, HasDerivative, Batchable]> {
+  let summary = "Its operands, of any types; no pass moves or merges work across it";
+  let arguments = (ins Variadic<Weft_Tensor>:$inputs);
+  let results = (outs Variadic<Weft_Tensor>:$outputs);
+  let assemblyFormat = !strconcat("`(` $inputs `)`", FunctionalType);
+}
+
+def Weft_RematOp : Weft_RegionOp<"remat",
+    "Its body, which a gradient computes again rather than store"> {
+  let description = [{
+    The results of dots are stored if `keep_dots`, and so are the `weft.name` ops
+    that `keep` lists.
+  }];
+  let arguments = (ins UnitAttr:$keep_dots, DefaultValuedAttr<StrArrayAttr, "{}">:$keep);
+  let assemblyFormat = !strconcat(FunctionalType, " $region");
+}
+
+def Weft_MapOp : Weft_RegionOp<"map",
+    "Its body for every slice of `xs` at once, with the results stacked"> {
+  let arguments = (ins Variadic<Weft_Tensor>:$xs, Weft_Dim:$length);
+  let assemblyFormat = !strconcat("$length `over` `(` $xs `)`", FunctionalType, " $region");
+}
+
+def Weft_CustomVjpOp : Weft_RegionOp<"custom_vjp",
+    "`values`, whose body turns their cotangents into those of `inputs`",
+    [AttrSizedOperandSegments]> {
+  let arguments = (ins Variadic<Weft_Floats>:$values, Variadic<Weft_Floats>:$inputs);
+  let assemblyFormat = !strconcat("`(` $values `)` `by` `(` $inputs `)`", FunctionalType, " $region");
+}
+
+#endif // WEFT_DIALECT_CONTROLOPS_TD

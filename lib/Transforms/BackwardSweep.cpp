@@ -1,0 +1,93 @@
+#include "BackwardSweep.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace weft::ir {
+
+SmallVector<Operation *> BackwardSweep::findActiveOps(mlir::Block &block, Operation *end) {
+  SmallVector<Operation *> path;
+  for (Operation *op = &block.front(); op != end; op = op->getNextNode()) {
+    if (isa<StopGradientOp>(op) || llvm::none_of(inputsOf(op), [&](Value v) { return wants(v); }))
+      continue;
+    // Its plain ops follow it, so they are visited next.
+    if (auto fused = dyn_cast<AttentionGradOp>(op)) {
+      Builder b(op->getNextNode());
+      b.setLoc(op->getLoc());
+      op->replaceAllUsesWith(fused.decompose(b));
+      continue;
+    }
+    path.push_back(op);
+    for (mlir::OpResult result : op->getResults())
+      if (isFloat(dtypeOf(result)) && (!isa<BarrierOp>(op) || wants(op->getOperand(result.getResultNumber()))))
+        active.insert(result);
+  }
+  return path;
+}
+
+LogicalResult BackwardSweep::run(ArrayRef<Operation *> path) {
+  for (Operation *op : llvm::reverse(path)) {
+    if (llvm::none_of(op->getResults(), [&](Value v) { return sums.contains(v); }))
+      continue;
+    setLoc(mlir::NameLoc::get(getStringAttr("backward"), op->getLoc()));
+    if (failed(differentiate(op)))
+      return failure();
+  }
+  return success();
+}
+
+LogicalResult BackwardSweep::differentiate(Operation *op) {
+  return llvm::TypeSwitch<Operation *, LogicalResult>(op)
+      .Case([&](Differentiable rule) {
+        rule.backward(*this);
+        return success();
+      })
+      .Case([&](ScanOp scan) { return differentiateScan(scan); })
+      .Case([&](SwitchOp branch) { return differentiateSwitch(branch); })
+      .Case([&](RematOp remat) { return differentiateRemat(remat); })
+      .Case([&](CustomVjpOp custom) { return differentiateCustom(custom); })
+      .Default([&](Operation *) {
+        mlir::InFlightDiagnostic error = mlir::emitError(op->getLoc());
+        if (isa<WhileOp>(op)) {
+          error << "cannot differentiate a while loop: its number of rounds is not known";
+          error.attachNote() << "help: use scan with a fixed length, or give the loop a customVjp";
+        } else {
+          error << op->getName() << " has no derivative";
+        }
+        error.attachNote() << "help: use stopGradient to treat it as a constant";
+        return LogicalResult(error);
+      });
+}
+
+void BackwardSweep::finish() {
+  for (auto [before, after] : grown) {
+    before->replaceAllUsesWith(after->getResults().take_front(before->getNumResults()));
+    before->walk([&](Operation *op) {
+      for (Value result : op->getResults())
+        active.erase(result);
+      for (mlir::Region &region : op->getRegions())
+        for (Value argument : region.getArguments())
+          active.erase(argument);
+    });
+    before->erase();
+  }
+}
+
+void BackwardSweep::add(Value operand, llvm::function_ref<Expr()> build) {
+  if (!wants(operand))
+    return;
+  Expr term = build();
+  // Nothing else would say how the new dimensions should be split.
+  if (term.getDefiningOp<BroadcastOp>())
+    term = term.apply<ShardLikeOp>(operand);
+  if (Expr earlier = incoming(operand)) {
+    earlier = earlier.wide();
+    term = earlier + term.wide();
+  }
+  sums[operand] = term;
+}
+
+Expr BackwardSweep::wideCotangent(Value value) {
+  return incoming(value) ? incoming(value).wide() : constant({accumulatorOf(dtypeOf(value)), shapeOf(value)}, 0);
+}
+
+} // namespace weft::ir

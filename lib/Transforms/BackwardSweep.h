@@ -1,0 +1,50 @@
+// Reverse-mode differentiation of one block.
+
+#ifndef WEFT_TRANSFORMS_BACKWARDSWEEP_H
+#define WEFT_TRANSFORMS_BACKWARDSWEEP_H
+
+#include "weft/Dialect/Backward.h"
+#include "weft/Dialect/ControlFlow.h"
+
+namespace weft::ir {
+
+class BackwardSweep final : public Backward {
+public:
+  /// `active` holds the values that depend on the inputs; nested sweeps share it.
+  BackwardSweep(const Builder &builder, llvm::DenseSet<Value> &active)
+      : Backward(builder.getLoc(), builder), active(active) {}
+
+  /// Marks what the active values reach before `end`, and returns those ops.
+  SmallVector<Operation *> findActiveOps(mlir::Block &block, Operation *end);
+  LogicalResult run(ArrayRef<Operation *> path);
+  /// Replaces the forward ops that had to grow results. Call it once the forward
+  /// values are no longer needed as keys.
+  void finish();
+
+  bool wants(Value value) const override { return active.contains(value); }
+  Expr incoming(Value result) override { return (*this)(sums.lookup(result)); }
+  void add(Value operand, llvm::function_ref<Expr()> build) override;
+  /// In the dtype of sums; zeros if nothing depends on the value.
+  Expr wideCotangent(Value value);
+
+private:
+  /// The backward ops of a region. They still refer to the forward's values.
+  struct Transposed;
+  std::unique_ptr<Transposed> transpose(mlir::Block &body, ArrayRef<unsigned> seeded, ValueRange wanted);
+  Values activeCaptures(Operation *op) const;
+  SmallVector<unsigned> seededResults(Operation *op) const;
+
+  LogicalResult differentiate(Operation *op);
+  LogicalResult differentiateScan(ScanOp op);
+  LogicalResult differentiateSwitch(SwitchOp op);
+  LogicalResult differentiateRemat(RematOp op);
+  LogicalResult differentiateCustom(CustomVjpOp op);
+
+  llvm::DenseSet<Value> &active;
+  DenseMap<Value, Value> sums;
+  SmallVector<std::pair<Operation *, Operation *>> grown;
+};
+
+} // namespace weft::ir
+
+#endif // WEFT_TRANSFORMS_BACKWARDSWEEP_H
