@@ -10,17 +10,12 @@ namespace weft::ir {
 
 template <class Op>
 static AttentionStep attentionStep(Op op) {
-  Shape q = shapeOf(op.getQ()), k = shapeOf(op.getK());
-  return {.gradient = std::is_same_v<Op, AttentionGradOp>,
-          .dtype = dtypeOf(op.getQ()),
-          .batch = q[0],
-          .queries = q[1],
-          .keys = k[1],
-          .heads = q[2],
-          .keyHeads = k[2],
-          .headSize = q[3],
-          .scale = op.getScale().convertToDouble(),
-          .causal = op.getCausal()};
+  Shape q = shapeOf(op.getQ()), k = shapeOf(op.getK()), bias = op.getBias() ? shapeOf(op.getBias()) : Shape{0, 0};
+  return {.gradient = std::is_same_v<Op, AttentionGradOp>, .dtype = dtypeOf(op.getQ()),
+          .batch = q[0], .queries = q[1], .keys = k[1], .heads = q[2], .keyHeads = k[2], .headSize = q[3],
+          .scale = op.getScale().convertToDouble(), .causal = op.getCausal(), .window = op.getWindow(),
+          .biasBatch = bias[0], .biasHeads = bias[1], .biasGradient = op->getNumResults() == 4,
+          .segments = bool(op.getQSegments()), .dropout = op.getDropout().convertToDouble()};
 }
 
 template <class Op>

@@ -223,6 +223,25 @@ void ScatterOp::backward(Backward &b) {
   });
 }
 
+/// What comes before each element along `dim` times what comes after, by doubling.
+static Expr productOfOthers(Builder &b, Expr x, int64_t dim) {
+  int64_t size = x.shape()[dim], rank = x.shape().rank();
+  if (size < 2)
+    return x.filled(1);
+  auto moved = [&](Expr value, int64_t by) {
+    Dims start(rank, 0);
+    start[dim] = std::max<int64_t>(by, 0);
+    Expr kept = value.slice(dim, std::max<int64_t>(-by, 0), size - std::abs(by));
+    return b.make<PadOp>(x.getType(), kept, b.constant({x.dtype()}, 1), start, Dims(rank, 1));
+  };
+  Expr before = moved(x, 1), after = moved(x, -1);
+  for (int64_t reach = 1; reach < size; reach *= 2) {
+    before = before * moved(before, reach);
+    after = after * moved(after, -reach);
+  }
+  return before * after;
+}
+
 void ReduceOp::backward(Backward &b) {
   Expr x = b(getOperand()), d = b.incoming(*this);
   auto spread = [&](Expr value) {
@@ -239,15 +258,14 @@ void ReduceOp::backward(Backward &b) {
       Expr share = spread(d.wide() / count(won));
       return won.select(share, share.filled(0));
     }
-    // The product of the others, found without dividing by a zero.
-    Expr isZero = x.equals(x.filled(0));
-    Expr nonzero = isZero.select(x.filled(1), x).wide();
-    Expr others =
-        spread(d.wide() * nonzero.reduce(Combiner::Product, getDims())) /
-        nonzero;
-    return spread(count(isZero))
-        .equals(isZero.to(others.dtype()))
-        .select(others, others.filled(0));
+    // Dividing the product would fail at zeros, and where it underflows.
+    Expr others = spread(d.wide()), totals = x.wide();
+    for (auto [i, dim] : llvm::enumerate(getDims())) {
+      ArrayRef<int64_t> done = getDims().take_front(i);
+      Expr partial = totals.reduce(Combiner::Product, done).broadcast(x.shape(), otherDims(x.shape().rank(), done));
+      others = others * productOfOthers(b, partial, dim);
+    }
+    return others;
   });
 }
 
@@ -258,17 +276,34 @@ void DotOp::backward(Backward &b) {
   b.add(getRhs(), [&] { return b.dot({l.lhs, l.result, l.rhs}, getLhs(), d); });
 }
 
-void AttentionOp::backward(Backward &b) {
-  Expr out = b(getOut());
-  Expr d = b.incoming(out) ? b.cotangent(out) : out.filled(0);
-  Expr delta = (d.wide() * out.wide()).reduce(Combiner::Sum, 3);
-  if (Expr dLse = b.incoming(getLse()))
-    delta = delta - dLse;
-  auto gradient =
-      AttentionGradOp::create(b, getQ(), getK(), getV(), d, getLse(), delta,
-                              getScaleAttr(), getCausalAttr());
-  for (auto [operand, result] : llvm::zip(getOperands(), gradient.getResults()))
-    b.add(operand, [&, result = result] { return b(result); });
+/// Out of range a slice reads zeros, so its inverse is a slice too.
+void DynamicSliceOp::backward(Backward &b) {
+  Expr d = b.incoming(*this);
+  b.add(getOperand(), [&] {
+    return b.make<DynamicSliceOp>(b.typeFor(d.dtype(), shapeOf(getOperand())), d, -b(getStart()), getDim());
+  });
+}
+
+void NameOp::backward(Backward &b) {
+  b.add(getOperand(), [&] { return b.incoming(*this); });
+}
+
+void TapOp::backward(Backward &b) {
+  if (getCotangent())
+    TapOp::create(b, b.cotangent(*this), getLabelAttr(), b.getUnitAttr(), mlir::UnitAttr());
+  b.add(getOperand(), [&] { return b.incoming(*this); });
+}
+
+void BarrierOp::backward(Backward &b) {
+  Values operands, cotangents;
+  for (auto [operand, result] : llvm::zip(getInputs(), getResults()))
+    if (Expr d = b.incoming(result)) {
+      operands.push_back(operand);
+      cotangents.push_back(d);
+    }
+  auto barrier = BarrierOp::create(b, ValueRange(cotangents).getTypes(), cotangents);
+  for (auto [operand, d] : llvm::zip(operands, barrier.getResults()))
+    b.add(operand, [&, d = d] { return b(d); });
 }
 
 } // namespace weft::ir

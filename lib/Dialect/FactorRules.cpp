@@ -189,33 +189,6 @@ FactorRule DotOp::factorRule() {
   return rule;
 }
 
-/// Returns the dimensions of q, of k, and of lse. Heads that share a key head
-/// each add to its gradient.
-static std::array<FactorRule::Dims, 3> addAttention(FactorRule &rule, Value q,
-                                                    Value k) {
-  Shape queries = shapeOf(q), keys = shapeOf(k);
-  FactorRule::Dim batch = rule.add(keys[0]), keyHeads = rule.add(keys[2]);
-  FactorRule::Dim heads = keyHeads;
-  if (int64_t group = queries[2] / keys[2]; group > 1)
-    heads.push_back(rule.add(group, Kind::Reduction)[0]);
-  return {
-      {{batch, {}, heads, {}}, {batch, {}, keyHeads, {}}, {batch, {}, heads}}};
-}
-
-FactorRule AttentionOp::factorRule() {
-  FactorRule rule;
-  auto [q, k, lse] = addAttention(rule, getQ(), getK());
-  rule.operands = {q, k, k};
-  rule.results = {q, lse};
-  return rule;
-}
-
-FactorRule AttentionGradOp::factorRule() {
-  FactorRule rule;
-  auto [q, k, lse] = addAttention(rule, getQ(), getK());
-  rule.operands = {q, k, k, q, lse, lse};
-  rule.results = {q, k, k};
-  return rule;
-}
+FactorRule ArgsortOp::factorRule() { return resizing(*this, shapeOf(*this).rank() - 1); }
 
 } // namespace weft::ir

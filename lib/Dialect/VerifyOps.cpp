@@ -147,20 +147,11 @@ LogicalResult DotOp::verify() {
                      inferDot(labels(), shapeOf(getLhs()), shapeOf(getRhs())));
 }
 
-static LogicalResult verifyAttention(Operation *op, Value q, Value k,
-                                     Value lse) {
-  absl::StatusOr expected = inferAttention(typeOf(q), typeOf(k));
-  if (expected.ok() && *expected != typeOf(lse))
-    return op->emitOpError("expected lse to be ") << toString(*expected);
-  return emitIfError(op, expected.status());
-}
-
-LogicalResult AttentionOp::verify() {
-  return verifyAttention(*this, getQ(), getK(), getLse());
-}
-
-LogicalResult AttentionGradOp::verify() {
-  return verifyAttention(*this, getQ(), getK(), getLse());
+LogicalResult ArgsortOp::verify() {
+  std::optional<TensorType> type = fromMLIR(getType());
+  if (!type || type->shape.rank() == 0 || type->shape[-1] > INT32_MAX)
+    return emitOpError("expected a last dimension of fewer than 2^31 elements");
+  return success();
 }
 
 LogicalResult AxisIndexOp::verify() {

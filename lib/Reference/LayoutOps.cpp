@@ -49,7 +49,7 @@ static Index lookUp(Op op, int rank, Operands indices,
 
 void defineLayoutOps(OpTable &table) {
   keepingOrder<ReshapeOp, WatchOp, StopGradientOp, ConstraintOp, ShardLikeOp,
-               ReshardOp, CopyOp>(table);
+               ReshardOp, CopyOp, NameOp, TapOp>(table);
   table.define<ConstantOp>([](ConstantOp op, Operands, Results y) {
     y[0] = Array(toHost(cast<mlir::DenseElementsAttr>(op.getValue())));
   });

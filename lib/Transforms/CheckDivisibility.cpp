@@ -113,7 +113,7 @@ LogicalResult CheckDivisibility::runOn(FuncOp function) {
             port.value().getLoc(),
             origins ? origins.getValue() : ArrayRef<Attribute>());
   }
-  for (ConstraintOp op : function.getOps<ConstraintOp>())
+  for (ConstraintOp op : allOps<ConstraintOp>(function))
     check(op.getSharding(), typeOf(op), "the constrained value", op.getLoc(),
           {});
 

@@ -151,7 +151,7 @@ static Expr asMatrixProduct(Builder &b, const Contraction &c, Expr lhs,
 }
 
 LogicalResult LegalizeDots::runOn(FuncOp function) {
-  for (DotOp dot : llvm::to_vector(function.getOps<DotOp>())) {
+  for (DotOp dot : allOps<DotOp>(function)) {
     if (asMatmul(dot))
       continue;
     Contraction c(dot);

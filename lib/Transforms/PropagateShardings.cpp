@@ -12,20 +12,17 @@ namespace weft::ir {
 
 /// Gives each use of a value that is free to make its own copy, so that users
 /// do not pass shardings to each other through it.
-static void cloneFreeValues(FuncOp function) {
-  mlir::OpBuilder builder(function);
-  mlir::Block &body = function.front();
-  for (Operation *user = &body.back(); user; user = user->getPrevNode())
+static void cloneFreeValues(mlir::Block &block) {
+  for (Operation *user = &block.back(); user; user = user->getPrevNode()) {
+    for (mlir::Region &region : user->getRegions())
+      cloneFreeValues(region.front());
     for (mlir::OpOperand &operand : user->getOpOperands()) {
       Operation *source = operand.get().getDefiningOp();
       bool isModel = isa<ShardLikeOp>(user) && operand.getOperandNumber() == 1;
-      if (isModel ||
-          !llvm::isa_and_present<ConstantOp, IotaOp, BroadcastOp>(source))
-        continue;
-      builder.setInsertionPoint(user);
-      operand.set(builder.clone(*source)->getResult(0));
+      if (!isModel && llvm::isa_and_present<ConstantOp, IotaOp, BroadcastOp>(source))
+        operand.set(mlir::OpBuilder(user).clone(*source)->getResult(0));
     }
-  eraseUnusedOps(function.front());
+  }
 }
 
 namespace {
@@ -40,7 +37,7 @@ public:
         fixed.insert(port.value());
     }
     list(function.front());
-    for (ConstraintOp op : function.getOps<ConstraintOp>()) {
+    for (ConstraintOp op : allOps<ConstraintOp>(function)) {
       shardings[op] = resolveIn(op, op.getSharding(), shapeOf(op).rank());
       fixed.insert(op);
     }
@@ -60,7 +57,7 @@ public:
   }
 
   void record() {
-    for (ShardLikeOp op : function.getOps<ShardLikeOp>())
+    for (ShardLikeOp op : allOps<ShardLikeOp>(function))
       shardings[op] = shardings[op.getModel()];
     for (Operation *op : order)
       setShardings(op, llvm::map_to_vector(op->getResults(), [&](Value v) {

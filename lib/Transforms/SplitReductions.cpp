@@ -49,7 +49,7 @@ namespace {
 class SplitReductions
     : public ProgramPass<impl::SplitReductionsBase<SplitReductions>> {
   LogicalResult runOn(FuncOp function) override {
-    for (ReduceOp op : llvm::to_vector(function.getOps<ReduceOp>())) {
+    for (ReduceOp op : allOps<ReduceOp>(function)) {
       if (!isTooLong(shapeOf(op.getOperand()), op.getDims()))
         continue;
       Builder b(op);

@@ -35,39 +35,67 @@ def Weft_DotOp : Weft_Op<"dot",
   let hasCanonicalizeMethod = 1;
 }
 
-defvar AttentionFormat = !strconcat(
-    "operands `scale` $scale (`causal` $causal^)?", FunctionalType);
-
-def Weft_AttentionOp : Weft_Op<"attention",
-    [Pure, HasDerivative, HasRule<>, HasBatching,
-     AllTypesMatch<["q", "out"]>,
-     AllTypesMatch<["k", "v"]>]> {
-  let summary = "softmax(scale * q k^T) v, without storing the scores";
-  let description = [{
-    `q` and `out` are [batch, queries, heads, size]; `k` and `v` are [batch,
-    keys, keyHeads, size]. Consecutive heads share a key head. `lse` is the
-    logsumexp of each query's scores, in at least f32. If `causal`, query i sees
-    keys 0 to i.
-  }];
-  let arguments = (ins Weft_Floats:$q, Weft_Floats:$k, Weft_Floats:$v,
-                       F64Attr:$scale, UnitAttr:$causal);
-  let results = (outs Weft_Floats:$out, Weft_Floats:$lse);
-  let assemblyFormat = AttentionFormat;
+def Weft_ArgsortOp : Weft_Op<"argsort",
+    [Pure, HasRule<>, Batchable, SameOperandsAndResultShape]> {
+  let summary = "The order that sorts the last dimension";
+  let description = "Ties keep their order, and NaN is larger than any number.";
+  let arguments = (ins Weft_Tensor:$operand, UnitAttr:$descending);
+  let results = (outs TensorOf<[I32]>:$result);
+  let assemblyFormat = !strconcat("$operand (`descending` $descending^)?", OperandToResult);
   let hasVerifier = 1;
 }
 
-def Weft_AttentionGradOp : Weft_Op<"attention_grad",
-    [Pure, HasRule<>, AllTypesMatch<["q", "d_out", "dq"]>,
-     AllTypesMatch<["k", "v", "dk", "dv"]>, AllTypesMatch<["lse", "delta"]>]> {
+class Weft_AttentionBase<string mnemonic, dag tensors, list<Trait> traits>
+    : Weft_Op<mnemonic, !listconcat(
+          [Pure, HasRule<>, HasBatching, AttrSizedOperandSegments], traits)> {
+  let arguments = !con(tensors, (ins
+      Optional<Weft_Floats>:$bias, Optional<Weft_Indices>:$q_segments,
+      Optional<Weft_Indices>:$k_segments, Optional<Weft_Keys>:$seeds,
+      F64Attr:$scale, UnitAttr:$causal, DefaultValuedAttr<Weft_Dim, "0">:$window,
+      DefaultValuedAttr<F64Attr, "0.0">:$dropout));
+  string options = !strconcat([{
+    (`bias` $bias^)? (`segments` $q_segments^ `,` $k_segments)? (`seeds` $seeds^)?
+    `scale` $scale (`causal` $causal^)?}], FunctionalType);
+  let hasVerifier = 1;
+}
+
+def Weft_AttentionOp : Weft_AttentionBase<"attention",
+    (ins Weft_Floats:$q, Weft_Floats:$k, Weft_Floats:$v),
+    [HasDerivative, AllTypesMatch<["q", "out"]>, AllTypesMatch<["k", "v"]>]> {
+  let summary = "softmax(scale * q k^T + bias) v, without storing the scores";
+  let description = [{
+    `q` and `out` are [batch, queries, heads, size]; `k` and `v` are [batch, keys,
+    keyHeads, size]. Consecutive heads share a key head. `lse` is the logsumexp of
+    each query's scores; it and `bias`, [batch or 1, heads or 1, queries, keys], are
+    in at least f32.
+
+    Query i sees key j if their segments are equal, j <= i when `causal`, and
+    |i - j| < `window` when that is not 0. A query that sees nothing gives zeros, and
+    the lowest finite `lse`.
+
+    `seeds` has the shape of `lse`. A weight is dropped if the low word of
+    threefry(seed, j) is below `dropout` * 2^32. As seeds are an operand, the mask is
+    the same however the op is split.
+  }];
+  let results = (outs Weft_Floats:$out, Weft_Floats:$lse);
+  let assemblyFormat = !strconcat("$q `,` $k `,` $v", options);
+}
+
+def Weft_AttentionGradOp : Weft_AttentionBase<"attention_grad",
+    (ins Weft_Floats:$q, Weft_Floats:$k, Weft_Floats:$v, Weft_Floats:$d_out,
+         Weft_Floats:$lse, Weft_Floats:$delta),
+    [AllTypesMatch<["q", "d_out", "dq"]>, AllTypesMatch<["k", "v", "dk", "dv"]>,
+     AllTypesMatch<["lse", "delta"]>]> {
   let summary = "The derivative of `weft.attention`";
   let description = [{
     With P = exp(scores - lse), the gradient of the scores is
     P * (d_out v^T - delta).
   }];
-  let arguments = (ins Weft_Floats:$q, Weft_Floats:$k, Weft_Floats:$v,
-                       Weft_Floats:$d_out, Weft_Floats:$lse, Weft_Floats:$delta,
-                       F64Attr:$scale, UnitAttr:$causal);
-  let results = (outs Weft_Floats:$dq, Weft_Floats:$dk, Weft_Floats:$dv);
-  let assemblyFormat = AttentionFormat;
-  let hasVerifier = 1;
+  let results = (outs Weft_Floats:$dq, Weft_Floats:$dk, Weft_Floats:$dv,
+                      Optional<Weft_Floats>:$d_bias);
+  let assemblyFormat = !strconcat("$q `,` $k `,` $v `,` $d_out `,` $lse `,` $delta", options);
+  let extraClassDeclaration = [{
+    /// The same results from plain ops, which have derivatives of their own.
+    Values decompose(Builder &b);
+  }];
 }

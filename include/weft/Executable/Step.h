@@ -61,16 +61,8 @@ struct MatmulStep {
   Strides lhs, rhs, result;
 };
 
-/// softmax(scale * q k^T) v, or its gradient. No size is zero.
-///
-///   forward     q, k, v                   -> out, lse
-///   gradient    q, k, v, dOut, lse, delta -> dQ, dK, dV
-///
-/// q, out, dOut and dQ are [batch, queries, heads, headSize]; k, v, dK and dV
-/// are [batch, keys, keyHeads, headSize]. Head h reads key head
-/// h / (heads / keyHeads). lse and delta are [batch, queries, heads], in
-/// accumulatorOf(dtype). With P = exp(scores - lse), the gradient of the scores
-/// is P * (dOut v^T - delta).
+/// weft.attention or weft.attention_grad, with that op's operands and results. No
+/// size is zero.
 struct AttentionStep {
   bool gradient = false;
   /// Any float.
@@ -78,8 +70,32 @@ struct AttentionStep {
   int64_t batch = 0, queries = 0, keys = 0;
   int64_t heads = 0, keyHeads = 0, headSize = 0;
   double scale = 1;
-  /// A query sees the keys whose index is at most its own.
   bool causal = false;
+  int64_t window = 0;
+  /// The first two sizes of the bias; 0 if there is none.
+  int64_t biasBatch = 0, biasHeads = 0;
+  bool biasGradient = false, segments = false;
+  double dropout = 0;
+};
+
+/// weft.argsort, of a tensor that is not empty.
+struct SortStep {
+  TensorType operand;
+  bool descending = false;
+};
+
+/// Repeats the `length` steps that follow it: `rounds` times or, if it has an operand,
+/// for as long as that bool is true.
+struct LoopStep {
+  int64_t length = 0, rounds = 0;
+  /// Its counter falls to 0 rather than rise from it.
+  bool reverse = false;
+};
+
+/// The steps that follow it form branches of these lengths. It runs the one at its
+/// operand, an i32 on which all devices agree, clamped to those that there are.
+struct BranchStep {
+  std::vector<int64_t> lengths;
 };
 
 /// Exchanges one operand for one result among the devices that differ only
