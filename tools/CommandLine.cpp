@@ -61,6 +61,8 @@ absl::StatusOr<Uneven> parseUneven(const std::string &text) {
   return text == "pad" ? Uneven::Pad : Uneven::Reject;
 }
 
+void printWarning(const Diagnostic &warning) { std::cerr << toString(warning) << "\n"; }
+
 absl::Status checkTarget(const std::string &text) {
   return text == "cpu"
              ? absl::OkStatus()

@@ -6,6 +6,7 @@
 #include "absl/flags/declare.h"
 #include "absl/status/statusor.h"
 #include "weft/Sharding/PartitionSpec.h"
+#include "weft/Support/Diagnostic.h"
 
 #include <functional>
 
@@ -18,6 +19,7 @@ int runTool(
     const std::function<absl::Status(const std::vector<std::string> &)> &body);
 
 absl::StatusOr<Uneven> parseUneven(const std::string &text);
+void printWarning(const Diagnostic &warning);
 absl::Status checkTarget(const std::string &text);
 
 } // namespace weft::tools

@@ -70,6 +70,13 @@ absl::StatusOr<Executable> compileModule(ModuleOp module,
   addPreparePhase(prepare, options.uneven);
   if (failed(mlir::verify(module)) || failed(prepare.run(module)))
     return toStatus(collector.diagnostics);
+  for (Diagnostic &warning : collector.diagnostics) {
+    if (options.warnings == Warnings::AreErrors)
+      warning.severity = Diagnostic::Severity::Error;
+    else if (options.warnings == Warnings::Report && options.sink)
+      options.sink(warning);
+  }
+  WEFT_RETURN_IF_ERROR(toStatus(std::exchange(collector.diagnostics, {})));
 
   mlir::OwningOpRef<ModuleOp> prepared = module.clone();
   addShardPhase(lower);
@@ -83,14 +90,18 @@ absl::StatusOr<Executable> compileModule(ModuleOp module,
   return *std::move(executable);
 }
 
-absl::StatusOr<std::vector<HostTensor>>
-interpretModule(ModuleOp module, absl::Span<const HostTensor> inputs) {
+absl::Status prepareToInterpret(ModuleOp module) {
   DiagnosticCollector collector(module.getContext());
   mlir::PassManager passes(module.getContext());
-  passes.addPass(createAutodiff());
-  if (failed(mlir::verify(module)) || failed(passes.run(module)))
-    return toStatus(collector.diagnostics);
+  for (auto create : {createCheckBranches, createCheckCarries, createCheckBarriers, createAutodiff, createLiftTaps, createWatchFinite})
+    passes.addPass(create());
+  bool isReady = succeeded(mlir::verify(module)) && succeeded(passes.run(module));
+  return isReady ? absl::OkStatus() : toStatus(collector.diagnostics);
+}
 
+absl::StatusOr<std::vector<HostTensor>> interpretModule(ModuleOp module, absl::Span<const HostTensor> inputs) {
+  WEFT_RETURN_IF_ERROR(prepareToInterpret(module));
+  DiagnosticCollector collector(module.getContext());
   auto function = cast<FuncOp>(module.getBody()->front());
   if (inputs.size() != function.getNumArguments())
     return invalidArgument("expected ", function.getNumArguments(),

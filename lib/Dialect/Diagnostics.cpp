@@ -19,6 +19,8 @@ Diagnostic fromMLIR(mlir::Diagnostic &diagnostic) {
                           : Diagnostic::Severity::Remark;
   result.location = toSource(diagnostic.getLocation());
   result.message = diagnostic.str();
+  for (const mlir::DiagnosticArgument &path : diagnostic.getMetadata())
+    result.paths.push_back(cast<mlir::StringAttr>(path.getAsAttribute()).str());
   for (mlir::Diagnostic &note : diagnostic.getNotes()) {
     std::string text = note.str();
     if (StringRef rest = text; rest.consume_front("help: "))

@@ -36,6 +36,28 @@ const Mesh &meshOf(Operation *op) {
   return OneDevice;
 }
 
+std::optional<DType> reductionTypeOf(Operation *op) {
+  ModuleOp module = isa<ModuleOp>(op) ? cast<ModuleOp>(op) : op->getParentOfType<ModuleOp>();
+  auto type = module->getAttrOfType<mlir::TypeAttr>(attr::ReductionType);
+  if (!type)
+    return std::nullopt;
+  return type.getValue().isBF16() ? DType::BF16 : DType::F16;
+}
+
+DType sumTypeOf(Operation *op, const TensorType &type) {
+  DType wide = accumulatorOf(type.dtype);
+  // A scalar, such as the loss, gains nothing from being narrow.
+  return wide == DType::F32 && type.shape.rank() > 0 ? reductionTypeOf(op).value_or(wide) : wide;
+}
+
+void appendResult(FuncOp function, Value value, StringRef name, ArrayRef<mlir::NamedAttribute> more) {
+  mlir::NamedAttrList attributes(more);
+  attributes.set(attr::Name, mlir::StringAttr::get(function.getContext(), name));
+  Operation &exit = function.front().back();
+  exit.insertOperands(exit.getNumOperands(), value);
+  (void)function.insertResult(function.getNumResults(), value.getType(), attributes.getDictionary(function.getContext()));
+}
+
 std::vector<Port> Port::argumentsOf(FuncOp function) {
   std::vector<Port> ports;
   for (unsigned i = 0; i < function.getNumArguments(); ++i)

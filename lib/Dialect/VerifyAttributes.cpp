@@ -41,6 +41,8 @@ LogicalResult WeftDialect::verifyOperationAttribute(Operation *op,
   StringRef name = attribute.getName();
   Attribute value = attribute.getValue();
   auto list = dyn_cast<mlir::ArrayAttr>(value);
+  auto type = dyn_cast<mlir::TypeAttr>(value);
+  auto number = dyn_cast<mlir::IntegerAttr>(value);
   bool perResult = list && list.size() == op->getNumResults();
   if (name == attr::Sharding && perResult) {
     for (auto [spec, type] : llvm::zip(list, op->getResultTypes()))
@@ -52,6 +54,10 @@ LogicalResult WeftDialect::verifyOperationAttribute(Operation *op,
   if ((name == attr::Buffers && perResult &&
        llvm::all_of(list, llvm::IsaPred<BufferAttr>)) ||
       (name == attr::Mesh && isa<ModuleOp>(op) && isa<MeshAttr>(value)) ||
+      (name == attr::Names && list && llvm::all_of(list, llvm::IsaPred<mlir::StringAttr>)) ||
+      (name == attr::ReductionType && type && (type.getValue().isBF16() || type.getValue().isF16())) ||
+      (name == attr::Microbatches && number && number.getType().isSignlessInteger(64)) ||
+      (name == attr::CheckFinite && isa<ModuleOp>(op)) ||
       (name == attr::Partitioned && isa<FuncOp>(op)) ||
       (name == attr::ArenaBytes && isa<mlir::IntegerAttr>(value)))
     return success();

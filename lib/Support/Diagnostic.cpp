@@ -6,6 +6,7 @@
 #include "absl/strings/str_replace.h"
 
 #include <array>
+#include <nlohmann/json.hpp>
 
 namespace weft {
 
@@ -37,19 +38,39 @@ std::string toString(const Diagnostic &diagnostic) {
   return text;
 }
 
+constexpr const char *Payload = "weft/diagnostics";
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SourceLocation, file, line, column)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Diagnostic::Note, location, message)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Diagnostic, severity, location, message, notes, help, paths)
+
 absl::Status toStatus(absl::Span<const Diagnostic> diagnostics) {
   constexpr size_t MaxShown = 8;
+  std::vector<Diagnostic> errors;
   std::vector<std::string> shown;
-  size_t errors = 0;
-  for (const Diagnostic &diagnostic : diagnostics)
-    if (diagnostic.severity == Diagnostic::Severity::Error &&
-        ++errors <= MaxShown)
+  for (const Diagnostic &diagnostic : diagnostics) {
+    if (diagnostic.severity != Diagnostic::Severity::Error)
+      continue;
+    errors.push_back(diagnostic);
+    if (errors.size() <= MaxShown)
       shown.push_back(toString(diagnostic));
-  if (errors == 0)
+  }
+  if (errors.empty())
     return absl::OkStatus();
-  if (errors > MaxShown)
-    shown.push_back(absl::StrCat("and ", errors - MaxShown, " more"));
-  return absl::InvalidArgumentError(absl::StrJoin(shown, "\n"));
+  if (errors.size() > MaxShown)
+    shown.push_back(absl::StrCat("and ", errors.size() - MaxShown, " more"));
+  absl::Status status = absl::InvalidArgumentError(absl::StrJoin(shown, "\n"));
+  std::vector<uint8_t> bytes = nlohmann::json::to_cbor(errors);
+  status.SetPayload(Payload, absl::Cord(std::string(bytes.begin(), bytes.end())));
+  return status;
+}
+
+std::vector<Diagnostic> diagnosticsOf(const absl::Status &status) {
+  if (auto payload = status.GetPayload(Payload))
+    return nlohmann::json::from_cbor(std::string(*payload));
+  if (status.ok())
+    return {};
+  return {{.message = std::string(status.message())}};
 }
 
 std::string formatBytes(int64_t bytes) {

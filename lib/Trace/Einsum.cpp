@@ -120,11 +120,16 @@ static absl::StatusOr<Expr> contract(Builder &b, ArrayRef<Expr> operands,
                                      std::optional<DType> dtype) {
   WEFT_ASSIGN_OR_RETURN(auto promoted, promoteAll(b, operands));
   DType common = promoted[0].dtype();
+  // A wider result is summed at its own width.
+  if (dtype) {
+    WEFT_ASSIGN_OR_RETURN(DType wider, promoteTypes(accumulatorOf(common), accumulatorOf(*dtype)));
+    common = wider == accumulatorOf(common) ? common : wider;
+  }
   if (common == DType::Bool)
     return invalidArgument("expected numbers, but found bools");
   std::vector<Term> terms;
   for (auto [value, labels] : llvm::zip(promoted, parts))
-    terms.push_back({value, labels});
+    terms.push_back({value.to(common), labels});
   const std::string &result = parts.back();
   WEFT_RETURN_IF_ERROR(matchSizes(terms, result));
 

@@ -1,3 +1,4 @@
+#include "ExtraResults.h"
 #include "TracedProgram.h"
 #include "weft/Compiler/Pipeline.h"
 
@@ -13,6 +14,8 @@ struct detail::Specialization {
   TracedProgram program;
   std::shared_ptr<const Executable> executable;
   double compileSeconds = 0;
+  ExtraResults extras;
+  std::vector<Diagnostic> warnings;
 
   /// Guards the rest.
   mutable std::mutex mutex;
@@ -27,6 +30,8 @@ const Executable &Compiled::executable() const {
 double Compiled::compileSeconds() const {
   return specialization->compileSeconds;
 }
+
+const std::vector<Diagnostic> &Compiled::warnings() const { return specialization->warnings; }
 
 std::vector<Compiled::ProfileEntry> Compiled::profile() const {
   std::lock_guard lock(specialization->mutex);
@@ -89,6 +94,15 @@ static bool suits(const Specialization &known, const Call &call,
   return true;
 }
 
+static std::vector<std::string> describeArguments(const Call &call, const Mesh &mesh) {
+  std::vector<std::string> lines = {"the mesh is {" + toString(mesh) + "}"};
+  for (auto [i, leaf] : llvm::enumerate(call.arguments.leaves))
+    lines.push_back(absl::StrCat("'", leaf.path, "' is ", call.donated[i] ? "donated " : "", toString(leaf.tensor->type()),
+                                 shardingOn(*leaf.tensor, mesh) ? " as " + toString(leaf.tensor->sharding()) : "",
+                                 leaf.tensor->logicalAxes().empty() ? "" : " named ", absl::StrJoin(leaf.tensor->logicalAxes(), ", ")));
+  return lines;
+}
+
 static void markDonated(const Call &call) {
   for (auto [i, leaf] : llvm::enumerate(call.arguments.leaves))
     if (call.donated[i])
@@ -136,17 +150,33 @@ struct JitCache::State {
     auto start = std::chrono::steady_clock::now();
     WEFT_ASSIGN_OR_RETURN(TracedProgram program, trace(call));
     std::shared_ptr<const Executable> executable;
+    OwnedModule owned = std::move(program.owned);
+    std::vector<Diagnostic> warnings;
     if (options.engine == Engine::Compiled) {
-      OwnedModule owned = std::move(program.owned);
-      WEFT_ASSIGN_OR_RETURN(Executable compiled,
-                            ir::compileModule(*owned.module, {options.uneven}));
+      auto sink = [&](const Diagnostic &warning) { options.context.report(warnings.emplace_back(warning)); };
+      WEFT_ASSIGN_OR_RETURN(Executable compiled, ir::compileModule(*owned.module, {options.uneven, "", options.warnings, sink}));
       executable = std::make_shared<Executable>(std::move(compiled));
+    } else {
+      WEFT_RETURN_IF_ERROR(ir::prepareToInterpret(*owned.module));
     }
+    ExtraResults extras(*owned.module, program.resultCount);
+    if (!executable)
+      program.owned = std::move(owned);
     std::chrono::duration<double> elapsed =
         std::chrono::steady_clock::now() - start;
     ++compileCount;
+    noteChange(describeArguments(call, mesh));
     return candidates.emplace_back(
-        new Specialization{std::move(program), executable, elapsed.count()});
+        new Specialization{std::move(program), executable, elapsed.count(), std::move(extras), std::move(warnings)});
+  }
+
+  void noteChange(std::vector<std::string> arguments) {
+    auto [now, before] = std::ranges::mismatch(arguments, lastArguments);
+    if (now != arguments.end() && before != lastArguments.end())
+      lastChange = *now + ", where before " + *before;
+    else if (compileCount > 1)
+      lastChange = "a number, a string or the structure of a tree changed";
+    lastArguments = std::move(arguments);
   }
 
   static absl::StatusOr<Contents> interpret(Specialization &target,
@@ -202,6 +232,8 @@ struct JitCache::State {
   std::mutex mutex;
   std::map<std::string, std::vector<std::shared_ptr<Specialization>>> known;
   std::atomic<int64_t> compileCount = 0;
+  std::vector<std::string> lastArguments;
+  std::string lastChange;
 };
 
 JitCache::JitCache(JitOptions options, Site site)
@@ -212,6 +244,13 @@ JitCache::~JitCache() = default;
 bool JitCache::isTracing() { return Tracer::current() != nullptr; }
 
 int64_t JitCache::compileCount() const { return state->compileCount; }
+
+std::string JitCache::whyRecompiled() const {
+  std::lock_guard lock(state->mutex);
+  return state->lastChange;
+}
+
+bool JitCache::donates() const { return !state->options.checkFinite; }
 
 std::string JitCache::argumentName(size_t index) const {
   const std::vector<std::string> &names = state->options.names;
@@ -230,9 +269,8 @@ JitCache::evalShape(const Call &call) const {
 }
 
 absl::StatusOr<Compiled> JitCache::compile(const Call &call) {
-  if (state->options.engine != Engine::Compiled)
-    return statusOf(
-        errorAt(call.site, "the reference engine does not compile"));
+  if (state->options.engine != Engine::Compiled || isTracing())
+    return statusOf(errorAt(call.site, "cannot compile with the reference engine, or inside jit"));
   WEFT_RETURN_IF_ERROR(checkArguments(call, whyUnusable));
   WEFT_ASSIGN_OR_RETURN(auto target, state->specialize(call));
   return Compiled(target);
@@ -243,13 +281,15 @@ JitCache::run(const Call &call,
               const std::function<FlatTree(const void *)> &copyResult) {
   WEFT_RETURN_IF_ERROR(checkArguments(call, whyNoData));
   WEFT_ASSIGN_OR_RETURN(auto target, state->specialize(call));
-  std::lock_guard lock(target->mutex);
+  std::unique_lock lock(target->mutex);
   absl::StatusOr contents = target->executable
                                 ? state->execute(*target, call)
                                 : State::interpret(*target, call);
   if (!contents.ok())
     return target->executable ? locate(contents.status(), call.site)
                               : contents.status();
+  lock.unlock();
+  WEFT_RETURN_IF_ERROR(target->extras.deliver(*contents, state->options));
   FlatTree result = copyResult(target->program.result.get());
   for (auto [leaf, content] : llvm::zip(result.leaves, *contents))
     *leaf.tensor = TensorState{leaf.tensor->type(), std::move(content),

@@ -79,6 +79,7 @@ bool ShardingPolicy::applyLogicalRules(const Leaf &leaf,
   const std::vector<std::string> &names = leaf.tensor->logicalAxes();
   if (names.empty() || options.rules.empty())
     return false;
+  sawNames = true;
   std::vector<const LogicalRule *> applied;
   PartitionSpec spec = applyRules(options.rules, names, applied);
   std::vector<Origin> origins;
@@ -123,11 +124,9 @@ void ShardingPolicy::reportUnusedRules() {
                   nearest(name)));
 
   // A table of rules is often shared, so a spare one may be no mistake.
-  bool anyApplied = llvm::any_of(options.rules, [&](const LogicalRule &rule) {
-    return used.contains(&rule);
-  });
+  
   for (const LogicalRule &rule : options.rules)
-    if (anyApplied && !used.contains(&rule))
+    if (sawNames && options.warnings != Warnings::Ignore && !used.contains(&rule))
       options.context.report(
           {Diagnostic::Severity::Warning, Site(rule.location).resolve(),
            "no argument or result has the logical axis '" + rule.name + "'"});

@@ -39,6 +39,7 @@ private:
   Site definition;
   std::vector<std::string> paths;
   std::set<const void *> used;
+  bool sawNames = false;
 };
 
 } // namespace weft::detail

@@ -62,7 +62,22 @@ static void pinFollowers(FuncOp function) {
   }
 }
 
-static absl::Status checkNames(const Call &call, const JitOptions &options) {
+static void setModuleOptions(ModuleOp module, const JitOptions &options) {
+  mlir::Builder b(module);
+  DType reduction = options.precision.reduction;
+  if (options.batch.microbatches > 1)
+    module->setAttr(attr::Microbatches, b.getI64IntegerAttr(options.batch.microbatches));
+  if (accumulatorOf(reduction) != reduction)
+    module->setAttr(attr::ReductionType, mlir::TypeAttr::get(toMLIR(b.getContext(), reduction)));
+  if (options.checkFinite)
+    module->setAttr(attr::CheckFinite, b.getUnitAttr());
+}
+
+static absl::Status checkOptions(const Call &call, const JitOptions &options) {
+  if (options.batch.microbatches < 1)
+    return invalidArgument("expected at least one microbatch, but found ", options.batch.microbatches);
+  if (accumulatorOf(options.precision.reduction) != DType::F32)
+    return invalidArgument("expected gradients to be summed in f32, bf16 or f16, but found ", toString(options.precision.reduction));
   if (!options.names.empty() && options.names.size() != call.argumentCount)
     return invalidArgument("expected a name for each of the ",
                            call.argumentCount, " arguments, but found ",
@@ -80,9 +95,11 @@ absl::StatusOr<TracedProgram> traceProgram(const Call &call,
                                            const JitOptions &options,
                                            const Mesh &mesh, Site definition) {
   WEFT_RETURN_IF_ERROR(locate(mesh.validate(), definition));
-  WEFT_RETURN_IF_ERROR(locate(checkNames(call, options), definition));
+  WEFT_RETURN_IF_ERROR(locate(checkOptions(call, options), definition));
+  WEFT_RETURN_IF_ERROR(locate(call.arguments.checkPaths(), call.site));
 
   Tracer tracer(mesh, options.rules, definition);
+  tracer.wantsTaps = bool(options.onTap);
   Call::Traced traced = call.trace([&](const FlatTree &copies) {
     for (const Leaf &leaf : copies.leaves)
       *leaf.tensor = tracer.addArgument(*leaf.tensor, call.site);
@@ -94,8 +111,8 @@ absl::StatusOr<TracedProgram> traceProgram(const Call &call,
     returned.push_back(tracer.use(*result.tensor, definition));
   WEFT_RETURN_IF_ERROR(toStatus(tracer.errors));
 
-  TracedProgram program{tracer.finish(options.name, returned), traced.result,
-                        tracer.captured};
+  TracedProgram program{tracer.finish(options.name, returned), traced.result, tracer.captured, results.size()};
+  setModuleOptions(*program.owned.module, options);
   std::vector ties = tieResults(call, traced.leaves);
   for (auto [result, tie] : llvm::zip(results, ties)) {
     const Tensor &named = tie && result.tensor->logicalAxes().empty()

@@ -14,6 +14,7 @@ struct TracedProgram {
   std::shared_ptr<const void> result;
 
   std::vector<Tensor> captured;
+  size_t resultCount = 0;
   /// For each argument: whether an option, not the tensor, chose its sharding.
   std::vector<bool> placedByRule;
 };

@@ -21,7 +21,7 @@ Tracer::Tracer(Mesh mesh, std::vector<LogicalRule> rules, Site site)
     (*owned.module)->setAttr(attr::Mesh, builder.getAttr<MeshAttr>(this->mesh));
   builder.setInsertionPointToStart(owned.module->getBody());
   function = FuncOp::create(builder, "main", builder.getFunctionType({}, {}));
-  builder.setInsertionPointToStart(function.addEntryBlock());
+  builder.setInsertionPointToStart(openBlocks.emplace_back(function.addEntryBlock()));
 }
 
 Tracer::~Tracer() { currentTracer = outer; }
@@ -50,8 +50,16 @@ Tensor Tracer::addArgument(const Tensor &model, Site site) {
 
 Expr Tracer::use(const Tensor &tensor, Site site) {
   const auto *traced = contentOf<TensorState::Traced>(tensor);
-  if (traced && traced->trace == id)
-    return builder(Value::getFromOpaquePointer(traced->value));
+  if (traced && traced->trace == id) {
+    Value value = Value::getFromOpaquePointer(traced->value);
+    if (llvm::is_contained(openBlocks, value.getParentBlock()))
+      return builder(value);
+    Diagnostic error = errorAt(site, "this tensor was made inside a branch, loop or transformed function that has ended",
+                               {"return it from that function, or look at it with tap"});
+    error.notes.push_back({traced->origin, "it was made here"});
+    report(error);
+    return {};
+  }
   if (std::optional error = whyNoData(tensor, site)) {
     if (traced)
       error->message = "this tensor belongs to another trace";
@@ -63,6 +71,8 @@ Expr Tracer::use(const Tensor &tensor, Site site) {
   if (!value) {
     keptAlive = tensor;
     if (const auto *host = contentOf<TensorState::Host>(tensor)) {
+      mlir::OpBuilder::InsertionGuard restore(builder);
+      builder.setInsertionPointToStart(&function.front());
       value = builderAt(site).make<ConstantOp>(
           toAttribute(builder.getContext(), **host));
     } else {
@@ -88,6 +98,10 @@ void Tracer::report(Diagnostic error) {
         return seen.location == error.location && seen.message == error.message;
       }))
     errors.push_back(std::move(error));
+}
+
+void Tracer::keepAbandoned(std::unique_ptr<mlir::Block> block) {
+  RematOp::create(builder, mlir::TypeRange(), false, builder.getArrayAttr({})).getRegion().push_back(block.release());
 }
 
 OwnedModule Tracer::finish(const std::string &name, ValueRange results) {

@@ -41,6 +41,20 @@ public:
               std::vector<std::string> names = {}) const;
   void report(Diagnostic error);
 
+  /// While it lives, the values of the builder's block can be used.
+  class Scope {
+  public:
+    explicit Scope(Tracer &tracer) : tracer(tracer) { tracer.openBlocks.push_back(tracer.builder.getBlock()); }
+    ~Scope() { tracer.openBlocks.pop_back(); }
+    Scope(const Scope &) = delete;
+    Scope &operator=(const Scope &) = delete;
+
+  private:
+    Tracer &tracer;
+  };
+  /// Takes a block whose op failed. Tensors may still point into it.
+  void keepAbandoned(std::unique_ptr<mlir::Block> block);
+
   /// Ends the function. The tracer can make no more ops after it.
   OwnedModule finish(const std::string &name, mlir::ValueRange results);
 
@@ -50,6 +64,7 @@ public:
   /// function's last arguments.
   std::vector<Tensor> captured;
   std::vector<Diagnostic> errors;
+  bool wantsTaps = false;
 
 private:
   Tracer *outer;
@@ -57,6 +72,7 @@ private:
   OwnedModule owned;
   ir::FuncOp function;
   Builder builder;
+  llvm::SmallVector<mlir::Block *> openBlocks;
   llvm::DenseMap<const TensorState *, std::pair<Tensor, mlir::Value>> imported;
 };
 

@@ -1,5 +1,7 @@
 #include "weft/Trace/Tree.h"
 
+#include "llvm/ADT/StringSet.h"
+
 namespace weft::detail {
 
 std::string_view FlatTree::nextName(std::string_view &names) {
@@ -14,6 +16,24 @@ const Tensor *FlatTree::find(const std::string &path, size_t hint) const {
     return leaves[hint].tensor;
   auto found = std::ranges::find(leaves, path, &Leaf::path);
   return found == leaves.end() ? nullptr : found->tensor;
+}
+
+absl::Status FlatTree::checkPaths() const {
+  llvm::StringSet<> seen;
+  for (const Leaf &leaf : leaves)
+    if (!seen.insert(leaf.path).second)
+      return invalidArgument("two tensors have the path '", leaf.path, "'\nhelp: leave the dots out of one map's keys");
+  return absl::OkStatus();
+}
+
+void selectLeaves(const FlatTree &tree, std::string_view pattern, Site site) {
+  auto matches = [&](const Leaf &leaf) { return matchesPattern(pattern, leaf.path); };
+  Tensor others;
+  if (std::ranges::none_of(tree.leaves, matches))
+    others = Tensor::invalid("treeSelect: the pattern '" + std::string(pattern) + "' matches no tensor", site);
+  for (const Leaf &leaf : tree.leaves)
+    if (!matches(leaf))
+      *leaf.tensor = others;
 }
 
 /// A path that only one of the two trees has.

@@ -1,6 +1,7 @@
 #include "BackwardSweep.h"
 
 #include "llvm/ADT/TypeSwitch.h"
+#include "weft/Dialect/Program.h"
 
 namespace weft::ir {
 
@@ -28,7 +29,7 @@ LogicalResult BackwardSweep::run(ArrayRef<Operation *> path) {
   for (Operation *op : llvm::reverse(path)) {
     if (llvm::none_of(op->getResults(), [&](Value v) { return sums.contains(v); }))
       continue;
-    setLoc(mlir::NameLoc::get(getStringAttr("backward"), op->getLoc()));
+    setLoc(mlir::NameLoc::get(getStringAttr(BackwardScope), op->getLoc()));
     if (failed(differentiate(op)))
       return failure();
   }

@@ -1,6 +1,8 @@
 weft_add_layer(Transforms MLIR
   SOURCES ArenaLayout.cpp AssignBuffers.cpp Autodiff.cpp AxisChooser.cpp BackwardRegions.cpp
-          BackwardSweep.cpp Vectorize.cpp
+          BackwardSweep.cpp BatchRoles.cpp CheckAccumulators.cpp CheckBarriers.cpp
+          CheckBranches.cpp CheckCarries.cpp LiftTaps.cpp Microbatch.cpp Mismatch.cpp
+          OptimizeAccumulators.cpp Vectorize.cpp WatchFinite.cpp
           CheckDivisibility.cpp Fuse.cpp InsertReshards.cpp LegalizeDots.cpp
           Materialization.cpp Partition.cpp Phases.cpp PropagateShardings.cpp
           Simplify.cpp SplitReductions.cpp

@@ -1,11 +1,6 @@
-// Refuses annotations that do not divide their dimension. Tensors that fail for
-// the same reason share one error:
-//
-//   model.cpp:12:5: error: cannot split a dimension of size 10 over tensor=4
-//     dimension 1 of 'params.up', f32[8, 10]
-//     dimension 0 of 'params.down', f32[10, 8]
-//     sharded by the rule for the logical axis 'mlp'
+// Refuses annotations that do not divide their dimension, all in one short error.
 
+#include "Mismatch.h"
 #include "ProgramPass.h"
 #include "llvm/ADT/MapVector.h"
 
@@ -22,11 +17,11 @@ struct Misfit {
   Axes axes;
   /// Empty if the sharding was written on the tensor itself.
   StringRef rule;
-  std::vector<std::string> dimensions;
+  std::vector<std::string> dimensions, paths;
 };
 
 class CheckDivisibility
-    : public ProgramPass<impl::CheckDivisibilityBase<CheckDivisibility>> {
+    : public ProgramPass<impl::CheckDivisibilityBase<CheckDivisibility>, true> {
 public:
   using ProgramPass::ProgramPass;
 
@@ -48,31 +43,34 @@ static std::vector<int64_t> nearbyDivisors(int64_t size, int64_t ways) {
   return divisors;
 }
 
-static void report(const Misfit &misfit, const Mesh &mesh) {
-  constexpr size_t MaxListed = 12;
-  int64_t ways = sizeOf(misfit.axes);
-  mlir::InFlightDiagnostic error = mlir::emitError(misfit.location);
-  error << "cannot split a dimension of size " << misfit.size << " over "
-        << toString(describe(misfit.axes, mesh)) << "=" << ways;
-  for (const std::string &dimension :
-       ArrayRef(misfit.dimensions).take_front(MaxListed))
+static void report(ArrayRef<Misfit> misfits, FuncOp function) {
+  constexpr size_t MaxListed = 4, MaxOthers = 4;
+  auto headline = [&](const Misfit &misfit) {
+    return absl::StrCat("cannot split a dimension of size ", misfit.size, " over ",
+                        toString(describe(misfit.axes, meshOf(function))), "=", sizeOf(misfit.axes));
+  };
+  const Misfit &first = misfits[0];
+  mlir::InFlightDiagnostic error = mlir::emitError(first.location, headline(first));
+  for (const std::string &dimension : ArrayRef(first.dimensions).take_front(MaxListed))
     error << "\n" << dimension;
-  if (misfit.dimensions.size() > MaxListed)
-    error << "\nand " << misfit.dimensions.size() - MaxListed
-          << " more like these";
-  if (!misfit.rule.empty())
-    error << "\nsharded by " << misfit.rule.str();
+  if (first.dimensions.size() > MaxListed)
+    error << "\nand " << first.dimensions.size() - MaxListed << " more like these";
+  if (!first.rule.empty())
+    error << "\nsharded by " << first.rule.str();
+  for (const Misfit &other : misfits.drop_front().take_front(MaxOthers))
+    error.attachNote(other.location) << "also " << headline(other) << ": " << listPaths(other.paths)
+                                     << (other.rule.empty() ? "" : ", by " + other.rule.str());
+  if (misfits.size() > MaxOthers + 1)
+    error.attachNote() << "and " << misfits.size() - MaxOthers - 1 << " more sizes do not divide";
+  for (const Misfit &misfit : misfits)
+    attachPaths(error, function.getContext(), misfit.paths);
 
-  int64_t padded = shardSize(misfit.size, misfit.axes) * ways;
+  int64_t ways = sizeOf(first.axes), padded = shardSize(first.size, first.axes) * ways;
   error.attachNote() << "help: leave this dimension whole";
-  error.attachNote() << absl::StrFormat(
-      "help: or pad it to %d, %.3g%% more, with padded(...), Uneven::Pad or "
-      "--uneven=pad",
-      padded, 100.0 * double(padded - misfit.size) / double(misfit.size));
-  if (std::vector divisors = nearbyDivisors(misfit.size, ways);
-      !divisors.empty())
-    error.attachNote() << absl::StrCat(
-        "help: or split it ", absl::StrJoin(divisors, " or "), " ways");
+  error.attachNote() << absl::StrFormat("help: or pad it to %d, %.3g%% more, with padded(...), Uneven::Pad or --uneven=pad",
+                                        padded, 100.0 * double(padded - first.size) / double(first.size));
+  if (std::vector divisors = nearbyDivisors(first.size, ways); !divisors.empty())
+    error.attachNote() << absl::StrCat("help: or split it ", absl::StrJoin(divisors, " or "), " ways");
 }
 
 LogicalResult CheckDivisibility::runOn(FuncOp function) {
@@ -82,7 +80,7 @@ LogicalResult CheckDivisibility::runOn(FuncOp function) {
   llvm::MapVector<std::tuple<Attribute, StringRef, int64_t, Attribute>, Misfit>
       misfits;
   auto check = [&](const PartitionSpec &spec, const TensorType &type,
-                   const std::string &subject, Location location,
+                   const std::string &path, Location location,
                    ArrayRef<Attribute> origins) {
     Sharding sharding = resolveIn(function, spec, type.shape.rank());
     for (auto [d, axes, size] : llvm::enumerate(sharding.dims, type.shape)) {
@@ -97,28 +95,25 @@ LogicalResult CheckDivisibility::runOn(FuncOp function) {
         fresh.rule = origin.getRule();
       }
       Attribute names = AxesAttr::get(&getContext(), spec.dims[d]);
-      misfits
-          .insert(
-              {{mlir::LocationAttr(fresh.location), fresh.rule, size, names},
-               fresh})
-          .first->second.dimensions.push_back(absl::StrCat(
-              "dimension ", d, " of ", subject, ", ", toString(type)));
+      Misfit &misfit = misfits.insert({{mlir::LocationAttr(fresh.location), fresh.rule, size, names}, fresh}).first->second;
+      misfit.paths.push_back(path.empty() ? "a constrained value" : path);
+      misfit.dimensions.push_back(absl::StrCat("dimension ", d, " of ", path.empty() ? "the constrained value" : "'" + path + "'", ", ", toString(type)));
     }
   };
 
   for (Port port : Port::allOf(function)) {
     auto origins = port.get<mlir::ArrayAttr>(attr::Origin);
     if (auto spec = port.get<ShardingAttr>(attr::Sharding))
-      check(spec.getValue(), port.globalType(), "'" + port.name() + "'",
+      check(spec.getValue(), port.globalType(), port.name(),
             port.value().getLoc(),
             origins ? origins.getValue() : ArrayRef<Attribute>());
   }
   for (ConstraintOp op : allOps<ConstraintOp>(function))
-    check(op.getSharding(), typeOf(op), "the constrained value", op.getLoc(),
+    check(op.getSharding(), typeOf(op), "", op.getLoc(),
           {});
 
-  for (const Misfit &misfit : llvm::make_second_range(misfits))
-    report(misfit, meshOf(function));
+  if (!misfits.empty())
+    report(llvm::to_vector<1>(llvm::make_second_range(misfits)), function);
   return success(misfits.empty());
 }
 

@@ -131,9 +131,24 @@ private:
     unsettled.erase(entry);
     if (natural == target)
       return;
-    Value moved = reshard(value, target, value.getDefiningOp()->getNextNode());
-    value.replaceAllUsesExcept(moved, moved.getDefiningOp());
+    auto uses = llvm::to_vector(llvm::make_pointer_range(value.getUses()));
+    Operation *next = value.getDefiningOp()->getNextNode();
+    // The policy for sums is about the gradients of weights.
+    auto scope = dyn_cast<mlir::NameLoc>(value.getLoc());
+    bool isGradientSum = !natural.partial.empty() && !chooser.holdsBatch(value) && scope && scope.getName() == BackwardScope;
+    DType wire = isGradientSum && reductionTypeOf(function) ? sumTypeOf(function, typeOf(value)) : dtypeOf(value);
+    Value moved = convert(reshard(convert(value, wire, next), target, next), dtypeOf(value), next);
+    for (mlir::OpOperand *use : uses)
+      use->set(moved);
     copies[moved].push_back(value);
+  }
+
+  static Value convert(Value value, DType dtype, Operation *before) {
+    Builder b(value.getLoc(), mlir::OpBuilder(before));
+    Value cast = b(value).to(dtype);
+    if (cast != value)
+      setShardings(cast.getDefiningOp(), shardingOf(value));
+    return cast;
   }
 
   Value obtain(Value value, const Sharding &sharding, Operation *user) {

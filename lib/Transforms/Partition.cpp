@@ -104,7 +104,7 @@ struct Plan {
 
   bool isRunnable(const FactorRule &rule) const {
     Axes carried = operands.empty() ? Axes() : operands[0].partial;
-    if (!carried.empty() && !cast<Shardable>(op).isLinear())
+    if (!carried.empty() && !cast<Shardable>(op).isLinear() && !isa<ConvertOp>(op))
       return false;
     for (auto [i, sharding] : llvm::enumerate(operands))
       if (sharding.partial != carried ||

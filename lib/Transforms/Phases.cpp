@@ -9,14 +9,17 @@ namespace weft::ir {
 
 void addPreparePhase(mlir::OpPassManager &passes, Uneven uneven) {
   passes.addPass(createCheckDivisibility({.pad = uneven == Uneven::Pad}));
-  passes.addPass(createAutodiff());
-  passes.addPass(createSimplify());
+  for (auto create : {createCheckBranches, createCheckCarries, createCheckBarriers, createCheckAccumulators, createAutodiff,
+                      createLiftTaps, createSimplify, createMicrobatch, createWatchFinite, createSimplify})
+    passes.addPass(create());
 }
 
 void addShardPhase(mlir::OpPassManager &passes) {
   passes.addPass(createPropagateShardings());
   passes.addPass(createInsertReshards());
   passes.addPass(createPartition());
+  passes.addPass(createSimplify());
+  passes.addPass(createOptimizeAccumulators());
   passes.addPass(createSimplify());
 }
 

@@ -12,6 +12,8 @@ module attributes {weft.mesh = #weft.mesh<x=4, y=2>} {
   // CHECK-NEXT: dimension 0 of 'up', f32[10]
   // CHECK-NEXT: dimension 0 of 'down', f32[10]
   // CHECK-NEXT: sharded by the rule for 'mlp'
+  // CHECK:      note: also cannot split a dimension of size 7 over x=4: result0
+  // CHECK:      note: also cannot split a dimension of size 12 over (x, y)=8
   // CHECK:      help: leave this dimension whole
   // CHECK:      help: or pad it to 12, 20% more
   // CHECK:      help: or split it 2 or 5 ways
@@ -20,11 +22,7 @@ module attributes {weft.mesh = #weft.mesh<x=4, y=2>} {
       %down: tensor<10xf32> {weft.name = "down", weft.sharding = #split, weft.origin = [#rule]},
       %allowed: tensor<7xf32> {weft.sharding = #weft.sharding<[x] padded>},
       %even: tensor<12xf32> {weft.sharding = #split}) -> (tensor<7xf32> {weft.sharding = #split}) {
-    // CHECK:      error: cannot split a dimension of size 7 over x=4
-    // CHECK-NEXT: dimension 0 of 'result0', f32[7]
-
     // Each axis divides 12, but their product does not.
-    // CHECK: .mlir:[[@LINE+1]]:10: error: cannot split a dimension of size 12 over (x, y)=8
     %0 = weft.constraint %even [(x, y)] : tensor<12xf32>
     return %allowed : tensor<7xf32>
   }

@@ -14,6 +14,9 @@ struct CompileOptions {
   /// The CPUs to generate code for: "x86-64", "x86-64-v2", "x86-64-v3",
   /// "x86-64-v4" or "aarch64". Empty means this machine's.
   std::string instructionSet;
+  Warnings warnings = Warnings::Report;
+  /// Receives the warnings that are reported.
+  DiagnosticSink sink;
 };
 
 /// `fileName` is for error messages.

@@ -13,7 +13,8 @@ std::unique_ptr<MLIRContext> createContext();
 /// With locations, so that errors in the text point at the traced lines.
 std::string print(ModuleOp module);
 
-/// These two rewrite `module`.
+/// These rewrite `module`.
+absl::Status prepareToInterpret(ModuleOp module);
 absl::StatusOr<Executable> compileModule(ModuleOp module,
                                          const CompileOptions &options);
 absl::StatusOr<std::vector<HostTensor>>

@@ -17,6 +17,14 @@ using mlir::func::FuncOp;
 namespace attr {
 /// On the module: a #weft.mesh.
 inline constexpr llvm::StringLiteral Mesh = "weft.mesh";
+/// On the module: how many parts to cut the batch into.
+inline constexpr llvm::StringLiteral Microbatches = "weft.microbatches";
+/// On the module: a 16-bit float type that gradients are summed in.
+inline constexpr llvm::StringLiteral ReductionType = "weft.reduction_type";
+/// On the module: asks for --weft-watch-finite.
+inline constexpr llvm::StringLiteral CheckFinite = "weft.check_finite";
+/// On a loop or a yield: the paths of its carries or values.
+inline constexpr llvm::StringLiteral Names = "weft.names";
 /// On an argument or result: its path.
 inline constexpr llvm::StringLiteral Name = "weft.name";
 /// On an argument or result: a #weft.sharding. On an op: one for each result.
@@ -41,11 +49,22 @@ inline constexpr llvm::StringLiteral Overwrites = "weft.overwrites";
 inline constexpr llvm::StringLiteral ArenaBytes = "weft.arena_bytes";
 } // namespace attr
 
+/// How the names of the results that passes add start.
+inline constexpr llvm::StringLiteral TapPrefix = "tap.", NonFiniteResult = "non_finite";
+/// The name of the location that wraps a forward op's, on the ops of its gradient.
+inline constexpr llvm::StringLiteral BackwardScope = "backward";
+
 /// The module's function, or an error if it is not a program.
 FailureOr<FuncOp> entryOf(ModuleOp module);
 
 /// The mesh of the enclosing module; one device if it has none.
 const Mesh &meshOf(Operation *op);
+
+std::optional<DType> reductionTypeOf(Operation *op);
+/// The dtype that terms of `type` are summed in, over devices and microbatches.
+DType sumTypeOf(Operation *op, const TensorType &type);
+
+void appendResult(FuncOp function, Value value, StringRef name, ArrayRef<mlir::NamedAttribute> more = {});
 
 /// An argument or result of a function.
 class Port {

@@ -40,7 +40,11 @@ struct Diagnostic {
   std::string message;
   std::vector<Note> notes;
   std::vector<std::string> help;
+  /// Of every tensor that a check found at fault. The message lists only a few.
+  std::vector<std::string> paths;
 };
+
+enum class Warnings : uint8_t { Report, Ignore, AreErrors };
 
 /// Receives diagnostics as they are made.
 using DiagnosticSink = std::function<void(const Diagnostic &)>;
@@ -52,6 +56,9 @@ std::string toString(const Diagnostic &diagnostic);
 /// An InvalidArgument error that prints the first few errors among
 /// `diagnostics` and counts the rest; OK if there is none.
 absl::Status toStatus(absl::Span<const Diagnostic> diagnostics);
+
+/// The errors that `status` prints, as data.
+std::vector<Diagnostic> diagnosticsOf(const absl::Status &status);
 
 /// "512 bytes", "1.50 MiB".
 std::string formatBytes(int64_t bytes);

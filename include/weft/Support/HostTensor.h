@@ -5,6 +5,8 @@
 
 #include "weft/Support/Shape.h"
 
+#include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <vector>
 
@@ -14,7 +16,7 @@ namespace weft {
 class HostTensor {
 public:
   HostTensor() : HostTensor(TensorType()) {}
-  /// All zeros.
+  /// All zeros. The shape must be valid.
   explicit HostTensor(TensorType type)
       : tensorType(std::move(type)), storage(tensorType.bytes()) {}
 
@@ -37,14 +39,14 @@ public:
                           storage.size() / sizeof(T));
   }
 
-  /// The elements, each cast to `T` as C++ would.
+  /// The elements, each cast to `T`. Floats saturate as integers, and NaN gives 0.
   template <Element T>
   std::vector<T> toVector() const {
     return dispatch(dtype(), [&]<class Stored>(Stored) {
       std::vector<T> result;
       result.reserve(shape().elements());
       for (Stored value : values<Stored>())
-        result.push_back(static_cast<T>(value));
+        result.push_back(cast<T>(value));
       return result;
     });
   }
@@ -53,6 +55,13 @@ public:
   bool operator==(const HostTensor &) const = default;
 
 private:
+  template <class T, class Stored>
+  static T cast(Stored value) {
+    if constexpr (isInteger(dtypeOf<T>()) && isFloat(dtypeOf<Stored>()))
+      return std::isnan(double(value)) ? 0 : T(std::clamp<long double>(value, std::numeric_limits<T>::min(), std::numeric_limits<T>::max()));
+    else
+      return static_cast<T>(value);
+  }
   TensorType tensorType;
   std::vector<std::byte> storage;
 };

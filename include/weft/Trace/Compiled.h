@@ -25,6 +25,9 @@ public:
   /// From the start of tracing to machine code.
   double compileSeconds() const;
 
+  /// The context's sink has received these too.
+  const std::vector<Diagnostic> &warnings() const;
+
   struct ProfileEntry {
     std::string description;
     /// Of the first step with this description.

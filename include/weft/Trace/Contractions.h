@@ -20,14 +20,25 @@ Tensor einsum(std::string_view signature, const std::vector<Tensor> &operands,
 Tensor matmul(const Tensor &a, const Tensor &b, std::optional<DType> dtype = {},
               Site site = {});
 
+/// A query sees the keys that every mask allows. One that sees none gets zeros.
 struct AttentionOptions {
   /// Query i sees keys 0 to i.
   bool causal = false;
+  /// If not 0, query i sees only the keys j with |i - j| < window.
+  int64_t window = 0;
+  /// Bools [batch, keys], false for padding.
+  Tensor keyMask;
+  /// Integers [batch, queries] and [batch, keys], for packed sequences: a query sees the
+  /// keys of its own segment. The keys' are by default the queries'.
+  Tensor segments, keySegments;
+  /// These two broadcast to [batch, heads, queries, keys]: any other mask, and what is
+  /// added to the scaled scores.
+  Tensor mask, bias;
   /// By default 1 / sqrt(size).
   std::optional<double> scale;
-  /// These two broadcast to [batch, heads, queries, keys]. With either, the
-  /// scores are stored. A query whose mask is all false gets zeros.
-  Tensor mask, bias;
+  /// The fraction of the weights that is dropped, and the random key for that.
+  double dropout = 0;
+  Tensor key;
 };
 
 /// softmax(scale * q k^T) v. `q` and the result are [batch, queries, heads,

@@ -57,6 +57,7 @@ public:
   ~JitCache();
 
   std::string argumentName(size_t index) const;
+  bool donates() const;
   absl::StatusOr<std::string> emitIR(const Call &call) const;
   absl::StatusOr<std::shared_ptr<const void>> evalShape(const Call &call) const;
   absl::StatusOr<Compiled> compile(const Call &call);
@@ -64,6 +65,7 @@ public:
   absl::Status run(const Call &call,
                    const std::function<FlatTree(const void *)> &copyResult);
   int64_t compileCount() const;
+  std::string whyRecompiled() const;
 
   static bool isTracing();
 
@@ -127,6 +129,9 @@ public:
     return *static_cast<const Result *>(result.get());
   }
 
+  /// What was new about the arguments of the latest compile, after the first.
+  std::string whyRecompiled() const { return cache->whyRecompiled(); }
+
   /// How many programs have been compiled.
   int64_t compileCount() const { return cache->compileCount(); }
 
@@ -135,7 +140,7 @@ private:
                         Site site) const {
     detail::Call call{site};
     ((call.arguments.add(args.get(), cache->argumentName(call.argumentCount++)),
-      call.donated.resize(call.arguments.leaves.size(), args.isDonated)),
+      call.donated.resize(call.arguments.leaves.size(), args.isDonated && cache->donates())),
      ...);
     call.trace = [&](const detail::Call::Bind &bind) {
       std::tuple<Args...> copies(args.get()...);

@@ -5,6 +5,7 @@
 
 #include "weft/Sharding/Rules.h"
 #include "weft/Trace/Context.h"
+#include "weft/Trace/Precision.h"
 
 namespace weft {
 
@@ -13,6 +14,9 @@ namespace weft {
 struct Batch {
   std::vector<std::string> arguments;
   AxisNames axes;
+  /// Runs the examples in at most this many parts, one after another, to save memory. The
+  /// results are those of the whole batch.
+  int64_t microbatches = 1;
 };
 
 enum class Engine : uint8_t {
@@ -34,6 +38,14 @@ struct JitOptions {
   std::vector<LogicalRule> rules;
   Batch batch;
   Uneven uneven = Uneven::Reject;
+  /// Only its `reduction` applies here; the rest is for the model's code.
+  Precision precision;
+  Warnings warnings = Warnings::Report;
+  /// Receives each `tap` after a call has run, on the calling thread.
+  std::function<void(const std::string &name, const Tensor &value)> onTap;
+  /// Makes a call fail, at the first op that makes a NaN or an infinity out of operands
+  /// that have none. The step is then several times slower, and donates nothing.
+  bool checkFinite = false;
   /// Of the function in IR and reports.
   std::string name = "main";
   Context context;

@@ -13,7 +13,9 @@ namespace weft {
 /// The dimensions to combine: `-1`, `{0, 1}`, or by default all.
 struct Along {
   Along() = default;
-  Along(int64_t dim) : dims({dim}) {}
+  /// Not a fraction: for max(x, 0.5), see `maximum`.
+  template <std::integral T>
+  Along(T dim) : dims(std::vector<int64_t>(1, dim)) {}
   Along(std::initializer_list<int64_t> dims) : dims(dims) {}
   Along(std::vector<int64_t> dims) : dims(std::move(dims)) {}
 

@@ -19,8 +19,9 @@
 #define WEFT_FIELDS(...)                                                       \
   static constexpr std::string_view weftFieldNames() { return #__VA_ARGS__; }  \
   auto weftFields() const { return std::tie(__VA_ARGS__); }                    \
-  void weftFieldsMustListEveryField() const {                                  \
+  auto weftFieldsMustListEveryField() const {                                  \
     [[maybe_unused]] const auto &[__VA_ARGS__] = *this;                        \
+    return this;                                                               \
   }
 
 namespace weft {
@@ -53,6 +54,9 @@ public:
   /// The leaf at `path`, looked for first at position `hint`.
   const Tensor *find(const std::string &path, size_t hint) const;
 
+  /// Refuses two leaves at one path, which map keys with dots can bring about.
+  absl::Status checkPaths() const;
+
   std::vector<Leaf> leaves;
   /// Equal for trees of one type that differ only in their tensors.
   std::string structure;
@@ -72,6 +76,8 @@ private:
       visit(std::string_view(node).size());
       structure += node;
     } else if constexpr (requires { node.weftFields(); }) {
+      static_assert(std::is_same_v<decltype(node.weftFieldsMustListEveryField()), const T *>,
+                    "WEFT_FIELDS is not inherited: hold the base as a field instead");
       std::string_view names = T::weftFieldNames();
       std::apply(
           [&](const auto &...fields) { (add(fields, nextName(names)), ...); },
@@ -125,6 +131,8 @@ using LeafFunction = std::function<Tensor(const std::string &path,
 void mapLeaves(const std::vector<FlatTree> &trees, const LeafFunction &fn,
                Site site);
 
+void selectLeaves(const FlatTree &tree, std::string_view pattern, Site site);
+
 template <class Fn, class T, class... Others>
 T mapTrees(Site site, Fn &fn, T tree, const Others &...others) {
   auto call = [&]<size_t... I>(std::index_sequence<I...>) {
@@ -176,15 +184,12 @@ int64_t treeSize(const T &tree) {
   return size;
 }
 
-/// Keeps the tensors whose path matches `pattern`, in which `*` stands for any
-/// text. The others become empty.
+/// Keeps the tensors whose path matches `pattern`, in which `*` stands for any text. The
+/// others become empty. It is an error if none matches.
 template <class T>
-T treeSelect(const T &tree, std::string_view pattern) {
-  return treeMap(
-      [&](const std::string &path, const Tensor &leaf) {
-        return matchesPattern(pattern, path) ? leaf : Tensor();
-      },
-      tree);
+T treeSelect(T tree, std::string_view pattern, Site site = {}) {
+  detail::selectLeaves(detail::FlatTree(tree), pattern, site);
+  return tree;
 }
 
 /// `base`, with the tensors that `changes` has at the same paths.

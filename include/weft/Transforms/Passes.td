@@ -16,8 +16,25 @@ def CheckDivisibility : Weft_Pass<"check-divisibility"> {
                         "Allow every annotation to be uneven">];
 }
 
+def CheckBranches : Weft_Pass<"check-branches"> {
+  let summary = "Refuse branches whose results differ in paths, shapes or dtypes";
+  let description = "A dtype is traced back to the op that promoted it.";
+}
+
+def CheckCarries : Weft_Pass<"check-carries"> {
+  let summary = "Refuse a loop whose body changes the type of a carry";
+}
+
+def CheckBarriers : Weft_Pass<"check-barriers"> {
+  let summary = "Refuse a barrier with a result that differs from its own operand";
+}
+
+def CheckAccumulators : Weft_Pass<"check-accumulators"> {
+  let summary = "Warn of running sums, averages and gradient sums in 16 bits";
+}
+
 def Autodiff : Weft_Pass<"autodiff"> {
-  let summary = "Replace each `weft.grad` with the ops that compute it";
+  let summary = "Replace each `weft.grad` and `weft.map` with plain ops";
   let description = [{
     Cotangents of 16-bit values are summed in f32. Each gradient is sharded
     like its input.
@@ -26,6 +43,25 @@ def Autodiff : Weft_Pass<"autodiff"> {
 
 def Simplify : Weft_Pass<"simplify"> {
   let summary = "Fold, merge and remove ops";
+}
+
+def LiftTaps : Weft_Pass<"lift-taps"> {
+  let summary = "Turn each `weft.tap` into a result of the function";
+}
+
+def Microbatch : Weft_Pass<"microbatch"> {
+  let summary = "Loop over as many parts of the batch as `weft.microbatches` says";
+  let description = [{
+    Sums over the batch become accumulators of at least f32. A step that feeds such a
+    sum back to its examples is refused.
+  }];
+}
+
+def WatchFinite : Weft_Pass<"watch-finite"> {
+  let summary = "Under `weft.check_finite`, find the first op to make a NaN or infinity";
+  let description = [{
+    A last result gives its place in that result's `weft.origin`, or -1.
+  }];
 }
 
 def PropagateShardings : Weft_Pass<"propagate-shardings"> {
@@ -51,6 +87,10 @@ def Partition : Weft_Pass<"partition"> {
     Types become local and reshards become collectives. Padding is masked
     wherever it would be combined into real elements.
   }];
+}
+
+def OptimizeAccumulators : Weft_Pass<"optimize-accumulators"> {
+  let summary = "Reduce a loop's sums once, after it, and add stacks in place";
 }
 
 def LegalizeDots : Weft_Pass<"legalize-dots"> {
