@@ -5,13 +5,14 @@
 #define WEFT_WEFT_H
 
 #include "weft/Compiler/Compiler.h"
-#include "weft/Data/Corpus.h"
+#include "weft/Data/SpanCorruption.h"
 #include "weft/Executable/Format.h"
 #include "weft/Executable/Report.h"
 #include "weft/NN/Functions.h"
-#include "weft/NN/Layers.h"
+#include "weft/NN/Transformer.h"
 #include "weft/Optim/Clipping.h"
-#include "weft/Optim/Optimizer.h"
+#include "weft/Optim/Combinators.h"
+#include "weft/Optim/Methods.h"
 #include "weft/Runtime/RunNamed.h"
 #include "weft/Support/File.h"
 #include "weft/Support/Safetensors.h"

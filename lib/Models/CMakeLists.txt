@@ -1,1 +1,1 @@
-weft_add_layer(Models SOURCES Gpt.cpp GptTrainer.cpp DEPENDS Data NN Optim)
+weft_add_layer(Models SOURCES Config.cpp Presets.cpp Trainer.cpp DEPENDS Data NN Optim)

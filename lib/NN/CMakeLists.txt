@@ -1,1 +1,2 @@
-weft_add_layer(NN SOURCES Functions.cpp Initializers.cpp Layers.cpp DEPENDS Trace)
+weft_add_layer(NN SOURCES Functions.cpp Initializers.cpp Layers.cpp Transformer.cpp
+               DEPENDS Trace)

@@ -1,7 +1,7 @@
 #include "weft/NN/Functions.h"
 
 #include "weft/Trace/Creation.h"
-#include "weft/Trace/Layout.h"
+#include "weft/Trace/Grad.h"
 #include "weft/Trace/Random.h"
 #include "weft/Trace/Reductions.h"
 
@@ -69,11 +69,17 @@ Tensor crossEntropy(const Tensor &logits, const Tensor &labels, Site site) {
   Tensor label =
       labels.astype(byteWidth(labels.dtype()) > 4 ? DType::I64 : DType::I32);
   // A sum, unlike a gather, shares its pass over the logits with the softmax.
-  Tensor picked =
-      sum(where(expandDims(label, -1) == arange(classes), wide, 0), -1);
-  Tensor loss =
-      where(label < classes, logSumExp(wide, -1) - picked, std::nan(""));
+  Tensor shifted = wide - max(stopGradient(wide), -1, KeepDims::Yes);
+  Tensor picked = sum(where(expandDims(label, -1) == arange(classes), shifted, 0), -1);
+  Tensor loss = where(label < classes, log(sum(exp(shifted), -1)) - picked, std::nan(""));
   return where(label < 0, 0, loss);
+}
+
+Tensor zLoss(const Tensor &logits, Site site) {
+  AttributeTo caller(site);
+  Tensor wide = logits.astype(accumulatorOf(logits.dtype())), top = max(stopGradient(wide), -1, KeepDims::Yes);
+  // Written as in crossEntropy, so that the two share their sum.
+  return square(log(sum(exp(wide - top), -1)) + squeeze(top, -1));
 }
 
 } // namespace weft::nn

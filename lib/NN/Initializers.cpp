@@ -46,6 +46,8 @@ Tensor parameter(const Tensor &key, const Shape &shape,
   AttributeTo caller(site);
   if (Tensor checked = Tensor::abstract({dtype, shape}); !checked.ok())
     return checked;
+  if (!initializer)
+    return Tensor::invalid("parameter: expected an initializer");
   return initializer(key, shape, {shape.with(-1, 1).elements(), shape[-1]})
       .astype(dtype)
       .named(std::move(names));

@@ -40,6 +40,8 @@ Linear Linear::create(const Tensor &key, const Shape &in, const Shape &out,
   Linear layer{Tensor::abstract({options.dtype, shape}).named(options.names),
                {},
                in.rank()};
+  if (!options.initializer)
+    layer.weight = Tensor::invalid("Linear: expected an initializer");
   if (!layer.weight.ok())
     return layer;
   layer.weight =
@@ -54,17 +56,18 @@ Linear Linear::create(const Tensor &key, const Shape &in, const Shape &out,
   return layer;
 }
 
-Tensor Linear::operator()(const Tensor &x, Site site) const {
+Tensor Linear::product(const Tensor &x, Site site) const {
   AttributeTo caller(site);
   std::string labels = std::string("abcdefghijklmnop").substr(0, weight.rank());
   size_t inputs = std::clamp(inputRank, 0, weight.rank());
-  DType wide = accumulatorOf(x.dtype());
-  Tensor y = einsum(
-      absl::StrCat("...", labels.substr(0, inputs), ",", labels, "->...",
-                   labels.substr(inputs)),
-      {checkInput("Linear", x, weight, inputRank), weight.astype(x.dtype())},
-      wide);
-  return (bias.empty() ? y : y + bias.astype(wide)).astype(x.dtype());
+  return einsum(absl::StrCat("...", labels.substr(0, inputs), ",", labels, "->...", labels.substr(inputs)),
+                {checkInput("Linear", x, weight, inputRank), weight.astype(x.dtype())}, accumulatorOf(x.dtype()));
+}
+
+Tensor Linear::operator()(const Tensor &x, Site site) const {
+  AttributeTo caller(site);
+  Tensor y = product(x);
+  return (bias.empty() ? y : y + bias.astype(y.dtype())).astype(x.dtype());
 }
 
 Embedding Embedding::create(const Tensor &key, int64_t count, int64_t width,
@@ -78,6 +81,8 @@ Tensor Embedding::operator()(const Tensor &ids, Site site) const {
 }
 
 Tensor Embedding::attend(const Tensor &x, Site site) const {
+  if (!isFloat(x.dtype()))
+    return Tensor::invalid("Embedding: expected to attend with floats, but found " + toString(x.type()), site);
   return einsum("...e,ve->...v", {x, table.astype(x.dtype(), site)},
                 accumulatorOf(x.dtype()), site);
 }

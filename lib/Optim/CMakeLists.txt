@@ -1,1 +1,2 @@
-weft_add_layer(Optim SOURCES Clipping.cpp Optimizer.cpp Schedule.cpp DEPENDS Trace)
+weft_add_layer(Optim SOURCES Clipping.cpp Combinators.cpp Methods.cpp Optimizer.cpp
+               Schedule.cpp DEPENDS Trace)

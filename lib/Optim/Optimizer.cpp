@@ -2,95 +2,100 @@
 
 #include "weft/Trace/Creation.h"
 
-#include <cmath>
-
 namespace weft {
 
 using detail::FlatTree;
 
-Tensor Optimizer::firstStep() { return zeros({}, DType::I32); }
-
-Tensor Optimizer::firstMoment(const Tensor &param) {
-  return zerosLike(param).astype(accumulatorOf(param.dtype()));
+Tensor &Updates::slot(const std::string &name, const Tensor &initial) {
+  auto [entry, isNew] = current.try_emplace(prefix + name, initial);
+  if (isNew && isInitializing)
+    initials.insert(*entry);
+  else if (isNew)
+    entry->second = Tensor::invalid("the state has no '" + entry->first + "'\nhelp: make it with this optimizer's init");
+  return entry->second;
 }
 
-static const detail::Leaf *leafAt(const FlatTree &tree,
-                                  const std::string &path) {
-  auto found = std::ranges::find(tree.leaves, path, &detail::Leaf::path);
-  return found == tree.leaves.end() ? nullptr : &*found;
+Tensor &Updates::moment(const std::string &name, const Leaf &leaf) {
+  return slot(name + (leaf.path.empty() ? "" : ".") + leaf.path,
+              isInitializing ? zerosLike(leaf.stored).astype(leaf.param.dtype()) : Tensor());
 }
 
-Tensor Optimizer::update(const FlatTree &params,
-                         const std::map<std::string, FlatTree> &moments,
-                         const FlatTree &gradients, const Tensor &step) const {
-  Tensor rate = learningRate(step);
-  if (rate.rank() != 0)
-    return Tensor::invalid("expected a scalar learning rate, but found " +
-                           toString(rate.type()));
+Tensor Updates::count() {
+  Tensor &calls = slot("count", zeros({}, DType::I32));
+  return std::exchange(calls, calls + 1);
+}
 
+void Updates::run(const Optimizer &inner, const std::string &scope) {
+  std::string outer = std::exchange(prefix, prefix + scope + (scope.empty() ? "" : "."));
+  if (inner.transform)
+    inner.transform(*this);
+  prefix = outer;
+}
+
+void Updates::runIf(const Tensor &condition, const Optimizer &inner, const std::string &scope) {
+  OptimizerState before = current;
+  run(inner, scope);
+  for (const auto &[name, old] : before)
+    if (name.starts_with(prefix + scope + "."))
+      current[name] = where(condition, current[name], old);
+  for (Leaf &leaf : leaves)
+    leaf.value = where(condition, leaf.value, 0);
+}
+
+static Updates::Leaf leafFor(const std::string &path, const Tensor &param, const Tensor &gradient) {
+  DType wide = accumulatorOf(param.dtype());
+  return {path, param, param.astype(wide), gradient.astype(wide)};
+}
+
+static Tensor checkPaths(const FlatTree &params) {
+  absl::Status status = params.checkPaths();
+  return status.ok() ? Tensor() : Tensor::invalid(std::string(status.message()));
+}
+
+/// A transform says what state it has by using it, so this runs it once. All but the first
+/// values is dead code.
+Tensor Optimizer::initialize(const FlatTree &params, OptimizerState &slots) const {
+  if (Tensor error = checkPaths(params); !error.empty())
+    return error;
+  Updates updates;
+  updates.isInitializing = true;
+  for (const auto &[path, param] : params.leaves)
+    if (isFloat(param->dtype()))
+      updates.leaves.push_back(leafFor(path, *param, *param));
+  updates.run(*this, "");
+  slots = std::move(updates.initials);
+  return zeros({}, DType::I32);
+}
+
+Tensor Optimizer::update(const FlatTree &params, const FlatTree &gradients, OptimizerState &slots, const Tensor &step) const {
+  if (Tensor error = checkPaths(params); !error.empty())
+    return error;
+  std::map<std::string, Tensor *> byPath;
+  for (const auto &[path, param] : params.leaves)
+    byPath[path] = param;
+
+  Updates updates;
+  updates.current = slots;
   for (const auto &[path, gradient] : gradients.leaves) {
-    const detail::Leaf *param = leafAt(params, path);
-    if (!gradient->ok() || (param && !param->tensor->ok()))
-      return *gradient + (param ? *param->tensor : *gradient);
-    if (!param || param->tensor->shape() != gradient->shape() ||
-        !isFloat(param->tensor->dtype()))
-      return Tensor::invalid(absl::StrCat(
-          "the gradient '", path, "', ", toString(gradient->type()),
-          ", matches no float parameter of that path and shape"));
-    std::vector<Tensor *> slots;
-    for (const std::string &name : momentNames) {
-      const detail::Leaf *moment =
-          moments.contains(name) ? leafAt(moments.at(name), path) : nullptr;
-      if (!moment)
-        return Tensor::invalid(
-            absl::StrCat("the state has no '", name, "' for '", path,
-                         "'\nhelp: make it with this optimizer's init"));
-      slots.push_back(moment->tensor);
-    }
-
-    Tensor &stored = *param->tensor;
-    DType wide = accumulatorOf(stored.dtype());
-    Update next{path, stored.astype(wide), gradient->astype(wide), {},
-                step, rate.astype(wide)};
-    for (Tensor *slot : slots)
-      next.moments.push_back(*slot);
-    rule(next);
-    for (size_t i = 0; i < std::min(slots.size(), next.moments.size()); ++i)
-      *slots[i] = next.moments[i].named(slots[i]->logicalAxes());
-    stored = next.param.astype(stored.dtype()).named(stored.logicalAxes());
+    const Tensor *param = byPath.contains(path) ? byPath[path] : nullptr;
+    bool isKnown = gradient->ok() && (!param || param->ok());
+    if (isKnown && (!param || param->shape() != gradient->shape() || !isFloat(param->dtype())))
+      return Tensor::invalid(absl::StrCat("the gradient '", path, "', ", toString(gradient->type()),
+                                          ", matches no float parameter of that path and shape"));
+    updates.leaves.push_back(leafFor(path, param ? *param : *gradient, *gradient));
   }
+  updates.run(*this, "");
+
+  for (const Updates::Leaf &leaf : updates.leaves) {
+    Tensor next = broadcastTo(leaf.param + leaf.value, leaf.param.shape()).astype(leaf.stored.dtype());
+    if (!next.ok())
+      return next;
+    if (byPath.contains(leaf.path))
+      *byPath[leaf.path] = next.named(leaf.stored.logicalAxes());
+  }
+  for (auto &[name, slot] : slots)
+    slot = updates.current[name].astype(slot.dtype()).named(slot.logicalAxes());
   return step + 1;
 }
-
-Sgd::Sgd(const SgdOptions &options)
-    : Optimizer(
-          options.learningRate,
-          std::vector<std::string>(options.momentum == 0 ? 0 : 1, "velocity"),
-          [momentum = options.momentum](Update &u) {
-            for (Tensor &velocity : u.moments)
-              u.gradient = velocity = momentum * velocity + u.gradient;
-            u.param -= u.learningRate * u.gradient;
-          }) {}
-
-static void updateAdamW(const AdamWOptions &options, Optimizer::Update &u) {
-  Tensor &mean = u.moments[0], &meanSquare = u.moments[1];
-  mean = options.beta1 * mean + (1 - options.beta1) * u.gradient;
-  meanSquare =
-      options.beta2 * meanSquare + (1 - options.beta2) * square(u.gradient);
-
-  // 1 - beta^t, without the cancellation.
-  Tensor count = (u.step + 1).astype(u.param.dtype());
-  auto correction = [&](double beta) { return -expm1(count * std::log(beta)); };
-  Tensor scale =
-      sqrt(meanSquare) * rsqrt(correction(options.beta2)) + options.epsilon;
-  if (options.weightDecay != 0 &&
-      (!options.decays || options.decays(u.path, u.param)))
-    u.param *= 1 - u.learningRate * options.weightDecay;
-  u.param -= u.learningRate / correction(options.beta1) * mean / scale;
-}
-
-AdamW::AdamW(const AdamWOptions &options)
-    : Optimizer(options.learningRate, {"mean", "meanSquare"},
-                [options](Update &u) { updateAdamW(options, u); }) {}
 
 } // namespace weft

@@ -44,7 +44,7 @@ LogicalResult lift(Operation *op) {
   auto withTaps = [&](mlir::Block &body, ValueRange arguments) {
     mlir::IRMapping mapping;
     Values yields = cloneBody(b, body, arguments, mapping);
-    for (const Tap &tap : taps) {
+    for (Tap &tap : taps) {
       Operation *owner = tap.value.getParentBlock()->getParentOp();
       bool isElsewhere = owner == op && tap.value.getParentBlock() != &body;
       yields.push_back(isElsewhere ? b.constant(typeOf(tap.value), 0) : mapping.lookupOrDefault(tap.value));

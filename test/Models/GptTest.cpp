@@ -2,7 +2,7 @@
 // communicates.
 
 #include "Tensors.h"
-#include "weft/Models/GptTrainer.h"
+#include "weft/Models/Trainer.h"
 
 namespace weft::test {
 namespace {
@@ -20,16 +20,16 @@ struct History {
   Gpt firstGradients;
 };
 
-History train(const GptRecipe &recipe, JitOptions options, int steps) {
+History train(const Recipe &recipe, JitOptions options, int steps) {
   Corpus corpus = Corpus::synthetic(1 << 14, 256);
-  GptTrainer trainer = must(GptTrainer::create(recipe, options));
-  GptTrainer::State state = must(trainer.init());
+  Trainer trainer = must(Trainer::create(recipe, options));
+  Trainer::State state = must(trainer.init());
 
   History history;
   options.names = {"model", "batch"};
   options.batch.arguments = {"batch"};
   auto loss = [&](const Gpt &model, const TokenBatch &batch) {
-    return GptTrainer::loss(recipe.model, model, batch);
+    return Trainer::loss(recipe.model, model, batch);
   };
   history.firstGradients =
       must(jit(grad(loss), options)(state.params, trainer.batchAt(corpus, 0)));
@@ -66,17 +66,17 @@ void expectSame(const History &actual, const History &expected,
 }
 
 TEST(Gpt, EveryMeshGivesTheOneDeviceResult) {
-  History one = train(GptRecipe::mini(), {}, 10);
+  History one = train(Recipe::mini(), {}, 10);
   for (const char *mesh :
        {"data=4", "fsdp=4", "tensor=4", "data=2,fsdp=2,tensor=2"}) {
     SCOPED_TRACE(mesh);
-    expectSame(train(GptRecipe::mini(), optionsFor(mesh), 10), one, 1e-4);
+    expectSame(train(Recipe::mini(), optionsFor(mesh), 10), one, 1e-4);
   }
-  expectSame(train(GptRecipe::mini(), optionsFor("fsdp=3", Uneven::Pad), 10),
+  expectSame(train(Recipe::mini(), optionsFor("fsdp=3", Uneven::Pad), 10),
              one, 1e-4);
 }
 
-GptRecipe awkwardRecipe() {
+Recipe awkwardRecipe() {
   return {.model = {.layers = 2,
                     .width = 18,
                     .heads = 6,
@@ -101,14 +101,14 @@ TEST(Gpt, PaddingEverywhereWithDropoutMatchesTheReference) {
 }
 
 TEST(Gpt, BFloat16FollowsF32) {
-  GptRecipe recipe = GptRecipe::mini();
+  Recipe recipe = Recipe::mini();
   History exact = train(recipe, {}, 3);
   recipe.model.dtype = DType::BF16;
   expectSame(train(recipe, optionsFor("fsdp=2,tensor=2"), 3), exact, 2e-2);
 }
 
-Executable compileStep(const GptRecipe &recipe, const std::string &mesh) {
-  GptTrainer trainer = must(GptTrainer::create(recipe, optionsFor(mesh)));
+Executable compileStep(const Recipe &recipe, const std::string &mesh) {
+  Trainer trainer = must(Trainer::create(recipe, optionsFor(mesh)));
   return must(trainer.step.compile(must(trainer.init.evalShape()),
                                    trainer.abstractBatch()))
       .executable();
@@ -123,8 +123,8 @@ int count(const Executable &executable, Kind kind, int64_t elements = 0) {
   }));
 }
 
-GptRecipe withLayers(int64_t layers) {
-  GptRecipe recipe = GptRecipe::mini();
+Recipe withLayers(int64_t layers) {
+  Recipe recipe = Recipe::mini();
   recipe.model.layers = layers;
   recipe.model.biases = true;
   return recipe;
@@ -165,7 +165,7 @@ int64_t mostGatheredBytes(const Executable &executable) {
 }
 
 TEST(Gpt, FsdpScattersGradientsAndHoldsFewWeights) {
-  GptRecipe recipe = withLayers(8);
+  Recipe recipe = withLayers(8);
   Gpt model =
       must(evalShape([&] { return Gpt::create(randomKey(0), recipe.model); }));
   Executable executable = compileStep(recipe, "fsdp=4");
@@ -181,21 +181,21 @@ TEST(Gpt, FsdpScattersGradientsAndHoldsFewWeights) {
 }
 
 TEST(Gpt, StateIsBornShardedAndUpdatedInPlace) {
-  GptTrainer trainer = must(
-      GptTrainer::create(GptRecipe::mini(), optionsFor("fsdp=2,tensor=2")));
+  Trainer trainer = must(
+      Trainer::create(Recipe::mini(), optionsFor("fsdp=2,tensor=2")));
   Compiled init = must(trainer.init.compile());
   EXPECT_EQ(init.summary().bytesSent, 0);
-  GptTrainer::State state = must(trainer.init());
+  Trainer::State state = must(trainer.init());
   EXPECT_LT(init.summary().peakBytes, treeSize(state) * 4 / 3);
   EXPECT_EQ(toString(state.moments.at("mean").blocks[0].up.weight.sharding()),
             "[fsdp, tensor]");
-  Executable step = compileStep(GptRecipe::mini(), "fsdp=2,tensor=2");
+  Executable step = compileStep(Recipe::mini(), "fsdp=2,tensor=2");
   EXPECT_EQ(step.aliases.size(), treeLeaves(state).size());
 }
 
 TEST(Gpt, Gpt2HasItsPublishedSizeAndAnOddVocabulary) {
-  GptTrainer trainer =
-      must(GptTrainer::create(GptRecipe::gpt2(), optionsFor("tensor=2")));
+  Trainer trainer =
+      must(Trainer::create(Recipe::gpt2(), optionsFor("tensor=2")));
   EXPECT_EQ(treeSize(must(trainer.init.evalShape()).params), 124439808);
   EXPECT_THAT(errorOf(trainer.init.compile()),
               AllOf(HasSubstr("size 50257 over tensor=2"),
@@ -209,14 +209,14 @@ TEST(Gpt, LearnsAndContinuesAPattern) {
   for (int i = 0; i < 300; ++i)
     text += "weft and warp. ";
   Corpus corpus = Corpus::fromText(text);
-  GptRecipe recipe{.model = {.layers = 1, .width = 32, .mlp = 64},
+  Recipe recipe{.model = {.layers = 1, .width = 32, .mlp = 64},
                    .length = 16,
                    .learningRate = 1e-2,
                    .warmup = 10,
                    .steps = 200};
-  GptTrainer trainer =
-      must(GptTrainer::create(recipe, optionsFor("data=2,tensor=2")));
-  GptTrainer::State state = must(trainer.init());
+  Trainer trainer =
+      must(Trainer::create(recipe, optionsFor("data=2,tensor=2")));
+  Trainer::State state = must(trainer.init());
   EXPECT_NEAR(must(trainer.evaluate(state, corpus)), std::log(256), 0.1);
   for (int step = 0; step < recipe.steps; ++step)
     state = must(trainer.step(std::move(state), trainer.batchAt(corpus, step)))

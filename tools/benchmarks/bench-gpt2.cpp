@@ -1,6 +1,6 @@
 // GPT-2's training step in Weft, for alternate.py.
 
-#include "weft/Models/GptTrainer.h"
+#include "weft/Models/Trainer.h"
 
 #include <iostream>
 #include <random>
@@ -9,8 +9,8 @@ using namespace weft;
 using namespace weft::models;
 
 static absl::Status serve(DType dtype) {
-  GptRecipe recipe = GptRecipe::gpt2();
-  recipe.model.dtype = dtype;
+  WEFT_ASSIGN_OR_RETURN(Recipe recipe, preset("gpt2"));
+  recipe.model.precision.compute = dtype;
   recipe.warmup = 0;
   std::vector<int32_t> text(recipe.batch * recipe.length + 1);
   std::mt19937 random(std::random_device{}());
@@ -22,8 +22,8 @@ static absl::Status serve(DType dtype) {
   };
   TokenBatch batch{window(0), window(1)};
 
-  WEFT_ASSIGN_OR_RETURN(GptTrainer trainer, GptTrainer::create(recipe, {}));
-  WEFT_ASSIGN_OR_RETURN(GptTrainer::State state, trainer.init());
+  WEFT_ASSIGN_OR_RETURN(Trainer trainer, Trainer::create(recipe, {}));
+  WEFT_ASSIGN_OR_RETURN(Trainer::State state, trainer.init());
   WEFT_ASSIGN_OR_RETURN(Compiled compiled,
                         trainer.step.compile(abstractOf(state), batch));
   std::cout << compiled.compileSeconds() << "\n" << std::flush;

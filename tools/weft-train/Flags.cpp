@@ -2,29 +2,32 @@
 
 #include "CommandLine.h"
 #include "absl/flags/flag.h"
+#include "absl/strings/str_join.h"
 
 using Size = absl::optional<int64_t>;
 
-ABSL_FLAG(std::string, model, "gpt-mini",
-          "gpt-mini or gpt2, which sets the sizes that are not given");
+ABSL_FLAG(std::string, model, "gpt-mini", "a preset, which sets whatever is not given; see docs/tools.md");
 ABSL_FLAG(Size, layers, {}, "the number of blocks");
 ABSL_FLAG(Size, width, {}, "the size of the embeddings");
 ABSL_FLAG(Size, heads, {}, "attention heads, which share the width");
-ABSL_FLAG(Size, kv_heads, {},
-          "key and value heads; by default as many as --heads");
-ABSL_FLAG(Size, mlp, {}, "the MLP's hidden size; by default 4 times --width");
+ABSL_FLAG(Size, kv_heads, {}, "key and value heads; by default in proportion to --heads");
+ABSL_FLAG(Size, mlp, {}, "the MLP's hidden size; by default in proportion to --width");
 ABSL_FLAG(Size, vocab, {}, "the number of different tokens");
 ABSL_FLAG(Size, seq, {}, "tokens in each example");
 ABSL_FLAG(Size, batch, {}, "examples in each step, over all devices");
 ABSL_FLAG(int64_t, steps, 2000, "how many updates to make");
 ABSL_FLAG(uint64_t, seed, 0, "decides the weights, the batches and dropout");
-ABSL_FLAG(double, dropout, 0, "the fraction of activations dropped");
-ABSL_FLAG(std::string, dtype, "f32", "of activations: f32, bf16, f16 or f64");
-ABSL_FLAG(std::string, param_dtype, "f32", "of parameters");
-ABSL_FLAG(std::string, optimizer, "adamw", "adamw, or sgd with momentum 0.9");
+ABSL_FLAG(Size, microbatches, {}, "parts that the batch runs in, one after another");
+ABSL_FLAG(std::string, remat, "", "none, or full to compute each layer again for its gradient");
+ABSL_FLAG(absl::optional<double>, dropout, {}, "the fraction of activations dropped");
+ABSL_FLAG(std::string, dtype, "", "of activations: f32, bf16, f16 or f64");
+ABSL_FLAG(std::string, param_dtype, "", "of parameters");
+ABSL_FLAG(std::string, reduction_dtype, "", "of the sums of gradients over devices and microbatches");
+ABSL_FLAG(std::string, optimizer, "adamw", "adamw, adafactor, or sgd with momentum 0.9");
+ABSL_FLAG(int, update_every, 1, "steps whose gradients are averaged for one update");
 ABSL_FLAG(absl::optional<double>, lr, {}, "the peak learning rate");
 ABSL_FLAG(int64_t, warmup, 100, "steps until the peak learning rate");
-ABSL_FLAG(double, weight_decay, 0.1, "AdamW's, of the matrices");
+ABSL_FLAG(absl::optional<double>, weight_decay, {}, "AdamW's, of the matrices");
 ABSL_FLAG(double, clip, 1, "the largest gradient norm");
 
 ABSL_FLAG(std::string, mesh, "",
@@ -41,6 +44,7 @@ ABSL_FLAG(int64_t, eval_every, 0,
           "evaluate this often, and after the last step; 0 for never");
 ABSL_FLAG(int64_t, sample, 200,
           "bytes of text to generate at the end, if the data is text");
+ABSL_FLAG(bool, check_finite, false, "stop at the first op that makes a NaN or an infinity");
 ABSL_FLAG(bool, dry_run, false, "compile the step, and stop");
 ABSL_FLAG(std::string, report, "",
           "a .json or .txt file for the step's costs and shardings");
@@ -51,61 +55,74 @@ ABSL_FLAG(std::string, profile, "",
 namespace weft::tools {
 
 using absl::GetFlag;
-using models::GptRecipe;
+using models::Recipe;
 
-static absl::StatusOr<DType> readDType(const std::string &name) {
-  std::optional<DType> dtype = parseDType(name);
-  if (!dtype || !isFloat(*dtype))
-    return invalidArgument(
-        "expected the dtype f32, bf16, f16 or f64, but found '", name, "'");
-  return *dtype;
+/// Sets `value` to the choice that the flag names, if it is given.
+template <class T>
+static absl::Status choose(T &value, const absl::Flag<std::string> &flag, const std::map<std::string, T> &choices) {
+  std::string given = GetFlag(flag);
+  if (choices.contains(given))
+    value = choices.at(given);
+  else if (!given.empty())
+    return invalidArgument("expected one of ", absl::StrJoin(choices, ", ", [](std::string *out, const auto &entry) { *out += entry.first; }),
+                           ", but found '", given, "'");
+  return absl::OkStatus();
 }
 
-static absl::StatusOr<GptRecipe> readRecipe() {
-  std::string name = GetFlag(FLAGS_model), method = GetFlag(FLAGS_optimizer);
-  if (name != "gpt-mini" && name != "gpt2")
-    return invalidArgument(
-        "expected --model=gpt-mini or --model=gpt2, but found '", name, "'");
-  if (method != "adamw" && method != "sgd")
-    return invalidArgument(
-        "expected --optimizer=adamw or --optimizer=sgd, but found '", method,
-        "'");
-
-  GptRecipe recipe = name == "gpt2" ? GptRecipe::gpt2() : GptRecipe::mini();
-  models::GptConfig &model = recipe.model;
-
+static absl::Status readModel(models::ModelConfig &model) {
+  auto scaled = [](int64_t size, int64_t after, int64_t before) {
+    return std::max<int64_t>(size * std::clamp<int64_t>(after, 1, 1 << 30) / before, 1);
+  };
+  int64_t width = GetFlag(FLAGS_width).value_or(model.width), heads = GetFlag(FLAGS_heads).value_or(model.heads);
+  if ((GetFlag(FLAGS_width) || GetFlag(FLAGS_heads)) && heads > 0) {
+    if (width % heads != 0)
+      return invalidArgument(heads, " heads do not divide the width, ", width);
+    model.headSize = width / heads;
+  }
+  model.keyHeads = GetFlag(FLAGS_kv_heads).value_or(scaled(model.keyHeads, heads, model.heads));
+  model.mlp = GetFlag(FLAGS_mlp).value_or(scaled(model.mlp, width, model.width));
+  model.width = width;
+  model.heads = heads;
   model.layers = GetFlag(FLAGS_layers).value_or(model.layers);
-  model.width = GetFlag(FLAGS_width).value_or(model.width);
-  model.heads = GetFlag(FLAGS_heads).value_or(model.heads);
-  model.keyHeads = GetFlag(FLAGS_kv_heads).value_or(model.heads);
-  model.mlp = GetFlag(FLAGS_mlp).value_or(
-      4 * std::clamp<int64_t>(model.width, 0, Shape::MaxElements));
   model.vocabulary = GetFlag(FLAGS_vocab).value_or(model.vocabulary);
-  model.dropout = GetFlag(FLAGS_dropout);
-  WEFT_ASSIGN_OR_RETURN(model.dtype, readDType(GetFlag(FLAGS_dtype)));
-  WEFT_ASSIGN_OR_RETURN(model.paramDType,
-                        readDType(GetFlag(FLAGS_param_dtype)));
+  model.dropout = GetFlag(FLAGS_dropout).value_or(model.dropout);
 
+  std::map<std::string, DType> floats;
+  for (DType dtype : {DType::F32, DType::BF16, DType::F16, DType::F64})
+    floats[toString(dtype)] = dtype;
+  WEFT_RETURN_IF_ERROR(choose(model.precision.compute, FLAGS_dtype, floats));
+  WEFT_RETURN_IF_ERROR(choose(model.precision.weights, FLAGS_param_dtype, floats));
+  WEFT_RETURN_IF_ERROR(choose(model.precision.reduction, FLAGS_reduction_dtype, floats));
+  return choose(model.remat, FLAGS_remat, {{"none", false}, {"full", true}});
+}
+
+static absl::StatusOr<Recipe> readRecipe() {
+  using enum Recipe::Method;
+  WEFT_ASSIGN_OR_RETURN(Recipe recipe, models::preset(GetFlag(FLAGS_model)));
+  WEFT_RETURN_IF_ERROR(readModel(recipe.model));
+  WEFT_RETURN_IF_ERROR(choose(recipe.method, FLAGS_optimizer, {{"adamw", AdamW}, {"adafactor", Adafactor}, {"sgd", Sgd}}));
   recipe.length = GetFlag(FLAGS_seq).value_or(recipe.length);
-  model.context = std::max(model.context, recipe.length);
+  recipe.model.context = std::max(recipe.model.context, recipe.length);
   recipe.batch = GetFlag(FLAGS_batch).value_or(recipe.batch);
+  recipe.microbatches = GetFlag(FLAGS_microbatches).value_or(recipe.microbatches);
   recipe.learningRate = GetFlag(FLAGS_lr).value_or(recipe.learningRate);
   recipe.warmup = GetFlag(FLAGS_warmup);
   recipe.steps = GetFlag(FLAGS_steps);
-  recipe.method =
-      method == "sgd" ? GptRecipe::Method::Sgd : GptRecipe::Method::AdamW;
-  recipe.weightDecay = GetFlag(FLAGS_weight_decay);
+  recipe.weightDecay = GetFlag(FLAGS_weight_decay).value_or(recipe.weightDecay);
   recipe.clip = GetFlag(FLAGS_clip);
+  recipe.updateEvery = GetFlag(FLAGS_update_every);
   recipe.seed = GetFlag(FLAGS_seed);
   return recipe;
 }
 
-static absl::StatusOr<JitOptions> readOptions() {
-  JitOptions options{.profile = !GetFlag(FLAGS_profile).empty()};
+static absl::StatusOr<JitOptions> readOptions(const Recipe &recipe) {
+  JitOptions options{.checkFinite = GetFlag(FLAGS_check_finite), .profile = !GetFlag(FLAGS_profile).empty()};
   WEFT_RETURN_IF_ERROR(checkTarget(GetFlag(FLAGS_target)));
   WEFT_ASSIGN_OR_RETURN(options.mesh, Mesh::parse(GetFlag(FLAGS_mesh)));
+  if (options.mesh.axes().empty() && GetFlag(FLAGS_dry_run))
+    options.mesh = recipe.publishedMesh;
   WEFT_ASSIGN_OR_RETURN(options.uneven, parseUneven(GetFlag(FLAGS_uneven)));
-  options.context = Context({.threads = GetFlag(FLAGS_threads)});
+  options.context = Context({.threads = GetFlag(FLAGS_threads), .sink = printWarning});
   return models::withStandardAxes(std::move(options));
 }
 
@@ -123,7 +140,7 @@ absl::StatusOr<TrainSettings> readFlags() {
     return invalidArgument(
         "--eval-every, --sample and --threads cannot be negative");
   WEFT_ASSIGN_OR_RETURN(settings.recipe, readRecipe());
-  WEFT_ASSIGN_OR_RETURN(settings.options, readOptions());
+  WEFT_ASSIGN_OR_RETURN(settings.options, readOptions(settings.recipe));
   return settings;
 }
 

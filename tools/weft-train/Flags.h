@@ -3,12 +3,12 @@
 #ifndef WEFT_TOOLS_WEFT_TRAIN_FLAGS_H
 #define WEFT_TOOLS_WEFT_TRAIN_FLAGS_H
 
-#include "weft/Models/GptTrainer.h"
+#include "weft/Models/Trainer.h"
 
 namespace weft::tools {
 
 struct TrainSettings {
-  models::GptRecipe recipe;
+  models::Recipe recipe;
   JitOptions options;
   std::string data, metrics, report, emitIR, profile;
   int64_t evalEvery = 0, sample = 0;

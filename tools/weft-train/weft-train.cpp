@@ -11,25 +11,25 @@
 #include <iostream>
 
 using namespace weft;
-using models::GptTrainer;
+using models::Trainer;
 using tools::TrainSettings;
 
-static absl::StatusOr<Corpus> loadCorpus(const TrainSettings &settings) {
-  const models::GptRecipe &recipe = settings.recipe;
+static absl::StatusOr<Corpus> loadCorpus(const Trainer &trainer, const TrainSettings &settings) {
+  const models::Recipe &recipe = settings.recipe;
   WEFT_ASSIGN_OR_RETURN(
       Corpus corpus,
       settings.data == "synthetic"
           ? Corpus::synthetic(std::max<int64_t>(1 << 16, 2 * recipe.length),
                               int32_t(recipe.model.vocabulary))
           : Corpus::open(settings.data));
-  WEFT_RETURN_IF_ERROR(corpus.check(recipe.model.vocabulary, recipe.length));
+  WEFT_RETURN_IF_ERROR(trainer.check(corpus));
   return corpus;
 }
 
 /// Needs no memory, so that every refusal comes before any work.
-static absl::StatusOr<Compiled> compileStep(const GptTrainer &trainer,
+static absl::StatusOr<Compiled> compileStep(const Trainer &trainer,
                                             const TrainSettings &settings) {
-  WEFT_ASSIGN_OR_RETURN(GptTrainer::State state, trainer.init.evalShape());
+  WEFT_ASSIGN_OR_RETURN(Trainer::State state, trainer.init.evalShape());
   if (!settings.emitIR.empty()) {
     WEFT_ASSIGN_OR_RETURN(
         std::string text,
@@ -53,20 +53,19 @@ static absl::StatusOr<Compiled> compileStep(const GptTrainer &trainer,
   return step;
 }
 
-static absl::StatusOr<GptTrainer::State> train(const GptTrainer &trainer,
+static absl::StatusOr<Trainer::State> train(const Trainer &trainer,
                                                const Corpus &corpus,
                                                const TrainSettings &settings) {
-  const models::GptRecipe &recipe = settings.recipe;
+  const models::Recipe &recipe = settings.recipe;
   tools::Progress progress(recipe.steps, recipe.batch * recipe.length);
   if (!settings.metrics.empty())
     WEFT_RETURN_IF_ERROR(progress.openMetrics(settings.metrics));
 
-  WEFT_ASSIGN_OR_RETURN(GptTrainer::State state, trainer.init());
+  WEFT_ASSIGN_OR_RETURN(Trainer::State state, trainer.init());
   for (int64_t step = 1; step <= recipe.steps; ++step) {
     auto start = std::chrono::steady_clock::now();
-    WEFT_ASSIGN_OR_RETURN(
-        auto result,
-        trainer.step(std::move(state), trainer.batchAt(corpus, step - 1)));
+    WEFT_ASSIGN_OR_RETURN(TokenBatch batch, trainer.batchAt(corpus, step - 1));
+    WEFT_ASSIGN_OR_RETURN(auto result, trainer.step(std::move(state), std::move(batch)));
     state = std::move(result.state);
     WEFT_ASSIGN_OR_RETURN(double loss, result.loss.item<double>());
     WEFT_ASSIGN_OR_RETURN(double norm, result.gradientNorm.item<double>());
@@ -75,7 +74,7 @@ static absl::StatusOr<GptTrainer::State> train(const GptTrainer &trainer,
     WEFT_RETURN_IF_ERROR(progress.trained(step, loss, norm, elapsed.count()));
     if (!std::isfinite(loss))
       return invalidArgument("the loss is ", loss, " at step ", step,
-                             "\n  help: lower --lr, or widen --dtype");
+                             "\n  help: --check-finite names the op; a lower --lr or a wider --dtype may avoid it");
 
     if (settings.evalEvery > 0 &&
         (step % settings.evalEvery == 0 || step == recipe.steps)) {
@@ -86,8 +85,8 @@ static absl::StatusOr<GptTrainer::State> train(const GptTrainer &trainer,
   return state;
 }
 
-static absl::Status printSample(const GptTrainer &trainer,
-                                const GptTrainer::State &state,
+static absl::Status printSample(const Trainer &trainer,
+                                const Trainer::State &state,
                                 const TrainSettings &settings) {
   auto limit =
       int32_t(std::min<int64_t>(settings.recipe.model.vocabulary, 256));
@@ -114,18 +113,18 @@ static absl::Status writeProfile(const Compiled &step,
 
 static absl::Status run(const std::vector<std::string> &) {
   WEFT_ASSIGN_OR_RETURN(TrainSettings settings, tools::readFlags());
-  WEFT_ASSIGN_OR_RETURN(GptTrainer trainer,
-                        GptTrainer::create(settings.recipe, settings.options));
+  WEFT_ASSIGN_OR_RETURN(Trainer trainer,
+                        Trainer::create(settings.recipe, settings.options));
   if (settings.dryRun)
     return compileStep(trainer, settings).status();
 
-  WEFT_ASSIGN_OR_RETURN(Corpus corpus, loadCorpus(settings));
+  WEFT_ASSIGN_OR_RETURN(Corpus corpus, loadCorpus(trainer, settings));
   WEFT_ASSIGN_OR_RETURN(Compiled step, compileStep(trainer, settings));
-  WEFT_ASSIGN_OR_RETURN(GptTrainer::State state,
+  WEFT_ASSIGN_OR_RETURN(Trainer::State state,
                         train(trainer, corpus, settings));
   if (!settings.profile.empty())
     WEFT_RETURN_IF_ERROR(writeProfile(step, settings));
-  return corpus.isText() && settings.sample > 0
+  return corpus.isText() && settings.sample > 0 && settings.recipe.design != models::Design::T5
              ? printSample(trainer, state, settings)
              : absl::OkStatus();
 }

@@ -1,101 +1,88 @@
-// Updates parameters from their gradients, inside jit.
+// Optimizers: transforms from gradients to what is added to the parameters, with state of
+// their own. They run inside jit, and compose.
 
 #ifndef WEFT_OPTIM_OPTIMIZER_H
 #define WEFT_OPTIM_OPTIMIZER_H
 
-#include "weft/Optim/Schedule.h"
 #include "weft/Trace/Tree.h"
 
 namespace weft {
 
+/// An optimizer's tensors by name, such as "mean.layers.0.weight".
+using OptimizerState = std::map<std::string, Tensor>;
+
 template <class Params>
 struct TrainState {
   Params params;
-  /// The optimizer's, by name. They are in at least f32, and sharded like
-  /// `params`.
-  std::map<std::string, Params> moments;
-  /// An i32: the number of updates made.
+  OptimizerState optimizer;
+  /// An i32: how often `apply` has run.
   Tensor step;
-  WEFT_FIELDS(params, moments, step);
+  WEFT_FIELDS(params, optimizer, step)
 };
 
-/// A value: the optimizers below can be held as this. Construct it directly for
-/// a rule of your own.
+class Optimizer;
+
+/// What a transform works on.
+class Updates {
+public:
+  struct Leaf {
+    std::string path;
+    /// The parameter as it is stored, and in at least f32.
+    Tensor stored, param;
+    /// The gradient at first, in at least f32; at the end, what is added to the parameter.
+    Tensor value;
+  };
+  /// A leaf that is removed leaves its parameter as it is.
+  std::vector<Leaf> leaves;
+
+  /// A tensor that is kept from step to step. Assign its next value to the reference.
+  Tensor &slot(const std::string &name, const Tensor &initial);
+  /// A slot that starts as zeros in at least f32, and is sharded like the parameter.
+  Tensor &moment(const std::string &name, const Leaf &leaf);
+  /// How often this transform has run before, as an i32. Call it once.
+  Tensor count();
+
+  /// Runs another transform, whose slots' names start with `scope`.
+  void run(const Optimizer &inner, const std::string &scope);
+  /// The same, but if `condition` is false its slots stay and the updates are zero.
+  void runIf(const Tensor &condition, const Optimizer &inner, const std::string &scope);
+
+private:
+  friend class Optimizer;
+  OptimizerState current, initials;
+  bool isInitializing = false;
+  std::string prefix;
+};
+
+/// A value: every optimizer can be held as this. Construct it directly for a transform of
+/// your own.
 class Optimizer {
 public:
-  /// One parameter, with everything in at least f32.
-  struct Update {
-    const std::string &path;
-    Tensor param, gradient;
-    /// In the order of their names.
-    std::vector<Tensor> moments;
-    /// An i32: the number of updates before this one.
-    Tensor step;
-    Tensor learningRate;
-  };
-  /// Replaces `param` and `moments` with their next values.
-  using Rule = std::function<void(Update &)>;
-
-  Optimizer(Schedule learningRate, std::vector<std::string> momentNames,
-            Rule rule)
-      : learningRate(std::move(learningRate)),
-        momentNames(std::move(momentNames)), rule(std::move(rule)) {}
+  explicit Optimizer(std::function<void(Updates &)> transform) : transform(std::move(transform)) {}
 
   template <class Params>
   TrainState<Params> init(const Params &params, Site site = {}) const {
     AttributeTo caller(site);
-    TrainState<Params> state{params, {}, firstStep()};
-    for (const std::string &name : momentNames)
-      state.moments.emplace(name, treeMap(firstMoment, params));
+    TrainState<Params> state{params};
+    state.step = initialize(detail::FlatTree(params), state.optimizer);
     return state;
   }
 
-  /// A parameter whose gradient is empty stays as it is.
+  /// A parameter whose gradient is empty stays as it is. Parameters keep their dtype.
   template <class Params>
-  TrainState<Params> apply(TrainState<Params> state, const Params &gradients,
-                           Site site = {}) const {
+  TrainState<Params> apply(TrainState<Params> state, const Params &gradients, Site site = {}) const {
     AttributeTo caller(site);
-    std::map<std::string, detail::FlatTree> moments;
-    for (const auto &[name, tree] : state.moments)
-      moments.emplace(name, detail::FlatTree(tree));
-    state.step = update(detail::FlatTree(state.params), moments,
-                        detail::FlatTree(gradients), state.step);
+    state.step = update(detail::FlatTree(state.params), detail::FlatTree(gradients), state.optimizer, state.step);
     return state;
   }
 
 private:
-  static Tensor firstStep();
-  static Tensor firstMoment(const Tensor &param);
-  /// Returns the next step.
-  Tensor update(const detail::FlatTree &params,
-                const std::map<std::string, detail::FlatTree> &moments,
-                const detail::FlatTree &gradients, const Tensor &step) const;
+  friend class Updates;
+  /// These two return the step.
+  Tensor initialize(const detail::FlatTree &params, OptimizerState &slots) const;
+  Tensor update(const detail::FlatTree &params, const detail::FlatTree &gradients, OptimizerState &slots, const Tensor &step) const;
 
-  Schedule learningRate;
-  std::vector<std::string> momentNames;
-  Rule rule;
-};
-
-struct SgdOptions {
-  Schedule learningRate = 1e-2;
-  double momentum = 0;
-};
-
-struct Sgd : Optimizer {
-  explicit Sgd(const SgdOptions &options);
-};
-
-struct AdamWOptions {
-  Schedule learningRate = 1e-3;
-  double beta1 = 0.9, beta2 = 0.999, epsilon = 1e-8;
-  double weightDecay = 0.01;
-  /// Which parameters decay; if it is not set, all do.
-  std::function<bool(const std::string &path, const Tensor &param)> decays;
-};
-
-/// Adam with decoupled weight decay, as in PyTorch.
-struct AdamW : Optimizer {
-  explicit AdamW(const AdamWOptions &options);
+  std::function<void(Updates &)> transform;
 };
 
 } // namespace weft

@@ -1,0 +1,83 @@
+// What the ready-made models share. Each model is a tree with
+//
+//   static Model create(const Tensor &key, const ModelConfig &config);
+//   Tensor logits(Forward forward, const TokenBatch &batch) const;
+
+#ifndef WEFT_MODELS_CONFIG_H
+#define WEFT_MODELS_CONFIG_H
+
+#include "weft/Data/Corpus.h"
+#include "weft/NN/Functions.h"
+#include "weft/NN/Transformer.h"
+#include "weft/Trace/Precision.h"
+
+namespace weft::models {
+
+struct ModelConfig {
+  int64_t layers = 4, width = 128, heads = 4, keyHeads = 4, headSize = 32, mlp = 512;
+  int64_t vocabulary = 256;
+  /// How many learned positions there are, in the models that have them.
+  int64_t context = 64;
+  /// GPT-2 only: whether linear layers and norms have biases.
+  bool biases = false;
+  /// Of the embeddings, the attention weights, and what each block adds.
+  double dropout = 0;
+  Precision precision;
+  /// Whether each layer is computed again for its gradient.
+  bool remat = false;
+
+  absl::Status validate() const;
+};
+
+/// Creates layers from a config, each with a key of its own. Weights are normal(0.02); those
+/// that write to the residual stream are smaller, so that all layers together add as much as one.
+class Factory {
+public:
+  Factory(Tensor key, const ModelConfig &config) : key(std::move(key)), config(config) {}
+
+  Tensor nextKey();
+  nn::Embedding embedding(int64_t count, const std::string &name);
+  nn::Linear head(bool bias);
+  nn::LayerNorm layerNorm(bool bias = true) const;
+  nn::RmsNorm rmsNorm(double epsilon = 1e-6) const;
+  nn::MultiHeadAttention attention(bool bias = false, bool outputBias = false);
+  nn::FeedForward mlp(bool gated, bool bias);
+
+private:
+  nn::Initializer residual() const;
+
+  Tensor key;
+  ModelConfig config;
+  int count = 0;
+};
+
+/// One pass through a model. Dropout applies only if there is a key.
+class Forward {
+public:
+  explicit Forward(const ModelConfig &config, Tensor key = {}) : config(config), key(std::move(key)) {}
+
+  /// The first activations, in the compute dtype.
+  Tensor start(const Tensor &embeddings) { return drop(embeddings.astype(config.precision.compute)); }
+  Tensor drop(const Tensor &x);
+  AttentionOptions withDropout(AttentionOptions options);
+  /// Runs one layer, under a name and perhaps remat.
+  Tensor layer(const std::string &name, const std::function<Tensor()> &body) const;
+  /// A pass with masks of its own, for round `index` of a scan.
+  Forward round(const Tensor &index);
+
+  const ModelConfig config;
+
+private:
+  Tensor nextKey();
+
+  Tensor key;
+  int count = 0;
+};
+
+/// x + attention's output + the MLP's, which under tensor parallelism share one all-reduce.
+Tensor addInParallel(Forward &forward, const Tensor &x, const nn::Linear &output, const Tensor &attended,
+                     const nn::Linear &down, const Tensor &hidden);
+
+} // namespace weft::models
+
+#endif // WEFT_MODELS_CONFIG_H

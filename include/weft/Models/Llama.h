@@ -1,0 +1,51 @@
+// Llama 3: RMS norms, rotary positions, grouped queries, and a gated MLP.
+
+#ifndef WEFT_MODELS_LLAMA_H
+#define WEFT_MODELS_LLAMA_H
+
+#include "weft/Models/Config.h"
+
+namespace weft::models {
+
+struct Llama {
+  struct Block {
+    nn::RmsNorm attentionNorm, mlpNorm;
+    nn::MultiHeadAttention attention;
+    nn::FeedForward mlp;
+    WEFT_FIELDS(attentionNorm, mlpNorm, attention, mlp)
+
+    Tensor operator()(Forward &forward, Tensor x) const {
+      nn::RotaryOptions turn{.base = 500000};
+      Tensor h = attentionNorm(x);
+      Tensor attended = weft::attention(nn::rotary(attention.query(h), turn), nn::rotary(attention.key(h), turn),
+                                        attention.value(h), forward.withDropout({.causal = true}));
+      x += forward.drop(attention.output(attended));
+      return x + forward.drop(mlp(mlpNorm(x), nn::silu));
+    }
+  };
+
+  nn::Embedding tokens;
+  std::vector<Block> blocks;
+  nn::RmsNorm finalNorm;
+  nn::Linear head;
+  WEFT_FIELDS(tokens, blocks, finalNorm, head)
+
+  static Llama create(const Tensor &key, const ModelConfig &config) {
+    Factory make(key, config);
+    Llama model{make.embedding(config.vocabulary, "vocab"), {}, make.rmsNorm(1e-5), make.head(false)};
+    for (int64_t i = 0; i < config.layers; ++i)
+      model.blocks.push_back({make.rmsNorm(1e-5), make.rmsNorm(1e-5), make.attention(), make.mlp(true, false)});
+    return model;
+  }
+
+  Tensor logits(Forward forward, const TokenBatch &batch) const {
+    Tensor x = forward.start(tokens(batch.inputs));
+    for (size_t i = 0; i < blocks.size(); ++i)
+      x = forward.layer(absl::StrCat("blocks.", i), [&] { return blocks[i](forward, x); });
+    return head.product(finalNorm(x));
+  }
+};
+
+} // namespace weft::models
+
+#endif // WEFT_MODELS_LLAMA_H

@@ -1,0 +1,38 @@
+// Models by name, with the settings that they are trained with.
+
+#ifndef WEFT_MODELS_PRESETS_H
+#define WEFT_MODELS_PRESETS_H
+
+#include "weft/Models/Config.h"
+
+namespace weft::models {
+
+enum class Design : uint8_t { Gpt2, GptNeo, GptJ, Llama, MaxText, T5 };
+
+struct Recipe {
+  enum class Method : uint8_t { AdamW, Adafactor, Sgd };
+
+  Design design = Design::Gpt2;
+  ModelConfig model;
+  int64_t batch = 12, length = 64, microbatches = 1;
+  /// The rate warms up, and then falls along a cosine to a tenth at `steps`.
+  double learningRate = 1e-3;
+  int64_t warmup = 100, steps = 2000;
+  Method method = Method::AdamW;
+  /// Of the weight matrices and tables, under AdamW.
+  double weightDecay = 0.1;
+  double clip = 1, zLoss = 0;
+  /// Parameters change at every so many steps, by the mean of their gradients.
+  int updateEvery = 1;
+  uint64_t seed = 0;
+  /// The one that it was published on, if any.
+  Mesh publishedMesh;
+
+  absl::Status validate() const;
+};
+
+absl::StatusOr<Recipe> preset(const std::string &name);
+
+} // namespace weft::models
+
+#endif // WEFT_MODELS_PRESETS_H

@@ -1,0 +1,74 @@
+// Trains any of the ready-made models on a mesh.
+
+#ifndef WEFT_MODELS_TRAINER_H
+#define WEFT_MODELS_TRAINER_H
+
+#include "weft/Data/SpanCorruption.h"
+#include "weft/Models/Presets.h"
+#include "weft/Optim/Optimizer.h"
+#include "weft/Trace/Jit.h"
+
+namespace weft::models {
+
+/// Adds the rules and batch axes that give the axes of `options.mesh` their meaning:
+///
+///   data     splits the batch
+///   fsdp     splits the batch, and each parameter along "embed"
+///   tensor   splits the heads, the MLP and the vocabulary
+///
+/// Refuses any other axis.
+absl::StatusOr<JitOptions> withStandardAxes(JitOptions options);
+
+/// A model's parameters by path.
+using Weights = std::map<std::string, Tensor>;
+
+class Trainer {
+public:
+  using State = TrainState<Weights>;
+  struct StepResult {
+    State state;
+    Tensor loss;
+    /// Before clipping.
+    Tensor gradientNorm;
+    WEFT_FIELDS(state, loss, gradientNorm)
+  };
+
+  /// `options` gives the mesh, rules, batch axes and context; the trainer names the arguments
+  /// "state" and "batch", and takes the microbatches and precision from the recipe.
+  static absl::StatusOr<Trainer> create(const Recipe &recipe, const JitOptions &options);
+
+  /// Inside jit: the mean loss of a batch's targets, z-loss included.
+  Tensor loss(const Weights &weights, const TokenBatch &batch, const Tensor &dropoutKey = {}) const;
+
+  /// Refuses a corpus that is too short, or has tokens past the vocabulary.
+  absl::Status check(const Corpus &corpus) const;
+  /// The batch for the step that follows `done` others.
+  absl::StatusOr<TokenBatch> batchAt(const Corpus &corpus, int64_t done) const;
+  TokenBatch abstractBatch() const;
+
+  /// The mean cross-entropy of the held-out tokens.
+  absl::StatusOr<double> evaluate(const State &state, const Corpus &corpus) const;
+
+  /// Draws `count` tokens below `limit` to follow `prompt`, which is not empty. T5 cannot.
+  absl::StatusOr<std::vector<int32_t>> sample(const State &state, std::vector<int32_t> prompt, int64_t count,
+                                              int32_t limit, double temperature = 0.8) const;
+
+private:
+  /// A recipe and its model, with the model's type erased.
+  struct Task;
+  Trainer(const std::shared_ptr<const Task> &task, const JitOptions &options);
+
+  std::shared_ptr<const Task> task;
+  /// The sum of the losses, and how many there are.
+  Jitted<std::pair<Tensor, Tensor>(State, TokenBatch)> score;
+  Jitted<Tensor(State, Tensor, Tensor, Tensor, int32_t, double)> draw;
+
+public:
+  /// The state before the first step, made where it will live.
+  Jitted<State()> init;
+  Jitted<StepResult(State, TokenBatch)> step;
+};
+
+} // namespace weft::models
+
+#endif // WEFT_MODELS_TRAINER_H

@@ -1,0 +1,89 @@
+#include "weft/Optim/Combinators.h"
+
+#include "weft/Optim/Clipping.h"
+#include "weft/Trace/Creation.h"
+#include "weft/Trace/Reductions.h"
+
+namespace weft {
+
+Optimizer chain(std::vector<Optimizer> parts) {
+  return Optimizer([parts = std::move(parts)](Updates &updates) {
+    for (size_t i = 0; i < parts.size(); ++i)
+      updates.run(parts[i], std::to_string(i));
+  });
+}
+
+Optimizer clipping(double limit) {
+  return Optimizer([limit](Updates &updates) {
+    detail::FlatTree values;
+    for (Updates::Leaf &leaf : updates.leaves)
+      values.add(leaf.value, leaf.path);
+    detail::clipByGlobalNorm(values, limit);
+  });
+}
+
+Optimizer multiSteps(Optimizer inner, int count) {
+  return Optimizer([inner = std::move(inner), count](Updates &updates) {
+    Tensor seen = count > 0 ? updates.count() % count + 1
+                            : Tensor::invalid(absl::StrCat("multiSteps: expected a count of at least 1, but found ", count));
+    for (Updates::Leaf &leaf : updates.leaves) {
+      Tensor &mean = updates.moment("accumulated", leaf);
+      leaf.value = mean + (leaf.value - mean) / seen;
+      mean = where(seen == count, 0, leaf.value);
+    }
+    updates.runIf(seen == count, inner, "inner");
+  });
+}
+
+static Tensor allFinite(const Updates &updates) {
+  Tensor finite = ones({}, DType::Bool);
+  for (const Updates::Leaf &leaf : updates.leaves)
+    finite = finite & all(isFinite(leaf.value));
+  return finite;
+}
+
+Optimizer skipNonFinite(Optimizer inner) {
+  return Optimizer([inner = std::move(inner)](Updates &updates) {
+    Tensor finite = allFinite(updates);
+    updates.slot("skipped", zeros({}, DType::I32)) += !finite;
+    updates.runIf(finite, inner, "inner");
+  });
+}
+
+Optimizer freezing(Optimizer inner, std::vector<std::string> patterns) {
+  return Optimizer([inner = std::move(inner), patterns = std::move(patterns)](Updates &updates) {
+    std::vector<Updates::Leaf> all = updates.leaves;
+    for (const std::string &pattern : patterns) {
+      auto matches = [&](const Updates::Leaf &leaf) { return matchesPattern(pattern, leaf.path); };
+      if (std::ranges::none_of(all, matches))
+        Tensor::invalid("freezing: the pattern '" + pattern + "' matches no parameter");
+      std::erase_if(updates.leaves, matches);
+    }
+    updates.run(inner, "");
+  });
+}
+
+constexpr const char *ScaleSlot = "lossScale";
+
+Optimizer dynamicLossScaling(Optimizer inner, const LossScaleOptions &options) {
+  return Optimizer([inner = std::move(inner), options](Updates &updates) {
+    Tensor &scale = updates.slot(ScaleSlot, full({}, options.initial));
+    Tensor &streak = updates.slot("finiteSteps", zeros({}, DType::I32));
+    for (Updates::Leaf &leaf : updates.leaves)
+      leaf.value *= 1 / scale;
+    Tensor finite = allFinite(updates), grown = scale * options.factor;
+    Tensor grows = (streak + 1 >= options.interval) & isFinite(grown);
+    scale = where(finite, where(grows, grown, scale), maximum(scale / options.factor, 1));
+    streak = where(finite & !grows, streak + 1, 0);
+    updates.runIf(finite, inner, "inner");
+  });
+}
+
+Tensor lossScale(const OptimizerState &state, Site site) {
+  for (const auto &[name, slot] : state)
+    if (name.ends_with(ScaleSlot))
+      return slot;
+  return Tensor::invalid("lossScale: the optimizer has no dynamicLossScaling", site);
+}
+
+} // namespace weft
