@@ -1,7 +1,7 @@
 # How layers, their precompiled headers and tools are declared.
 
 set(WEFT_ABSL absl::status absl::statusor absl::strings absl::str_format
-    absl::span absl::inlined_vector absl::flat_hash_map absl::function_ref)
+    absl::cord absl::span absl::inlined_vector absl::flat_hash_map absl::function_ref)
 
 # weft_add_precompiled_header(name header libraries...)
 function(weft_add_precompiled_header name header)

@@ -20,20 +20,21 @@ function(weft_add_unit_test name)
   list(TRANSFORM ARGN PREPEND ${name}/)
   weft_add_test_program(${name}Tests ${ARGN})
   target_link_libraries(${name}Tests PRIVATE GTest::gtest_main)
-  add_test(NAME ${name} COMMAND ${name}Tests)
+  add_test(NAME ${name} COMMAND ${name}Tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endfunction()
 
 weft_add_unit_test(Support SupportTest.cpp)
 weft_add_unit_test(Sharding ShardingTest.cpp)
 weft_add_unit_test(Runtime RuntimeTest.cpp)
 weft_add_unit_test(Compiler KernelTest.cpp RandomProgramTest.cpp)
-weft_add_unit_test(Trace ErrorsTest.cpp GradTest.cpp JitTest.cpp OpsTest.cpp)
+weft_add_unit_test(Trace ChecksTest.cpp ControlFlowTest.cpp ErrorsTest.cpp
+                   GradTest.cpp JitTest.cpp MicrobatchTest.cpp OpsTest.cpp)
 weft_add_unit_test(NN LayersTest.cpp)
 weft_add_unit_test(Optim OptimizerTest.cpp)
 weft_add_unit_test(Data CorpusTest.cpp)
-weft_add_unit_test(Models GptTest.cpp)
+weft_add_unit_test(Models TrainerTest.cpp)
 weft_add_unit_test(Project ProjectTest.cpp)
-set_tests_properties(Project PROPERTIES WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+
 
 weft_add_test_program(weft-compare weft-compare.cpp)
 

@@ -57,6 +57,8 @@ public:
     executable.name = function.getName();
     executable.mesh = meshOf(function);
     executable.arenaBytes = arena.getInt();
+    if (auto activations = function->getAttrOfType<mlir::IntegerAttr>(attr::ActivationBytes))
+      executable.activationBytes = activations.getInt();
     for (Port port : Port::allOf(function))
       addPort(port);
     if (failed(addBlock(function.front())))

@@ -58,6 +58,16 @@ static absl::Status explain(const std::vector<Diagnostic> &diagnostics,
             : ""));
 }
 
+static absl::Status deliver(std::vector<Diagnostic> warnings, const CompileOptions &options) {
+  for (Diagnostic &warning : warnings) {
+    if (options.warnings == Warnings::AreErrors)
+      warning.severity = Diagnostic::Severity::Error;
+    else if (options.warnings == Warnings::Report && options.sink)
+      options.sink(warning);
+  }
+  return toStatus(warnings);
+}
+
 absl::StatusOr<Executable> compileModule(ModuleOp module,
                                          const CompileOptions &options) {
   std::string instructionSet = options.instructionSet.empty()
@@ -70,13 +80,7 @@ absl::StatusOr<Executable> compileModule(ModuleOp module,
   addPreparePhase(prepare, options.uneven);
   if (failed(mlir::verify(module)) || failed(prepare.run(module)))
     return toStatus(collector.diagnostics);
-  for (Diagnostic &warning : collector.diagnostics) {
-    if (options.warnings == Warnings::AreErrors)
-      warning.severity = Diagnostic::Severity::Error;
-    else if (options.warnings == Warnings::Report && options.sink)
-      options.sink(warning);
-  }
-  WEFT_RETURN_IF_ERROR(toStatus(std::exchange(collector.diagnostics, {})));
+  WEFT_RETURN_IF_ERROR(deliver(std::exchange(collector.diagnostics, {}), options));
 
   mlir::OwningOpRef<ModuleOp> prepared = module.clone();
   addShardPhase(lower);
@@ -87,6 +91,7 @@ absl::StatusOr<Executable> compileModule(ModuleOp module,
         emitExecutable(cast<FuncOp>(module.getBody()->front()), instructionSet);
   if (!executable)
     return explain(collector.diagnostics, *prepared);
+  WEFT_RETURN_IF_ERROR(deliver(collector.diagnostics, options));
   return *std::move(executable);
 }
 

@@ -116,7 +116,7 @@ private:
   }
   void visit(Step &x) { (*this)(x.work, x.operands, x.results, x.location); }
   void visit(Executable &x) {
-    (*this)(x.name, x.mesh, x.inputs, x.outputs, x.aliases, x.arenaBytes,
+    (*this)(x.name, x.mesh, x.inputs, x.outputs, x.aliases, x.arenaBytes, x.activationBytes,
             x.constants, x.code, x.steps);
   }
 };

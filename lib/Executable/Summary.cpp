@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 
 #include <array>
+#include <map>
 
 namespace weft {
 
@@ -47,6 +48,7 @@ static int64_t bytesSent(absl::Span<const Step> steps) {
 Summary summarize(const Executable &executable) {
   Summary summary;
   summary.arenaBytes = executable.arenaBytes;
+  summary.activationBytes = executable.activationBytes;
   summary.peakBytes = executable.arenaBytes + std::ssize(executable.constants);
   for (const auto *ports : {&executable.inputs, &executable.outputs})
     for (const Port &port : *ports)
@@ -55,6 +57,18 @@ Summary summarize(const Executable &executable) {
     summary.peakBytes -= executable.outputs[alias.output].localBytes();
   summary.bytesSent = bytesSent(executable.steps);
   return summary;
+}
+
+std::vector<std::string> largestTemporaries(const Executable &executable) {
+  std::multimap<int64_t, const Step *, std::greater<>> bySize;
+  for (const Step &step : executable.steps)
+    for (const BufferRef &result : step.results)
+      if (result.space == BufferRef::Space::Arena)
+        bySize.emplace(result.bytes, &step);
+  std::vector<std::string> lines;
+  for (auto entry = bySize.begin(); entry != bySize.end() && lines.size() < 3; ++entry)
+    lines.push_back(absl::StrCat(formatBytes(entry->first), " for ", describe(executable, *entry->second), " at ", toString(entry->second->location)));
+  return lines;
 }
 
 std::string describe(const Executable &executable, const Step &step) {

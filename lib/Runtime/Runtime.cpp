@@ -2,6 +2,8 @@
 
 #include "Allocator.h"
 #include "Transfer.h"
+#include "absl/strings/str_join.h"
+#include "weft/Executable/Summary.h"
 #include "weft/Support/Status.h"
 
 #include <mutex>
@@ -125,7 +127,8 @@ Runtime::run(const LoadedExecutable &loaded, std::vector<DeviceTensor> &inputs,
   const Mesh &mesh = executable.mesh;
   WEFT_RETURN_IF_ERROR(checkInputs(executable, inputs));
   std::lock_guard lock(state->mutex);
-  WEFT_RETURN_IF_ERROR(state->reserveArenas(executable));
+  if (absl::Status status = state->reserveArenas(executable); !status.ok())
+    return absl::Status(status.code(), absl::StrCat(status.message(), "\n  the largest temporaries take\n  ", absl::StrJoin(largestTemporaries(executable), "\n  ")));
 
   // The input, if any, whose buffers each output takes over.
   std::vector<const DeviceTensor *> donors(executable.outputs.size());

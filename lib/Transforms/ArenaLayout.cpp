@@ -3,6 +3,7 @@
 #include "weft/Executable/Executable.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 namespace weft {
@@ -35,6 +36,18 @@ ArenaLayout layOutArena(absl::Span<const Lifetime> buffers) {
     layout.bytes = std::max(layout.bytes, start + size);
   }
   return layout;
+}
+
+int64_t mostLiveBytes(absl::Span<const Lifetime> buffers) {
+  std::map<int, int64_t> changes;
+  for (auto [bytes, first, last] : buffers) {
+    changes[first] += bytes;
+    changes[last + 1] -= bytes;
+  }
+  int64_t live = 0, most = 0;
+  for (auto [step, change] : changes)
+    most = std::max(most, live += change);
+  return most;
 }
 
 } // namespace weft

@@ -5,6 +5,8 @@
 // or of a slice of a stack. It is computed there if that is free by then; otherwise
 // the code generator copies it.
 
+#include "BatchDims.h"
+#include "Mismatch.h"
 #include "ProgramPass.h"
 #include "weft/Dialect/FusionPlan.h"
 #include "weft/Transforms/ArenaLayout.h"
@@ -82,6 +84,7 @@ public:
       places[value].storage->output = index;
     reuseDeadInputs();
     record();
+    warnOfUnusedDonations();
   }
 
 private:
@@ -253,6 +256,17 @@ private:
       }
   }
 
+  /// Only where a result replaces the argument: a batch is donated just by being a temporary.
+  void warnOfUnusedDonations() {
+    std::vector<std::string> paths;
+    for (Port result : Port::resultsOf(function))
+      if (std::optional like = result.getIndex(attr::Like); like && isDonated(*like) && Port::argument(function, *like).sharding() != result.sharding())
+        paths.push_back("'" + Port::argument(function, *like).name() + "'");
+    if (!paths.empty())
+      (mlir::emitWarning(function.getLoc(), "cannot reuse the memory of the donated ") << listPaths(paths)).attachNote()
+          << "help: shard each result like the argument that it replaces";
+  }
+
   void record() {
     mlir::Builder builder(function);
     SmallVector<Storage *> temporaries;
@@ -264,6 +278,13 @@ private:
     for (auto [storage, offset] : llvm::zip(temporaries, arena.offsets))
       offsets[storage] = offset;
     function->setAttr(attr::ArenaBytes, builder.getI64IntegerAttr(arena.bytes));
+
+    llvm::SetVector<Storage *> holders;
+    BatchDims batch(function);
+    for (const auto &[value, place] : places)
+      if (batch.of(value) != 0 && offsets.contains(place.storage))
+        holders.insert(place.storage);
+    function->setAttr(attr::ActivationBytes, builder.getI64IntegerAttr(mostLiveBytes(llvm::map_to_vector(holders, [](Storage *s) { return s->life; }))));
 
     auto bufferOf = [&](Value value) -> Attribute {
       const auto &[storage, strides] = places[value];

@@ -1,6 +1,7 @@
 weft_add_layer(Transforms MLIR
   SOURCES ArenaLayout.cpp AssignBuffers.cpp Autodiff.cpp AxisChooser.cpp BackwardRegions.cpp
-          BackwardSweep.cpp BatchRoles.cpp CheckAccumulators.cpp CheckBarriers.cpp
+          BackwardSweep.cpp BatchDims.cpp
+          BatchRoles.cpp CheckAccumulators.cpp CheckBarriers.cpp
           CheckBranches.cpp CheckCarries.cpp LiftTaps.cpp Microbatch.cpp Mismatch.cpp
           OptimizeAccumulators.cpp Vectorize.cpp WatchFinite.cpp
           CheckDivisibility.cpp Fuse.cpp InsertReshards.cpp LegalizeDots.cpp

@@ -135,7 +135,7 @@ private:
     Operation *next = value.getDefiningOp()->getNextNode();
     // The policy for sums is about the gradients of weights.
     auto scope = dyn_cast<mlir::NameLoc>(value.getLoc());
-    bool isGradientSum = !natural.partial.empty() && !chooser.holdsBatch(value) && scope && scope.getName() == BackwardScope;
+    bool isGradientSum = !natural.partial.empty() && chooser.batch.of(value) == 0 && scope && scope.getName() == BackwardScope;
     DType wire = isGradientSum && reductionTypeOf(function) ? sumTypeOf(function, typeOf(value)) : dtypeOf(value);
     Value moved = convert(reshard(convert(value, wire, next), target, next), dtypeOf(value), next);
     for (mlir::OpOperand *use : uses)
@@ -170,7 +170,7 @@ private:
       b.setLoc(source->getLoc());
     Value copy = b.make<ReshardOp>(value);
     setShardings(copy.getDefiningOp(), sharding);
-    chooser.inherit(copy, value);
+    chooser.batch.inherit(copy, value);
     return copy;
   }
 
@@ -179,7 +179,7 @@ private:
     Operation *op = value.getDefiningOp();
     while (op && op->getNumOperands() == 1)
       op = op->getOperand(0).getDefiningOp();
-    return (!op || isa<BarrierOp>(op)) && !chooser.holdsBatch(value);
+    return (!op || isa<BarrierOp>(op)) && chooser.batch.of(value) == 0;
   }
 
   FuncOp function;

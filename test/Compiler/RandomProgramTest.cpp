@@ -124,7 +124,15 @@ public:
 
   Tensor alongDim(const Tensor &x) {
     int64_t dim = below(x.rank()), length = x.shape()[dim];
-    switch (below(10)) {
+    switch (below(13)) {
+    case 10:
+      return sort(x, dim, Order(below(2)));
+    case 11:
+      return tameSum(x, [&](const Tensor &v) { return cumsum(v, dim); });
+    case 12: {
+      Tensor start = sum(x > 0) % length, part = dynamicSlice(x, dim, start, 1 + below(length));
+      return below(2) ? part : dynamicUpdate(x, dim, start - 1, -part);
+    }
     case 0:
       return tameSum(
           x, [&](const Tensor &v) { return sum(v, dim, KeepDims(below(2))); });
@@ -162,7 +170,47 @@ public:
     }
   }
 
+  /// A few steps that end in the shape of `x`. What they make stays inside.
+  Tensor body(const Tensor &x) {
+    Tensors outer = values;
+    ++depth;
+    Tensor y = x;
+    for (int64_t count = 1 + below(2); count > 0; --count) {
+      Tensor next = step(values.emplace_back(y));
+      y = next.shape() == x.shape() ? next : tame(y + tameSum(next, [](const Tensor &v) { return sum(v); }));
+    }
+    --depth;
+    values = outer;
+    return below(4) ? y : constrain(y, spec(y.rank()));
+  }
+
+  Tensor region(const Tensor &x) {
+    auto inner = [&](const Tensor &v) { return body(v); };
+    switch (below(6)) {
+    case 0:
+      return cond(sum(oneOf(values) > 0) % 2 == 0, [&] { return body(x); }, [&] { return below(3) ? body(x) : x; });
+    case 1:
+      return remat(inner, {.keepMatmuls = below(2) == 0})(x);
+    case 2:
+      return optimizationBarrier(Tensors{oneOf(values), x})[1];
+    case 3:
+      return x.rank() > 0 ? vmap(inner)(x) : x;
+    default:
+      Shape stacked = {1 + below(3)};
+      std::ranges::copy(x.shape(), std::back_inserter(stacked));
+      Tensors carries = {x, partner(x.shape())};
+      Tensor xs = partner(stacked);
+      auto [last, all] = scan([&](const Tensors &c, const Tensor &slice) {
+        Tensors made = {c[0], c[1], slice, body(tame(c[0] + slice)), tame(c[1] + slice)};
+        return std::pair(Tensors{made[3], oneOf(made)}, oneOf(made));
+      }, carries, xs, {.reverse = below(2) == 0});
+      return below(2) ? all : tame(last[0] + last[1]);
+    }
+  }
+
   Tensor step(const Tensor &x) {
+    if (depth < 2 && x.shape().elements() <= 600 && below(6) == 0)
+      return region(x);
     switch (below(x.rank() > 0 ? 16 : 8)) {
     case 0:
       return tame(x * partner(x.shape()));
@@ -205,6 +253,7 @@ public:
   Mesh mesh;
   DType dtype;
   Tensors values;
+  int depth = 0;
 };
 
 void checkProgram(int seed) {
@@ -219,8 +268,8 @@ void checkProgram(int seed) {
       options.shardings.emplace_back("arg0." + std::to_string(i),
                                      generator.spec(inputs[i].rank()));
   }
-  if (generator.below(2))
-    options.batch.arguments = {"arg0"};
+  if (generator.below(2) && inputs[0].rank() > 0)
+    options.batch = {{"arg0.0"}, {}, 1 + generator.below(4)};
 
   Function fn = [&](const Tensors &given) {
     Generator copy = generator;
@@ -235,12 +284,33 @@ void checkProgram(int seed) {
     all.insert(all.end(), results.begin(), results.end());
     return all;
   };
+  if (errorOf(jit(fn, options).compile(inputs)).find("cannot cut this step into microbatches") != std::string::npos)
+    options.batch.microbatches = 1;
   expectMatchesReference(fn, inputs, 0, options);
 }
 
 TEST(RandomProgram, GivesTheOneDeviceResult) {
   for (int seed = 0; seed < cases(400) && !HasFailure(); ++seed)
     EXPECT_NO_THROW(checkProgram(seed)) << "seed " << seed;
+}
+
+TEST(RandomProgram, VmapGivesWhatEachExampleWould) {
+  for (int seed = 0; seed < cases(100) && !HasFailure(); ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Generator generator(seed);
+    Shape shape = generator.shape();
+    Tensor shared = randomTensor(generator.random, {DType::I32, shape}, -2, 3);
+    Tensors examples = {randomTensor(generator.random, shared.type(), -2, 3), randomTensor(generator.random, shared.type(), -2, 3)};
+    auto one = [&](const Tensor &x) {
+      Generator copy = generator;
+      return copy.program({shared.astype(copy.dtype), x.astype(copy.dtype)});
+    };
+    JitOptions options{.mesh = generator.mesh, .engine = Engine::Reference};
+    Tensors mapped = must(jit([&] { return vmap(one)(stack(examples)); }, options)());
+    Tensors looped = must(jit([&] { return treeStack(std::vector{one(examples[0]), one(examples[1])}); }, options)());
+    for (size_t i = 0; i < mapped.size(); ++i)
+      EXPECT_TRUE(isNear(mapped[i], looped[i], 0));
+  }
 }
 
 TEST(RandomProgram, ReshardsBetweenAnyTwoLayouts) {

@@ -85,8 +85,14 @@ TEST(Errors, LayersPointAtTheirCaller) {
                "found f32[2, 3] and i32[3]");
   EXPECT_ERROR(nn::dropout(randomKey(0), grid(), 1), "a rate in [0, 1)");
   EXPECT_ERROR(nn::Linear()(grid()), "this tensor is empty");
-  EXPECT_ERROR(AdamW({}).apply(Sgd({}).init(grid()), grid()).step,
-               "the state has no 'mean'");
+  EXPECT_ERROR(Sgd({.momentum = 0.5}).apply(Sgd({}).init(grid()), grid()).step,
+               "the state has no 'velocity'");
+  EXPECT_ERROR(Adam({.beta2 = 1.5}).init(grid()).step, "betas to be in [0, 1)");
+  EXPECT_ERROR(clipByGlobalNorm(grid(), -1).first, "the limit is negative");
+  EXPECT_ERROR(treeSelect(grid(), "typo"), "matches no tensor");
+  EXPECT_ERROR(nn::Linear::create(randomKey(0), 2, 2, {.initializer = {}}).weight, "expected an initializer");
+  using Nested = std::map<std::string, std::map<std::string, Tensor>>;
+  EXPECT_ERROR((Sgd({}).init(Nested{{"a.b", {{"c", grid()}}}, {"a", {{"b.c", grid()}}}}).step), "two tensors have the path");
 }
 
 TEST(Errors, Shardings) {

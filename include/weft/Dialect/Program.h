@@ -45,6 +45,8 @@ inline constexpr llvm::StringLiteral Global = "weft.global";
 inline constexpr llvm::StringLiteral Buffers = "weft.buffers";
 /// On a result: the number of the argument that it is written over.
 inline constexpr llvm::StringLiteral Overwrites = "weft.overwrites";
+/// On the function: the most that its temporaries with a batch dimension take at once.
+inline constexpr llvm::StringLiteral ActivationBytes = "weft.activation_bytes";
 /// On the function: the size of its arena.
 inline constexpr llvm::StringLiteral ArenaBytes = "weft.arena_bytes";
 } // namespace attr

@@ -41,6 +41,8 @@ struct Executable {
   std::vector<Alias> aliases;
   /// The size of each device's arena, which holds all temporaries.
   int64_t arenaBytes = 0;
+  /// The most that the temporaries which run over the batch's examples take at once.
+  int64_t activationBytes = 0;
   std::vector<std::byte> constants;
   HostCode code;
   std::vector<Step> steps;

@@ -25,6 +25,9 @@ struct ArenaLayout {
 /// throughout its life.
 ArenaLayout layOutArena(absl::Span<const Lifetime> buffers);
 
+/// What the buffers that are in use at the same step add up to, at most.
+int64_t mostLiveBytes(absl::Span<const Lifetime> buffers);
+
 } // namespace weft
 
 #endif // WEFT_TRANSFORMS_ARENALAYOUT_H

@@ -1,0 +1,69 @@
+#include "BatchDims.h"
+
+#include "weft/Dialect/ControlFlow.h"
+
+namespace weft::ir {
+
+BatchDims::BatchDims(FuncOp function) {
+  for (Port port : Port::argumentsOf(function))
+    if (port.get(attr::Batch))
+      dims[port.value()] = 1;
+  follow(function.front());
+}
+
+void BatchDims::follow(mlir::Block &block) {
+  auto inheritAll = [&](ValueRange copies, ValueRange originals) {
+    for (auto [copy, original] : llvm::zip(copies, originals))
+      inherit(copy, original);
+  };
+  for (Operation &op : block) {
+    if (auto flows = dyn_cast<Flows>(op)) {
+      followEdges(flows);
+      do {
+        for (mlir::Region &region : op.getRegions())
+          follow(region.front());
+      } while (followEdges(flows));
+    } else if (auto fusion = dyn_cast<FusionOp>(op)) {
+      inheritAll(fusion.getBody()->getArguments(), op.getOperands());
+      follow(*fusion.getBody());
+      inheritAll(op.getResults(), yieldsOf(*fusion.getBody()));
+    } else if (auto shardable = dyn_cast<Shardable>(op)) {
+      if (llvm::any_of(op.getOperands(), [&](Value v) { return of(v) != 0; }))
+        followRule(&op, shardable.factorRule());
+    } else {
+      // Reshards, collectives and copies keep the order of dimensions.
+      inheritAll(op.getResults(), op.getOperands());
+    }
+  }
+}
+
+void BatchDims::followRule(Operation *op, const FactorRule &rule) {
+  llvm::SmallBitVector isBatch(rule.factors.size());
+  for (auto [operand, factors] : llvm::zip(op->getOperands(), rule.operands))
+    for (auto [d, dim] : llvm::enumerate(factors))
+      if (!dim.empty() && (of(operand) >> d & 1))
+        isBatch.set(dim.front());
+  for (auto [result, factors] : llvm::zip(op->getResults(), rule.results))
+    for (auto [d, dim] : llvm::enumerate(factors))
+      if (!dim.empty() && isBatch[dim.front()])
+        dims[result] |= 1U << d;
+
+  // A reshape may split the batch, as for microbatches, or find it with one example left.
+  if (auto reshape = dyn_cast<ReshapeOp>(op); reshape && of(reshape.getOperand()) != 0 && of(reshape) == 0)
+    dims[reshape] = 1U << std::min(std::countr_zero(of(reshape.getOperand())), std::max(shapeOf(reshape).rank() - 1, 0));
+}
+
+bool BatchDims::followEdges(Flows op) {
+  bool reachedArgument = false;
+  for (const Edge &edge : op.edges())
+    for (mlir::OpOperand *source : edge.sources)
+      for (Value target : edge.targets) {
+        int growth = shapeOf(target).rank() - shapeOf(source->get()).rank();
+        uint32_t moved = of(source->get()) << (growth > 0) >> (growth < 0);
+        reachedArgument |= isa<mlir::BlockArgument>(target) && (moved & ~of(target)) != 0;
+        dims[target] |= moved;
+      }
+  return reachedArgument;
+}
+
+} // namespace weft::ir
