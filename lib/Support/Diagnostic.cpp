@@ -61,7 +61,7 @@ absl::Status toStatus(absl::Span<const Diagnostic> diagnostics) {
     shown.push_back(absl::StrCat("and ", errors.size() - MaxShown, " more"));
   absl::Status status = absl::InvalidArgumentError(absl::StrJoin(shown, "\n"));
   std::vector<uint8_t> bytes = nlohmann::json::to_cbor(errors);
-  status.SetPayload(Payload, absl::Cord(std::string(bytes.begin(), bytes.end())));
+  status.SetPayload(Payload, absl::Cord(absl::string_view(reinterpret_cast<char *>(bytes.data()), bytes.size())));
   return status;
 }
 

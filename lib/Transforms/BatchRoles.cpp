@@ -63,18 +63,29 @@ bool BatchRoles::followRule(Operation *op) {
   return true;
 }
 
+bool BatchRoles::isTerm(mlir::OpOperand &operand) {
+  Operation *op = operand.getOwner();
+  unsigned number = operand.getOperandNumber();
+  auto shardable = dyn_cast<Shardable>(op);
+  if ((shardable && shardable.isLinear()) || isa<ConstraintOp, BroadcastOp, SliceOp, PadOp, ConcatenateOp>(op))
+    return true;
+  if (auto scatter = dyn_cast<ScatterOp>(op))
+    return scatter.getCombiner() == Combiner::Sum && number < 2;
+  if (isa<SelectOp>(op))
+    return number > 0;
+  return number == 0 && (isa<GatherOp, DynamicSliceOp, ShardLikeOp>(op) || (isa<DivOp, ConvertOp>(op) && isFloat(dtypeOf(op->getResult(0)))));
+}
+
 /// Whether the op, run on each term of a sum, gives the terms of its result.
 static bool keepsSums(Operation *op, ArrayRef<Role> operands) {
   size_t sums = llvm::count(operands, Role{Role::Partial});
   if (sums + llvm::count(operands, Role()) != operands.size())
     return false;
-  auto shardable = dyn_cast<Shardable>(op);
-  if ((shardable && shardable.isLinear()) || isa<ConstraintOp, BroadcastOp, SliceOp>(op))
-    return true;
-  bool isFirst = operands[0].kind == Role::Partial;
-  if (isa<ShardLikeOp>(op))
-    return true;
-  return sums == 1 && (isa<MulOp>(op) || (isFirst && isa<DivOp, ConvertOp>(op) && isFloat(dtypeOf(op->getResult(0)))));
+  if (isa<MulOp, DotOp, ShardLikeOp>(op))
+    return sums == 1 || isa<ShardLikeOp>(op);
+  return llvm::all_of_zip(op->getOpOperands(), operands, [](mlir::OpOperand &operand, Role role) {
+    return role.kind == Role::Plain || BatchRoles::isTerm(operand);
+  });
 }
 
 LogicalResult BatchRoles::visit(Operation *op) {

@@ -41,6 +41,8 @@ public:
   /// Whether the op can run on parts of `factor` that it does not know the place of.
   bool canCut(Operation *op, const FactorRule &rule, int factor) const;
 
+  /// Whether the op is linear in this operand, together with its other such operands.
+  static bool isTerm(mlir::OpOperand &operand);
   /// The dimension that starts with `factor`.
   static std::optional<int> dimOf(const FactorRule::Dims &dims, int factor);
 

@@ -90,8 +90,10 @@ public:
     if (std::optional<int> factor = roles.factorOf(op, rule))
       return bind(op->getResults(), copyAlong(op, rule, *factor));
     // What is added to a sum must be added once.
-    bool adds = cast<Shardable>(op).isLinear() && roles.of(op->getResult(0)).kind == Role::Partial;
-    Values operands = llvm::map_to_vector(op->getOperands(), [&](Value v) { return adds ? as(v, {Role::Partial}) : get(v); });
+    bool isSum = roles.of(op->getResult(0)).kind == Role::Partial;
+    Values operands = llvm::map_to_vector(op->getOpOperands(), [&](mlir::OpOperand &use) {
+      return isSum && BatchRoles::isTerm(use) ? as(use.get(), {Role::Partial}) : get(use.get());
+    });
     Operation *clone = b.clone(*op);
     clone->setOperands(operands);
     bind(op->getResults(), clone->getResults());

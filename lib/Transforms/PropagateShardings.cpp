@@ -124,6 +124,11 @@ private:
     if (isa<ConstraintOp>(op))
       return tie(op->getOperand(0), op->getResult(0), false);
 
+    // A gradient hears of its parameter before its own operands have a say.
+    for (Operation *user : op->getUsers())
+      if (auto like = dyn_cast<ShardLikeOp>(user); like && like.getOperand().getDefiningOp() == op)
+        tie(like.getOperand(), like.getModel(), false);
+
     const FactorRule &rule = chooser.ruleOf(op);
     bool backwardOnly = !weak && isa<BroadcastOp>(op);
     FactorAxes axes = chooser.choose(op, [&](Value value) {

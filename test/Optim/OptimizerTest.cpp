@@ -37,13 +37,15 @@ std::map<std::string, Optimizer> methods() {
           {"multi", multiSteps(Adam({0.1}), 3)}};
 }
 
+/// The parameters start near 1, which is what the tolerance is relative to. optax's own
+/// f32 rounding of 1 - beta^t moves its Adam by 3e-6 from its f64 result.
 TEST(Optimizer, TenStepsMatchOptaxOnOneDeviceAndSharded) {
   JitOptions sharded{.mesh = {{"x", 3}, {"y", 2}}, .shardings = {{"*.matrix", {"x", "y"}}, {"*.stack", {"y", none, "x"}}}, .uneven = Uneven::Pad};
   for (const auto &[label, optimizer] : methods())
     for (const JitOptions &options : {JitOptions(), sharded}) {
       Params expected = recorded(label);
       for (const auto &[name, param] : descend(optimizer, 10, DType::F32, options).params)
-        EXPECT_TRUE(isNear(param, expected.at(name), 1e-5)) << label << " " << name;
+        EXPECT_TRUE(isNear(param, expected.at(name), 1e-5, 1)) << label << " " << name;
     }
 }
 
