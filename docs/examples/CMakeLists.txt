@@ -7,8 +7,10 @@ if(NOT TARGET Weft::weft)
   find_package(Weft REQUIRED)
 endif()
 
-foreach(example readme guide sharding)
-  add_executable(${example} ${example}.cpp)
+foreach(source readme guide sharding loss_spike failures/indivisible
+        failures/branches failures/barrier failures/patterns)
+  get_filename_component(example ${source} NAME)
+  add_executable(${example} ${source}.cpp)
   target_link_libraries(${example} PRIVATE Weft::weft)
 endforeach()
 

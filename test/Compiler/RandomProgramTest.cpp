@@ -176,7 +176,7 @@ public:
     ++depth;
     Tensor y = x;
     for (int64_t count = 1 + below(2); count > 0; --count) {
-      Tensor next = step(values.emplace_back(y));
+      Tensor next = step(Tensor(values.emplace_back(y)));
       y = next.shape() == x.shape() ? next : tame(y + tameSum(next, [](const Tensor &v) { return sum(v); }));
     }
     --depth;
@@ -242,7 +242,7 @@ public:
   Tensors program(const Tensors &inputs) {
     values = inputs;
     for (int64_t count = 3 + below(10); count > 0; --count) {
-      Tensor next = step(below(2) ? values.back() : oneOf(values));
+      Tensor next = step(Tensor(below(2) ? values.back() : oneOf(values)));
       if (next.shape().elements() <= 4000 && next.rank() <= 5)
         values.push_back(next);
     }

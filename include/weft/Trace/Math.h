@@ -1,5 +1,5 @@
 // Ops that work element by element. Shapes broadcast as in NumPy, and dtypes
-// promote as in JAX.
+// promote by JAX's table.
 
 #ifndef WEFT_TRACE_MATH_H
 #define WEFT_TRACE_MATH_H
@@ -41,6 +41,7 @@ Tensor operator/(const Operand &a, const Operand &b);
 Tensor operator%(const Operand &a, const Operand &b);
 Tensor operator-(const Operand &a);
 Tensor floorDivide(const Operand &a, const Operand &b);
+/// Integers become f32, unless the exponent is a plain whole number from 0 to 64.
 Tensor pow(const Operand &base, const Operand &exponent);
 /// These two give NaN if either operand is.
 Tensor maximum(const Operand &a, const Operand &b);
