@@ -61,7 +61,9 @@ absl::StatusOr<Uneven> parseUneven(const std::string &text) {
   return text == "pad" ? Uneven::Pad : Uneven::Reject;
 }
 
-void printWarning(const Diagnostic &warning) { std::cerr << toString(warning) << "\n"; }
+void printWarning(const Diagnostic &warning) {
+  std::cerr << toString(warning) << "\n";
+}
 
 absl::Status checkTarget(const std::string &text) {
   return text == "cpu"

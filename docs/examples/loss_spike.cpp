@@ -1,5 +1,5 @@
-// Tracks down a loss spike. One token of the data is rare, and its embedding is zero, which
-// a norm without an epsilon cannot stand.
+// Tracks down a loss spike. One token of the data is rare, and its embedding is
+// zero, which a norm without an epsilon cannot stand.
 
 #include "weft/weft.h"
 
@@ -14,26 +14,32 @@ struct Model {
   WEFT_FIELDS(embedding, layers)
 };
 
-static Tensor loss(const Model &model, const TokenBatch &batch, double epsilon) {
+static Tensor loss(const Model &model, const TokenBatch &batch,
+                   double epsilon) {
   auto layer = remat([&](const Tensor &x, const Tensor &weight) {
     Tensor size = tap("size", mean(square(x), -1, KeepDims::Yes));
     return x + tanh(matmul(x * rsqrt(size + epsilon), weight));
   });
-  Tensor x = fold(layer, tapGradient("embedded", model.embedding(batch.inputs)), model.layers);
+  Tensor x = fold(layer, tapGradient("embedded", model.embedding(batch.inputs)),
+                  model.layers);
   return mean(nn::crossEntropy(model.embedding.attend(x), batch.targets));
 }
 
 int main() {
   Sgd sgd({.learningRate = 0.1});
-  auto train = [&](const TrainState<Model> &state, const TokenBatch &batch, double epsilon) {
+  auto train = [&](const TrainState<Model> &state, const TokenBatch &batch,
+                   double epsilon) {
     auto [value, grads] = valueAndGrad(loss)(state.params, batch, epsilon);
     return std::pair(sgd.apply(state, grads), value);
   };
   JitOptions options{.mesh = {{"data", 2}}, .batch = {{"arg1"}, {"data"}, 2}};
   auto step = jit(train, options);
-  auto state = jit([&] {
-    return sgd.init(Model{nn::Embedding::create(randomKey(0), 16, 8), 0.3 * randomNormal(randomKey(1), {3, 8, 8})});
-  })().value();
+  auto state =
+      jit([&] {
+        return sgd.init(Model{nn::Embedding::create(randomKey(0), 16, 8),
+                              0.3 * randomNormal(randomKey(1), {3, 8, 8})});
+      })()
+          .value();
 
   Corpus corpus = Corpus::synthetic(1000, 16);
   for (int i = 1; i <= 10; ++i) {
@@ -52,11 +58,14 @@ int main() {
     options.onTap = [](const std::string &name, const Tensor &tapped) {
       std::vector<float> values = *tapped.toVector<float>();
       if (auto zero = std::ranges::find(values, 0); zero != values.end())
-        std::cout << name << " " << tapped.type() << " is 0 at element " << zero - values.begin() << "\n";
+        std::cout << name << " " << tapped.type() << " is 0 at element "
+                  << zero - values.begin() << "\n";
     };
-    std::cout << jit(train, options)(state, batch, 0).status().message() << "\n";
+    std::cout << jit(train, options)(state, batch, 0).status().message()
+              << "\n";
 
     options.onTap = {};
-    std::cout << "with an epsilon: " << jit(train, options)(state, batch, 1e-5).status() << "\n";
+    std::cout << "with an epsilon: "
+              << jit(train, options)(state, batch, 1e-5).status() << "\n";
   }
 }

@@ -22,10 +22,10 @@
 #include "weft/Trace/Indexing.h"
 #include "weft/Trace/Inspection.h"
 #include "weft/Trace/Jit.h"
-#include "weft/Trace/Sorting.h"
-#include "weft/Trace/Transforms.h"
 #include "weft/Trace/Placement.h"
 #include "weft/Trace/Random.h"
 #include "weft/Trace/Reductions.h"
+#include "weft/Trace/Sorting.h"
+#include "weft/Trace/Transforms.h"
 
 #endif // WEFT_WEFT_H

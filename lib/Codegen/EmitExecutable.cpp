@@ -10,12 +10,24 @@ namespace weft::ir {
 
 template <class Op>
 static AttentionStep attentionStep(Op op) {
-  Shape q = shapeOf(op.getQ()), k = shapeOf(op.getK()), bias = op.getBias() ? shapeOf(op.getBias()) : Shape{0, 0};
-  return {.gradient = std::is_same_v<Op, AttentionGradOp>, .dtype = dtypeOf(op.getQ()),
-          .batch = q[0], .queries = q[1], .keys = k[1], .heads = q[2], .keyHeads = k[2], .headSize = q[3],
-          .scale = op.getScale().convertToDouble(), .causal = op.getCausal(), .window = op.getWindow(),
-          .biasBatch = bias[0], .biasHeads = bias[1], .biasGradient = op->getNumResults() == 4,
-          .segments = bool(op.getQSegments()), .dropout = op.getDropout().convertToDouble()};
+  Shape q = shapeOf(op.getQ()), k = shapeOf(op.getK()),
+        bias = op.getBias() ? shapeOf(op.getBias()) : Shape{0, 0};
+  return {.gradient = std::is_same_v<Op, AttentionGradOp>,
+          .dtype = dtypeOf(op.getQ()),
+          .batch = q[0],
+          .queries = q[1],
+          .keys = k[1],
+          .heads = q[2],
+          .keyHeads = k[2],
+          .headSize = q[3],
+          .scale = op.getScale().convertToDouble(),
+          .causal = op.getCausal(),
+          .window = op.getWindow(),
+          .biasBatch = bias[0],
+          .biasHeads = bias[1],
+          .biasGradient = op->getNumResults() == 4,
+          .segments = bool(op.getQSegments()),
+          .dropout = op.getDropout().convertToDouble()};
 }
 
 template <class Op>
@@ -39,7 +51,8 @@ static BufferRef toBufferRef(Attribute attribute, Value value) {
   To space = buffer.getSpace() == Space::Arena   ? To::Arena
              : buffer.getSpace() == Space::Input ? To::Input
                                                  : To::Output;
-  return {space, buffer.getPosition(), typeOf(value).bytes(), buffer.getStrides()};
+  return {space, buffer.getPosition(), typeOf(value).bytes(),
+          buffer.getStrides()};
 }
 
 namespace {
@@ -57,7 +70,8 @@ public:
     executable.name = function.getName();
     executable.mesh = meshOf(function);
     executable.arenaBytes = arena.getInt();
-    if (auto activations = function->getAttrOfType<mlir::IntegerAttr>(attr::ActivationBytes))
+    if (auto activations =
+            function->getAttrOfType<mlir::IntegerAttr>(attr::ActivationBytes))
       executable.activationBytes = activations.getInt();
     for (Port port : Port::allOf(function))
       addPort(port);
@@ -92,15 +106,19 @@ private:
   }
 
   LogicalResult addBlock(mlir::Block &block) {
-    return success(llvm::all_of(block.without_terminator(), [&](Operation &op) { return succeeded(add(&op)); }));
+    return success(llvm::all_of(block.without_terminator(), [&](Operation &op) {
+      return succeeded(add(&op));
+    }));
   }
 
-  void addCopy(const BufferRef &from, const BufferRef &to, const SourceLocation &location) {
+  void addCopy(const BufferRef &from, const BufferRef &to,
+               const SourceLocation &location) {
     if (from != to && to.bytes > 0)
       executable.steps.push_back({CopyStep(), {from}, {to}, location});
   }
 
-  /// The slice of a stack that the current round of a loop, about to start, works on.
+  /// The slice of a stack that the current round of a loop, about to start,
+  /// works on.
   BufferRef sliceOf(BufferRef stack, Value slice) const {
     stack.bytes = typeOf(slice).bytes();
     stack.strides.resize(depth);
@@ -109,7 +127,9 @@ private:
   }
 
   /// Returns how many steps the region takes.
-  FailureOr<int64_t> addRegion(mlir::Block &body, ArrayRef<BufferRef> destinations, const SourceLocation &location) {
+  FailureOr<int64_t> addRegion(mlir::Block &body,
+                               ArrayRef<BufferRef> destinations,
+                               const SourceLocation &location) {
     int64_t first = std::ssize(executable.steps);
     if (failed(addBlock(body)))
       return failure();
@@ -123,7 +143,8 @@ private:
     mlir::Block &body = op->getRegion(0).front();
     size_t carries = scan ? scan.getInits().size() : op->getNumOperands();
     for (auto [i, argument] : llvm::enumerate(body.getArguments())) {
-      buffers[argument] = i < carries ? step.results[i] : sliceOf(step.operands[i], argument);
+      buffers[argument] =
+          i < carries ? step.results[i] : sliceOf(step.operands[i], argument);
       if (i < carries)
         addCopy(step.operands[i], step.results[i], step.location);
     }
@@ -131,22 +152,32 @@ private:
       step.results[i] = sliceOf(step.results[i], yieldsOf(body)[i]);
 
     size_t position = executable.steps.size();
-    executable.steps.push_back({LoopStep(), scan ? std::vector<BufferRef>() : std::vector{step.results[0]}, {}, step.location});
+    executable.steps.push_back(
+        {LoopStep(),
+         scan ? std::vector<BufferRef>() : std::vector{step.results[0]},
+         {},
+         step.location});
     ++depth;
-    std::optional<int64_t> length = addRegion(body, step.results, step.location);
+    std::optional<int64_t> length =
+        addRegion(body, step.results, step.location);
     --depth;
-    executable.steps[position].work = LoopStep{length.value_or(0), scan ? scan.getLength() : 0, scan && scan.getReverse()};
+    executable.steps[position].work =
+        LoopStep{length.value_or(0), scan ? scan.getLength() : 0,
+                 scan && scan.getReverse()};
     return success(length.has_value());
   }
 
   LogicalResult addBranches(SwitchOp op, const Step &step) {
     size_t position = executable.steps.size();
-    executable.steps.push_back({BranchStep(), step.operands, {}, step.location});
+    executable.steps.push_back(
+        {BranchStep(), step.operands, {}, step.location});
     for (mlir::Region &branch : op.getBranches()) {
-      std::optional<int64_t> length = addRegion(branch.front(), step.results, step.location);
+      std::optional<int64_t> length =
+          addRegion(branch.front(), step.results, step.location);
       if (!length)
         return failure();
-      std::get<BranchStep>(executable.steps[position].work).lengths.push_back(*length);
+      std::get<BranchStep>(executable.steps[position].work)
+          .lengths.push_back(*length);
     }
     return success();
   }
@@ -157,7 +188,8 @@ private:
       return success();
     }
     if (isa<ReshapeOp, BarrierOp>(op)) {
-      for (auto [view, operand] : llvm::zip(op->getResults(), op->getOperands()))
+      for (auto [view, operand] :
+           llvm::zip(op->getResults(), op->getOperands()))
         buffers[view] = buffers.lookup(operand);
       return success();
     }
@@ -212,7 +244,9 @@ private:
         .Case([&](AxisIndexOp it) {
           return is(AxisIndexStep{resolveIn(it, it.getAxes())});
         })
-        .Case([&](ArgsortOp it) { return is(SortStep{typeOf(it.getOperand()), it.getDescending()}); })
+        .Case([&](ArgsortOp it) {
+          return is(SortStep{typeOf(it.getOperand()), it.getDescending()});
+        })
         .Case([&](CopyOp) { return is(CopyStep()); })
         .Default(false);
   }

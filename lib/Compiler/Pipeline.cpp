@@ -58,7 +58,8 @@ static absl::Status explain(const std::vector<Diagnostic> &diagnostics,
             : ""));
 }
 
-static absl::Status deliver(std::vector<Diagnostic> warnings, const CompileOptions &options) {
+static absl::Status deliver(std::vector<Diagnostic> warnings,
+                            const CompileOptions &options) {
   for (Diagnostic &warning : warnings) {
     if (options.warnings == Warnings::AreErrors)
       warning.severity = Diagnostic::Severity::Error;
@@ -80,7 +81,8 @@ absl::StatusOr<Executable> compileModule(ModuleOp module,
   addPreparePhase(prepare, options.uneven);
   if (failed(mlir::verify(module)) || failed(prepare.run(module)))
     return toStatus(collector.diagnostics);
-  WEFT_RETURN_IF_ERROR(deliver(std::exchange(collector.diagnostics, {}), options));
+  WEFT_RETURN_IF_ERROR(
+      deliver(std::exchange(collector.diagnostics, {}), options));
 
   mlir::OwningOpRef<ModuleOp> prepared = module.clone();
   addShardPhase(lower);
@@ -98,13 +100,17 @@ absl::StatusOr<Executable> compileModule(ModuleOp module,
 absl::Status prepareToInterpret(ModuleOp module) {
   DiagnosticCollector collector(module.getContext());
   mlir::PassManager passes(module.getContext());
-  for (auto create : {createCheckBranches, createCheckCarries, createCheckBarriers, createAutodiff, createLiftTaps, createWatchFinite})
+  for (auto create :
+       {createCheckBranches, createCheckCarries, createCheckBarriers,
+        createAutodiff, createLiftTaps, createWatchFinite})
     passes.addPass(create());
-  bool isReady = succeeded(mlir::verify(module)) && succeeded(passes.run(module));
+  bool isReady =
+      succeeded(mlir::verify(module)) && succeeded(passes.run(module));
   return isReady ? absl::OkStatus() : toStatus(collector.diagnostics);
 }
 
-absl::StatusOr<std::vector<HostTensor>> interpretModule(ModuleOp module, absl::Span<const HostTensor> inputs) {
+absl::StatusOr<std::vector<HostTensor>>
+interpretModule(ModuleOp module, absl::Span<const HostTensor> inputs) {
   WEFT_RETURN_IF_ERROR(prepareToInterpret(module));
   DiagnosticCollector collector(module.getContext());
   auto function = cast<FuncOp>(module.getBody()->front());

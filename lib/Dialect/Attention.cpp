@@ -19,22 +19,29 @@ static LogicalResult verifyAttention(Op op) {
       {"seeds", op.getSeeds(), {DType::U64, lse->shape}},
       {"q_segments", op.getQSegments(), {DType::I32, {q[0], q[1]}}},
       {"k_segments", op.getKSegments(), {DType::I32, {q[0], keys}}},
-      {"bias", op.getBias(), {lse->dtype, {bias[0] == 1 ? 1 : q[0], bias[1] == 1 ? 1 : q[2], q[1], keys}}}};
+      {"bias",
+       op.getBias(),
+       {lse->dtype,
+        {bias[0] == 1 ? 1 : q[0], bias[1] == 1 ? 1 : q[2], q[1], keys}}}};
   for (const auto &[name, value, type] : expected)
     if (value && typeOf(value) != type)
       return op.emitOpError("expected ") << name << " to be " << toString(type);
   double rate = op.getDropout().convertToDouble();
   bool isRate = rate >= 0 && rate < 1;
-  if (!op.getQSegments() != !op.getKSegments() || op.getWindow() < 0 || !isRate || (rate > 0) != bool(op.getSeeds()))
-    return op.emitOpError("expected both segments or neither, a window of at least 0, and seeds "
-                          "exactly if there is dropout, below 1");
+  if (!op.getQSegments() != !op.getKSegments() || op.getWindow() < 0 ||
+      !isRate || (rate > 0) != bool(op.getSeeds()))
+    return op.emitOpError(
+        "expected both segments or neither, a window of at least 0, and seeds "
+        "exactly if there is dropout, below 1");
   return success();
 }
 
 LogicalResult AttentionOp::verify() { return verifyAttention(*this); }
 
 LogicalResult AttentionGradOp::verify() {
-  if (getDBias() && (!getBias() || getDBias().getType() != getBias().getType() || shapeOf(getBias())[1] != shapeOf(getQ())[2]))
+  if (getDBias() &&
+      (!getBias() || getDBias().getType() != getBias().getType() ||
+       shapeOf(getBias())[1] != shapeOf(getQ())[2]))
     return emitOpError("expected d_bias to be like a bias that has every head");
   return verifyAttention(*this);
 }
@@ -58,7 +65,10 @@ struct Factors {
   template <class Op>
   FactorRule::Dims bias(Op op) const {
     Shape shape = shapeOf(op.getBias()), queries = shapeOf(op.getQ());
-    return {shape[0] == queries[0] ? batch : FactorRule::Dim(), shape[1] == queries[2] ? heads : FactorRule::Dim(), {}, {}};
+    return {shape[0] == queries[0] ? batch : FactorRule::Dim(),
+            shape[1] == queries[2] ? heads : FactorRule::Dim(),
+            {},
+            {}};
   }
 
   template <class Op>
@@ -88,7 +98,8 @@ FactorRule AttentionOp::factorRule() {
 
 FactorRule AttentionGradOp::factorRule() {
   FactorRule rule;
-  Factors f(rule, getQ(), getK(), getDBias() ? Kind::Reduction : Kind::Parallel);
+  Factors f(rule, getQ(), getK(),
+            getDBias() ? Kind::Reduction : Kind::Parallel);
   rule.operands = {f.q, f.k, f.k, f.q, f.rows, f.rows};
   f.addOptionalOperands(rule, *this);
   rule.results = {f.q, f.k, f.k};
@@ -126,51 +137,82 @@ void AttentionOp::backward(Backward &b) {
     bias = stretch(bias, bias.shape().with(1, out.shape()[2]));
     dBias = bias.getType();
   }
-  auto gradient = AttentionGradOp::create(b, getQ().getType(), getK().getType(), getK().getType(), dBias, getQ(), getK(),
-                                          getV(), d, getLse(), delta, bias, getQSegments(), getKSegments(), getSeeds(),
-                                          getScale(), getCausal(), getWindow(), getDropout());
+  auto gradient = AttentionGradOp::create(
+      b, getQ().getType(), getK().getType(), getK().getType(), dBias, getQ(),
+      getK(), getV(), d, getLse(), delta, bias, getQSegments(), getKSegments(),
+      getSeeds(), getScale(), getCausal(), getWindow(), getDropout());
   for (unsigned i = 0; i < gradient.getNumResults(); ++i)
-    b.add(getOperand(i), [&] { return sumTo(b(gradient.getResult(i)), shapeOf(getOperand(i))); });
+    b.add(getOperand(i), [&] {
+      return sumTo(b(gradient.getResult(i)), shapeOf(getOperand(i)));
+    });
 }
 
 /// Which keys each query sees, as [batch, heads, queries, keys].
 static Expr visibility(Builder &b, AttentionGradOp op, const Shape &shape) {
-  Expr query = b.iota(DType::I64, shape, 2), behind = query - b.iota(DType::I64, shape, 3);
+  Expr query = b.iota(DType::I64, shape, 2),
+       behind = query - b.iota(DType::I64, shape, 3);
   Expr visible = b.constant({DType::Bool, shape}, 1);
   if (op.getCausal())
     visible = behind.compare(Predicate::GE, behind.filled(0));
   if (op.getWindow() > 0)
-    visible = visible.apply<AndOp>(behind.apply<AbsOp>().compare(Predicate::LT, behind.filled(double(op.getWindow()))));
+    visible = visible.apply<AndOp>(behind.apply<AbsOp>().compare(
+        Predicate::LT, behind.filled(double(op.getWindow()))));
   if (op.getQSegments())
-    visible = visible.apply<AndOp>(b(op.getQSegments()).broadcast(shape, {0, 2}).equals(b(op.getKSegments()).broadcast(shape, {0, 3})));
+    visible = visible.apply<AndOp>(
+        b(op.getQSegments())
+            .broadcast(shape, {0, 2})
+            .equals(b(op.getKSegments()).broadcast(shape, {0, 3})));
   return visible;
 }
 
 SmallVector<Value> AttentionGradOp::decompose(Builder &b) {
-  Shape q = shapeOf(getQ()), k = shapeOf(getK()), shape = {q[0], q[2], q[1], k[1]};
-  Shape grouped = {q[0], q[1], k[2], q[2] / k[2], q[3]}, groupedScores = {q[0], k[2], q[2] / k[2], q[1], k[1]};
+  Shape q = shapeOf(getQ()), k = shapeOf(getK()),
+        shape = {q[0], q[2], q[1], k[1]};
+  Shape grouped = {q[0], q[1], k[2], q[2] / k[2], q[3]},
+        groupedScores = {q[0], k[2], q[2] / k[2], q[1], k[1]};
   auto pairs = [&](Value rows, Value keys) {
-    return b.dot({"bqhgd", "bkhd", "bhgqk"}, b(rows).wide().reshape(grouped), b(keys).wide()).reshape(shape);
+    return b
+        .dot({"bqhgd", "bkhd", "bhgqk"}, b(rows).wide().reshape(grouped),
+             b(keys).wide())
+        .reshape(shape);
   };
   auto perKey = [&](Expr weights, Value rows) {
-    return b.dot({"bhgqk", "bqhgd", "bkhd"}, weights.reshape(groupedScores), b(rows).wide().reshape(grouped)).to(dtypeOf(rows));
+    return b
+        .dot({"bhgqk", "bqhgd", "bkhd"}, weights.reshape(groupedScores),
+             b(rows).wide().reshape(grouped))
+        .to(dtypeOf(rows));
   };
-  auto perRow = [&](Value rows) { return b(rows).transpose({0, 2, 1}).broadcast(shape, {0, 1, 2}); };
+  auto perRow = [&](Value rows) {
+    return b(rows).transpose({0, 2, 1}).broadcast(shape, {0, 1, 2});
+  };
 
-  double scale = getScale().convertToDouble(), rate = getDropout().convertToDouble();
+  double scale = getScale().convertToDouble(),
+         rate = getDropout().convertToDouble();
   Expr scores = pairs(getQ(), getK()) * scale;
   if (getBias())
     scores = scores + stretch(b(getBias()), shape);
   Expr hidden = scores.filled(-std::numeric_limits<double>::infinity());
-  Expr weights = visibility(b, *this, shape).select(scores - perRow(getLse()), hidden).apply<ExpOp>();
+  Expr weights = visibility(b, *this, shape)
+                     .select(scores - perRow(getLse()), hidden)
+                     .apply<ExpOp>();
   Expr kept = weights.filled(1);
   if (getSeeds()) {
-    Expr bits = perRow(getSeeds()).apply<ThreefryOp>(b.iota(DType::I64, shape, 3).to(DType::U64)).to(DType::U32);
-    kept = bits.compare(Predicate::GE, bits.filled(std::ldexp(rate, 32))).to(weights.dtype()) / (1 - rate);
+    Expr bits =
+        perRow(getSeeds())
+            .apply<ThreefryOp>(b.iota(DType::I64, shape, 3).to(DType::U64))
+            .to(DType::U32);
+    kept = bits.compare(Predicate::GE, bits.filled(std::ldexp(rate, 32)))
+               .to(weights.dtype()) /
+           (1 - rate);
   }
-  Expr dScores = weights * (pairs(getDOut(), getV()) * kept - perRow(getDelta())), scaled = dScores * scale;
-  Expr dq = b.dot({"bhgqk", "bkhd", "bqhgd"}, scaled.reshape(groupedScores), b(getK()).wide());
-  SmallVector<Value> results = {dq.reshape(q).to(dtypeOf(getQ())), perKey(scaled, getQ()), perKey(weights * kept, getDOut())};
+  Expr dScores =
+           weights * (pairs(getDOut(), getV()) * kept - perRow(getDelta())),
+       scaled = dScores * scale;
+  Expr dq = b.dot({"bhgqk", "bkhd", "bqhgd"}, scaled.reshape(groupedScores),
+                  b(getK()).wide());
+  SmallVector<Value> results = {dq.reshape(q).to(dtypeOf(getQ())),
+                                perKey(scaled, getQ()),
+                                perKey(weights * kept, getDOut())};
   if (getDBias())
     results.push_back(sumTo(dScores, shapeOf(getDBias())));
   return results;

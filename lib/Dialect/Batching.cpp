@@ -16,16 +16,20 @@ static Dims prepend(int64_t first, ArrayRef<int64_t> rest) {
   return all;
 }
 
-static Shape shapeFrom(mlir::RankedTensorType type) { return {type.getShape().begin(), type.getShape().end()}; }
+static Shape shapeFrom(mlir::RankedTensorType type) {
+  return {type.getShape().begin(), type.getShape().end()};
+}
 
 Expr Batcher::batched(Value value) {
   if (isBatched(value))
     return asIs(value);
-  return asIs(value).broadcast(shapeFrom(batchedType(value)), shifted(otherDims(shapeOf(value).rank(), {})));
+  return asIs(value).broadcast(shapeFrom(batchedType(value)),
+                               shifted(otherDims(shapeOf(value).rank(), {})));
 }
 
 Values Batcher::batchAll(Operation *op) {
-  Values operands = llvm::map_to_vector(op->getOperands(), [&](Value v) -> Value { return batched(v); });
+  Values operands = llvm::map_to_vector(
+      op->getOperands(), [&](Value v) -> Value { return batched(v); });
   Operation *copy = clone(*op);
   copy->setOperands(operands);
   for (Value result : copy->getResults())
@@ -44,17 +48,22 @@ static Values adjusted(Batcher &b, Op op, Adjust adjust) {
 }
 
 Values BroadcastOp::batch(Batcher &b) {
-  return adjusted(b, *this, [&](BroadcastOp op) { op.setDims(prepend(0, shifted(getDims()))); });
+  return adjusted(b, *this, [&](BroadcastOp op) {
+    op.setDims(prepend(0, shifted(getDims())));
+  });
 }
 
 Values TransposeOp::batch(Batcher &b) {
-  return adjusted(b, *this, [&](TransposeOp op) { op.setDims(prepend(0, shifted(getDims()))); });
+  return adjusted(b, *this, [&](TransposeOp op) {
+    op.setDims(prepend(0, shifted(getDims())));
+  });
 }
 
 Values ReshapeOp::batch(Batcher &b) { return b.batchAll(*this); }
 
 Values ReduceOp::batch(Batcher &b) {
-  return adjusted(b, *this, [&](ReduceOp op) { op.setDims(shifted(getDims())); });
+  return adjusted(b, *this,
+                  [&](ReduceOp op) { op.setDims(shifted(getDims())); });
 }
 
 Values ConcatenateOp::batch(Batcher &b) {
@@ -64,22 +73,28 @@ Values ConcatenateOp::batch(Batcher &b) {
 Values ConstraintOp::batch(Batcher &b) {
   PartitionSpec spec = getSharding();
   spec.dims.insert(spec.dims.begin(), none);
-  return adjusted(b, *this, [&](ConstraintOp op) { op.setShardingAttr(b.getAttr<ShardingAttr>(spec)); });
+  return adjusted(b, *this, [&](ConstraintOp op) {
+    op.setShardingAttr(b.getAttr<ShardingAttr>(spec));
+  });
 }
 
 Values SliceOp::batch(Batcher &b) {
-  return {b.batched(getOperand()).slice(shapeFrom(b.batchedType(*this)), prepend(0, getStart()), prepend(1, getStride()))};
+  return {b.batched(getOperand())
+              .slice(shapeFrom(b.batchedType(*this)), prepend(0, getStart()),
+                     prepend(1, getStride()))};
 }
 
 Values PadOp::batch(Batcher &b) {
   Expr operand = b.batched(getOperand());
   Shape shape = shapeFrom(b.batchedType(*this));
   auto pad = [&](Expr inner, Expr fill) {
-    return b.make<PadOp>(b.typeFor(inner.dtype(), shape), inner, fill, prepend(0, getStart()), prepend(1, getStride()));
+    return b.make<PadOp>(b.typeFor(inner.dtype(), shape), inner, fill,
+                         prepend(0, getStart()), prepend(1, getStride()));
   };
   if (!b.isBatched(getFill()))
     return {pad(operand, b.asIs(getFill()))};
-  Expr inside = pad(b.constant({DType::Bool, operand.shape()}, 1), b.constant({DType::Bool}, 0));
+  Expr inside = pad(b.constant({DType::Bool, operand.shape()}, 1),
+                    b.constant({DType::Bool}, 0));
   Expr padded = pad(operand, b.constant({operand.dtype()}, 0));
   return {inside.select(padded, b.batched(getFill()).broadcast(shape, 0))};
 }
@@ -88,13 +103,17 @@ Values DynamicSliceOp::batch(Batcher &b) {
   Expr operand = b.batched(getOperand());
   int64_t dim = getDim() + 1, rank = operand.shape().rank();
   if (!b.isBatched(getStart()))
-    return {b.make<DynamicSliceOp>(b.batchedType(*this), operand, b.asIs(getStart()), dim)};
+    return {b.make<DynamicSliceOp>(b.batchedType(*this), operand,
+                                   b.asIs(getStart()), dim)};
   Shape positions = {b.count, shapeOf(*this)[getDim()]};
-  Value indices = b.batched(getStart()).broadcast(positions, 0) + b.iota(DType::I32, positions, 1);
+  Value indices = b.batched(getStart()).broadcast(positions, 0) +
+                  b.iota(DType::I32, positions, 1);
   Shape shape = *inferGather(operand.shape(), indices, dim, 0);
   Dims order = otherDims(rank, 1);
   order.insert(order.begin() + dim, 1);
-  return {b.make<GatherOp>(b.typeFor(operand.dtype(), shape), operand, ValueRange(indices), Dims{dim}, Dims{0}).transpose(order)};
+  return {b.make<GatherOp>(b.typeFor(operand.dtype(), shape), operand,
+                           ValueRange(indices), Dims{dim}, Dims{0})
+              .transpose(order)};
 }
 
 template <class Op>
@@ -109,8 +128,10 @@ Values GatherOp::batch(Batcher &b) {
   if (b.isBatched(getOperand()) || !getBatch().empty())
     return batchLookup(b, *this);
   // A table that the examples share is not copied.
-  Values indices = llvm::map_to_vector(getIndices(), [&](Value v) -> Value { return b.batched(v); });
-  return {b.make<GatherOp>(b.batchedType(*this), b.asIs(getOperand()), indices, getDims(), getBatch())};
+  Values indices = llvm::map_to_vector(
+      getIndices(), [&](Value v) -> Value { return b.batched(v); });
+  return {b.make<GatherOp>(b.batchedType(*this), b.asIs(getOperand()), indices,
+                           getDims(), getBatch())};
 }
 
 Values ScatterOp::batch(Batcher &b) { return batchLookup(b, *this); }
@@ -122,14 +143,17 @@ Values DotOp::batch(Batcher &b) {
   DotLabels l = labels();
   l.lhs.insert(0, b.isBatched(getLhs()), label);
   l.rhs.insert(0, b.isBatched(getRhs()), label);
-  return {b.dot({l.lhs, l.rhs, label + l.result}, b.asIs(getLhs()), b.asIs(getRhs()))};
+  return {b.dot({l.lhs, l.rhs, label + l.result}, b.asIs(getLhs()),
+                b.asIs(getRhs()))};
 }
 
 /// The new dimension merges into the batch that attention already has.
 template <class Op>
 static Values batchAttention(Batcher &b, Op op) {
   int64_t batch = shapeOf(op.getQ())[0];
-  auto merged = [&](Value value) { return shapeOf(value).with(0, b.count * batch); };
+  auto merged = [&](Value value) {
+    return shapeOf(value).with(0, b.count * batch);
+  };
   Values operands;
   for (Value operand : op->getOperands()) {
     Expr value = b.batched(operand);
@@ -141,11 +165,14 @@ static Values batchAttention(Batcher &b, Op op) {
   Operation *copy = b.clone(*op);
   copy->setOperands(operands);
   Values results;
-  for (auto [result, original] : llvm::zip(copy->getResults(), op->getResults())) {
+  for (auto [result, original] :
+       llvm::zip(copy->getResults(), op->getResults())) {
     result.setType(b.typeFor(dtypeOf(result), merged(result)));
     Shape wanted = shapeFrom(b.batchedType(original));
     Expr split = b(result).reshape(wanted.with(1, batch));
-    results.push_back(wanted[1] == batch ? split : split.reduce(Combiner::Sum, 1).reshape(wanted));
+    results.push_back(wanted[1] == batch
+                          ? split
+                          : split.reduce(Combiner::Sum, 1).reshape(wanted));
   }
   return results;
 }

@@ -8,11 +8,13 @@ using mlir::Block;
 using mlir::TypeRange;
 
 mlir::RankedTensorType stacked(Type type, int64_t length) {
-  return mlir::RankedTensorType::Builder(cast<mlir::RankedTensorType>(type)).insertDim(length, 0);
+  return mlir::RankedTensorType::Builder(cast<mlir::RankedTensorType>(type))
+      .insertDim(length, 0);
 }
 
 mlir::RankedTensorType sliced(Type type) {
-  return mlir::RankedTensorType::Builder(cast<mlir::RankedTensorType>(type)).dropDim(0);
+  return mlir::RankedTensorType::Builder(cast<mlir::RankedTensorType>(type))
+      .dropDim(0);
 }
 
 Sharding withRank(Sharding sharding, int rank) {
@@ -23,7 +25,8 @@ Sharding withRank(Sharding sharding, int rank) {
   return sharding;
 }
 
-std::unique_ptr<Block> buildBlock(Builder &b, TypeRange arguments, BodyBuilder body) {
+std::unique_ptr<Block> buildBlock(Builder &b, TypeRange arguments,
+                                  BodyBuilder body) {
   auto block = std::make_unique<Block>();
   Location location = b.getLoc();
   for (Type type : arguments)
@@ -38,19 +41,22 @@ std::unique_ptr<Block> buildBlock(Builder &b, TypeRange arguments, BodyBuilder b
 }
 
 template <class Op, class... Args>
-static Op withBody(Builder &b, std::unique_ptr<Block> block, TypeRange results, Args... args) {
+static Op withBody(Builder &b, std::unique_ptr<Block> block, TypeRange results,
+                   Args... args) {
   Op op = Op::create(b, results, args...);
   op.getRegion().push_back(block.release());
   return op;
 }
 
-ScanOp buildScan(Builder &b, int64_t length, bool reverse, ValueRange inits, ValueRange xs, BodyBuilder body) {
+ScanOp buildScan(Builder &b, int64_t length, bool reverse, ValueRange inits,
+                 ValueRange xs, BodyBuilder body) {
   SmallVector<Type> arguments(inits.getTypes()), results = arguments;
   llvm::append_range(arguments, llvm::map_range(xs.getTypes(), sliced));
   std::unique_ptr block = buildBlock(b, arguments, body);
   for (Value y : yieldsOf(*block).drop_front(inits.size()))
     results.push_back(stacked(y.getType(), length));
-  return withBody<ScanOp>(b, std::move(block), results, inits, xs, length, reverse);
+  return withBody<ScanOp>(b, std::move(block), results, inits, xs, length,
+                          reverse);
 }
 
 WhileOp buildWhile(Builder &b, ValueRange inits, BodyBuilder body) {
@@ -60,7 +66,8 @@ WhileOp buildWhile(Builder &b, ValueRange inits, BodyBuilder body) {
   return op;
 }
 
-SwitchOp buildSwitch(Builder &b, Value index, size_t count, llvm::function_ref<Values(size_t)> body) {
+SwitchOp buildSwitch(Builder &b, Value index, size_t count,
+                     llvm::function_ref<Values(size_t)> body) {
   std::vector<std::unique_ptr<Block>> blocks;
   for (size_t i = 0; i < count; ++i)
     blocks.push_back(buildBlock(b, {}, [&](ValueRange) { return body(i); }));
@@ -70,29 +77,36 @@ SwitchOp buildSwitch(Builder &b, Value index, size_t count, llvm::function_ref<V
   return op;
 }
 
-RematOp buildRemat(Builder &b, bool keepDots, mlir::ArrayAttr keep, BodyBuilder body) {
+RematOp buildRemat(Builder &b, bool keepDots, mlir::ArrayAttr keep,
+                   BodyBuilder body) {
   std::unique_ptr block = buildBlock(b, {}, body);
   SmallVector<Type> results(yieldsOf(*block).getTypes());
   return withBody<RematOp>(b, std::move(block), results, keepDots, keep);
 }
 
 MapOp buildMap(Builder &b, int64_t length, ValueRange xs, BodyBuilder body) {
-  std::unique_ptr block = buildBlock(b, llvm::to_vector_of<Type>(llvm::map_range(xs.getTypes(), sliced)), body);
+  std::unique_ptr block = buildBlock(
+      b, llvm::to_vector_of<Type>(llvm::map_range(xs.getTypes(), sliced)),
+      body);
   SmallVector<Type> results;
   for (Value y : yieldsOf(*block))
     results.push_back(stacked(y.getType(), length));
   return withBody<MapOp>(b, std::move(block), results, xs, length);
 }
 
-CustomVjpOp buildCustomVjp(Builder &b, ValueRange values, ValueRange inputs, BodyBuilder body) {
-  return withBody<CustomVjpOp>(b, buildBlock(b, values.getTypes(), body), values.getTypes(), values, inputs);
+CustomVjpOp buildCustomVjp(Builder &b, ValueRange values, ValueRange inputs,
+                           BodyBuilder body) {
+  return withBody<CustomVjpOp>(b, buildBlock(b, values.getTypes(), body),
+                               values.getTypes(), values, inputs);
 }
 
 Values lookUp(const mlir::IRMapping &mapping, ValueRange values) {
-  return llvm::map_to_vector(values, [&](Value value) { return mapping.lookupOrDefault(value); });
+  return llvm::map_to_vector(
+      values, [&](Value value) { return mapping.lookupOrDefault(value); });
 }
 
-Values cloneBody(Builder &b, Block &block, ValueRange arguments, mlir::IRMapping &mapping) {
+Values cloneBody(Builder &b, Block &block, ValueRange arguments,
+                 mlir::IRMapping &mapping) {
   mapping.map(block.getArguments(), arguments);
   for (Operation &op : block.without_terminator())
     b.clone(op, mapping);
@@ -104,7 +118,8 @@ llvm::SetVector<Value> capturesOf(Operation *op) {
   for (mlir::Region &region : op->getRegions())
     region.walk([&](Operation *user) {
       for (Value operand : user->getOperands())
-        if (Operation *owner = operand.getParentBlock()->getParentOp(); !owner || !op->isAncestor(owner))
+        if (Operation *owner = operand.getParentBlock()->getParentOp();
+            !owner || !op->isAncestor(owner))
           captures.insert(operand);
     });
   return captures;
@@ -117,13 +132,17 @@ llvm::SetVector<Value> inputsOf(Operation *op) {
   return inputs;
 }
 
-llvm::SmallBitVector liveYields(Block &body, size_t carries, llvm::SmallBitVector wanted, llvm::DenseSet<Value> &live) {
+llvm::SmallBitVector liveYields(Block &body, size_t carries,
+                                llvm::SmallBitVector wanted,
+                                llvm::DenseSet<Value> &live) {
   for (llvm::SmallBitVector before; before != wanted;) {
     before = wanted;
     for (int i : wanted.set_bits())
       live.insert(yieldsOf(body)[i]);
     for (Operation &op : llvm::reverse(body.without_terminator()))
-      if (!mlir::wouldOpBeTriviallyDead(&op) || llvm::any_of(op.getResults(), [&](Value v) { return live.contains(v); }))
+      if (!mlir::wouldOpBeTriviallyDead(&op) ||
+          llvm::any_of(op.getResults(),
+                       [&](Value v) { return live.contains(v); }))
         live.insert_range(inputsOf(&op));
     for (size_t i = 0; i < carries; ++i)
       if (live.contains(body.getArgument(i)))

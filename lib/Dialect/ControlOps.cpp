@@ -9,7 +9,8 @@ namespace weft::ir {
 using mlir::Block;
 using mlir::TypeRange;
 
-static LogicalResult expectBody(Operation *op, Block &body, TypeRange arguments) {
+static LogicalResult expectBody(Operation *op, Block &body,
+                                TypeRange arguments) {
   if (body.empty() || !isa<YieldOp>(body.back()))
     return op->emitOpError("expected its body to end in weft.yield");
   if (body.getArgumentTypes() != arguments)
@@ -18,40 +19,55 @@ static LogicalResult expectBody(Operation *op, Block &body, TypeRange arguments)
 }
 
 static bool areStacks(ValueRange stacks, ValueRange slices, int64_t length) {
-  return length >= 0 && llvm::all_of_zip(stacks, slices, [&](Value stack, Value slice) {
-    return isa<mlir::RankedTensorType>(slice.getType()) && stack.getType() == stacked(slice.getType(), length);
-  });
+  return length >= 0 &&
+         llvm::all_of_zip(stacks, slices, [&](Value stack, Value slice) {
+           return isa<mlir::RankedTensorType>(slice.getType()) &&
+                  stack.getType() == stacked(slice.getType(), length);
+         });
 }
 
-/// What scan and map share: after `inits`, arguments are slices and results stacks.
-static LogicalResult verifyStacks(Operation *op, ValueRange inits, ValueRange xs, int64_t length) {
+/// What scan and map share: after `inits`, arguments are slices and results
+/// stacks.
+static LogicalResult verifyStacks(Operation *op, ValueRange inits,
+                                  ValueRange xs, int64_t length) {
   Block &body = op->getRegion(0).front();
   SmallVector<Type> arguments(inits.getTypes());
   for (Value x : xs) {
     if (shapeOf(x).rank() == 0 || shapeOf(x)[0] != length)
-      return op->emitOpError("expected a first dimension of ") << length << " in " << toString(typeOf(x));
+      return op->emitOpError("expected a first dimension of ")
+             << length << " in " << toString(typeOf(x));
     arguments.push_back(sliced(x.getType()));
   }
   if (failed(expectBody(op, body, arguments)))
     return failure();
   ValueRange results = op->getResults();
   if (results.take_front(inits.size()).getTypes() != inits.getTypes() ||
-      !areStacks(results.drop_front(inits.size()), yieldsOf(body).take_back(results.size() - inits.size()), length))
-    return op->emitOpError("expected its results to be its carries, and then stacks of what it yields");
+      !areStacks(results.drop_front(inits.size()),
+                 yieldsOf(body).take_back(results.size() - inits.size()),
+                 length))
+    return op->emitOpError("expected its results to be its carries, and then "
+                           "stacks of what it yields");
   return success();
 }
 
-LogicalResult ScanOp::verifyRegions() { return verifyStacks(*this, getInits(), getXs(), getLength()); }
+LogicalResult ScanOp::verifyRegions() {
+  return verifyStacks(*this, getInits(), getXs(), getLength());
+}
 
 LogicalResult MapOp::verifyRegions() {
   if (failed(verifyStacks(*this, {}, getXs(), getLength())))
     return failure();
-  return yieldsOf(*getBody()).size() == getNumResults() ? success() : emitOpError("expected a result for each yield");
+  return yieldsOf(*getBody()).size() == getNumResults()
+             ? success()
+             : emitOpError("expected a result for each yield");
 }
 
 LogicalResult WhileOp::verifyRegions() {
-  if (getInits().empty() || typeOf(getInits()[0]) != TensorType{DType::Bool, {}} || getResultTypes() != getOperandTypes())
-    return emitOpError("expected carries that start with a bool scalar, and results of their types");
+  if (getInits().empty() ||
+      typeOf(getInits()[0]) != TensorType{DType::Bool, {}} ||
+      getResultTypes() != getOperandTypes())
+    return emitOpError("expected carries that start with a bool scalar, and "
+                       "results of their types");
   return expectBody(*this, *getBody(), getOperandTypes());
 }
 
@@ -59,19 +75,25 @@ LogicalResult SwitchOp::verifyRegions() {
   for (mlir::Region &branch : getBranches())
     if (failed(expectBody(*this, branch.front(), {})))
       return failure();
-  if (getBranches().empty() || yieldsOf(*getBody(0)).getTypes() != getResultTypes())
+  if (getBranches().empty() ||
+      yieldsOf(*getBody(0)).getTypes() != getResultTypes())
     return emitOpError("expected a first branch that yields its results");
   return success();
 }
 
-static LogicalResult expectYields(Operation *op, TypeRange arguments, TypeRange yields) {
+static LogicalResult expectYields(Operation *op, TypeRange arguments,
+                                  TypeRange yields) {
   Block &body = op->getRegion(0).front();
   if (failed(expectBody(op, body, arguments)))
     return failure();
-  return yieldsOf(body).getTypes() == yields ? success() : op->emitOpError("expected its body to yield (") << yields << ")";
+  return yieldsOf(body).getTypes() == yields
+             ? success()
+             : op->emitOpError("expected its body to yield (") << yields << ")";
 }
 
-LogicalResult RematOp::verifyRegions() { return expectYields(*this, {}, getResultTypes()); }
+LogicalResult RematOp::verifyRegions() {
+  return expectYields(*this, {}, getResultTypes());
+}
 
 LogicalResult CustomVjpOp::verifyRegions() {
   if (getResultTypes() != getValues().getTypes())
@@ -83,7 +105,8 @@ static SmallVector<Edge> loopEdges(Operation *loop, unsigned carries) {
   Block &body = loop->getRegion(0).front();
   SmallVector<Edge> edges;
   for (unsigned i = 0; i < carries; ++i)
-    edges.push_back({{&loop->getOpOperand(i), &body.back().getOpOperand(i)}, {loop->getResult(i), body.getArgument(i)}});
+    edges.push_back({{&loop->getOpOperand(i), &body.back().getOpOperand(i)},
+                     {loop->getResult(i), body.getArgument(i)}});
   for (unsigned i = carries; i < loop->getNumOperands(); ++i)
     edges.push_back({{&loop->getOpOperand(i)}, {body.getArgument(i)}});
   for (unsigned i = carries; i < loop->getNumResults(); ++i)
@@ -91,32 +114,42 @@ static SmallVector<Edge> loopEdges(Operation *loop, unsigned carries) {
   return edges;
 }
 
-SmallVector<Edge> ScanOp::edges() { return loopEdges(*this, getInits().size()); }
-SmallVector<Edge> WhileOp::edges() { return loopEdges(*this, getInits().size()); }
+SmallVector<Edge> ScanOp::edges() {
+  return loopEdges(*this, getInits().size());
+}
+SmallVector<Edge> WhileOp::edges() {
+  return loopEdges(*this, getInits().size());
+}
 
 SmallVector<Edge> SwitchOp::edges() {
   SmallVector<Edge> all;
   for (mlir::OpResult result : getResults()) {
     Edge &edge = all.emplace_back(Edge{{}, {result}});
     for (mlir::Region &branch : getBranches())
-      edge.sources.push_back(&branch.front().back().getOpOperand(result.getResultNumber()));
+      edge.sources.push_back(
+          &branch.front().back().getOpOperand(result.getResultNumber()));
   }
   return all;
 }
 
 SmallVector<Edge> BarrierOp::edges() {
   SmallVector<Edge> all;
-  for (auto [operand, result] : llvm::zip(getOperation()->getOpOperands(), getResults()))
+  for (auto [operand, result] :
+       llvm::zip(getOperation()->getOpOperands(), getResults()))
     all.push_back({{&operand}, {result}});
   return all;
 }
 
 bool ScanOp::agrees() {
   ValueRange yields = yieldsOf(*getBody());
-  return yields.size() == getNumResults() && yields.take_front(getInits().size()).getTypes() == getInits().getTypes();
+  return yields.size() == getNumResults() &&
+         yields.take_front(getInits().size()).getTypes() ==
+             getInits().getTypes();
 }
 
-bool WhileOp::agrees() { return yieldsOf(*getBody()).getTypes() == getResultTypes(); }
+bool WhileOp::agrees() {
+  return yieldsOf(*getBody()).getTypes() == getResultTypes();
+}
 
 bool SwitchOp::agrees() {
   return llvm::all_of(getBranches(), [&](mlir::Region &branch) {
@@ -142,18 +175,24 @@ static Values keep(ValueRange values, const llvm::SmallBitVector &kept) {
 }
 
 /// Copies the ops of `body` that lead to the `kept` yields.
-static Values cloneLive(Builder &b, Block &body, const llvm::SmallBitVector &kept, mlir::IRMapping &mapping) {
+static Values cloneLive(Builder &b, Block &body,
+                        const llvm::SmallBitVector &kept,
+                        mlir::IRMapping &mapping) {
   llvm::DenseSet<Value> live;
   liveYields(body, 0, kept, live);
   for (Operation &op : body.without_terminator())
-    if (!mlir::wouldOpBeTriviallyDead(&op) || llvm::any_of(op.getResults(), [&](Value v) { return live.contains(v); }))
+    if (!mlir::wouldOpBeTriviallyDead(&op) ||
+        llvm::any_of(op.getResults(),
+                     [&](Value v) { return live.contains(v); }))
       b.clone(op, mapping);
   return lookUp(mapping, keep(yieldsOf(body), kept));
 }
 
-static LogicalResult replaceKept(mlir::PatternRewriter &rewriter, Operation *op, Operation *smaller,
+static LogicalResult replaceKept(mlir::PatternRewriter &rewriter, Operation *op,
+                                 Operation *smaller,
                                  const llvm::SmallBitVector &kept) {
-  rewriter.replaceAllUsesWith(keep(op->getResults(), kept), smaller->getResults());
+  rewriter.replaceAllUsesWith(keep(op->getResults(), kept),
+                              smaller->getResults());
   rewriter.eraseOp(op);
   return success();
 }
@@ -165,32 +204,38 @@ LogicalResult ScanOp::canonicalize(ScanOp op, mlir::PatternRewriter &rewriter) {
   Block &body = *op.getBody();
   size_t carries = op.getInits().size();
   llvm::DenseSet<Value> live;
-  llvm::SmallBitVector results = liveYields(body, carries, usedResults(op), live), operands(op->getNumOperands());
+  llvm::SmallBitVector results =
+                           liveYields(body, carries, usedResults(op), live),
+                       operands(op->getNumOperands());
   for (auto [i, argument] : llvm::enumerate(body.getArguments()))
     operands[i] = i < carries ? results.test(i) : live.contains(argument);
   if (results.all() && operands.all())
     return failure();
 
   Builder b(op.getLoc(), rewriter);
-  Values inits = keep(op.getInits(), results), all = keep(op->getOperands(), operands);
-  ScanOp smaller = buildScan(b, op.getLength(), op.getReverse(), inits, ValueRange(all).drop_front(inits.size()),
-                             [&](ValueRange arguments) {
-    mlir::IRMapping mapping;
-    mapping.map(keep(body.getArguments(), operands), arguments);
-    return cloneLive(b, body, results, mapping);
-  });
+  Values inits = keep(op.getInits(), results),
+         all = keep(op->getOperands(), operands);
+  ScanOp smaller = buildScan(
+      b, op.getLength(), op.getReverse(), inits,
+      ValueRange(all).drop_front(inits.size()), [&](ValueRange arguments) {
+        mlir::IRMapping mapping;
+        mapping.map(keep(body.getArguments(), operands), arguments);
+        return cloneLive(b, body, results, mapping);
+      });
   return replaceKept(rewriter, op, smaller, results);
 }
 
-LogicalResult SwitchOp::canonicalize(SwitchOp op, mlir::PatternRewriter &rewriter) {
+LogicalResult SwitchOp::canonicalize(SwitchOp op,
+                                     mlir::PatternRewriter &rewriter) {
   llvm::SmallBitVector results = usedResults(op);
   if (!op.agrees() || results.all())
     return failure();
   Builder b(op.getLoc(), rewriter);
-  SwitchOp smaller = buildSwitch(b, op.getIndex(), op->getNumRegions(), [&](size_t i) {
-    mlir::IRMapping mapping;
-    return cloneLive(b, *op.getBody(i), results, mapping);
-  });
+  SwitchOp smaller =
+      buildSwitch(b, op.getIndex(), op->getNumRegions(), [&](size_t i) {
+        mlir::IRMapping mapping;
+        return cloneLive(b, *op.getBody(i), results, mapping);
+      });
   return replaceKept(rewriter, op, smaller, results);
 }
 

@@ -223,7 +223,8 @@ void ScatterOp::backward(Backward &b) {
   });
 }
 
-/// What comes before each element along `dim` times what comes after, by doubling.
+/// What comes before each element along `dim` times what comes after, by
+/// doubling.
 static Expr productOfOthers(Builder &b, Expr x, int64_t dim) {
   int64_t size = x.shape()[dim], rank = x.shape().rank();
   if (size < 2)
@@ -231,8 +232,10 @@ static Expr productOfOthers(Builder &b, Expr x, int64_t dim) {
   auto moved = [&](Expr value, int64_t by) {
     Dims start(rank, 0);
     start[dim] = std::max<int64_t>(by, 0);
-    Expr kept = value.slice(dim, std::max<int64_t>(-by, 0), size - std::abs(by));
-    return b.make<PadOp>(x.getType(), kept, b.constant({x.dtype()}, 1), start, Dims(rank, 1));
+    Expr kept =
+        value.slice(dim, std::max<int64_t>(-by, 0), size - std::abs(by));
+    return b.make<PadOp>(x.getType(), kept, b.constant({x.dtype()}, 1), start,
+                         Dims(rank, 1));
   };
   Expr before = moved(x, 1), after = moved(x, -1);
   for (int64_t reach = 1; reach < size; reach *= 2) {
@@ -262,7 +265,9 @@ void ReduceOp::backward(Backward &b) {
     Expr others = spread(d.wide()), totals = x.wide();
     for (auto [i, dim] : llvm::enumerate(getDims())) {
       ArrayRef<int64_t> done = getDims().take_front(i);
-      Expr partial = totals.reduce(Combiner::Product, done).broadcast(x.shape(), otherDims(x.shape().rank(), done));
+      Expr partial =
+          totals.reduce(Combiner::Product, done)
+              .broadcast(x.shape(), otherDims(x.shape().rank(), done));
       others = others * productOfOthers(b, partial, dim);
     }
     return others;
@@ -280,7 +285,8 @@ void DotOp::backward(Backward &b) {
 void DynamicSliceOp::backward(Backward &b) {
   Expr d = b.incoming(*this);
   b.add(getOperand(), [&] {
-    return b.make<DynamicSliceOp>(b.typeFor(d.dtype(), shapeOf(getOperand())), d, -b(getStart()), getDim());
+    return b.make<DynamicSliceOp>(b.typeFor(d.dtype(), shapeOf(getOperand())),
+                                  d, -b(getStart()), getDim());
   });
 }
 
@@ -290,7 +296,8 @@ void NameOp::backward(Backward &b) {
 
 void TapOp::backward(Backward &b) {
   if (getCotangent())
-    TapOp::create(b, b.cotangent(*this), getLabelAttr(), b.getUnitAttr(), mlir::UnitAttr());
+    TapOp::create(b, b.cotangent(*this), getLabelAttr(), b.getUnitAttr(),
+                  mlir::UnitAttr());
   b.add(getOperand(), [&] { return b.incoming(*this); });
 }
 
@@ -301,7 +308,8 @@ void BarrierOp::backward(Backward &b) {
       operands.push_back(operand);
       cotangents.push_back(d);
     }
-  auto barrier = BarrierOp::create(b, ValueRange(cotangents).getTypes(), cotangents);
+  auto barrier =
+      BarrierOp::create(b, ValueRange(cotangents).getTypes(), cotangents);
   for (auto [operand, d] : llvm::zip(operands, barrier.getResults()))
     b.add(operand, [&, d = d] { return b(d); });
 }

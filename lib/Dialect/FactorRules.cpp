@@ -189,6 +189,8 @@ FactorRule DotOp::factorRule() {
   return rule;
 }
 
-FactorRule ArgsortOp::factorRule() { return resizing(*this, shapeOf(*this).rank() - 1); }
+FactorRule ArgsortOp::factorRule() {
+  return resizing(*this, shapeOf(*this).rank() - 1);
+}
 
 } // namespace weft::ir

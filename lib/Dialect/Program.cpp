@@ -11,11 +11,15 @@ FailureOr<FuncOp> entryOf(ModuleOp module) {
   if (!function || !function.getBody().hasOneBlock())
     return mlir::emitError(module.getLoc(), "expected a module that holds one "
                                             "function with one block");
-  mlir::WalkResult walk = function.getBody().walk([](Operation *op) -> mlir::WalkResult {
-    if (llvm::isa_and_present<WeftDialect>(op->getDialect()) ? !isa<YieldOp>(op) || !isa<FuncOp>(op->getParentOp()) : isa<mlir::func::ReturnOp>(op))
-      return success();
-    return op->emitOpError(isa<YieldOp>(op) ? "cannot end a function" : "is not in the weft dialect");
-  });
+  mlir::WalkResult walk =
+      function.getBody().walk([](Operation *op) -> mlir::WalkResult {
+        if (llvm::isa_and_present<WeftDialect>(op->getDialect())
+                ? !isa<YieldOp>(op) || !isa<FuncOp>(op->getParentOp())
+                : isa<mlir::func::ReturnOp>(op))
+          return success();
+        return op->emitOpError(isa<YieldOp>(op) ? "cannot end a function"
+                                                : "is not in the weft dialect");
+      });
   if (walk.wasInterrupted())
     return failure();
   for (Value argument : function.getArguments())
@@ -37,7 +41,8 @@ const Mesh &meshOf(Operation *op) {
 }
 
 std::optional<DType> reductionTypeOf(Operation *op) {
-  ModuleOp module = isa<ModuleOp>(op) ? cast<ModuleOp>(op) : op->getParentOfType<ModuleOp>();
+  ModuleOp module =
+      isa<ModuleOp>(op) ? cast<ModuleOp>(op) : op->getParentOfType<ModuleOp>();
   auto type = module->getAttrOfType<mlir::TypeAttr>(attr::ReductionType);
   if (!type)
     return std::nullopt;
@@ -47,15 +52,20 @@ std::optional<DType> reductionTypeOf(Operation *op) {
 DType sumTypeOf(Operation *op, const TensorType &type) {
   DType wide = accumulatorOf(type.dtype);
   // A scalar, such as the loss, gains nothing from being narrow.
-  return wide == DType::F32 && type.shape.rank() > 0 ? reductionTypeOf(op).value_or(wide) : wide;
+  return wide == DType::F32 && type.shape.rank() > 0
+             ? reductionTypeOf(op).value_or(wide)
+             : wide;
 }
 
-void appendResult(FuncOp function, Value value, StringRef name, ArrayRef<mlir::NamedAttribute> more) {
+void appendResult(FuncOp function, Value value, StringRef name,
+                  ArrayRef<mlir::NamedAttribute> more) {
   mlir::NamedAttrList attributes(more);
-  attributes.set(attr::Name, mlir::StringAttr::get(function.getContext(), name));
+  attributes.set(attr::Name,
+                 mlir::StringAttr::get(function.getContext(), name));
   Operation &exit = function.front().back();
   exit.insertOperands(exit.getNumOperands(), value);
-  (void)function.insertResult(function.getNumResults(), value.getType(), attributes.getDictionary(function.getContext()));
+  (void)function.insertResult(function.getNumResults(), value.getType(),
+                              attributes.getDictionary(function.getContext()));
 }
 
 std::vector<Port> Port::argumentsOf(FuncOp function) {
@@ -139,7 +149,8 @@ Sharding shardingOf(Value value) {
       return Port::argument(function, number).sharding();
     auto scan = dyn_cast<ScanOp>(owner);
     if (scan && number >= scan.getInits().size())
-      return withRank(shardingOf(scan.getOperand(number)), shapeOf(value).rank());
+      return withRank(shardingOf(scan.getOperand(number)),
+                      shapeOf(value).rank());
     return shardingOf(owner->getResult(number));
   }
   auto result = cast<mlir::OpResult>(value);

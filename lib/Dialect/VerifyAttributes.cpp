@@ -54,12 +54,16 @@ LogicalResult WeftDialect::verifyOperationAttribute(Operation *op,
   if ((name == attr::Buffers && perResult &&
        llvm::all_of(list, llvm::IsaPred<BufferAttr>)) ||
       (name == attr::Mesh && isa<ModuleOp>(op) && isa<MeshAttr>(value)) ||
-      (name == attr::Names && list && llvm::all_of(list, llvm::IsaPred<mlir::StringAttr>)) ||
-      (name == attr::ReductionType && type && (type.getValue().isBF16() || type.getValue().isF16())) ||
-      
+      (name == attr::Names && list &&
+       llvm::all_of(list, llvm::IsaPred<mlir::StringAttr>)) ||
+      (name == attr::ReductionType && type &&
+       (type.getValue().isBF16() || type.getValue().isF16())) ||
+
       (name == attr::CheckFinite && isa<ModuleOp>(op)) ||
       (name == attr::Partitioned && isa<FuncOp>(op)) ||
-      ((name == attr::Microbatches || name == attr::ArenaBytes || name == attr::ActivationBytes) && number && number.getType().isSignlessInteger(64)))
+      ((name == attr::Microbatches || name == attr::ArenaBytes ||
+        name == attr::ActivationBytes) &&
+       number && number.getType().isSignlessInteger(64)))
     return success();
   return unexpected(op, attribute);
 }

@@ -105,7 +105,8 @@ private:
   }
   void visit(AttentionStep &x) {
     (*this)(x.gradient, x.dtype, x.batch, x.queries, x.keys, x.heads,
-            x.keyHeads, x.headSize, x.scale, x.causal, x.window, x.biasBatch, x.biasHeads, x.biasGradient, x.segments, x.dropout);
+            x.keyHeads, x.headSize, x.scale, x.causal, x.window, x.biasBatch,
+            x.biasHeads, x.biasGradient, x.segments, x.dropout);
   }
   void visit(SortStep &x) { (*this)(x.operand, x.descending); }
   void visit(LoopStep &x) { (*this)(x.length, x.rounds, x.reverse); }
@@ -116,8 +117,8 @@ private:
   }
   void visit(Step &x) { (*this)(x.work, x.operands, x.results, x.location); }
   void visit(Executable &x) {
-    (*this)(x.name, x.mesh, x.inputs, x.outputs, x.aliases, x.arenaBytes, x.activationBytes,
-            x.constants, x.code, x.steps);
+    (*this)(x.name, x.mesh, x.inputs, x.outputs, x.aliases, x.arenaBytes,
+            x.activationBytes, x.constants, x.code, x.steps);
   }
 };
 

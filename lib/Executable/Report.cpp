@@ -45,7 +45,8 @@ std::string jsonReport(const Executable &executable, const ReportFacts &facts) {
                  {"mesh", toString(executable.mesh)},
                  {"compile_seconds", facts.compileSeconds},
                  {"peak_bytes_per_device", summary.peakBytes},
-                 {"temporary_bytes", summary.arenaBytes}, {"activation_bytes", summary.activationBytes},
+                 {"temporary_bytes", summary.arenaBytes},
+                 {"activation_bytes", summary.activationBytes},
                  {"bytes_sent_per_device", summary.bytesSent}};
   if (facts.parameters)
     report["parameters"] = *facts.parameters;

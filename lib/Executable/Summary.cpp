@@ -30,11 +30,14 @@ static int64_t bytesSent(absl::Span<const Step> steps) {
   int64_t total = 0;
   for (size_t i = 0; i < steps.size();) {
     const Step &step = steps[i++];
-    auto nested = [&](int64_t length) { return bytesSent(steps.subspan(std::exchange(i, i + length), length)); };
+    auto nested = [&](int64_t length) {
+      return bytesSent(steps.subspan(std::exchange(i, i + length), length));
+    };
     if (const auto *collective = std::get_if<CollectiveStep>(&step.work))
       total += bytesSent(*collective);
     if (const auto *loop = std::get_if<LoopStep>(&step.work))
-      total += nested(loop->length) * (step.operands.empty() ? loop->rounds : 1);
+      total +=
+          nested(loop->length) * (step.operands.empty() ? loop->rounds : 1);
     if (const auto *branch = std::get_if<BranchStep>(&step.work)) {
       int64_t most = 0;
       for (int64_t length : branch->lengths)
@@ -66,8 +69,11 @@ std::vector<std::string> largestTemporaries(const Executable &executable) {
       if (result.space == BufferRef::Space::Arena)
         bySize.emplace(result.bytes, &step);
   std::vector<std::string> lines;
-  for (auto entry = bySize.begin(); entry != bySize.end() && lines.size() < 3; ++entry)
-    lines.push_back(absl::StrCat(formatBytes(entry->first), " for ", describe(executable, *entry->second), " at ", toString(entry->second->location)));
+  for (auto entry = bySize.begin(); entry != bySize.end() && lines.size() < 3;
+       ++entry)
+    lines.push_back(absl::StrCat(formatBytes(entry->first), " for ",
+                                 describe(executable, *entry->second), " at ",
+                                 toString(entry->second->location)));
   return lines;
 }
 
@@ -83,9 +89,14 @@ std::string describe(const Executable &executable, const Step &step) {
           [](const AxisIndexStep &) { return std::string("axis-index"); },
           [](const SortStep &work) { return "sort " + toString(work.operand); },
           [&](const LoopStep &work) {
-            return absl::StrCat("repeat the next ", work.length, " steps ", step.operands.empty() ? absl::StrCat(work.rounds, " times") : "while a condition holds");
+            return absl::StrCat("repeat the next ", work.length, " steps ",
+                                step.operands.empty()
+                                    ? absl::StrCat(work.rounds, " times")
+                                    : "while a condition holds");
           },
-          [](const BranchStep &work) { return absl::StrCat("branch to one of ", work.lengths.size()); },
+          [](const BranchStep &work) {
+            return absl::StrCat("branch to one of ", work.lengths.size());
+          },
           [](const MatmulStep &work) {
             return absl::StrCat(
                 "matmul ", toString(work.operandType),

@@ -70,14 +70,17 @@ Tensor crossEntropy(const Tensor &logits, const Tensor &labels, Site site) {
       labels.astype(byteWidth(labels.dtype()) > 4 ? DType::I64 : DType::I32);
   // A sum, unlike a gather, shares its pass over the logits with the softmax.
   Tensor shifted = wide - max(stopGradient(wide), -1, KeepDims::Yes);
-  Tensor picked = sum(where(expandDims(label, -1) == arange(classes), shifted, 0), -1);
-  Tensor loss = where(label < classes, log(sum(exp(shifted), -1)) - picked, std::nan(""));
+  Tensor picked =
+      sum(where(expandDims(label, -1) == arange(classes), shifted, 0), -1);
+  Tensor loss =
+      where(label < classes, log(sum(exp(shifted), -1)) - picked, std::nan(""));
   return where(label < 0, 0, loss);
 }
 
 Tensor zLoss(const Tensor &logits, Site site) {
   AttributeTo caller(site);
-  Tensor wide = logits.astype(accumulatorOf(logits.dtype())), top = max(stopGradient(wide), -1, KeepDims::Yes);
+  Tensor wide = logits.astype(accumulatorOf(logits.dtype())),
+         top = max(stopGradient(wide), -1, KeepDims::Yes);
   // Written as in crossEntropy, so that the two share their sum.
   return square(log(sum(exp(wide - top), -1)) + squeeze(top, -1));
 }

@@ -60,8 +60,11 @@ Tensor Linear::product(const Tensor &x, Site site) const {
   AttributeTo caller(site);
   std::string labels = std::string("abcdefghijklmnop").substr(0, weight.rank());
   size_t inputs = std::clamp(inputRank, 0, weight.rank());
-  return einsum(absl::StrCat("...", labels.substr(0, inputs), ",", labels, "->...", labels.substr(inputs)),
-                {checkInput("Linear", x, weight, inputRank), weight.astype(x.dtype())}, accumulatorOf(x.dtype()));
+  return einsum(
+      absl::StrCat("...", labels.substr(0, inputs), ",", labels, "->...",
+                   labels.substr(inputs)),
+      {checkInput("Linear", x, weight, inputRank), weight.astype(x.dtype())},
+      accumulatorOf(x.dtype()));
 }
 
 Tensor Linear::operator()(const Tensor &x, Site site) const {
@@ -82,7 +85,10 @@ Tensor Embedding::operator()(const Tensor &ids, Site site) const {
 
 Tensor Embedding::attend(const Tensor &x, Site site) const {
   if (!isFloat(x.dtype()))
-    return Tensor::invalid("Embedding: expected to attend with floats, but found " + toString(x.type()), site);
+    return Tensor::invalid(
+        "Embedding: expected to attend with floats, but found " +
+            toString(x.type()),
+        site);
   return einsum("...e,ve->...v", {x, table.astype(x.dtype(), site)},
                 accumulatorOf(x.dtype()), site);
 }

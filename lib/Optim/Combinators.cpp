@@ -24,8 +24,12 @@ Optimizer clipping(double limit) {
 
 Optimizer multiSteps(Optimizer inner, int count) {
   return Optimizer([inner = std::move(inner), count](Updates &updates) {
-    Tensor seen = count > 0 ? updates.count() % count + 1
-                            : Tensor::invalid(absl::StrCat("multiSteps: expected a count of at least 1, but found ", count));
+    Tensor seen =
+        count > 0
+            ? updates.count() % count + 1
+            : Tensor::invalid(absl::StrCat(
+                  "multiSteps: expected a count of at least 1, but found ",
+                  count));
     for (Updates::Leaf &leaf : updates.leaves) {
       Tensor &mean = updates.moment("accumulated", leaf);
       leaf.value = mean + (leaf.value - mean) / seen;
@@ -51,12 +55,16 @@ Optimizer skipNonFinite(Optimizer inner) {
 }
 
 Optimizer freezing(Optimizer inner, std::vector<std::string> patterns) {
-  return Optimizer([inner = std::move(inner), patterns = std::move(patterns)](Updates &updates) {
+  return Optimizer([inner = std::move(inner),
+                    patterns = std::move(patterns)](Updates &updates) {
     std::vector<Updates::Leaf> all = updates.leaves;
     for (const std::string &pattern : patterns) {
-      auto matches = [&](const Updates::Leaf &leaf) { return matchesPattern(pattern, leaf.path); };
+      auto matches = [&](const Updates::Leaf &leaf) {
+        return matchesPattern(pattern, leaf.path);
+      };
       if (std::ranges::none_of(all, matches))
-        Tensor::invalid("freezing: the pattern '" + pattern + "' matches no parameter");
+        Tensor::invalid("freezing: the pattern '" + pattern +
+                        "' matches no parameter");
       std::erase_if(updates.leaves, matches);
     }
     updates.run(inner, "");
@@ -73,7 +81,8 @@ Optimizer dynamicLossScaling(Optimizer inner, const LossScaleOptions &options) {
       leaf.value *= 1 / scale;
     Tensor finite = allFinite(updates), grown = scale * options.factor;
     Tensor grows = (streak + 1 >= options.interval) & isFinite(grown);
-    scale = where(finite, where(grows, grown, scale), maximum(scale / options.factor, 1));
+    scale = where(finite, where(grows, grown, scale),
+                  maximum(scale / options.factor, 1));
     streak = where(finite & !grows, streak + 1, 0);
     updates.runIf(finite, inner, "inner");
   });
@@ -83,7 +92,8 @@ Tensor lossScale(const OptimizerState &state, Site site) {
   for (const auto &[name, slot] : state)
     if (name.ends_with(ScaleSlot))
       return slot;
-  return Tensor::invalid("lossScale: the optimizer has no dynamicLossScaling", site);
+  return Tensor::invalid("lossScale: the optimizer has no dynamicLossScaling",
+                         site);
 }
 
 } // namespace weft

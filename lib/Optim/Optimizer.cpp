@@ -11,13 +11,16 @@ Tensor &Updates::slot(const std::string &name, const Tensor &initial) {
   if (isNew && isInitializing)
     initials.insert(*entry);
   else if (isNew)
-    entry->second = Tensor::invalid("the state has no '" + entry->first + "'\nhelp: make it with this optimizer's init");
+    entry->second =
+        Tensor::invalid("the state has no '" + entry->first +
+                        "'\nhelp: make it with this optimizer's init");
   return entry->second;
 }
 
 Tensor &Updates::moment(const std::string &name, const Leaf &leaf) {
   return slot(name + (leaf.path.empty() ? "" : ".") + leaf.path,
-              isInitializing ? zerosLike(leaf.stored).astype(leaf.param.dtype()) : Tensor());
+              isInitializing ? zerosLike(leaf.stored).astype(leaf.param.dtype())
+                             : Tensor());
 }
 
 Tensor Updates::count() {
@@ -26,13 +29,15 @@ Tensor Updates::count() {
 }
 
 void Updates::run(const Optimizer &inner, const std::string &scope) {
-  std::string outer = std::exchange(prefix, prefix + scope + (scope.empty() ? "" : "."));
+  std::string outer =
+      std::exchange(prefix, prefix + scope + (scope.empty() ? "" : "."));
   if (inner.transform)
     inner.transform(*this);
   prefix = outer;
 }
 
-void Updates::runIf(const Tensor &condition, const Optimizer &inner, const std::string &scope) {
+void Updates::runIf(const Tensor &condition, const Optimizer &inner,
+                    const std::string &scope) {
   OptimizerState before = current;
   run(inner, scope);
   for (const auto &[name, old] : before)
@@ -42,19 +47,22 @@ void Updates::runIf(const Tensor &condition, const Optimizer &inner, const std::
     leaf.value = where(condition, leaf.value, 0);
 }
 
-static Updates::Leaf leafFor(const std::string &path, const Tensor &param, const Tensor &gradient) {
+static Updates::Leaf leafFor(const std::string &path, const Tensor &param,
+                             const Tensor &gradient) {
   DType wide = accumulatorOf(param.dtype());
   return {path, param, param.astype(wide), gradient.astype(wide)};
 }
 
 static Tensor checkPaths(const FlatTree &params) {
   absl::Status status = params.checkPaths();
-  return status.ok() ? Tensor() : Tensor::invalid(std::string(status.message()));
+  return status.ok() ? Tensor()
+                     : Tensor::invalid(std::string(status.message()));
 }
 
-/// A transform says what state it has by using it, so this runs it once. All but the first
-/// values is dead code.
-Tensor Optimizer::initialize(const FlatTree &params, OptimizerState &slots) const {
+/// A transform says what state it has by using it, so this runs it once. All
+/// but the first values is dead code.
+Tensor Optimizer::initialize(const FlatTree &params,
+                             OptimizerState &slots) const {
   if (Tensor error = checkPaths(params); !error.empty())
     return error;
   Updates updates;
@@ -67,7 +75,8 @@ Tensor Optimizer::initialize(const FlatTree &params, OptimizerState &slots) cons
   return zeros({}, DType::I32);
 }
 
-Tensor Optimizer::update(const FlatTree &params, const FlatTree &gradients, OptimizerState &slots, const Tensor &step) const {
+Tensor Optimizer::update(const FlatTree &params, const FlatTree &gradients,
+                         OptimizerState &slots, const Tensor &step) const {
   if (Tensor error = checkPaths(params); !error.empty())
     return error;
   std::map<std::string, Tensor *> byPath;
@@ -79,15 +88,19 @@ Tensor Optimizer::update(const FlatTree &params, const FlatTree &gradients, Opti
   for (const auto &[path, gradient] : gradients.leaves) {
     const Tensor *param = byPath.contains(path) ? byPath[path] : nullptr;
     bool isKnown = gradient->ok() && (!param || param->ok());
-    if (isKnown && (!param || param->shape() != gradient->shape() || !isFloat(param->dtype())))
-      return Tensor::invalid(absl::StrCat("the gradient '", path, "', ", toString(gradient->type()),
-                                          ", matches no float parameter of that path and shape"));
-    updates.leaves.push_back(leafFor(path, param ? *param : *gradient, *gradient));
+    if (isKnown && (!param || param->shape() != gradient->shape() ||
+                    !isFloat(param->dtype())))
+      return Tensor::invalid(absl::StrCat(
+          "the gradient '", path, "', ", toString(gradient->type()),
+          ", matches no float parameter of that path and shape"));
+    updates.leaves.push_back(
+        leafFor(path, param ? *param : *gradient, *gradient));
   }
   updates.run(*this, "");
 
   for (const Updates::Leaf &leaf : updates.leaves) {
-    Tensor next = broadcastTo(leaf.param + leaf.value, leaf.param.shape()).astype(leaf.stored.dtype());
+    Tensor next = broadcastTo(leaf.param + leaf.value, leaf.param.shape())
+                      .astype(leaf.stored.dtype());
     if (!next.ok())
       return next;
     if (byPath.contains(leaf.path))

@@ -75,48 +75,69 @@ struct Pair {
 
 /// Visits the pairs that the masks allow.
 template <class Op>
-static void forEachPair(Op op, Operands x, llvm::function_ref<void(const Pair &, double score)> visit) {
+static void
+forEachPair(Op op, Operands x,
+            llvm::function_ref<void(const Pair &, double score)> visit) {
   const Shape &q = x[0]->type.shape, &k = x[1]->type.shape;
-  auto arrayOf = [&](Value operand) { return operand ? x[llvm::find(op->getOperands(), operand) - op->operand_begin()] : nullptr; };
+  auto arrayOf = [&](Value operand) {
+    return operand
+               ? x[llvm::find(op->getOperands(), operand) - op->operand_begin()]
+               : nullptr;
+  };
   const Array *bias = arrayOf(op.getBias()), *seeds = arrayOf(op.getSeeds());
-  const Array *qSegments = arrayOf(op.getQSegments()), *kSegments = arrayOf(op.getKSegments());
+  const Array *qSegments = arrayOf(op.getQSegments()),
+              *kSegments = arrayOf(op.getKSegments());
   double rate = op.getDropout().convertToDouble();
   forEachIndex({q[0], q[1], q[2], k[1]}, [&](const Index &i) {
     int64_t example = i[0], query = i[1], head = i[2], key = i[3];
-    if ((op.getCausal() && key > query) || (op.getWindow() > 0 && std::abs(query - key) >= op.getWindow()) ||
-        (qSegments && qSegments->at({example, query}).whole != kSegments->at({example, key}).whole))
+    if ((op.getCausal() && key > query) ||
+        (op.getWindow() > 0 && std::abs(query - key) >= op.getWindow()) ||
+        (qSegments && qSegments->at({example, query}).whole !=
+                          kSegments->at({example, key}).whole))
       return;
-    Pair pair{{example, query, head}, {example, key, head / (q[2] / k[2])}, q[3]};
+    Pair pair{
+        {example, query, head}, {example, key, head / (q[2] / k[2])}, q[3]};
     double score = op.getScale().convertToDouble() * pair.dot(*x[0], *x[1]);
     if (bias) {
-      pair.bias = {example % bias->type.shape[0], head % bias->type.shape[1], query, key};
+      pair.bias = {example % bias->type.shape[0], head % bias->type.shape[1],
+                   query, key};
       score += bias->at(pair.bias).real;
     }
     if (seeds)
-      pair.kept = uint32_t(threefry(seeds->at(pair.query).whole, key)) < uint32_t(std::ldexp(rate, 32)) ? 0 : 1 / (1 - rate);
+      pair.kept = uint32_t(threefry(seeds->at(pair.query).whole, key)) <
+                          uint32_t(std::ldexp(rate, 32))
+                      ? 0
+                      : 1 / (1 - rate);
     visit(pair, score);
   });
 }
 
 static void attention(AttentionOp op, Operands x, Results y) {
   Array &out = y[0], &lse = y[1];
-  double lowest = lse.type.dtype == DType::F64 ? std::numeric_limits<double>::lowest() : std::numeric_limits<float>::lowest();
+  double lowest = lse.type.dtype == DType::F64
+                      ? std::numeric_limits<double>::lowest()
+                      : std::numeric_limits<float>::lowest();
   llvm::fill(lse.values, Number{lowest});
   forEachPair(op, x, [&](const Pair &pair, double score) {
     double &total = lse.at(pair.query).real;
-    total = std::max(total, score) + std::log1p(std::exp(-std::abs(total - score)));
+    total =
+        std::max(total, score) + std::log1p(std::exp(-std::abs(total - score)));
   });
   forEachPair(op, x, [&](const Pair &pair, double score) {
-    pair.addRow(out, pair.query, pair.kept * std::exp(score - lse.at(pair.query).real), *x[2], pair.key);
+    pair.addRow(out, pair.query,
+                pair.kept * std::exp(score - lse.at(pair.query).real), *x[2],
+                pair.key);
   });
 }
 
 static void attentionGrad(AttentionGradOp op, Operands x, Results y) {
-  const Array &q = *x[0], &k = *x[1], &v = *x[2], &dOut = *x[3], &lse = *x[4], &delta = *x[5];
+  const Array &q = *x[0], &k = *x[1], &v = *x[2], &dOut = *x[3], &lse = *x[4],
+              &delta = *x[5];
   double scale = op.getScale().convertToDouble();
   forEachPair(op, x, [&](const Pair &pair, double score) {
     double weight = std::exp(score - lse.at(pair.query).real);
-    double slope = weight * (pair.kept * pair.dot(dOut, v) - delta.at(pair.query).real);
+    double slope =
+        weight * (pair.kept * pair.dot(dOut, v) - delta.at(pair.query).real);
     pair.addRow(y[0], pair.query, slope * scale, k, pair.key);
     pair.addRow(y[1], pair.key, slope * scale, q, pair.query);
     pair.addRow(y[2], pair.key, pair.kept * weight, dOut, pair.query);
@@ -128,14 +149,18 @@ static void attentionGrad(AttentionGradOp op, Operands x, Results y) {
 /// An element's place is the number of those that come before it.
 static void argsort(ArgsortOp op, Operands x, Results y) {
   auto isBelow = [&](Number a, Number b) {
-    return std::isnan(b.real) ? !std::isnan(a.real) : isLess(x[0]->type.dtype, a, b);
+    return std::isnan(b.real) ? !std::isnan(a.real)
+                              : isLess(x[0]->type.dtype, a, b);
   };
   forEachIndex(x[0]->type.shape, [&](const Index &index) {
     Index other = index, place = index;
     place.back() = 0;
-    for (other.back() = 0; other.back() < x[0]->type.shape[-1]; ++other.back()) {
-      bool below = isBelow(x[0]->at(other), x[0]->at(index)), above = isBelow(x[0]->at(index), x[0]->at(other));
-      place.back() += below == above ? other.back() < index.back() : below != op.getDescending();
+    for (other.back() = 0; other.back() < x[0]->type.shape[-1];
+         ++other.back()) {
+      bool below = isBelow(x[0]->at(other), x[0]->at(index)),
+           above = isBelow(x[0]->at(index), x[0]->at(other));
+      place.back() += below == above ? other.back() < index.back()
+                                     : below != op.getDescending();
     }
     y[0].at(place).whole = index.back();
   });

@@ -21,15 +21,23 @@ public:
 
   LogicalResult checkOps(FuncOp function) const {
     constexpr int64_t MaxElements = 1 << 27;
-    return failure(function.getBody().walk([&](Operation *op) -> mlir::WalkResult {
-      auto flows = dyn_cast<Flows>(op);
-      if (!table.find(op) && !op->hasTrait<mlir::OpTrait::IsTerminator>() && !(flows && flows.agrees()))
-        return op->emitOpError("has no meaning in the reference interpreter");
-      for (Value result : op->getResults())
-        if (shapeOf(result).elements() > MaxElements)
-          return mlir::emitError(op->getLoc(), toString(typeOf(result))) << " is past the reference interpreter's limit of 2^27 elements";
-      return success();
-    }).wasInterrupted());
+    return failure(
+        function.getBody()
+            .walk([&](Operation *op) -> mlir::WalkResult {
+              auto flows = dyn_cast<Flows>(op);
+              if (!table.find(op) &&
+                  !op->hasTrait<mlir::OpTrait::IsTerminator>() &&
+                  !(flows && flows.agrees()))
+                return op->emitOpError(
+                    "has no meaning in the reference interpreter");
+              for (Value result : op->getResults())
+                if (shapeOf(result).elements() > MaxElements)
+                  return mlir::emitError(op->getLoc(), toString(typeOf(result)))
+                         << " is past the reference interpreter's limit of "
+                            "2^27 elements";
+              return success();
+            })
+            .wasInterrupted());
   }
 
   Arrays run(mlir::Block &block, Arrays arguments) {
@@ -65,7 +73,10 @@ private:
     if (auto scan = dyn_cast<ScanOp>(op))
       return runScan(scan);
     if (auto branch = dyn_cast<SwitchOp>(op))
-      return run(*branch.getBody(std::clamp<int64_t>(arrays[branch.getIndex()]->values[0].whole, 0, op->getNumRegions() - 1)), {});
+      return run(*branch.getBody(std::clamp<int64_t>(
+                     arrays[branch.getIndex()]->values[0].whole, 0,
+                     op->getNumRegions() - 1)),
+                 {});
     if (isa<BarrierOp, WhileOp>(op)) {
       Arrays carries = copiesOf(op->getOperands());
       while (isa<WhileOp>(op) && carries[0].values[0].whole)
@@ -95,12 +106,16 @@ private:
       int64_t i = op.getReverse() ? op.getLength() - 1 - round : round;
       Arrays arguments(results.begin(), results.begin() + carries);
       for (Value x : op.getXs()) {
-        std::vector<Number> &slice = arguments.emplace_back(*fromMLIR(sliced(x.getType()))).values;
-        std::copy_n(arrays[x]->values.begin() + i * std::ssize(slice), slice.size(), slice.begin());
+        std::vector<Number> &slice =
+            arguments.emplace_back(*fromMLIR(sliced(x.getType()))).values;
+        std::copy_n(arrays[x]->values.begin() + i * std::ssize(slice),
+                    slice.size(), slice.begin());
       }
       Arrays yields = run(*op.getBody(), arguments);
       for (int64_t r = 0; r < std::ssize(yields); ++r)
-        llvm::copy(yields[r].values, results[r].values.begin() + (r < carries ? 0 : i * std::ssize(yields[r].values)));
+        llvm::copy(yields[r].values,
+                   results[r].values.begin() +
+                       (r < carries ? 0 : i * std::ssize(yields[r].values)));
     }
     return results;
   }
@@ -111,14 +126,17 @@ private:
 
 } // namespace
 
-FailureOr<std::vector<HostTensor>> interpret(FuncOp function, ArrayRef<HostTensor> inputs) {
+FailureOr<std::vector<HostTensor>> interpret(FuncOp function,
+                                             ArrayRef<HostTensor> inputs) {
   if (function->hasAttr(attr::Partitioned))
-    return function.emitError("the reference interpreter runs only global programs");
+    return function.emitError(
+        "the reference interpreter runs only global programs");
   Interpreter interpreter;
   if (failed(interpreter.checkOps(function)))
     return failure();
   std::vector<HostTensor> outputs;
-  for (const Array &result : interpreter.run(function.front(), Arrays(inputs.begin(), inputs.end())))
+  for (const Array &result :
+       interpreter.run(function.front(), Arrays(inputs.begin(), inputs.end())))
     outputs.push_back(result.toHost());
   return outputs;
 }

@@ -128,7 +128,10 @@ Runtime::run(const LoadedExecutable &loaded, std::vector<DeviceTensor> &inputs,
   WEFT_RETURN_IF_ERROR(checkInputs(executable, inputs));
   std::lock_guard lock(state->mutex);
   if (absl::Status status = state->reserveArenas(executable); !status.ok())
-    return absl::Status(status.code(), absl::StrCat(status.message(), "\n  the largest temporaries take\n  ", absl::StrJoin(largestTemporaries(executable), "\n  ")));
+    return absl::Status(
+        status.code(),
+        absl::StrCat(status.message(), "\n  the largest temporaries take\n  ",
+                     absl::StrJoin(largestTemporaries(executable), "\n  ")));
 
   // The input, if any, whose buffers each output takes over.
   std::vector<const DeviceTensor *> donors(executable.outputs.size());

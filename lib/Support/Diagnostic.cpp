@@ -42,7 +42,8 @@ constexpr const char *Payload = "weft/diagnostics";
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SourceLocation, file, line, column)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Diagnostic::Note, location, message)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Diagnostic, severity, location, message, notes, help, paths)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Diagnostic, severity, location, message,
+                                   notes, help, paths)
 
 absl::Status toStatus(absl::Span<const Diagnostic> diagnostics) {
   constexpr size_t MaxShown = 8;
@@ -61,7 +62,9 @@ absl::Status toStatus(absl::Span<const Diagnostic> diagnostics) {
     shown.push_back(absl::StrCat("and ", errors.size() - MaxShown, " more"));
   absl::Status status = absl::InvalidArgumentError(absl::StrJoin(shown, "\n"));
   std::vector<uint8_t> bytes = nlohmann::json::to_cbor(errors);
-  status.SetPayload(Payload, absl::Cord(absl::string_view(reinterpret_cast<char *>(bytes.data()), bytes.size())));
+  status.SetPayload(Payload,
+                    absl::Cord(absl::string_view(
+                        reinterpret_cast<char *>(bytes.data()), bytes.size())));
   return status;
 }
 

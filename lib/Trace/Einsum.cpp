@@ -122,7 +122,8 @@ static absl::StatusOr<Expr> contract(Builder &b, ArrayRef<Expr> operands,
   DType common = promoted[0].dtype();
   // A wider result is summed at its own width.
   if (dtype) {
-    WEFT_ASSIGN_OR_RETURN(DType wider, promoteTypes(accumulatorOf(common), accumulatorOf(*dtype)));
+    WEFT_ASSIGN_OR_RETURN(DType wider, promoteTypes(accumulatorOf(common),
+                                                    accumulatorOf(*dtype)));
     common = wider == accumulatorOf(common) ? common : wider;
   }
   if (common == DType::Bool)

@@ -9,22 +9,29 @@ ExtraResults::ExtraResults(ModuleOp module, size_t own) {
   for (size_t i = own; i < function.getNumResults(); ++i) {
     ir::Port port = ir::Port::result(function, i);
     if (port.name() != NonFiniteResult) {
-      taps.push_back({i, port.name().substr(TapPrefix.size()), port.globalType()});
+      taps.push_back(
+          {i, port.name().substr(TapPrefix.size()), port.globalType()});
       continue;
     }
-    for (auto site : port.get<mlir::ArrayAttr>(attr::Origin).getAsRange<OriginAttr>())
-      faults.push_back({.location = {site.getFile().str(), int(site.getLine()), int(site.getColumn())},
+    for (auto site :
+         port.get<mlir::ArrayAttr>(attr::Origin).getAsRange<OriginAttr>())
+      faults.push_back({.location = {site.getFile().str(), int(site.getLine()),
+                                     int(site.getColumn())},
                         .message = site.getRule().str(),
-                        .help = {"nothing was donated; tap the values that lead here, and call again"}});
+                        .help = {"nothing was donated; tap the values that "
+                                 "lead here, and call again"}});
   }
 }
 
-absl::Status ExtraResults::deliver(const std::vector<TensorState::Content> &results, const JitOptions &options) const {
+absl::Status
+ExtraResults::deliver(const std::vector<TensorState::Content> &results,
+                      const JitOptions &options) const {
   for (const Tap &tap : taps)
     options.onTap(tap.name, TensorState{tap.type, results[tap.result]}.wrap());
   if (faults.empty())
     return absl::OkStatus();
-  WEFT_ASSIGN_OR_RETURN(int fault, TensorState{{DType::I32}, results.back()}.wrap().item<int>());
+  WEFT_ASSIGN_OR_RETURN(
+      int fault, TensorState{{DType::I32}, results.back()}.wrap().item<int>());
   return fault < 0 ? absl::OkStatus() : statusOf(faults[fault]);
 }
 

@@ -11,11 +11,13 @@ namespace weft::detail {
 
 class ExtraResults {
 public:
-  /// `module` has been prepared, and its first `own` results are the function's.
+  /// `module` has been prepared, and its first `own` results are the
+  /// function's.
   ExtraResults(ir::ModuleOp module, size_t own);
 
   /// Hands the taps over, and returns checkFinite's error if there is one.
-  absl::Status deliver(const std::vector<TensorState::Content> &results, const JitOptions &options) const;
+  absl::Status deliver(const std::vector<TensorState::Content> &results,
+                       const JitOptions &options) const;
 
 private:
   struct Tap {

@@ -46,10 +46,12 @@ static void emitGrad(std::vector<Tensor> operands, const FlatTree &inputs,
   for (const Leaf &leaf : inputs.leaves)
     operands.push_back(*leaf.tensor);
   ir::GradOp op;
-  Tensor first =
-      traceOp("grad", operands, site, [&](Builder &b, ArrayRef<Expr> in) -> absl::StatusOr<Expr> {
+  Tensor first = traceOp(
+      "grad", operands, site,
+      [&](Builder &b, ArrayRef<Expr> in) -> absl::StatusOr<Expr> {
         if (Expr(in.back()).getParentBlock() != b.getBlock())
-          return invalidArgument("a pullback cannot be called inside a branch, loop or vmap that its vjp is outside of");
+          return invalidArgument("a pullback cannot be called inside a branch, "
+                                 "loop or vmap that its vjp is outside of");
         auto storage = llvm::to_vector_of<mlir::Value>(in);
         mlir::ValueRange values = storage, by = values.drop_front(2 * outputs);
         op = ir::GradOp::create(b, by.getTypes(), values.take_front(outputs),

@@ -137,28 +137,48 @@ Tensor takeAlong(const Tensor &x, const Tensor &indices, int64_t dim,
 static Result startOf(Expr x, int64_t &dim, Expr start, int64_t size) {
   WEFT_ASSIGN_OR_RETURN(dim, normalizeDim(dim, x.shape().rank()));
   if (start.shape().rank() != 0 || !isInteger(start.dtype()))
-    return invalidArgument("expected the start to be an integer scalar, but found ", toString(ir::typeOf(start)));
+    return invalidArgument(
+        "expected the start to be an integer scalar, but found ",
+        toString(ir::typeOf(start)));
   if (size < 0 || size > x.shape()[dim] || x.shape()[dim] > INT32_MAX)
-    return invalidArgument("cannot fit ", size, " elements in dimension ", dim, " of ", toString(ir::typeOf(x)));
+    return invalidArgument("cannot fit ", size, " elements in dimension ", dim,
+                           " of ", toString(ir::typeOf(x)));
   Expr wide = start.to(DType::F64);
-  return wide.apply<ir::MaxOp>(wide.filled(0)).apply<ir::MinOp>(wide.filled(double(x.shape()[dim] - size))).to(DType::I32);
+  return wide.apply<ir::MaxOp>(wide.filled(0))
+      .apply<ir::MinOp>(wide.filled(double(x.shape()[dim] - size)))
+      .to(DType::I32);
 }
 
-Tensor dynamicSlice(const Tensor &x, int64_t dim, const Tensor &start, int64_t size, Site site) {
-  return traceOp("dynamicSlice", {x, start}, site, [&](Builder &b, ArrayRef<Expr> in) -> Result {
-    WEFT_ASSIGN_OR_RETURN(Expr first, startOf(in[0], dim, in[1], size));
-    return b.make<ir::DynamicSliceOp>(b.typeFor(x.dtype(), x.shape().with(dim, size)), in[0], first, dim);
-  });
+Tensor dynamicSlice(const Tensor &x, int64_t dim, const Tensor &start,
+                    int64_t size, Site site) {
+  return traceOp(
+      "dynamicSlice", {x, start}, site,
+      [&](Builder &b, ArrayRef<Expr> in) -> Result {
+        WEFT_ASSIGN_OR_RETURN(Expr first, startOf(in[0], dim, in[1], size));
+        return b.make<ir::DynamicSliceOp>(
+            b.typeFor(x.dtype(), x.shape().with(dim, size)), in[0], first, dim);
+      });
 }
 
-Tensor dynamicUpdate(const Tensor &x, int64_t dim, const Tensor &start, const Tensor &update, Site site) {
-  return traceOp("dynamicUpdate", {x, start, update}, site, [&](Builder &b, ArrayRef<Expr> in) -> Result {
-    WEFT_ASSIGN_OR_RETURN(Expr first, startOf(in[0], dim, in[1], update.shape()[dim]));
-    if (update.type() != TensorType{x.dtype(), x.shape().with(dim, update.shape()[dim])})
-      return invalidArgument("expected ", toString(x.type()), " and its update ", toString(update.type()), " to differ only in dimension ", dim);
-    auto inPlace = [&](Expr value) { return b.make<ir::DynamicSliceOp>(b.typeFor(value.dtype(), x.shape()), value, -first, dim); };
-    return inPlace(b.constant({DType::Bool, update.shape()}, 1)).select(inPlace(in[2]), in[0]);
-  });
+Tensor dynamicUpdate(const Tensor &x, int64_t dim, const Tensor &start,
+                     const Tensor &update, Site site) {
+  return traceOp(
+      "dynamicUpdate", {x, start, update}, site,
+      [&](Builder &b, ArrayRef<Expr> in) -> Result {
+        WEFT_ASSIGN_OR_RETURN(Expr first,
+                              startOf(in[0], dim, in[1], update.shape()[dim]));
+        if (update.type() !=
+            TensorType{x.dtype(), x.shape().with(dim, update.shape()[dim])})
+          return invalidArgument("expected ", toString(x.type()),
+                                 " and its update ", toString(update.type()),
+                                 " to differ only in dimension ", dim);
+        auto inPlace = [&](Expr value) {
+          return b.make<ir::DynamicSliceOp>(b.typeFor(value.dtype(), x.shape()),
+                                            value, -first, dim);
+        };
+        return inPlace(b.constant({DType::Bool, update.shape()}, 1))
+            .select(inPlace(in[2]), in[0]);
+      });
 }
 
 Tensor flip(const Tensor &x, int64_t dim, Site site) {

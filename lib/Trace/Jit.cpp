@@ -31,7 +31,9 @@ double Compiled::compileSeconds() const {
   return specialization->compileSeconds;
 }
 
-const std::vector<Diagnostic> &Compiled::warnings() const { return specialization->warnings; }
+const std::vector<Diagnostic> &Compiled::warnings() const {
+  return specialization->warnings;
+}
 
 std::vector<Compiled::ProfileEntry> Compiled::profile() const {
   std::lock_guard lock(specialization->mutex);
@@ -94,12 +96,18 @@ static bool suits(const Specialization &known, const Call &call,
   return true;
 }
 
-static std::vector<std::string> describeArguments(const Call &call, const Mesh &mesh) {
+static std::vector<std::string> describeArguments(const Call &call,
+                                                  const Mesh &mesh) {
   std::vector<std::string> lines = {"the mesh is {" + toString(mesh) + "}"};
   for (auto [i, leaf] : llvm::enumerate(call.arguments.leaves))
-    lines.push_back(absl::StrCat("'", leaf.path, "' is ", call.donated[i] ? "donated " : "", toString(leaf.tensor->type()),
-                                 shardingOn(*leaf.tensor, mesh) ? " as " + toString(leaf.tensor->sharding()) : "",
-                                 leaf.tensor->logicalAxes().empty() ? "" : " named ", absl::StrJoin(leaf.tensor->logicalAxes(), ", ")));
+    lines.push_back(
+        absl::StrCat("'", leaf.path, "' is ", call.donated[i] ? "donated " : "",
+                     toString(leaf.tensor->type()),
+                     shardingOn(*leaf.tensor, mesh)
+                         ? " as " + toString(leaf.tensor->sharding())
+                         : "",
+                     leaf.tensor->logicalAxes().empty() ? "" : " named ",
+                     absl::StrJoin(leaf.tensor->logicalAxes(), ", ")));
   return lines;
 }
 
@@ -153,8 +161,13 @@ struct JitCache::State {
     OwnedModule owned = std::move(program.owned);
     std::vector<Diagnostic> warnings;
     if (options.engine == Engine::Compiled) {
-      auto sink = [&](const Diagnostic &warning) { options.context.report(warnings.emplace_back(warning)); };
-      WEFT_ASSIGN_OR_RETURN(Executable compiled, ir::compileModule(*owned.module, {options.uneven, "", options.warnings, sink}));
+      auto sink = [&](const Diagnostic &warning) {
+        options.context.report(warnings.emplace_back(warning));
+      };
+      WEFT_ASSIGN_OR_RETURN(
+          Executable compiled,
+          ir::compileModule(*owned.module,
+                            {options.uneven, "", options.warnings, sink}));
       executable = std::make_shared<Executable>(std::move(compiled));
     } else {
       WEFT_RETURN_IF_ERROR(ir::prepareToInterpret(*owned.module));
@@ -167,7 +180,8 @@ struct JitCache::State {
     ++compileCount;
     noteChange(describeArguments(call, mesh));
     return candidates.emplace_back(
-        new Specialization{std::move(program), executable, elapsed.count(), std::move(extras), std::move(warnings)});
+        new Specialization{std::move(program), executable, elapsed.count(),
+                           std::move(extras), std::move(warnings)});
   }
 
   void noteChange(std::vector<std::string> arguments) {
@@ -270,7 +284,8 @@ JitCache::evalShape(const Call &call) const {
 
 absl::StatusOr<Compiled> JitCache::compile(const Call &call) {
   if (state->options.engine != Engine::Compiled || isTracing())
-    return statusOf(errorAt(call.site, "cannot compile with the reference engine, or inside jit"));
+    return statusOf(errorAt(
+        call.site, "cannot compile with the reference engine, or inside jit"));
   WEFT_RETURN_IF_ERROR(checkArguments(call, whyUnusable));
   WEFT_ASSIGN_OR_RETURN(auto target, state->specialize(call));
   return Compiled(target);

@@ -9,20 +9,32 @@ namespace weft {
 using namespace detail;
 
 Tensor checkpointName(const Tensor &x, const std::string &label, Site site) {
-  return traceOp("checkpointName", x, site, [&](Builder &, llvm::ArrayRef<Expr> in) {
-    return in[0].apply<ir::NameOp>(llvm::StringRef(label));
-  }).named(x.logicalAxes(), site);
+  return traceOp("checkpointName", x, site,
+                 [&](Builder &, llvm::ArrayRef<Expr> in) {
+                   return in[0].apply<ir::NameOp>(llvm::StringRef(label));
+                 })
+      .named(x.logicalAxes(), site);
 }
 
-Tensor acceptRounding(const Tensor &x, Site site) { return checkpointName(x, "rounding accepted", site); }
-
-static Tensor traceTap(const std::string &name, const Tensor &x, bool isGradient, Site site) {
-  return traceOp("tap", x, site, [&](Builder &, llvm::ArrayRef<Expr> in) {
-    return Tracer::current()->wantsTaps ? in[0].apply<ir::TapOp>(llvm::StringRef(name), !isGradient, isGradient) : in[0];
-  }).named(x.logicalAxes(), site);
+Tensor acceptRounding(const Tensor &x, Site site) {
+  return checkpointName(x, "rounding accepted", site);
 }
 
-Tensor tap(const std::string &name, const Tensor &x, Site site) { return traceTap(name, x, false, site); }
+static Tensor traceTap(const std::string &name, const Tensor &x,
+                       bool isGradient, Site site) {
+  return traceOp("tap", x, site,
+                 [&](Builder &, llvm::ArrayRef<Expr> in) {
+                   return Tracer::current()->wantsTaps
+                              ? in[0].apply<ir::TapOp>(llvm::StringRef(name),
+                                                       !isGradient, isGradient)
+                              : in[0];
+                 })
+      .named(x.logicalAxes(), site);
+}
+
+Tensor tap(const std::string &name, const Tensor &x, Site site) {
+  return traceTap(name, x, false, site);
+}
 
 Tensor tapGradient(const std::string &name, const Tensor &x, Site site) {
   return traceTap(name + ".gradient", x, true, site);

@@ -1,5 +1,5 @@
-// Traces the ops that hold regions. Their functions always run, even after an error, so
-// that the caller has a result of the right type to return.
+// Traces the ops that hold regions. Their functions always run, even after an
+// error, so that the caller has a result of the right type to return.
 
 #include "Tracer.h"
 #include "weft/Dialect/ControlFlow.h"
@@ -13,7 +13,8 @@ namespace {
 
 class RegionOp {
 public:
-  RegionOp(const char *name, Site site) : name(name), site(site), tracer(Tracer::current()) {
+  RegionOp(const char *name, Site site)
+      : name(name), site(site), tracer(Tracer::current()) {
     if (!tracer)
       failure = traceOp(name, {}, site, {});
   }
@@ -62,7 +63,9 @@ public:
     for (const Leaf &leaf : tree.leaves) {
       length = length.value_or(leaf.tensor->shape()[0]);
       if (leaf.tensor->rank() == 0 || leaf.tensor->shape()[0] != length)
-        fail(absl::StrCat("expected a first dimension of ", *length, " in '", leaf.path, "', but found ", toString(leaf.tensor->type())));
+        fail(absl::StrCat("expected a first dimension of ", *length, " in '",
+                          leaf.path, "', but found ",
+                          toString(leaf.tensor->type())));
     }
     if (length.value_or(-1) < 0)
       fail("expected a tensor to run over, or a length that is not negative");
@@ -70,12 +73,15 @@ public:
   }
 
   void expectSameStatics(const FlatTree &a, const FlatTree &b) {
-    if (a.structure != b.structure && std::ranges::equal(a.leaves, b.leaves, {}, &Leaf::path, &Leaf::path))
-      fail("a number or string in the tree differs, but only tensors can depend on what runs\nhelp: make it a tensor");
+    if (a.structure != b.structure &&
+        std::ranges::equal(a.leaves, b.leaves, {}, &Leaf::path, &Leaf::path))
+      fail("a number or string in the tree differs, but only tensors can "
+           "depend on what runs\nhelp: make it a tensor");
   }
 
   /// After an error, `body` gets no arguments, and there is no block.
-  std::unique_ptr<mlir::Block> trace(mlir::TypeRange arguments, BodyBuilder body) {
+  std::unique_ptr<mlir::Block> trace(mlir::TypeRange arguments,
+                                     BodyBuilder body) {
     if (!ok()) {
       body({});
       return nullptr;
@@ -86,8 +92,10 @@ public:
     });
   }
 
-  /// The results of an `Op` with these regions; none after an error. `make` builds it.
-  ValueRange finish(llvm::MutableArrayRef<std::unique_ptr<mlir::Block>> blocks, llvm::function_ref<Operation *(Builder &)> make) {
+  /// The results of an `Op` with these regions; none after an error. `make`
+  /// builds it.
+  ValueRange finish(llvm::MutableArrayRef<std::unique_ptr<mlir::Block>> blocks,
+                    llvm::function_ref<Operation *(Builder &)> make) {
     if (!ok()) {
       for (std::unique_ptr<mlir::Block> &block : blocks)
         if (block)
@@ -104,7 +112,8 @@ public:
     SmallVector<Type> types;
     for (Value slice : slices)
       if (!fromMLIR(types.emplace_back(stacked(slice.getType(), length))))
-        fail(absl::StrCat("a stack of ", length, " ", toString(typeOf(slice)), " is past the limits of a shape"));
+        fail(absl::StrCat("a stack of ", length, " ", toString(typeOf(slice)),
+                          " is past the limits of a shape"));
     return types;
   }
 
@@ -118,23 +127,30 @@ private:
 } // namespace
 
 /// Records the leaves' paths, for the checks.
-static Operation *named(Operation *op, const FlatTree &tree, bool afterCondition = false) {
+static Operation *named(Operation *op, const FlatTree &tree,
+                        bool afterCondition = false) {
   SmallVector<StringRef> paths(afterCondition, "the condition");
   for (const Leaf &leaf : tree.leaves)
     paths.push_back(leaf.path);
-  op->setAttr(attr::Names, mlir::Builder(op->getContext()).getStrArrayAttr(paths));
+  op->setAttr(attr::Names,
+              mlir::Builder(op->getContext()).getStrArrayAttr(paths));
   return op;
 }
 
 static SmallVector<Type> slicesOf(const RegionOp &op, ValueRange stacks) {
-  return op.ok() ? llvm::to_vector_of<Type>(llvm::map_range(stacks.getTypes(), sliced)) : SmallVector<Type>();
+  return op.ok() ? llvm::to_vector_of<Type>(
+                       llvm::map_range(stacks.getTypes(), sliced))
+                 : SmallVector<Type>();
 }
 
-void traceSwitch(const Tensor &index, bool isCond, const std::vector<Region> &branches, Site site) {
+void traceSwitch(const Tensor &index, bool isCond,
+                 const std::vector<Region> &branches, Site site) {
   RegionOp op(isCond ? "cond" : "switchOn", site);
   Value given = op.use(index);
-  if (index.rank() != 0 || (isCond ? index.dtype() != DType::Bool : !isInteger(index.dtype())))
-    op.fail(absl::StrCat("expected ", isCond ? "a bool" : "an integer", " scalar, but found ", toString(index.type()),
+  if (index.rank() != 0 ||
+      (isCond ? index.dtype() != DType::Bool : !isInteger(index.dtype())))
+    op.fail(absl::StrCat("expected ", isCond ? "a bool" : "an integer",
+                         " scalar, but found ", toString(index.type()),
                          "\nhelp: use where to choose element by element"));
   if (branches.empty())
     return op.fail("expected at least one branch");
@@ -142,24 +158,33 @@ void traceSwitch(const Tensor &index, bool isCond, const std::vector<Region> &br
   std::vector<FlatTree> results;
   std::vector<std::unique_ptr<mlir::Block>> blocks;
   for (const Region &branch : branches) {
-    blocks.push_back(op.trace({}, [&](ValueRange) { return op.use(results.emplace_back(branch())); }));
+    blocks.push_back(op.trace({}, [&](ValueRange) {
+      return op.use(results.emplace_back(branch()));
+    }));
     op.expectSameStatics(results[0], results.back());
   }
   op.fill(results[0], op.finish(blocks, [&](Builder &b) {
     for (auto [block, result] : llvm::zip(blocks, results))
       named(&block->back(), result);
     // Through f64, which saturates where an integer cast would wrap.
-    Expr number = (isCond || index.dtype() == DType::I32 ? b(given) : b(given).to(DType::F64)).to(DType::I32);
-    return SwitchOp::create(b, yieldsOf(*blocks[0]).getTypes(), number, blocks.size());
+    Expr number =
+        (isCond || index.dtype() == DType::I32 ? b(given)
+                                               : b(given).to(DType::F64))
+            .to(DType::I32);
+    return SwitchOp::create(b, yieldsOf(*blocks[0]).getTypes(), number,
+                            blocks.size());
   }));
 }
 
-void traceScan(const FlatTree &carry, const FlatTree &slices, const ScanOptions &options,
-               const std::function<std::pair<FlatTree, FlatTree>()> &body, Site site) {
+void traceScan(const FlatTree &carry, const FlatTree &slices,
+               const ScanOptions &options,
+               const std::function<std::pair<FlatTree, FlatTree>()> &body,
+               Site site) {
   RegionOp op("scan", site);
   Values inits = op.use(carry), xs = op.use(slices), ys;
   int64_t length = op.lengthOf(slices, options.length);
-  SmallVector<Type> arguments(ValueRange(inits).getTypes()), results = arguments;
+  SmallVector<Type> arguments(ValueRange(inits).getTypes()),
+      results = arguments;
   arguments.append(slicesOf(op, xs));
 
   FlatTree next, stacks;
@@ -175,43 +200,53 @@ void traceScan(const FlatTree &carry, const FlatTree &slices, const ScanOptions 
   results.append(op.stacksOf(ys, length));
   ValueRange made = op.finish(block, [&](Builder &b) {
     named(&block->back(), next);
-    return named(ScanOp::create(b, results, inits, xs, length, options.reverse), carry);
+    return named(ScanOp::create(b, results, inits, xs, length, options.reverse),
+                 carry);
   });
   op.fill(carry, made);
   op.fill(stacks, made.take_back(ys.size()));
 }
 
-void traceWhile(const FlatTree &carry, const Tensor &first, const std::function<std::pair<Tensor, FlatTree>()> &body, Site site) {
+void traceWhile(const FlatTree &carry, const Tensor &first,
+                const std::function<std::pair<Tensor, FlatTree>()> &body,
+                Site site) {
   RegionOp op("whileLoop", site);
   auto withCondition = [&](const Tensor &condition, const FlatTree &tree) {
     Values values = op.use(tree);
     if (Value value = op.use(condition))
       values.insert(values.begin(), value);
     if (condition.type() != TensorType{DType::Bool, {}})
-      op.fail("expected the condition to be a bool scalar, but found " + toString(condition.type()));
+      op.fail("expected the condition to be a bool scalar, but found " +
+              toString(condition.type()));
     return values;
   };
   Values inits = withCondition(first, carry);
   std::pair<Tensor, FlatTree> next;
-  std::unique_ptr block = op.trace(ValueRange(inits).getTypes(), [&](ValueRange given) {
-    op.fill(carry, given.take_back(carry.leaves.size()));
-    next = body();
-    return withCondition(next.first, next.second);
-  });
+  std::unique_ptr block =
+      op.trace(ValueRange(inits).getTypes(), [&](ValueRange given) {
+        op.fill(carry, given.take_back(carry.leaves.size()));
+        next = body();
+        return withCondition(next.first, next.second);
+      });
   op.expectSameStatics(carry, next.second);
-  op.fill(carry, op.finish(block, [&](Builder &b) {
-    named(&block->back(), next.second, true);
-    return named(WhileOp::create(b, mlir::TypeRange(ValueRange(inits)), inits), carry, true);
-  }).take_back(carry.leaves.size()));
+  op.fill(carry,
+          op.finish(block, [&](Builder &b) {
+              named(&block->back(), next.second, true);
+              return named(
+                  WhileOp::create(b, mlir::TypeRange(ValueRange(inits)), inits),
+                  carry, true);
+            }).take_back(carry.leaves.size()));
 }
 
 void traceRemat(const RematPolicy &policy, const Region &body, Site site) {
   RegionOp op("remat", site);
   FlatTree result;
-  std::unique_ptr block = op.trace({}, [&](ValueRange) { return op.use(result = body()); });
+  std::unique_ptr block =
+      op.trace({}, [&](ValueRange) { return op.use(result = body()); });
   op.fill(result, op.finish(block, [&](Builder &b) {
-    return RematOp::create(b, yieldsOf(*block).getTypes(), policy.keepMatmuls,
-                           b.getStrArrayAttr(llvm::to_vector_of<StringRef>(policy.keepNames)));
+    return RematOp::create(
+        b, yieldsOf(*block).getTypes(), policy.keepMatmuls,
+        b.getStrArrayAttr(llvm::to_vector_of<StringRef>(policy.keepNames)));
   }));
 }
 
@@ -225,40 +260,53 @@ void traceMap(const FlatTree &arguments, const Region &body, Site site) {
     return ys = op.use(result = body());
   });
   SmallVector<Type> results = op.stacksOf(ys, length);
-  op.fill(result, op.finish(block, [&](Builder &b) { return MapOp::create(b, results, xs, length); }));
+  op.fill(result, op.finish(block, [&](Builder &b) {
+    return MapOp::create(b, results, xs, length);
+  }));
 }
 
 static FlatTree floatsOf(FlatTree tree) {
-  std::erase_if(tree.leaves, [](const Leaf &leaf) { return !isFloat(leaf.tensor->dtype()); });
+  std::erase_if(tree.leaves, [](const Leaf &leaf) {
+    return !isFloat(leaf.tensor->dtype());
+  });
   return tree;
 }
 
-void traceCustomVjp(const FlatTree &input, const FlatTree &output, const FlatTree &cotangents, const Region &backward, Site site) {
+void traceCustomVjp(const FlatTree &input, const FlatTree &output,
+                    const FlatTree &cotangents, const Region &backward,
+                    Site site) {
   RegionOp op("customVjp", site);
   FlatTree inputs = floatsOf(input), outputs = floatsOf(output);
   Values by = op.use(inputs), values = op.use(outputs);
-  std::unique_ptr block = op.trace(ValueRange(values).getTypes(), [&](ValueRange given) {
-    op.fill(floatsOf(cotangents), given);
-    FlatTree gradients = backward();
-    Values yields;
-    for (auto [i, leaf] : llvm::enumerate(inputs.leaves)) {
-      const Tensor *gradient = gradients.find(leaf.path, i);
-      Value value = gradient ? op.use(*gradient) : Value();
-      if (value && gradient->type() != leaf.tensor->type())
-        op.fail(absl::StrCat("expected the gradient '", leaf.path, "' to be ", toString(leaf.tensor->type()),
-                             ", but found ", toString(gradient->type())));
-      if (op.ok())
-        yields.push_back(value ? value : op.builder().constant(leaf.tensor->type(), 0));
-    }
-    return yields;
-  });
-  op.fill(outputs, op.finish(block, [&](Builder &b) { return CustomVjpOp::create(b, ValueRange(values).getTypes(), values, by); }));
+  std::unique_ptr block =
+      op.trace(ValueRange(values).getTypes(), [&](ValueRange given) {
+        op.fill(floatsOf(cotangents), given);
+        FlatTree gradients = backward();
+        Values yields;
+        for (auto [i, leaf] : llvm::enumerate(inputs.leaves)) {
+          const Tensor *gradient = gradients.find(leaf.path, i);
+          Value value = gradient ? op.use(*gradient) : Value();
+          if (value && gradient->type() != leaf.tensor->type())
+            op.fail(absl::StrCat("expected the gradient '", leaf.path,
+                                 "' to be ", toString(leaf.tensor->type()),
+                                 ", but found ", toString(gradient->type())));
+          if (op.ok())
+            yields.push_back(
+                value ? value : op.builder().constant(leaf.tensor->type(), 0));
+        }
+        return yields;
+      });
+  op.fill(outputs, op.finish(block, [&](Builder &b) {
+    return CustomVjpOp::create(b, ValueRange(values).getTypes(), values, by);
+  }));
 }
 
 void traceBarrier(const FlatTree &tree, Site site) {
   RegionOp op("optimizationBarrier", site);
   Values values = op.use(tree);
-  op.fill(tree, op.finish({}, [&](Builder &b) { return BarrierOp::create(b, ValueRange(values).getTypes(), values); }));
+  op.fill(tree, op.finish({}, [&](Builder &b) {
+    return BarrierOp::create(b, ValueRange(values).getTypes(), values);
+  }));
 }
 
 } // namespace weft::detail

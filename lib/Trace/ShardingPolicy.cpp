@@ -124,9 +124,10 @@ void ShardingPolicy::reportUnusedRules() {
                   nearest(name)));
 
   // A table of rules is often shared, so a spare one may be no mistake.
-  
+
   for (const LogicalRule &rule : options.rules)
-    if (sawNames && options.warnings != Warnings::Ignore && !used.contains(&rule))
+    if (sawNames && options.warnings != Warnings::Ignore &&
+        !used.contains(&rule))
       options.context.report(
           {Diagnostic::Severity::Warning, Site(rule.location).resolve(),
            "no argument or result has the logical axis '" + rule.name + "'"});

@@ -66,18 +66,23 @@ static void setModuleOptions(ModuleOp module, const JitOptions &options) {
   mlir::Builder b(module);
   DType reduction = options.precision.reduction;
   if (options.batch.microbatches > 1)
-    module->setAttr(attr::Microbatches, b.getI64IntegerAttr(options.batch.microbatches));
+    module->setAttr(attr::Microbatches,
+                    b.getI64IntegerAttr(options.batch.microbatches));
   if (accumulatorOf(reduction) != reduction)
-    module->setAttr(attr::ReductionType, mlir::TypeAttr::get(toMLIR(b.getContext(), reduction)));
+    module->setAttr(attr::ReductionType,
+                    mlir::TypeAttr::get(toMLIR(b.getContext(), reduction)));
   if (options.checkFinite)
     module->setAttr(attr::CheckFinite, b.getUnitAttr());
 }
 
 static absl::Status checkOptions(const Call &call, const JitOptions &options) {
   if (options.batch.microbatches < 1)
-    return invalidArgument("expected at least one microbatch, but found ", options.batch.microbatches);
+    return invalidArgument("expected at least one microbatch, but found ",
+                           options.batch.microbatches);
   if (accumulatorOf(options.precision.reduction) != DType::F32)
-    return invalidArgument("expected gradients to be summed in f32, bf16 or f16, but found ", toString(options.precision.reduction));
+    return invalidArgument(
+        "expected gradients to be summed in f32, bf16 or f16, but found ",
+        toString(options.precision.reduction));
   if (!options.names.empty() && options.names.size() != call.argumentCount)
     return invalidArgument("expected a name for each of the ",
                            call.argumentCount, " arguments, but found ",
@@ -111,7 +116,8 @@ absl::StatusOr<TracedProgram> traceProgram(const Call &call,
     returned.push_back(tracer.use(*result.tensor, definition));
   WEFT_RETURN_IF_ERROR(toStatus(tracer.errors));
 
-  TracedProgram program{tracer.finish(options.name, returned), traced.result, tracer.captured, results.size()};
+  TracedProgram program{tracer.finish(options.name, returned), traced.result,
+                        tracer.captured, results.size()};
   setModuleOptions(*program.owned.module, options);
   std::vector ties = tieResults(call, traced.leaves);
   for (auto [result, tie] : llvm::zip(results, ties)) {

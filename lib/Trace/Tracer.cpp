@@ -21,7 +21,8 @@ Tracer::Tracer(Mesh mesh, std::vector<LogicalRule> rules, Site site)
     (*owned.module)->setAttr(attr::Mesh, builder.getAttr<MeshAttr>(this->mesh));
   builder.setInsertionPointToStart(owned.module->getBody());
   function = FuncOp::create(builder, "main", builder.getFunctionType({}, {}));
-  builder.setInsertionPointToStart(openBlocks.emplace_back(function.addEntryBlock()));
+  builder.setInsertionPointToStart(
+      openBlocks.emplace_back(function.addEntryBlock()));
 }
 
 Tracer::~Tracer() { currentTracer = outer; }
@@ -54,8 +55,11 @@ Expr Tracer::use(const Tensor &tensor, Site site) {
     Value value = Value::getFromOpaquePointer(traced->value);
     if (llvm::is_contained(openBlocks, value.getParentBlock()))
       return builder(value);
-    Diagnostic error = errorAt(site, "this tensor was made inside a branch, loop or transformed function that has ended",
-                               {"return it from that function, or look at it with tap"});
+    Diagnostic error =
+        errorAt(site,
+                "this tensor was made inside a branch, loop or transformed "
+                "function that has ended",
+                {"return it from that function, or look at it with tap"});
     error.notes.push_back({traced->origin, "it was made here"});
     report(error);
     return {};
@@ -101,7 +105,9 @@ void Tracer::report(Diagnostic error) {
 }
 
 void Tracer::keepAbandoned(std::unique_ptr<mlir::Block> block) {
-  RematOp::create(builder, mlir::TypeRange(), false, builder.getArrayAttr({})).getRegion().push_back(block.release());
+  RematOp::create(builder, mlir::TypeRange(), false, builder.getArrayAttr({}))
+      .getRegion()
+      .push_back(block.release());
 }
 
 OwnedModule Tracer::finish(const std::string &name, ValueRange results) {

@@ -44,7 +44,9 @@ public:
   /// While it lives, the values of the builder's block can be used.
   class Scope {
   public:
-    explicit Scope(Tracer &tracer) : tracer(tracer) { tracer.openBlocks.push_back(tracer.builder.getBlock()); }
+    explicit Scope(Tracer &tracer) : tracer(tracer) {
+      tracer.openBlocks.push_back(tracer.builder.getBlock());
+    }
     ~Scope() { tracer.openBlocks.pop_back(); }
     Scope(const Scope &) = delete;
     Scope &operator=(const Scope &) = delete;

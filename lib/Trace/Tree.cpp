@@ -22,15 +22,20 @@ absl::Status FlatTree::checkPaths() const {
   llvm::StringSet<> seen;
   for (const Leaf &leaf : leaves)
     if (!seen.insert(leaf.path).second)
-      return invalidArgument("two tensors have the path '", leaf.path, "'\nhelp: leave the dots out of one map's keys");
+      return invalidArgument("two tensors have the path '", leaf.path,
+                             "'\nhelp: leave the dots out of one map's keys");
   return absl::OkStatus();
 }
 
 void selectLeaves(const FlatTree &tree, std::string_view pattern, Site site) {
-  auto matches = [&](const Leaf &leaf) { return matchesPattern(pattern, leaf.path); };
+  auto matches = [&](const Leaf &leaf) {
+    return matchesPattern(pattern, leaf.path);
+  };
   Tensor others;
   if (std::ranges::none_of(tree.leaves, matches))
-    others = Tensor::invalid("treeSelect: the pattern '" + std::string(pattern) + "' matches no tensor", site);
+    others = Tensor::invalid("treeSelect: the pattern '" +
+                                 std::string(pattern) + "' matches no tensor",
+                             site);
   for (const Leaf &leaf : tree.leaves)
     if (!matches(leaf))
       *leaf.tensor = others;

@@ -1,9 +1,10 @@
-// Gives every value its memory. Values that follow one another in the same memory
-// share a Storage, which ends up as an input, an output, or a piece of the arena.
+// Gives every value its memory. Values that follow one another in the same
+// memory share a Storage, which ends up as an input, an output, or a piece of
+// the arena.
 //
-// What a region yields has a destination: the memory of a carry, of a branch's result,
-// or of a slice of a stack. It is computed there if that is free by then; otherwise
-// the code generator copies it.
+// What a region yields has a destination: the memory of a carry, of a branch's
+// result, or of a slice of a stack. It is computed there if that is free by
+// then; otherwise the code generator copies it.
 
 #include "BatchDims.h"
 #include "Mismatch.h"
@@ -25,26 +26,34 @@ static bool isView(Operation *op) { return isa<ReshapeOp, BarrierOp>(op); }
 /// The value whose memory `value` is a view of.
 static Value baseOf(Value value) {
   while (value.getDefiningOp() && isView(value.getDefiningOp()))
-    value = value.getDefiningOp()->getOperand(cast<mlir::OpResult>(value).getResultNumber());
+    value = value.getDefiningOp()->getOperand(
+        cast<mlir::OpResult>(value).getResultNumber());
   return value;
 }
 
-/// An argument that moves to another place must be read before its own is written.
+/// An argument that moves to another place must be read before its own is
+/// written.
 static void copyMovedArguments(Block &body, size_t carries) {
   mlir::OpBuilder builder(&body, body.begin());
   for (mlir::OpOperand &yield : body.back().getOpOperands()) {
     auto argument = dyn_cast<mlir::BlockArgument>(baseOf(yield.get()));
     if (!argument || argument.getOwner() != &body ||
-        (argument.getArgNumber() == yield.getOperandNumber() && argument.getArgNumber() < carries))
+        (argument.getArgNumber() == yield.getOperandNumber() &&
+         argument.getArgNumber() < carries))
       continue;
     Value copy = CopyOp::create(builder, argument.getLoc(), argument);
-    yield.set(copy.getType() == yield.get().getType() ? copy : ReshapeOp::create(builder, copy.getLoc(), yield.get().getType(), copy));
+    yield.set(copy.getType() == yield.get().getType()
+                  ? copy
+                  : ReshapeOp::create(builder, copy.getLoc(),
+                                      yield.get().getType(), copy));
   }
 }
 
 static size_t carriesOf(Operation *op) {
   auto scan = dyn_cast<ScanOp>(op);
-  return scan ? scan.getInits().size() : isa<WhileOp>(op) ? op->getNumOperands() : 0;
+  return scan               ? scan.getInits().size()
+         : isa<WhileOp>(op) ? op->getNumOperands()
+                            : 0;
 }
 
 namespace {
@@ -88,7 +97,9 @@ public:
   }
 
 private:
-  bool isDonated(unsigned input) const { return bool(Port::argument(function, input).get(attr::Donated)); }
+  bool isDonated(unsigned input) const {
+    return bool(Port::argument(function, input).get(attr::Donated));
+  }
 
   /// Each result needs memory that belongs to it alone.
   void copySharedResults() {
@@ -97,14 +108,15 @@ private:
     for (mlir::OpOperand &result : exit->getOpOperands()) {
       Value base = baseOf(result.get());
       auto argument = dyn_cast<mlir::BlockArgument>(base);
-      if (resultOf.contains(base) || base.getDefiningOp<ConstantOp>() || (argument && !isDonated(argument.getArgNumber())))
+      if (resultOf.contains(base) || base.getDefiningOp<ConstantOp>() ||
+          (argument && !isDonated(argument.getArgNumber())))
         result.set(CopyOp::create(builder, base.getLoc(), result.get()));
       resultOf[baseOf(result.get())] = result.getOperandNumber();
     }
   }
 
-  /// An op with regions lasts from its own step to after theirs, and uses its inputs
-  /// throughout.
+  /// An op with regions lasts from its own step to after theirs, and uses its
+  /// inputs throughout.
   void number(Block &block) {
     for (Operation &op : block) {
       int first = ++clock;
@@ -119,13 +131,15 @@ private:
   }
 
   Storage &create(Value value, int step) {
-    Storage &storage = storages.emplace_back(Storage{{typeOf(value).bytes(), step, step}});
+    Storage &storage =
+        storages.emplace_back(Storage{{typeOf(value).bytes(), step, step}});
     occupy(storage, value);
     return storage;
   }
 
   void occupy(Storage &storage, Value value) {
-    int defined = value.getDefiningOp() ? spans[value.getDefiningOp()].second : -1;
+    int defined =
+        value.getDefiningOp() ? spans[value.getDefiningOp()].second : -1;
     storage.life.last = std::max(defined, lastUse.lookup_or(value, defined));
     places[value] = {&storage};
     owners.insert(value);
@@ -139,11 +153,16 @@ private:
       return returned == resultOf.end() || savesCopy ? 1 : 0;
     if (returned == resultOf.end() || !isDonated(*storage.input))
       return 0;
-    return Port::result(function, returned->second).getIndex(attr::Like) == storage.input ? 2 : 1;
+    return Port::result(function, returned->second).getIndex(attr::Like) ==
+                   storage.input
+               ? 2
+               : 1;
   }
 
-  /// The pairs of an operand that the op uses last and a result that may replace it.
-  SmallVector<std::pair<unsigned, unsigned>> findOverwrites(Operation *op) const {
+  /// The pairs of an operand that the op uses last and a result that may
+  /// replace it.
+  SmallVector<std::pair<unsigned, unsigned>>
+  findOverwrites(Operation *op) const {
     SmallVector<std::pair<unsigned, unsigned>> pairs;
     std::optional<FusionPlan> plan;
     Values bases = llvm::map_to_vector(op->getOperands(), baseOf);
@@ -156,12 +175,16 @@ private:
 
     size_t carries = carriesOf(op);
     for (unsigned i = 0; i < op->getNumOperands(); ++i) {
-      if (bases[i].getParentBlock() != op->getBlock() || lastUse.at(bases[i]) != spans.at(op).second || llvm::count(bases, bases[i]) > 1)
+      if (bases[i].getParentBlock() != op->getBlock() ||
+          lastUse.at(bases[i]) != spans.at(op).second ||
+          llvm::count(bases, bases[i]) > 1)
         continue;
       for (unsigned r = 0; r < op->getNumResults(); ++r)
         if (plan ? plan->canOverwrite(i, r)
-                 : i == r ? op->getOperand(i).getType() == op->getResult(r).getType()
-                          : std::min(i, r) >= carries && op->getOperand(i).getType() == op->getResult(r).getType())
+            : i == r
+                ? op->getOperand(i).getType() == op->getResult(r).getType()
+                : std::min(i, r) >= carries &&
+                      op->getOperand(i).getType() == op->getResult(r).getType())
           pairs.emplace_back(i, r);
     }
     return pairs;
@@ -185,15 +208,19 @@ private:
     }
   }
 
-  void useDestinations(Operation *op, ArrayRef<std::pair<unsigned, unsigned>> overwrites, DenseMap<unsigned, unsigned> &taken) {
+  void useDestinations(Operation *op,
+                       ArrayRef<std::pair<unsigned, unsigned>> overwrites,
+                       DenseMap<unsigned, unsigned> &taken) {
     for (mlir::OpResult result : op->getResults()) {
       auto destination = destinations.find(result);
       if (destination == destinations.end())
         continue;
       Value occupant = destination->second.occupant;
-      bool isFree = !occupant || lastUse.lookup_or(occupant, -1) < spans[op].first;
+      bool isFree =
+          !occupant || lastUse.lookup_or(occupant, -1) < spans[op].first;
       for (auto [i, r] : overwrites)
-        if (r == result.getResultNumber() && baseOf(op->getOperand(i)) == occupant) {
+        if (r == result.getResultNumber() &&
+            baseOf(op->getOperand(i)) == occupant) {
           isFree = true;
           taken[r] = i;
         }
@@ -202,13 +229,17 @@ private:
     }
   }
 
-  void reuseOperands(Operation *op, ArrayRef<std::pair<unsigned, unsigned>> overwrites, DenseMap<unsigned, unsigned> &taken) {
+  void reuseOperands(Operation *op,
+                     ArrayRef<std::pair<unsigned, unsigned>> overwrites,
+                     DenseMap<unsigned, unsigned> &taken) {
     auto fusion = dyn_cast<FusionOp>(op);
     for (int wanted : {2, 1})
       for (auto [i, r] : overwrites) {
         Value base = baseOf(op->getOperand(i)), result = op->getResult(r);
-        bool savesCopy = fusion ? !fusion.getOps<ScatterOp>().empty() : r < carriesOf(op);
-        if (places.contains(result) || !owners.contains(base) || benefit(*places[base].storage, result, savesCopy) != wanted)
+        bool savesCopy =
+            fusion ? !fusion.getOps<ScatterOp>().empty() : r < carriesOf(op);
+        if (places.contains(result) || !owners.contains(base) ||
+            benefit(*places[base].storage, result, savesCopy) != wanted)
           continue;
         owners.erase(base);
         occupy(*places[base].storage, result);
@@ -216,7 +247,8 @@ private:
       }
   }
 
-  void enter(Operation *op, Block &body, const DenseMap<unsigned, unsigned> &taken, size_t depth) {
+  void enter(Operation *op, Block &body,
+             const DenseMap<unsigned, unsigned> &taken, size_t depth) {
     size_t carries = carriesOf(op);
     for (auto [r, yield] : llvm::enumerate(yieldsOf(body))) {
       Destination destination{places[op->getResult(r)]};
@@ -244,10 +276,12 @@ private:
       for (Storage &storage : storages) {
         if (!storage.output || storage.input)
           continue;
-        std::optional like = Port::result(function, *storage.output).getIndex(attr::Like);
+        std::optional like =
+            Port::result(function, *storage.output).getIndex(attr::Like);
         SmallVector<Storage *> &candidates = spare[storage.life.bytes];
         auto *found = llvm::find_if(candidates, [&](Storage *input) {
-          return input->life.last < storage.life.first && (anyInput || input->input == like);
+          return input->life.last < storage.life.first &&
+                 (anyInput || input->input == like);
         });
         if (found != candidates.end()) {
           storage.input = (*found)->input;
@@ -256,14 +290,20 @@ private:
       }
   }
 
-  /// Only where a result replaces the argument: a batch is donated just by being a temporary.
+  /// Only where a result replaces the argument: a batch is donated just by
+  /// being a temporary.
   void warnOfUnusedDonations() {
     std::vector<std::string> paths;
     for (Port result : Port::resultsOf(function))
-      if (std::optional like = result.getIndex(attr::Like); like && isDonated(*like) && Port::argument(function, *like).sharding() != result.sharding())
+      if (std::optional like = result.getIndex(attr::Like);
+          like && isDonated(*like) &&
+          Port::argument(function, *like).sharding() != result.sharding())
         paths.push_back("'" + Port::argument(function, *like).name() + "'");
     if (!paths.empty())
-      (mlir::emitWarning(function.getLoc(), "cannot reuse the memory of the donated ") << listPaths(paths)).attachNote()
+      (mlir::emitWarning(function.getLoc(),
+                         "cannot reuse the memory of the donated ")
+       << listPaths(paths))
+              .attachNote()
           << "help: shard each result like the argument that it replaces";
   }
 
@@ -273,7 +313,8 @@ private:
     for (Storage &storage : storages)
       if (!storage.input && !storage.output)
         temporaries.push_back(&storage);
-    ArenaLayout arena = layOutArena(llvm::map_to_vector(temporaries, [](Storage *s) { return s->life; }));
+    ArenaLayout arena = layOutArena(
+        llvm::map_to_vector(temporaries, [](Storage *s) { return s->life; }));
     DenseMap<Storage *, int64_t> offsets;
     for (auto [storage, offset] : llvm::zip(temporaries, arena.offsets))
       offsets[storage] = offset;
@@ -284,18 +325,24 @@ private:
     for (const auto &[value, place] : places)
       if (batch.of(value) != 0 && offsets.contains(place.storage))
         holders.insert(place.storage);
-    function->setAttr(attr::ActivationBytes, builder.getI64IntegerAttr(mostLiveBytes(llvm::map_to_vector(holders, [](Storage *s) { return s->life; }))));
+    function->setAttr(
+        attr::ActivationBytes,
+        builder.getI64IntegerAttr(mostLiveBytes(
+            llvm::map_to_vector(holders, [](Storage *s) { return s->life; }))));
 
     auto bufferOf = [&](Value value) -> Attribute {
       const auto &[storage, strides] = places[value];
       if (storage->input || storage->output)
-        return builder.getAttr<BufferAttr>(storage->input ? Space::Input : Space::Output,
-                                           storage->input ? *storage->input : *storage->output, strides);
-      return builder.getAttr<BufferAttr>(Space::Arena, offsets[storage], strides);
+        return builder.getAttr<BufferAttr>(
+            storage->input ? Space::Input : Space::Output,
+            storage->input ? *storage->input : *storage->output, strides);
+      return builder.getAttr<BufferAttr>(Space::Arena, offsets[storage],
+                                         strides);
     };
     for (Operation *op : spans.keys())
       if (op->getNumResults() > 0 && places.contains(op->getResult(0)))
-        op->setAttr(attr::Buffers, builder.getArrayAttr(llvm::map_to_vector(op->getResults(), bufferOf)));
+        op->setAttr(attr::Buffers, builder.getArrayAttr(llvm::map_to_vector(
+                                       op->getResults(), bufferOf)));
     editPorts(function, [&](Port port, mlir::NamedAttrList &attributes) {
       attributes.erase(attr::Overwrites);
       if (!port.isResult)
@@ -317,7 +364,8 @@ private:
   DenseMap<Value, Destination> destinations;
 };
 
-class AssignBuffers : public ProgramPass<impl::AssignBuffersBase<AssignBuffers>> {
+class AssignBuffers
+    : public ProgramPass<impl::AssignBuffersBase<AssignBuffers>> {
   LogicalResult runOn(FuncOp function) override {
     Assignment(function).run();
     return success();

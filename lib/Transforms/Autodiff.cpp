@@ -1,5 +1,5 @@
-// Expands each weft.grad and weft.map, innermost first and in program order, so that
-// one which transforms another sees plain ops.
+// Expands each weft.grad and weft.map, innermost first and in program order, so
+// that one which transforms another sees plain ops.
 
 #include "BackwardSweep.h"
 #include "ProgramPass.h"
@@ -11,7 +11,8 @@ namespace weft::ir {
 #include "weft/Transforms/Passes.h.inc"
 
 static LogicalResult expand(GradOp grad) {
-  llvm::DenseSet<Value> active(grad.getInputs().begin(), grad.getInputs().end());
+  llvm::DenseSet<Value> active(grad.getInputs().begin(),
+                               grad.getInputs().end());
   BackwardSweep sweep(Builder(grad), active);
   SmallVector<Operation *> path = sweep.findActiveOps(*grad->getBlock(), grad);
   for (auto [output, seed] : llvm::zip(grad.getOutputs(), grad.getSeeds()))
@@ -21,7 +22,9 @@ static LogicalResult expand(GradOp grad) {
 
   sweep.setLoc(grad.getLoc());
   for (auto [input, result] : llvm::zip(grad.getInputs(), grad.getResults()))
-    result.replaceAllUsesWith(sweep.wideCotangent(input).to(dtypeOf(input)).apply<ShardLikeOp>(input));
+    result.replaceAllUsesWith(sweep.wideCotangent(input)
+                                  .to(dtypeOf(input))
+                                  .apply<ShardLikeOp>(input));
   grad.erase();
   sweep.finish();
   return success();
@@ -46,8 +49,11 @@ static void removeMarks(Operation *op) {
   if (auto remat = dyn_cast<RematOp>(op)) {
     mlir::Block &body = *remat.getBody();
     op->replaceAllUsesWith(yieldsOf(body));
-    op->getBlock()->getOperations().splice(op->getIterator(), body.getOperations(), body.begin(), body.back().getIterator());
-  } else if (isa<WatchOp, StopGradientOp, NameOp, CustomVjpOp>(op) || (tap && !tap.getValue())) {
+    op->getBlock()->getOperations().splice(op->getIterator(),
+                                           body.getOperations(), body.begin(),
+                                           body.back().getIterator());
+  } else if (isa<WatchOp, StopGradientOp, NameOp, CustomVjpOp>(op) ||
+             (tap && !tap.getValue())) {
     op->replaceAllUsesWith(op->getOperands().take_front(op->getNumResults()));
   } else {
     return;

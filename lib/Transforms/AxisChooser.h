@@ -12,10 +12,13 @@ public:
   /// Fails, with an error, if an op has no factor rule.
   static std::optional<AxisChooser> analyze(FuncOp function);
 
-  const FactorRule &ruleOf(Operation *op) const { return rules.find(op)->second; }
+  const FactorRule &ruleOf(Operation *op) const {
+    return rules.find(op)->second;
+  }
 
   /// The axes for `op`, were its operands and results to lie as `lies` says.
-  FactorAxes choose(Operation *op, llvm::function_ref<Sharding(Value)> lies) const;
+  FactorAxes choose(Operation *op,
+                    llvm::function_ref<Sharding(Value)> lies) const;
 
   BatchDims batch;
 

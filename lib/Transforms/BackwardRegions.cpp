@@ -1,6 +1,6 @@
 // The derivatives of ops that hold regions. Each builds its body's backward ops
-// against the forward values, and then decides for each of those whether to store
-// it or to compute it again.
+// against the forward values, and then decides for each of those whether to
+// store it or to compute it again.
 
 #include "BackwardSweep.h"
 
@@ -12,13 +12,16 @@ using mlir::Block;
 using mlir::IRMapping;
 
 struct BackwardSweep::Transposed {
-  Transposed(Block &forward, std::unique_ptr<Block> backward) : forward(forward), backward(std::move(backward)) {}
+  Transposed(Block &forward, std::unique_ptr<Block> backward)
+      : forward(forward), backward(std::move(backward)) {}
 
   /// Finds what the backward ops need of the forward block.
   void plan(llvm::function_ref<bool(Operation *)> isStored) {
-    backward->walk([&](Operation *op) { needed.insert_range(op->getOperands()); });
+    backward->walk(
+        [&](Operation *op) { needed.insert_range(op->getOperands()); });
     for (Operation &op : llvm::reverse(forward.without_terminator())) {
-      auto results = llvm::filter_to_vector(op.getResults(), [&](Value v) { return needed.contains(v); });
+      auto results = llvm::filter_to_vector(
+          op.getResults(), [&](Value v) { return needed.contains(v); });
       if (results.empty())
         continue;
       if (isStored(&op)) {
@@ -30,8 +33,8 @@ struct BackwardSweep::Transposed {
     }
   }
 
-  /// `mapping` must give the stored values, and the arguments that are needed. The
-  /// backward ops are used up.
+  /// `mapping` must give the stored values, and the arguments that are needed.
+  /// The backward ops are used up.
   Values emit(Builder &b, ValueRange cotangents, IRMapping &mapping) {
     for (Operation *op : llvm::reverse(replayed)) {
       Operation *copy = b.clone(*op, mapping);
@@ -51,12 +54,15 @@ struct BackwardSweep::Transposed {
   SmallVector<Operation *> replayed;
 };
 
-/// The block takes a wide cotangent for each of the `seeded` yields, and yields one
-/// for each of `wanted`. Null on failure.
-std::unique_ptr<BackwardSweep::Transposed> BackwardSweep::transpose(Block &body, ArrayRef<unsigned> seeded, ValueRange wanted) {
+/// The block takes a wide cotangent for each of the `seeded` yields, and yields
+/// one for each of `wanted`. Null on failure.
+std::unique_ptr<BackwardSweep::Transposed>
+BackwardSweep::transpose(Block &body, ArrayRef<unsigned> seeded,
+                         ValueRange wanted) {
   SmallVector<Type> types;
   for (unsigned i : seeded)
-    types.push_back(typeFor(accumulatorOf(dtypeOf(yieldsOf(body)[i])), shapeOf(yieldsOf(body)[i])));
+    types.push_back(typeFor(accumulatorOf(dtypeOf(yieldsOf(body)[i])),
+                            shapeOf(yieldsOf(body)[i])));
   BackwardSweep inner(*this, active);
   SmallVector<Operation *> path = inner.findActiveOps(body, &body.back());
   LogicalResult status = success();
@@ -69,24 +75,31 @@ std::unique_ptr<BackwardSweep::Transposed> BackwardSweep::transpose(Block &body,
     });
   });
   inner.finish();
-  return succeeded(status) ? std::make_unique<Transposed>(body, std::move(block)) : nullptr;
+  return succeeded(status)
+             ? std::make_unique<Transposed>(body, std::move(block))
+             : nullptr;
 }
 
 Values BackwardSweep::activeCaptures(Operation *op) const {
-  return llvm::filter_to_vector(capturesOf(op), [&](Value value) { return wants(value); });
+  return llvm::filter_to_vector(capturesOf(op),
+                                [&](Value value) { return wants(value); });
 }
 
 SmallVector<unsigned> BackwardSweep::seededResults(Operation *op) const {
-  return llvm::filter_to_vector(llvm::seq(op->getNumResults()), [&](unsigned i) { return sums.contains(op->getResult(i)); });
+  return llvm::filter_to_vector(
+      llvm::seq(op->getNumResults()),
+      [&](unsigned i) { return sums.contains(op->getResult(i)); });
 }
 
-/// In a loop, what is cheap is computed again, as fusion would have done. A value
-/// that was narrowed is stored in place of its wide source.
+/// In a loop, what is cheap is computed again, as fusion would have done. A
+/// value that was narrowed is stored in place of its wide source.
 static bool isWorthStacking(Operation *op) {
   if (auto convert = dyn_cast<ConvertOp>(op))
-    return byteWidth(dtypeOf(convert)) < byteWidth(dtypeOf(convert.getOperand())) &&
+    return byteWidth(dtypeOf(convert)) <
+               byteWidth(dtypeOf(convert.getOperand())) &&
            convert.getOperand().getDefiningOp<DotOp>();
-  return !isa<Pointwise, Indexing, WatchOp, StopGradientOp, NameOp, TapOp, ConstraintOp, ShardLikeOp>(op);
+  return !isa<Pointwise, Indexing, WatchOp, StopGradientOp, NameOp, TapOp,
+              ConstraintOp, ShardLikeOp>(op);
 }
 
 LogicalResult BackwardSweep::differentiateScan(ScanOp op) {
@@ -98,8 +111,8 @@ LogicalResult BackwardSweep::differentiateScan(ScanOp op) {
   llvm::DenseSet<Value> live;
   reached = liveYields(body, carries, reached, live);
 
-  // The backward loop carries the cotangents of the carries, and then the sums of
-  // those of the captures.
+  // The backward loop carries the cotangents of the carries, and then the sums
+  // of those of the captures.
   SmallVector<unsigned> seeded, wantedOperands;
   Values inits, xs, wanted, captures = activeCaptures(op);
   for (unsigned i : reached.set_bits()) {
@@ -109,7 +122,8 @@ LogicalResult BackwardSweep::differentiateScan(ScanOp op) {
     (i < carries ? inits : xs).push_back(wideCotangent(op.getResult(i)));
   }
   for (unsigned i = 0; i < op->getNumOperands(); ++i)
-    if (i < carries ? llvm::is_contained(seeded, i) : wants(op->getOperand(i))) {
+    if (i < carries ? llvm::is_contained(seeded, i)
+                    : wants(op->getOperand(i))) {
       wantedOperands.push_back(i);
       wanted.push_back(body.getArgument(i));
     }
@@ -117,7 +131,9 @@ LogicalResult BackwardSweep::differentiateScan(ScanOp op) {
   size_t flowing = inits.size(), seededStacks = xs.size();
   wanted.insert(wanted.begin() + flowing, captures.begin(), captures.end());
   for (Value capture : captures)
-    inits.push_back(constant({accumulatorOf(dtypeOf(capture)), shapeOf(capture)}, 0).apply<ShardLikeOp>(capture));
+    inits.push_back(
+        constant({accumulatorOf(dtypeOf(capture)), shapeOf(capture)}, 0)
+            .apply<ShardLikeOp>(capture));
 
   std::unique_ptr transposed = transpose(body, seeded, wanted);
   if (!transposed)
@@ -129,31 +145,38 @@ LogicalResult BackwardSweep::differentiateScan(ScanOp op) {
       residuals.push_back(carry);
 
   Builder ahead(op);
-  ScanOp forward = buildScan(ahead, op.getLength(), op.getReverse(), op.getInits(), op.getXs(), [&](ValueRange arguments) {
-    IRMapping mapping;
-    Values yields = cloneBody(ahead, body, arguments, mapping);
-    yields.append(lookUp(mapping, residuals));
-    return yields;
-  });
+  ScanOp forward =
+      buildScan(ahead, op.getLength(), op.getReverse(), op.getInits(),
+                op.getXs(), [&](ValueRange arguments) {
+                  IRMapping mapping;
+                  Values yields = cloneBody(ahead, body, arguments, mapping);
+                  yields.append(lookUp(mapping, residuals));
+                  return yields;
+                });
   grown.emplace_back(op, forward);
 
   llvm::append_range(xs, forward.getResults().take_back(residuals.size()));
   llvm::append_range(xs, op.getXs());
   llvm::append_range(residuals, body.getArguments().drop_front(carries));
-  ScanOp backward = buildScan(*this, op.getLength(), !op.getReverse(), inits, xs, [&](ValueRange arguments) {
-    IRMapping mapping;
-    mapping.map(residuals, arguments.take_back(residuals.size()));
-    Values cotangents = arguments.take_front(flowing);
-    llvm::append_range(cotangents, arguments.slice(inits.size(), seededStacks));
-    Values yields = transposed->emit(*this, cotangents, mapping);
-    for (size_t i = flowing; i < inits.size(); ++i)
-      yields[i] = (*this)(arguments[i]) + (*this)(yields[i]);
-    return yields;
-  });
+  ScanOp backward =
+      buildScan(*this, op.getLength(), !op.getReverse(), inits, xs,
+                [&](ValueRange arguments) {
+                  IRMapping mapping;
+                  mapping.map(residuals, arguments.take_back(residuals.size()));
+                  Values cotangents = arguments.take_front(flowing);
+                  llvm::append_range(
+                      cotangents, arguments.slice(inits.size(), seededStacks));
+                  Values yields = transposed->emit(*this, cotangents, mapping);
+                  for (size_t i = flowing; i < inits.size(); ++i)
+                    yields[i] = (*this)(arguments[i]) + (*this)(yields[i]);
+                  return yields;
+                });
 
-  Values targets = llvm::map_to_vector(wantedOperands, [&](unsigned i) { return op->getOperand(i); });
+  Values targets = llvm::map_to_vector(
+      wantedOperands, [&](unsigned i) { return op->getOperand(i); });
   targets.insert(targets.begin() + flowing, captures.begin(), captures.end());
-  for (auto [target, cotangent] : llvm::zip_equal(targets, backward.getResults()))
+  for (auto [target, cotangent] :
+       llvm::zip_equal(targets, backward.getResults()))
     add(target, [&, d = cotangent] { return (*this)(d); });
   return success();
 }
@@ -162,18 +185,22 @@ LogicalResult BackwardSweep::differentiateScan(ScanOp op) {
 LogicalResult BackwardSweep::differentiateSwitch(SwitchOp op) {
   SmallVector<unsigned> seeded = seededResults(op);
   Values captures = activeCaptures(op);
-  Values cotangents = llvm::map_to_vector(seeded, [&](unsigned i) -> Value { return wideCotangent(op.getResult(i)); });
+  Values cotangents = llvm::map_to_vector(seeded, [&](unsigned i) -> Value {
+    return wideCotangent(op.getResult(i));
+  });
   std::vector<std::unique_ptr<Transposed>> branches;
   for (mlir::Region &branch : op.getBranches())
     if (!branches.emplace_back(transpose(branch.front(), seeded, captures)))
       return failure();
 
-  SwitchOp backward = buildSwitch(*this, op.getIndex(), branches.size(), [&](size_t i) {
-    IRMapping mapping;
-    branches[i]->plan([](Operation *) { return false; });
-    return branches[i]->emit(*this, cotangents, mapping);
-  });
-  for (auto [capture, cotangent] : llvm::zip_equal(captures, backward.getResults()))
+  SwitchOp backward =
+      buildSwitch(*this, op.getIndex(), branches.size(), [&](size_t i) {
+        IRMapping mapping;
+        branches[i]->plan([](Operation *) { return false; });
+        return branches[i]->emit(*this, cotangents, mapping);
+      });
+  for (auto [capture, cotangent] :
+       llvm::zip_equal(captures, backward.getResults()))
     add(capture, [&, d = cotangent] { return (*this)(d); });
   return success();
 }
@@ -186,32 +213,39 @@ LogicalResult BackwardSweep::differentiateRemat(RematOp op) {
     return failure();
   transposed->plan([&](Operation *inner) {
     auto name = dyn_cast<NameOp>(inner);
-    return name ? llvm::is_contained(op.getKeep(), name.getLabelAttr()) : op.getKeepDots() && isa<DotOp>(inner);
+    return name ? llvm::is_contained(op.getKeep(), name.getLabelAttr())
+                : op.getKeepDots() && isa<DotOp>(inner);
   });
 
   Builder ahead(op);
-  RematOp forward = buildRemat(ahead, op.getKeepDots(), op.getKeep(), [&](ValueRange) {
-    IRMapping mapping;
-    Values yields = cloneBody(ahead, *op.getBody(), {}, mapping);
-    yields.append(lookUp(mapping, transposed->stored));
-    return yields;
-  });
+  RematOp forward =
+      buildRemat(ahead, op.getKeepDots(), op.getKeep(), [&](ValueRange) {
+        IRMapping mapping;
+        Values yields = cloneBody(ahead, *op.getBody(), {}, mapping);
+        yields.append(lookUp(mapping, transposed->stored));
+        return yields;
+      });
   grown.emplace_back(op, forward);
 
-  // The barrier keeps the second computation apart from the first, and behind the
-  // cotangents.
-  Values sources = transposed->stored, held = forward.getResults().take_back(sources.size());
+  // The barrier keeps the second computation apart from the first, and behind
+  // the cotangents.
+  Values sources = transposed->stored,
+         held = forward.getResults().take_back(sources.size());
   for (Value capture : capturesOf(op))
-    if (transposed->needed.contains(capture) && !capture.getDefiningOp<ConstantOp>()) {
+    if (transposed->needed.contains(capture) &&
+        !capture.getDefiningOp<ConstantOp>()) {
       sources.push_back(capture);
       held.push_back(capture);
     }
   for (unsigned i : seeded)
     held.push_back(incoming(op.getResult(i)));
-  ValueRange released = BarrierOp::create(*this, ValueRange(held).getTypes(), held).getResults();
+  ValueRange released =
+      BarrierOp::create(*this, ValueRange(held).getTypes(), held).getResults();
   IRMapping mapping;
   mapping.map(sources, released);
-  Values cotangents = llvm::map_to_vector(released.take_back(seeded.size()), [&](Value d) -> Value { return (*this)(d).wide(); });
+  Values cotangents =
+      llvm::map_to_vector(released.take_back(seeded.size()),
+                          [&](Value d) -> Value { return (*this)(d).wide(); });
   Values results = transposed->emit(*this, cotangents, mapping);
   for (auto [capture, cotangent] : llvm::zip_equal(captures, results))
     add(capture, [&, d = cotangent] { return (*this)(d); });
@@ -226,17 +260,24 @@ LogicalResult BackwardSweep::differentiateCustom(CustomVjpOp op) {
     if (!wants(value) || llvm::is_contained(op.getInputs(), value))
       continue;
     Operation *source = value.getDefiningOp();
-    llvm::SetVector<Value> inputs = source ? inputsOf(source) : llvm::SetVector<Value>();
+    llvm::SetVector<Value> inputs =
+        source ? inputsOf(source) : llvm::SetVector<Value>();
     if (llvm::none_of(inputs, [&](Value input) { return wants(input); })) {
-      mlir::InFlightDiagnostic error = mlir::emitError(op.getLoc(), "customVjp uses a value that is being differentiated, but is not its input");
-      error.attachNote() << "help: pass that value as part of the input, or through stopGradient";
+      mlir::InFlightDiagnostic error =
+          mlir::emitError(op.getLoc(), "customVjp uses a value that is being "
+                                       "differentiated, but is not its input");
+      error.attachNote() << "help: pass that value as part of the input, or "
+                            "through stopGradient";
       return error;
     }
     reached.insert_range(inputs);
   }
 
   IRMapping mapping;
-  Values cotangents = llvm::map_to_vector(op.getResults(), [&](Value v) -> Value { return wideCotangent(v).to(dtypeOf(v)); });
+  Values cotangents =
+      llvm::map_to_vector(op.getResults(), [&](Value v) -> Value {
+        return wideCotangent(v).to(dtypeOf(v));
+      });
   Values results = cloneBody(*this, *op.getBody(), cotangents, mapping);
   for (auto [input, cotangent] : llvm::zip(op.getInputs(), results))
     add(input, [&, d = cotangent] { return (*this)(d); });

@@ -1,14 +1,16 @@
 #include "BackwardSweep.h"
 
-#include "llvm/ADT/TypeSwitch.h"
 #include "weft/Dialect/Program.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 namespace weft::ir {
 
-SmallVector<Operation *> BackwardSweep::findActiveOps(mlir::Block &block, Operation *end) {
+SmallVector<Operation *> BackwardSweep::findActiveOps(mlir::Block &block,
+                                                      Operation *end) {
   SmallVector<Operation *> path;
   for (Operation *op = &block.front(); op != end; op = op->getNextNode()) {
-    if (isa<StopGradientOp>(op) || llvm::none_of(inputsOf(op), [&](Value v) { return wants(v); }))
+    if (isa<StopGradientOp>(op) ||
+        llvm::none_of(inputsOf(op), [&](Value v) { return wants(v); }))
       continue;
     // Its plain ops follow it, so they are visited next.
     if (auto fused = dyn_cast<AttentionGradOp>(op)) {
@@ -19,7 +21,9 @@ SmallVector<Operation *> BackwardSweep::findActiveOps(mlir::Block &block, Operat
     }
     path.push_back(op);
     for (mlir::OpResult result : op->getResults())
-      if (isFloat(dtypeOf(result)) && (!isa<BarrierOp>(op) || wants(op->getOperand(result.getResultNumber()))))
+      if (isFloat(dtypeOf(result)) &&
+          (!isa<BarrierOp>(op) ||
+           wants(op->getOperand(result.getResultNumber()))))
         active.insert(result);
   }
   return path;
@@ -27,7 +31,8 @@ SmallVector<Operation *> BackwardSweep::findActiveOps(mlir::Block &block, Operat
 
 LogicalResult BackwardSweep::run(ArrayRef<Operation *> path) {
   for (Operation *op : llvm::reverse(path)) {
-    if (llvm::none_of(op->getResults(), [&](Value v) { return sums.contains(v); }))
+    if (llvm::none_of(op->getResults(),
+                      [&](Value v) { return sums.contains(v); }))
       continue;
     setLoc(mlir::NameLoc::get(getStringAttr(BackwardScope), op->getLoc()));
     if (failed(differentiate(op)))
@@ -46,22 +51,27 @@ LogicalResult BackwardSweep::differentiate(Operation *op) {
       .Case([&](SwitchOp branch) { return differentiateSwitch(branch); })
       .Case([&](RematOp remat) { return differentiateRemat(remat); })
       .Case([&](CustomVjpOp custom) { return differentiateCustom(custom); })
-      .Default([&](Operation *) {
-        mlir::InFlightDiagnostic error = mlir::emitError(op->getLoc());
-        if (isa<WhileOp>(op)) {
-          error << "cannot differentiate a while loop: its number of rounds is not known";
-          error.attachNote() << "help: use scan with a fixed length, or give the loop a customVjp";
-        } else {
-          error << op->getName() << " has no derivative";
-        }
-        error.attachNote() << "help: use stopGradient to treat it as a constant";
-        return LogicalResult(error);
-      });
+      .Default(
+          [&](Operation *) {
+            mlir::InFlightDiagnostic error = mlir::emitError(op->getLoc());
+            if (isa<WhileOp>(op)) {
+              error << "cannot differentiate a while loop: its number of "
+                       "rounds is not known";
+              error.attachNote() << "help: use scan with a fixed length, or "
+                                    "give the loop a customVjp";
+            } else {
+              error << op->getName() << " has no derivative";
+            }
+            error.attachNote()
+                << "help: use stopGradient to treat it as a constant";
+            return LogicalResult(error);
+          });
 }
 
 void BackwardSweep::finish() {
   for (auto [before, after] : grown) {
-    before->replaceAllUsesWith(after->getResults().take_front(before->getNumResults()));
+    before->replaceAllUsesWith(
+        after->getResults().take_front(before->getNumResults()));
     before->walk([&](Operation *op) {
       for (Value result : op->getResults())
         active.erase(result);
@@ -88,7 +98,9 @@ void BackwardSweep::add(Value operand, llvm::function_ref<Expr()> build) {
 }
 
 Expr BackwardSweep::wideCotangent(Value value) {
-  return incoming(value) ? incoming(value).wide() : constant({accumulatorOf(dtypeOf(value)), shapeOf(value)}, 0);
+  return incoming(value)
+             ? incoming(value).wide()
+             : constant({accumulatorOf(dtypeOf(value)), shapeOf(value)}, 0);
 }
 
 } // namespace weft::ir

@@ -10,15 +10,16 @@ namespace weft::ir {
 
 class BackwardSweep final : public Backward {
 public:
-  /// `active` holds the values that depend on the inputs; nested sweeps share it.
+  /// `active` holds the values that depend on the inputs; nested sweeps share
+  /// it.
   BackwardSweep(const Builder &builder, llvm::DenseSet<Value> &active)
       : Backward(builder.getLoc(), builder), active(active) {}
 
   /// Marks what the active values reach before `end`, and returns those ops.
   SmallVector<Operation *> findActiveOps(mlir::Block &block, Operation *end);
   LogicalResult run(ArrayRef<Operation *> path);
-  /// Replaces the forward ops that had to grow results. Call it once the forward
-  /// values are no longer needed as keys.
+  /// Replaces the forward ops that had to grow results. Call it once the
+  /// forward values are no longer needed as keys.
   void finish();
 
   bool wants(Value value) const override { return active.contains(value); }
@@ -30,7 +31,8 @@ public:
 private:
   /// The backward ops of a region. They still refer to the forward's values.
   struct Transposed;
-  std::unique_ptr<Transposed> transpose(mlir::Block &body, ArrayRef<unsigned> seeded, ValueRange wanted);
+  std::unique_ptr<Transposed>
+  transpose(mlir::Block &body, ArrayRef<unsigned> seeded, ValueRange wanted);
   Values activeCaptures(Operation *op) const;
   SmallVector<unsigned> seededResults(Operation *op) const;
 

@@ -48,9 +48,12 @@ void BatchDims::followRule(Operation *op, const FactorRule &rule) {
       if (!dim.empty() && isBatch[dim.front()])
         dims[result] |= 1U << d;
 
-  // A reshape may split the batch, as for microbatches, or find it with one example left.
-  if (auto reshape = dyn_cast<ReshapeOp>(op); reshape && of(reshape.getOperand()) != 0 && of(reshape) == 0)
-    dims[reshape] = 1U << std::min(std::countr_zero(of(reshape.getOperand())), std::max(shapeOf(reshape).rank() - 1, 0));
+  // A reshape may split the batch, as for microbatches, or find it with one
+  // example left.
+  if (auto reshape = dyn_cast<ReshapeOp>(op);
+      reshape && of(reshape.getOperand()) != 0 && of(reshape) == 0)
+    dims[reshape] = 1U << std::min(std::countr_zero(of(reshape.getOperand())),
+                                   std::max(shapeOf(reshape).rank() - 1, 0));
 }
 
 bool BatchDims::followEdges(Flows op) {
@@ -60,7 +63,8 @@ bool BatchDims::followEdges(Flows op) {
       for (Value target : edge.targets) {
         int growth = shapeOf(target).rank() - shapeOf(source->get()).rank();
         uint32_t moved = of(source->get()) << (growth > 0) >> (growth < 0);
-        reachedArgument |= isa<mlir::BlockArgument>(target) && (moved & ~of(target)) != 0;
+        reachedArgument |=
+            isa<mlir::BlockArgument>(target) && (moved & ~of(target)) != 0;
         dims[target] |= moved;
       }
   return reachedArgument;

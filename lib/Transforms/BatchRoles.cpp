@@ -4,16 +4,20 @@
 
 namespace weft::ir {
 
-static LogicalResult refuse(Operation *op, StringRef why, Value statistic = {}) {
-  mlir::InFlightDiagnostic error = mlir::emitError(op->getLoc(), "cannot cut this step into microbatches: ");
+static LogicalResult refuse(Operation *op, StringRef why,
+                            Value statistic = {}) {
+  mlir::InFlightDiagnostic error =
+      mlir::emitError(op->getLoc(), "cannot cut this step into microbatches: ");
   error << op->getName().stripDialect() << " " << why;
   if (statistic)
     error.attachNote(statistic.getLoc()) << "this needs every example";
-  error.attachNote() << "help: use one microbatch, or keep the examples independent until the loss";
+  error.attachNote() << "help: use one microbatch, or keep the examples "
+                        "independent until the loss";
   return error;
 }
 
-constexpr StringRef FedBack = "needs a statistic of the whole batch before the examples are done";
+constexpr StringRef FedBack =
+    "needs a statistic of the whole batch before the examples are done";
 
 std::optional<int> BatchRoles::dimOf(const FactorRule::Dims &dims, int factor) {
   for (auto [d, dim] : llvm::enumerate(dims))
@@ -23,7 +27,8 @@ std::optional<int> BatchRoles::dimOf(const FactorRule::Dims &dims, int factor) {
 }
 
 /// -1 stands for operands that disagree, or a dimension that has no factor.
-std::optional<int> BatchRoles::factorOf(Operation *op, const FactorRule &rule) const {
+std::optional<int> BatchRoles::factorOf(Operation *op,
+                                        const FactorRule &rule) const {
   std::optional<int> factor;
   for (auto [operand, dims] : llvm::zip(op->getOperands(), rule.operands))
     if (Role role = of(operand); role.kind == Role::Split) {
@@ -33,8 +38,10 @@ std::optional<int> BatchRoles::factorOf(Operation *op, const FactorRule &rule) c
   return factor;
 }
 
-bool BatchRoles::canCut(Operation *op, const FactorRule &rule, int factor) const {
-  if (factor < 0 || rule.factors[factor].kind == FactorRule::Kind::Whole || rule.factors[factor].size % batch != 0)
+bool BatchRoles::canCut(Operation *op, const FactorRule &rule,
+                        int factor) const {
+  if (factor < 0 || rule.factors[factor].kind == FactorRule::Kind::Whole ||
+      rule.factors[factor].size % batch != 0)
     return false;
   for (const auto *tensors : {&rule.operands, &rule.results})
     for (const FactorRule::Dims &dims : *tensors)
@@ -42,7 +49,9 @@ bool BatchRoles::canCut(Operation *op, const FactorRule &rule, int factor) const
         if (llvm::is_contained(llvm::drop_begin(dim, !dim.empty()), factor))
           return false;
   auto indexed = op->getAttrOfType<mlir::DenseI64ArrayAttr>("dims");
-  return !isa<GatherOp, ScatterOp>(op) || !llvm::is_contained(indexed.asArrayRef(), dimOf(rule.operands[0], factor).value_or(-1));
+  return !isa<GatherOp, ScatterOp>(op) ||
+         !llvm::is_contained(indexed.asArrayRef(),
+                             dimOf(rule.operands[0], factor).value_or(-1));
 }
 
 /// Returns false if the op mixes examples.
@@ -58,7 +67,8 @@ bool BatchRoles::followRule(Operation *op) {
     return false;
   for (auto [result, dims] : llvm::zip(op->getResults(), rule.results)) {
     std::optional<int> dim = dimOf(dims, *factor);
-    roles[result] = dim ? Role{Role::Split, *dim} : Role{Role::Partial, 0, rule.combiner};
+    roles[result] =
+        dim ? Role{Role::Split, *dim} : Role{Role::Partial, 0, rule.combiner};
   }
   return true;
 }
@@ -67,13 +77,16 @@ bool BatchRoles::isTerm(mlir::OpOperand &operand) {
   Operation *op = operand.getOwner();
   unsigned number = operand.getOperandNumber();
   auto shardable = dyn_cast<Shardable>(op);
-  if ((shardable && shardable.isLinear()) || isa<ConstraintOp, BroadcastOp, SliceOp, PadOp, ConcatenateOp>(op))
+  if ((shardable && shardable.isLinear()) ||
+      isa<ConstraintOp, BroadcastOp, SliceOp, PadOp, ConcatenateOp>(op))
     return true;
   if (auto scatter = dyn_cast<ScatterOp>(op))
     return scatter.getCombiner() == Combiner::Sum && number < 2;
   if (isa<SelectOp>(op))
     return number > 0;
-  return number == 0 && (isa<GatherOp, DynamicSliceOp, ShardLikeOp>(op) || (isa<DivOp, ConvertOp>(op) && isFloat(dtypeOf(op->getResult(0)))));
+  return number == 0 &&
+         (isa<GatherOp, DynamicSliceOp, ShardLikeOp>(op) ||
+          (isa<DivOp, ConvertOp>(op) && isFloat(dtypeOf(op->getResult(0)))));
 }
 
 /// Whether the op, run on each term of a sum, gives the terms of its result.
@@ -83,16 +96,19 @@ static bool keepsSums(Operation *op, ArrayRef<Role> operands) {
     return false;
   if (isa<MulOp, DotOp, ShardLikeOp>(op))
     return sums == 1 || isa<ShardLikeOp>(op);
-  return llvm::all_of_zip(op->getOpOperands(), operands, [](mlir::OpOperand &operand, Role role) {
-    return role.kind == Role::Plain || BatchRoles::isTerm(operand);
-  });
+  return llvm::all_of_zip(
+      op->getOpOperands(), operands, [](mlir::OpOperand &operand, Role role) {
+        return role.kind == Role::Plain || BatchRoles::isTerm(operand);
+      });
 }
 
 LogicalResult BatchRoles::visit(Operation *op) {
   if (auto flows = dyn_cast<Flows>(op))
     return visitEdges(flows);
-  auto operands = llvm::map_to_vector(op->getOperands(), [&](Value v) { return of(v); });
-  auto *partial = llvm::find_if(operands, [](Role role) { return role.kind == Role::Partial; });
+  auto operands =
+      llvm::map_to_vector(op->getOperands(), [&](Value v) { return of(v); });
+  auto *partial = llvm::find_if(
+      operands, [](Role role) { return role.kind == Role::Partial; });
   if (partial == operands.end())
     return followRule(op) ? success() : refuse(op, "mixes the examples");
   if (!keepsSums(op, operands))
@@ -108,7 +124,8 @@ LogicalResult BatchRoles::visitEdges(Flows op) {
       for (mlir::OpOperand *source : edge.sources) {
         Role role = of(source->get()), known = of(edge.targets[0]);
         if (role.kind == Role::Split)
-          role.dim += shapeOf(edge.targets[0]).rank() - shapeOf(source->get()).rank();
+          role.dim +=
+              shapeOf(edge.targets[0]).rank() - shapeOf(source->get()).rank();
         if (role.kind == Role::Plain || role == known)
           continue;
         if (known.kind != Role::Plain || role.dim < 0)
@@ -122,13 +139,18 @@ LogicalResult BatchRoles::visitEdges(Flows op) {
         if (changed && failed(visit(&inner)))
           return failure();
   }
-  Value control = isa<SwitchOp>(op) ? op->getOperand(0) : isa<WhileOp>(op) ? op->getResult(0) : Value();
-  return control && of(control).kind != Role::Plain ? refuse(op, FedBack, control) : success();
+  Value control = isa<SwitchOp>(op)  ? op->getOperand(0)
+                  : isa<WhileOp>(op) ? op->getResult(0)
+                                     : Value();
+  return control && of(control).kind != Role::Plain
+             ? refuse(op, FedBack, control)
+             : success();
 }
 
 LogicalResult BatchRoles::placeInPhase(Operation *op) {
   Value late, split;
-  bool isData = op->getNumRegions() == 0, followsLoop = false, hasBatch = false, allSums = op->getNumOperands() > 0;
+  bool isData = op->getNumRegions() == 0, followsLoop = false, hasBatch = false,
+       allSums = op->getNumOperands() > 0;
   for (Value input : inputsOf(op)) {
     Phase phase = phaseOf(input.getDefiningOp());
     Role role = of(input);
@@ -152,7 +174,8 @@ LogicalResult BatchRoles::placeInPhase(Operation *op) {
     return success();
   }
   // Sums that are only added together share one accumulator.
-  if (auto shardable = dyn_cast<Shardable>(op); late && !(allSums && shardable && shardable.isLinear())) {
+  if (auto shardable = dyn_cast<Shardable>(op);
+      late && !(allSums && shardable && shardable.isLinear())) {
     phases[op] = Phase::After;
     return split ? refuse(op, FedBack, late) : success();
   }
@@ -172,10 +195,14 @@ std::optional<BatchRoles> BatchRoles::analyze(FuncOp function, int64_t batch) {
       result.data.insert(port.value());
   }
 
-  for (Operation *op : llvm::to_vector(llvm::make_pointer_range(function.front().without_terminator()))) {
+  for (Operation *op : llvm::to_vector(
+           llvm::make_pointer_range(function.front().without_terminator()))) {
     // The data that passes a barrier gets one of its own, and so stays data.
-    if (isa<BarrierOp>(op) && !llvm::all_of(op->getOperands(), [&](Value v) { return result.data.contains(v); }))
-      for (auto [operand, released] : llvm::zip(op->getOperands(), op->getResults())) {
+    if (isa<BarrierOp>(op) && !llvm::all_of(op->getOperands(), [&](Value v) {
+          return result.data.contains(v);
+        }))
+      for (auto [operand, released] :
+           llvm::zip(op->getOperands(), op->getResults())) {
         if (!result.data.contains(operand))
           continue;
         Builder b(op);

@@ -11,7 +11,8 @@ struct Role {
   enum Kind : uint8_t {
     /// The same for every microbatch.
     Plain,
-    /// Each microbatch has its own part of `dim`, whose major factor is the batch.
+    /// Each microbatch has its own part of `dim`, whose major factor is the
+    /// batch.
     Split,
     /// Each microbatch has a term, and the value is their combination.
     Partial
@@ -26,22 +27,26 @@ struct Role {
 /// When an op of the function's own block runs.
 enum class Phase : uint8_t { Before, During, After };
 
-/// What can be computed from the batch alone, such as a token count, runs whole before
-/// the loop. What needs the weights too runs in it, and what needs a sum from the loop
-/// runs after it.
+/// What can be computed from the batch alone, such as a token count, runs whole
+/// before the loop. What needs the weights too runs in it, and what needs a sum
+/// from the loop runs after it.
 class BatchRoles {
 public:
   /// Fails, with an error at the op, if the step cannot be cut.
   static std::optional<BatchRoles> analyze(FuncOp function, int64_t batch);
 
   Role of(Value value) const { return roles.lookup(value); }
-  Phase phaseOf(Operation *op) const { return phases.lookup_or(op, Phase::Before); }
+  Phase phaseOf(Operation *op) const {
+    return phases.lookup_or(op, Phase::Before);
+  }
   /// The factor that the op is cut along, if any of its operands is Split.
   std::optional<int> factorOf(Operation *op, const FactorRule &rule) const;
-  /// Whether the op can run on parts of `factor` that it does not know the place of.
+  /// Whether the op can run on parts of `factor` that it does not know the
+  /// place of.
   bool canCut(Operation *op, const FactorRule &rule, int factor) const;
 
-  /// Whether the op is linear in this operand, together with its other such operands.
+  /// Whether the op is linear in this operand, together with its other such
+  /// operands.
   static bool isTerm(mlir::OpOperand &operand);
   /// The dimension that starts with `factor`.
   static std::optional<int> dimOf(const FactorRule::Dims &dims, int factor);

@@ -1,5 +1,5 @@
-// Warns of sums that are kept in 16 bits. In bf16, 512 ones sum to 256, and an average
-// that decays by 0.999 never moves.
+// Warns of sums that are kept in 16 bits. In bf16, 512 ones sum to 256, and an
+// average that decays by 0.999 never moves.
 
 #include "Mismatch.h"
 #include "ProgramPass.h"
@@ -13,7 +13,8 @@ namespace weft::ir {
 constexpr int64_t ManyRounds = 8;
 
 static Value withoutCasts(Value value) {
-  while (llvm::isa_and_present<ConvertOp, ConstraintOp, ShardLikeOp, TapOp>(value.getDefiningOp()))
+  while (llvm::isa_and_present<ConvertOp, ConstraintOp, ShardLikeOp, TapOp>(
+      value.getDefiningOp()))
     value = value.getDefiningOp()->getOperand(0);
   return value;
 }
@@ -35,13 +36,17 @@ static bool mostlyKeeps(Value value, Value state) {
   double rounding = dtypeOf(state) == DType::BF16 ? 0x1p-8 : 0x1p-11;
   return llvm::any_of(llvm::seq(2), [&](int side) {
     auto decay = product->getOperand(side).getDefiningOp<ConstantOp>();
-    return decay && decay.isSplat() && withoutCasts(product->getOperand(1 - side)) == state &&
-           std::abs(1 - decay.getValue().getSplatValue<mlir::FloatAttr>().getValueAsDouble()) < 16 * rounding;
+    return decay && decay.isSplat() &&
+           withoutCasts(product->getOperand(1 - side)) == state &&
+           std::abs(1 - decay.getValue()
+                            .getSplatValue<mlir::FloatAttr>()
+                            .getValueAsDouble()) < 16 * rounding;
   });
 }
 
-/// The op that adds to `state` a term which does not depend on it. A residual stream or
-/// a parameter has no such op. A weft.name hides one, which is how users accept it.
+/// The op that adds to `state` a term which does not depend on it. A residual
+/// stream or a parameter has no such op. A weft.name hides one, which is how
+/// users accept it.
 static Operation *findAccumulation(Value next, Value state) {
   Operation *op = withoutCasts(next).getDefiningOp();
   if (auto select = llvm::dyn_cast_if_present<SelectOp>(op)) {
@@ -50,14 +55,16 @@ static Operation *findAccumulation(Value next, Value state) {
   }
   if (llvm::isa_and_present<AddOp>(op))
     for (int side : {0, 1})
-      if (mostlyKeeps(op->getOperand(side), state) && !dependsOn(op->getOperand(1 - side), state))
+      if (mostlyKeeps(op->getOperand(side), state) &&
+          !dependsOn(op->getOperand(1 - side), state))
         return op;
   return nullptr;
 }
 
 namespace {
 
-class CheckAccumulators : public ProgramPass<impl::CheckAccumulatorsBase<CheckAccumulators>> {
+class CheckAccumulators
+    : public ProgramPass<impl::CheckAccumulatorsBase<CheckAccumulators>> {
   LogicalResult runOn(FuncOp function) override {
     found.clear();
     for (Flows loop : allOps<Flows>(function)) {
@@ -71,19 +78,30 @@ class CheckAccumulators : public ProgramPass<impl::CheckAccumulatorsBase<CheckAc
     }
     for (Port port : Port::resultsOf(function))
       if (std::optional like = port.getIndex(attr::Like))
-        check(port.value(), function.getArgument(*like), Port::argument(function, *like).name());
+        check(port.value(), function.getArgument(*like),
+              Port::argument(function, *like).name());
 
     for (auto &[op, paths] : llvm::make_second_range(found)) {
       mlir::InFlightDiagnostic warning = mlir::emitWarning(op->getLoc());
-      warning << "a running sum or average is kept in 16 bits, which lose small terms: " << listPaths(paths);
+      warning << "a running sum or average is kept in 16 bits, which lose "
+                 "small terms: "
+              << listPaths(paths);
       attachPaths(warning, &getContext(), paths);
-      warning.attachNote() << "help: keep it in f32, or accept the loss with acceptRounding";
+      warning.attachNote()
+          << "help: keep it in f32, or accept the loss with acceptRounding";
     }
     ModuleOp module = getOperation();
     if (std::optional<DType> narrow = reductionTypeOf(module);
-        narrow && (meshOf(module).deviceCount() > 1 || module->hasAttr(attr::Microbatches)))
-      (mlir::emitWarning(module.getLoc(), "gradients are summed over devices and microbatches in ") << toString(*narrow)).attachNote()
-          << "help: set Precision::reduction to f32, or accept the loss with Warnings::Ignore";
+        narrow && !allOps<GradOp>(function).empty() &&
+        (meshOf(module).deviceCount() > 1 ||
+         module->hasAttr(attr::Microbatches)))
+      (mlir::emitWarning(
+           module.getLoc(),
+           "gradients are summed over devices and microbatches in ")
+       << toString(*narrow))
+              .attachNote()
+          << "help: set Precision::reduction to f32, or accept the loss with "
+             "Warnings::Ignore";
     return success();
   }
 
@@ -91,10 +109,14 @@ class CheckAccumulators : public ProgramPass<impl::CheckAccumulatorsBase<CheckAc
     if (accumulatorOf(dtypeOf(state)) == dtypeOf(state))
       return;
     if (Operation *sum = findAccumulation(next, state))
-      found.insert({sum->getLoc()->findInstanceOf<mlir::FileLineColLoc>(), {sum, {}}}).first->second.second.push_back(path);
+      found
+          .insert({sum->getLoc()->findInstanceOf<mlir::FileLineColLoc>(),
+                   {sum, {}}})
+          .first->second.second.push_back(path);
   }
 
-  llvm::MapVector<Attribute, std::pair<Operation *, std::vector<std::string>>> found;
+  llvm::MapVector<Attribute, std::pair<Operation *, std::vector<std::string>>>
+      found;
 };
 
 } // namespace

@@ -8,12 +8,14 @@ namespace weft::ir {
 
 namespace {
 
-class CheckBarriers : public ProgramPass<impl::CheckBarriersBase<CheckBarriers>, true> {
+class CheckBarriers
+    : public ProgramPass<impl::CheckBarriersBase<CheckBarriers>, true> {
   LogicalResult runOn(FuncOp function) override {
     bool isSound = true;
     for (BarrierOp op : allOps<BarrierOp>(function))
-      isSound &= succeeded(expectAgreement(op, "a barrier's operands and results disagree", "values",
-                                           {"operand", op.getInputs(), op}, {"result", op.getResults(), op}));
+      isSound &= succeeded(expectAgreement(
+          op, "a barrier's operands and results disagree", "values",
+          {"operand", op.getInputs(), op}, {"result", op.getResults(), op}));
     return success(isSound);
   }
 };

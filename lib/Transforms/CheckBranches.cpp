@@ -8,24 +8,31 @@ namespace weft::ir {
 
 static LogicalResult check(SwitchOp op) {
   auto convert = op.getIndex().getDefiningOp<ConvertOp>();
-  bool isCond = op->getNumRegions() == 2 && convert && dtypeOf(convert.getOperand()) == DType::Bool;
+  bool isCond = op->getNumRegions() == 2 && convert &&
+                dtypeOf(convert.getOperand()) == DType::Bool;
   auto side = [&](unsigned i) {
-    return Side{isCond ? absl::StrCat(i ? "true" : "false", " branch") : absl::StrCat("branch ", i),
+    return Side{isCond ? absl::StrCat(i ? "true" : "false", " branch")
+                       : absl::StrCat("branch ", i),
                 yieldsOf(*op.getBody(i)), &op.getBody(i)->back()};
   };
   if (isCond)
-    return expectAgreement(op, "cond branches disagree", "results", side(1), side(0));
+    return expectAgreement(op, "cond branches disagree", "results", side(1),
+                           side(0));
   for (unsigned i = 1; i < op->getNumRegions(); ++i)
-    if (failed(expectAgreement(op, "switch branches disagree", "results", side(0), side(i))))
+    if (failed(expectAgreement(op, "switch branches disagree", "results",
+                               side(0), side(i))))
       return failure();
   return success();
 }
 
 namespace {
 
-class CheckBranches : public ProgramPass<impl::CheckBranchesBase<CheckBranches>, true> {
+class CheckBranches
+    : public ProgramPass<impl::CheckBranchesBase<CheckBranches>, true> {
   LogicalResult runOn(FuncOp function) override {
-    return success(llvm::count_if(allOps<SwitchOp>(function), [](SwitchOp op) { return failed(check(op)); }) == 0);
+    return success(llvm::count_if(allOps<SwitchOp>(function), [](SwitchOp op) {
+                     return failed(check(op));
+                   }) == 0);
   }
 };
 

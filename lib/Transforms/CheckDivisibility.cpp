@@ -1,4 +1,5 @@
-// Refuses annotations that do not divide their dimension, all in one short error.
+// Refuses annotations that do not divide their dimension, all in one short
+// error.
 
 #include "Mismatch.h"
 #include "ProgramPass.h"
@@ -46,31 +47,43 @@ static std::vector<int64_t> nearbyDivisors(int64_t size, int64_t ways) {
 static void report(ArrayRef<Misfit> misfits, FuncOp function) {
   constexpr size_t MaxListed = 4, MaxOthers = 4;
   auto headline = [&](const Misfit &misfit) {
-    return absl::StrCat("cannot split a dimension of size ", misfit.size, " over ",
-                        toString(describe(misfit.axes, meshOf(function))), "=", sizeOf(misfit.axes));
+    return absl::StrCat("cannot split a dimension of size ", misfit.size,
+                        " over ",
+                        toString(describe(misfit.axes, meshOf(function))), "=",
+                        sizeOf(misfit.axes));
   };
   const Misfit &first = misfits[0];
-  mlir::InFlightDiagnostic error = mlir::emitError(first.location, headline(first));
-  for (const std::string &dimension : ArrayRef(first.dimensions).take_front(MaxListed))
+  mlir::InFlightDiagnostic error =
+      mlir::emitError(first.location, headline(first));
+  for (const std::string &dimension :
+       ArrayRef(first.dimensions).take_front(MaxListed))
     error << "\n" << dimension;
   if (first.dimensions.size() > MaxListed)
-    error << "\nand " << first.dimensions.size() - MaxListed << " more like these";
+    error << "\nand " << first.dimensions.size() - MaxListed
+          << " more like these";
   if (!first.rule.empty())
     error << "\nsharded by " << first.rule.str();
   for (const Misfit &other : misfits.drop_front().take_front(MaxOthers))
-    error.attachNote(other.location) << "also " << headline(other) << ": " << listPaths(other.paths)
-                                     << (other.rule.empty() ? "" : ", by " + other.rule.str());
+    error.attachNote(other.location)
+        << "also " << headline(other) << ": " << listPaths(other.paths)
+        << (other.rule.empty() ? "" : ", by " + other.rule.str());
   if (misfits.size() > MaxOthers + 1)
-    error.attachNote() << "and " << misfits.size() - MaxOthers - 1 << " more sizes do not divide";
+    error.attachNote() << "and " << misfits.size() - MaxOthers - 1
+                       << " more sizes do not divide";
   for (const Misfit &misfit : misfits)
     attachPaths(error, function.getContext(), misfit.paths);
 
-  int64_t ways = sizeOf(first.axes), padded = shardSize(first.size, first.axes) * ways;
+  int64_t ways = sizeOf(first.axes),
+          padded = shardSize(first.size, first.axes) * ways;
   error.attachNote() << "help: leave this dimension whole";
-  error.attachNote() << absl::StrFormat("help: or pad it to %d, %.3g%% more, with padded(...), Uneven::Pad or --uneven=pad",
-                                        padded, 100.0 * double(padded - first.size) / double(first.size));
-  if (std::vector divisors = nearbyDivisors(first.size, ways); !divisors.empty())
-    error.attachNote() << absl::StrCat("help: or split it ", absl::StrJoin(divisors, " or "), " ways");
+  error.attachNote() << absl::StrFormat(
+      "help: or pad it to %d, %.3g%% more, with padded(...), Uneven::Pad or "
+      "--uneven=pad",
+      padded, 100.0 * double(padded - first.size) / double(first.size));
+  if (std::vector divisors = nearbyDivisors(first.size, ways);
+      !divisors.empty())
+    error.attachNote() << absl::StrCat(
+        "help: or split it ", absl::StrJoin(divisors, " or "), " ways");
 }
 
 LogicalResult CheckDivisibility::runOn(FuncOp function) {
@@ -95,9 +108,16 @@ LogicalResult CheckDivisibility::runOn(FuncOp function) {
         fresh.rule = origin.getRule();
       }
       Attribute names = AxesAttr::get(&getContext(), spec.dims[d]);
-      Misfit &misfit = misfits.insert({{mlir::LocationAttr(fresh.location), fresh.rule, size, names}, fresh}).first->second;
+      Misfit &misfit = misfits
+                           .insert({{mlir::LocationAttr(fresh.location),
+                                     fresh.rule, size, names},
+                                    fresh})
+                           .first->second;
       misfit.paths.push_back(path.empty() ? "a constrained value" : path);
-      misfit.dimensions.push_back(absl::StrCat("dimension ", d, " of ", path.empty() ? "the constrained value" : "'" + path + "'", ", ", toString(type)));
+      misfit.dimensions.push_back(absl::StrCat(
+          "dimension ", d, " of ",
+          path.empty() ? "the constrained value" : "'" + path + "'", ", ",
+          toString(type)));
     }
   };
 
@@ -109,8 +129,7 @@ LogicalResult CheckDivisibility::runOn(FuncOp function) {
             origins ? origins.getValue() : ArrayRef<Attribute>());
   }
   for (ConstraintOp op : allOps<ConstraintOp>(function))
-    check(op.getSharding(), typeOf(op), "", op.getLoc(),
-          {});
+    check(op.getSharding(), typeOf(op), "", op.getLoc(), {});
 
   if (!misfits.empty())
     report(llvm::to_vector<1>(llvm::make_second_range(misfits)), function);

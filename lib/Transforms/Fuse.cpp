@@ -41,7 +41,8 @@ int64_t workOf(Value root) {
 
 class Fuser {
 public:
-  explicit Fuser(mlir::Block &block) : block(block), residences(chooseResidences(block)) {}
+  explicit Fuser(mlir::Block &block)
+      : block(block), residences(chooseResidences(block)) {}
 
   void run() {
     for (auto [number, op] : llvm::enumerate(block))
@@ -58,7 +59,8 @@ private:
   /// Whether kernels read `value` rather than compute it, as part of `root`.
   bool isStored(Value value, Value root) const {
     auto scatter = root.getDefiningOp<ScatterOp>();
-    return residences.lookup_or(value, Residence::Required) >= Residence::Cached ||
+    return residences.lookup_or(value, Residence::Required) >=
+               Residence::Cached ||
            (scatter && value == scatter.getOperand());
   }
 
@@ -168,8 +170,9 @@ private:
     mlir::IRMapping inner;
     auto fusion = FusionOp::create(
         builder, node.roots.back().getLoc(), ValueRange(node.roots).getTypes(),
-        llvm::map_to_vector(inputs,
-                            [&](Value input) { return stored.lookupOrDefault(input); }));
+        llvm::map_to_vector(inputs, [&](Value input) {
+          return stored.lookupOrDefault(input);
+        }));
     mlir::OpBuilder::InsertionGuard guard(builder);
     mlir::Block *body = builder.createBlock(&fusion.getRegion());
     for (Value input : inputs)
@@ -222,7 +225,8 @@ private:
     Operation *op = value.getDefiningOp();
     bool free = op && isFusible(op) && !isa<ReduceOp, ScatterOp>(op) &&
                 (!isa<Pointwise>(op) || cast<Pointwise>(op).cost() == 1) &&
-                llvm::all_of(op->getOperands(), [&](Value operand) { return isFree(operand); });
+                llvm::all_of(op->getOperands(),
+                             [&](Value operand) { return isFree(operand); });
     return known[value] = free;
   }
 
@@ -232,7 +236,9 @@ private:
       return copies.lookupOrDefault(value);
     for (Value operand : value.getDefiningOp()->getOperands())
       sink(operand, user, copies);
-    return mlir::OpBuilder(user).clone(*value.getDefiningOp(), copies)->getResult(0);
+    return mlir::OpBuilder(user)
+        .clone(*value.getDefiningOp(), copies)
+        ->getResult(0);
   }
 
   DenseMap<Value, bool> known;

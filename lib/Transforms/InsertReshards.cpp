@@ -77,7 +77,8 @@ private:
     SmallVector<Edge> edges = op.edges();
     for (const Edge &edge : edges) {
       int rank = shapeOf(edge.sources[0]->get()).rank();
-      if (auto stack = dyn_cast<mlir::OpResult>(edge.targets[0]); stack && shapeOf(stack).rank() > rank)
+      if (auto stack = dyn_cast<mlir::OpResult>(edge.targets[0]);
+          stack && shapeOf(stack).rank() > rank)
         natural[stack.getResultNumber()].dims[0].clear();
     }
     setShardings(op, natural);
@@ -85,8 +86,12 @@ private:
     auto fitSources = [&](bool yields) {
       for (const Edge &edge : edges)
         for (mlir::OpOperand *source : edge.sources)
-          if (Operation *user = source->getOwner(); isa<YieldOp>(user) == yields)
-            source->set(obtain(source->get(), withRank(shardingOf(edge.targets[0]), shapeOf(source->get()).rank()), user));
+          if (Operation *user = source->getOwner();
+              isa<YieldOp>(user) == yields)
+            source->set(obtain(source->get(),
+                               withRank(shardingOf(edge.targets[0]),
+                                        shapeOf(source->get()).rank()),
+                               user));
     };
     fitSources(false);
     for (mlir::Region &region : op->getRegions())
@@ -102,7 +107,9 @@ private:
     Sharding first = shardingOf(op->getOperand(0));
     if (first.partial.empty() || first.combiner != Combiner::Sum ||
         !llvm::all_of(op->getOperands(), [&](Value operand) {
-          return operand.hasOneUse() && operand.getParentBlock() == op->getBlock() && shardingOf(operand) == first;
+          return operand.hasOneUse() &&
+                 operand.getParentBlock() == op->getBlock() &&
+                 shardingOf(operand) == first;
         }))
       return false;
 
@@ -135,9 +142,14 @@ private:
     Operation *next = value.getDefiningOp()->getNextNode();
     // The policy for sums is about the gradients of weights.
     auto scope = dyn_cast<mlir::NameLoc>(value.getLoc());
-    bool isGradientSum = !natural.partial.empty() && chooser.batch.of(value) == 0 && scope && scope.getName() == BackwardScope;
-    DType wire = isGradientSum && reductionTypeOf(function) ? sumTypeOf(function, typeOf(value)) : dtypeOf(value);
-    Value moved = convert(reshard(convert(value, wire, next), target, next), dtypeOf(value), next);
+    bool isGradientSum = !natural.partial.empty() &&
+                         chooser.batch.of(value) == 0 && scope &&
+                         scope.getName() == BackwardScope;
+    DType wire = isGradientSum && reductionTypeOf(function)
+                     ? sumTypeOf(function, typeOf(value))
+                     : dtypeOf(value);
+    Value moved = convert(reshard(convert(value, wire, next), target, next),
+                          dtypeOf(value), next);
     for (mlir::OpOperand *use : uses)
       use->set(moved);
     copies[moved].push_back(value);
@@ -155,7 +167,8 @@ private:
     if (shardingOf(value) == sharding)
       return value;
     for (Value copy : copies[value])
-      if (shardingOf(copy) == sharding && copy.getParentBlock()->findAncestorOpInBlock(*user))
+      if (shardingOf(copy) == sharding &&
+          copy.getParentBlock()->findAncestorOpInBlock(*user))
         return copy;
     Value copy = reshard(value, sharding, user);
     if (!isWeight(value))

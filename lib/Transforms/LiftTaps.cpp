@@ -35,7 +35,9 @@ LogicalResult lift(Operation *op) {
   if (taps.empty())
     return success();
   if (isa<WhileOp>(op)) {
-    mlir::InFlightDiagnostic error = mlir::emitError(taps[0].location, "cannot tap inside a while loop: its number of rounds is not known");
+    mlir::InFlightDiagnostic error = mlir::emitError(
+        taps[0].location,
+        "cannot tap inside a while loop: its number of rounds is not known");
     error.attachNote() << "help: carry the value out, and tap it there";
     return error;
   }
@@ -47,18 +49,26 @@ LogicalResult lift(Operation *op) {
     for (Tap &tap : taps) {
       Operation *owner = tap.value.getParentBlock()->getParentOp();
       bool isElsewhere = owner == op && tap.value.getParentBlock() != &body;
-      yields.push_back(isElsewhere ? b.constant(typeOf(tap.value), 0) : mapping.lookupOrDefault(tap.value));
+      yields.push_back(isElsewhere ? b.constant(typeOf(tap.value), 0)
+                                   : mapping.lookupOrDefault(tap.value));
     }
     return yields;
   };
   Operation *larger = nullptr;
   if (auto scan = dyn_cast<ScanOp>(op))
-    larger = buildScan(b, scan.getLength(), scan.getReverse(), scan.getInits(), scan.getXs(),
-                       [&](ValueRange arguments) { return withTaps(*scan.getBody(), arguments); });
+    larger = buildScan(b, scan.getLength(), scan.getReverse(), scan.getInits(),
+                       scan.getXs(), [&](ValueRange arguments) {
+                         return withTaps(*scan.getBody(), arguments);
+                       });
   else
-    larger = buildSwitch(b, op->getOperand(0), op->getNumRegions(), [&](size_t i) { return withTaps(op->getRegion(i).front(), {}); });
-  for (auto [tap, value] : llvm::zip(taps, larger->getResults().take_back(taps.size())))
-    TapOp::create(b, tap.location, value, tap.label, b.getUnitAttr(), mlir::UnitAttr());
+    larger =
+        buildSwitch(b, op->getOperand(0), op->getNumRegions(), [&](size_t i) {
+          return withTaps(op->getRegion(i).front(), {});
+        });
+  for (auto [tap, value] :
+       llvm::zip(taps, larger->getResults().take_back(taps.size())))
+    TapOp::create(b, tap.location, value, tap.label, b.getUnitAttr(),
+                  mlir::UnitAttr());
   op->replaceAllUsesWith(larger->getResults().drop_back(taps.size()));
   op->erase();
   return success();
@@ -66,12 +76,15 @@ LogicalResult lift(Operation *op) {
 
 class LiftTaps : public ProgramPass<impl::LiftTapsBase<LiftTaps>> {
   LogicalResult runOn(FuncOp function) override {
-    if (function.walk([](Flows op) -> mlir::WalkResult { return lift(op); }).wasInterrupted())
+    if (function.walk([](Flows op) -> mlir::WalkResult { return lift(op); })
+            .wasInterrupted())
       return failure();
     llvm::StringMap<int> seen;
     for (const Tap &tap : takeTaps(function.front())) {
       int count = ++seen[tap.label];
-      appendResult(function, tap.value, absl::StrCat(TapPrefix.str(), tap.label.str(), count > 1 ? absl::StrCat("#", count) : ""));
+      appendResult(function, tap.value,
+                   absl::StrCat(TapPrefix.str(), tap.label.str(),
+                                count > 1 ? absl::StrCat("#", count) : ""));
     }
     return success();
   }

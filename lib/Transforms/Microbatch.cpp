@@ -1,9 +1,11 @@
-// Partitions a step over time. The batch is seen as [shards, microbatches, rows], and a
-// scan runs over the middle, so every device keeps its own examples:
+// Partitions a step over time. The batch is seen as [shards, microbatches,
+// rows], and a scan runs over the middle, so every device keeps its own
+// examples:
 //
 //   8 examples, 4 shards, 2 microbatches:   0 2 4 6, then 1 3 5 7
 //
-// A remainder is padded by repeating an example, and masked wherever examples are summed.
+// A remainder is padded by repeating an example, and masked wherever examples
+// are summed.
 
 #include "BatchRoles.h"
 #include "ProgramPass.h"
@@ -16,9 +18,11 @@ namespace weft::ir {
 using mlir::Block;
 
 /// `shape`, with `count` dimensions from `dim` on replaced by `sizes`.
-static Shape splice(const Shape &shape, int dim, int count, ArrayRef<int64_t> sizes) {
+static Shape splice(const Shape &shape, int dim, int count,
+                    ArrayRef<int64_t> sizes) {
   std::vector<int64_t> all(shape.begin(), shape.end());
-  all.insert(all.erase(all.begin() + dim, all.begin() + dim + count), sizes.begin(), sizes.end());
+  all.insert(all.erase(all.begin() + dim, all.begin() + dim + count),
+             sizes.begin(), sizes.end());
   return all;
 }
 
@@ -46,20 +50,30 @@ struct Cut {
       if (!repeat || shape[dim] == length)
         return value.padTo(dim, length);
       Dims others = otherDims(shape.rank(), dim);
-      Value filler = value.slice(dim, 0, 1).reshape(pick(shape, others)).broadcast(shape.with(dim, length - shape[dim]), others);
-      return b.make<ConcatenateOp>(b.typeFor(value.dtype(), shape.with(dim, length)), ValueRange{value, filler}, dim);
+      Value filler =
+          value.slice(dim, 0, 1)
+              .reshape(pick(shape, others))
+              .broadcast(shape.with(dim, length - shape[dim]), others);
+      return b.make<ConcatenateOp>(
+          b.typeFor(value.dtype(), shape.with(dim, length)),
+          ValueRange{value, filler}, dim);
     };
     Shape shape = whole.shape();
-    Expr grid = lengthen(lengthen(whole, 0, shards * perShard()).reshape(splice(shape, 0, 1, {shards, perShard()})), 1, count * rows());
+    Expr grid =
+        lengthen(lengthen(whole, 0, shards * perShard())
+                     .reshape(splice(shape, 0, 1, {shards, perShard()})),
+                 1, count * rows());
     return grid.reshape(splice(shape, 0, 1, {shards, count, rows()}))
         .transpose(moving(shape.rank() + 2, 1, 0))
         .reshape(splice(shape, 0, 1, {count, size()}));
   }
 
-  /// The inverse, for a value of shape `whole` whose `dim` starts with the batch.
+  /// The inverse, for a value of shape `whole` whose `dim` starts with the
+  /// batch.
   Expr collect(Expr stack, const Shape &whole, int dim) const {
     int64_t inner = whole[dim] / batch;
-    return stack.reshape(splice(stack.shape(), dim + 1, 1, {shards, rows() * inner}))
+    return stack
+        .reshape(splice(stack.shape(), dim + 1, 1, {shards, rows() * inner}))
         .transpose(moving(whole.rank() + 2, 0, dim + 1))
         .reshape(splice(whole, dim, 1, {shards, count * rows() * inner}))
         .slice(dim + 1, 0, perShard() * inner)
@@ -71,11 +85,13 @@ struct Cut {
 /// Copies ops into the loop's body, for one microbatch.
 class Cutter {
 public:
-  Cutter(Builder &b, const BatchRoles &roles, const Cut &cut, Block &top) : b(b), roles(roles), cut(cut) {
+  Cutter(Builder &b, const BatchRoles &roles, const Cut &cut, Block &top)
+      : b(b), roles(roles), cut(cut) {
     copies[&top] = b.getBlock();
   }
 
-  /// Each example's number, whether it is real, and whether this is the first round.
+  /// Each example's number, whether it is real, and whether this is the first
+  /// round.
   Expr numbers, isReal, isFirst;
 
   void provide(Value whole, Value part) { parts[{whole, 0}] = part; }
@@ -91,9 +107,12 @@ public:
       return bind(op->getResults(), copyAlong(op, rule, *factor));
     // What is added to a sum must be added once.
     bool isSum = roles.of(op->getResult(0)).kind == Role::Partial;
-    Values operands = llvm::map_to_vector(op->getOpOperands(), [&](mlir::OpOperand &use) {
-      return isSum && BatchRoles::isTerm(use) ? as(use.get(), {Role::Partial}) : get(use.get());
-    });
+    Values operands =
+        llvm::map_to_vector(op->getOpOperands(), [&](mlir::OpOperand &use) {
+          return isSum && BatchRoles::isTerm(use)
+                     ? as(use.get(), {Role::Partial})
+                     : get(use.get());
+        });
     Operation *clone = b.clone(*op);
     clone->setOperands(operands);
     bind(op->getResults(), clone->getResults());
@@ -109,30 +128,38 @@ private:
     }
   }
 
-  Shape cutShape(Value value, int dim) const { return shapeOf(value).with(dim, shapeOf(value)[dim] / cut.batch * cut.size()); }
+  Shape cutShape(Value value, int dim) const {
+    return shapeOf(value).with(dim,
+                               shapeOf(value)[dim] / cut.batch * cut.size());
+  }
 
   Value as(Value value, Role wanted) {
     if (wanted.kind == Role::Split)
       return part(value, wanted.dim);
     Expr whole = b(mapping.lookupOrDefault(value));
-    if (wanted != Role{Role::Partial} || roles.of(value) == wanted || isSplatOf(whole, 0))
+    if (wanted != Role{Role::Partial} || roles.of(value) == wanted ||
+        isSplatOf(whole, 0))
       return whole;
     return isFirst.broadcast(whole.shape()).select(whole, whole.filled(0));
   }
 
   /// A value for each example, spread over `dim` of `shape`.
   Expr spread(Expr perExample, const Shape &shape, int dim) const {
-    return perExample.broadcast({cut.size(), shape[dim] / cut.size()}, 0).reshape({shape[dim]}).broadcast(shape, dim);
+    return perExample.broadcast({cut.size(), shape[dim] / cut.size()}, 0)
+        .reshape({shape[dim]})
+        .broadcast(shape, dim);
   }
 
   /// Where in the whole batch each of `length` positions of this microbatch is.
   Expr positions(int64_t length) {
     int64_t inner = length / cut.size();
-    return spread(numbers * double(inner), {length}, 0) + b.iota(DType::I64, {cut.size(), inner}, 1).reshape({length});
+    return spread(numbers * double(inner), {length}, 0) +
+           b.iota(DType::I64, {cut.size(), inner}, 1).reshape({length});
   }
 
-  /// This microbatch's part of a value. One that was not computed in parts, such as a
-  /// dropout mask, is computed again in parts if it can be, and is looked up if not.
+  /// This microbatch's part of a value. One that was not computed in parts,
+  /// such as a dropout mask, is computed again in parts if it can be, and is
+  /// looked up if not.
   Value part(Value value, int dim) {
     if (Value known = parts.lookup({value, dim}))
       return known;
@@ -147,29 +174,41 @@ private:
     Operation *op = value.getDefiningOp();
     if (auto iota = value.getDefiningOp<IotaOp>(); iota && iota.getDim() == dim)
       return positions(shape[dim]).to(dtypeOf(value)).broadcast(shape, dim);
-    if (value.getDefiningOp<BarrierOp>() && roles.phaseOf(op) == Phase::Before && op->getNumOperands() == 1) {
+    if (value.getDefiningOp<BarrierOp>() &&
+        roles.phaseOf(op) == Phase::Before && op->getNumOperands() == 1) {
       Value inner = part(op->getOperand(0), dim);
       return b.make<BarrierOp>(inner.getType(), inner);
     }
-    if (auto shardable = llvm::dyn_cast_if_present<Shardable>(op); shardable && op->getNumResults() == 1) {
+    if (auto shardable = llvm::dyn_cast_if_present<Shardable>(op);
+        shardable && op->getNumResults() == 1) {
       FactorRule rule = shardable.factorRule();
-      if (const FactorRule::Dim &factors = rule.results[0][dim]; !factors.empty() && roles.canCut(op, rule, factors[0]))
+      if (const FactorRule::Dim &factors = rule.results[0][dim];
+          !factors.empty() && roles.canCut(op, rule, factors[0]))
         return copyAlong(op, rule, factors[0])[0];
     }
-    Value whole = mapping.lookupOrDefault(value), indices = positions(shape[dim]);
+    Value whole = mapping.lookupOrDefault(value),
+          indices = positions(shape[dim]);
     Shape gathered = *inferGather(shapeOf(whole), indices, dim, {});
-    return b.make<GatherOp>(b.typeFor(dtypeOf(whole), gathered), whole, ValueRange(indices), Dims{dim}, Dims())
+    return b
+        .make<GatherOp>(b.typeFor(dtypeOf(whole), gathered), whole,
+                        ValueRange(indices), Dims{dim}, Dims())
         .transpose(moving(shape.rank(), 0, dim));
   }
 
   Values copyAlong(Operation *op, const FactorRule &rule, int factor) {
-    bool sums = llvm::any_of(rule.results, [&](const FactorRule::Dims &dims) { return !BatchRoles::dimOf(dims, factor); });
+    bool sums = llvm::any_of(rule.results, [&](const FactorRule::Dims &dims) {
+      return !BatchRoles::dimOf(dims, factor);
+    });
     Values operands;
     for (auto [operand, dims] : llvm::zip(op->getOperands(), rule.operands)) {
       std::optional<int> dim = BatchRoles::dimOf(dims, factor);
-      Expr value = b(dim ? part(operand, *dim) : as(operand, {sums && isa<ScatterOp>(op) ? Role::Partial : Role::Plain}));
+      Expr value =
+          b(dim ? part(operand, *dim)
+                : as(operand, {sums && isa<ScatterOp>(op) ? Role::Partial
+                                                          : Role::Plain}));
       if (dim && sums && cut.pads())
-        value = spread(isReal, value.shape(), *dim).select(value, b.identity(typeOf(value), rule.combiner));
+        value = spread(isReal, value.shape(), *dim)
+                    .select(value, b.identity(typeOf(value), rule.combiner));
       operands.push_back(value);
     }
     Operation *clone = b.clone(*op);
@@ -178,7 +217,8 @@ private:
       if (std::optional<int> dim = BatchRoles::dimOf(dims, factor))
         result.setType(b.typeFor(dtypeOf(result), cutShape(result, *dim)));
     if (auto constant = dyn_cast<ConstantOp>(clone))
-      constant.setValueAttr(cast<mlir::DenseElementsAttr>(constant.getValue()).resizeSplat(constant.getType()));
+      constant.setValueAttr(cast<mlir::DenseElementsAttr>(constant.getValue())
+                                .resizeSplat(constant.getType()));
     return clone->getResults();
   }
 
@@ -188,10 +228,14 @@ private:
       for (mlir::OpOperand *source : edge.sources) {
         Role &role = wanted[source] = roles.of(edge.targets[0]);
         if (role.kind == Role::Split)
-          role.dim += shapeOf(source->get()).rank() - shapeOf(edge.targets[0]).rank();
+          role.dim +=
+              shapeOf(source->get()).rank() - shapeOf(edge.targets[0]).rank();
       }
     auto operandsOf = [&](Operation *user) {
-      return llvm::map_to_vector(user->getOpOperands(), [&](mlir::OpOperand &use) { return as(use.get(), wanted.lookup(&use)); });
+      return llvm::map_to_vector(user->getOpOperands(),
+                                 [&](mlir::OpOperand &use) {
+                                   return as(use.get(), wanted.lookup(&use));
+                                 });
     };
     auto copyBody = [&](Block &body, ValueRange arguments) {
       copies[&body] = b.getBlock();
@@ -200,17 +244,25 @@ private:
         copy(&inner);
       return operandsOf(&body.back());
     };
-    auto round = [&](ValueRange arguments) { return copyBody(op->getRegion(0).front(), arguments); };
+    auto round = [&](ValueRange arguments) {
+      return copyBody(op->getRegion(0).front(), arguments);
+    };
 
     Values storage = operandsOf(op);
     ValueRange operands = storage;
     if (auto scan = dyn_cast<ScanOp>(op.getOperation()))
-      return buildScan(b, scan.getLength(), scan.getReverse(), operands.take_front(scan.getInits().size()),
-                       operands.drop_front(scan.getInits().size()), round).getResults();
+      return buildScan(b, scan.getLength(), scan.getReverse(),
+                       operands.take_front(scan.getInits().size()),
+                       operands.drop_front(scan.getInits().size()), round)
+          .getResults();
     if (isa<WhileOp>(op))
       return buildWhile(b, operands, round).getResults();
     if (isa<SwitchOp>(op))
-      return buildSwitch(b, operands[0], op->getNumRegions(), [&](size_t i) { return copyBody(op->getRegion(i).front(), {}); }).getResults();
+      return buildSwitch(b, operands[0], op->getNumRegions(),
+                         [&](size_t i) {
+                           return copyBody(op->getRegion(i).front(), {});
+                         })
+          .getResults();
     return BarrierOp::create(b, operands.getTypes(), operands).getResults();
   }
 
@@ -219,21 +271,25 @@ private:
   const Cut &cut;
   mlir::IRMapping mapping;
   DenseMap<std::pair<Value, int>, Value> parts;
-  /// The block, still under construction, that each original one is copied into.
+  /// The block, still under construction, that each original one is copied
+  /// into.
   DenseMap<Block *, Block *> copies;
 };
 
 Expr accumulate(Combiner combiner, Expr total, Expr term) {
   if (combiner == Combiner::Sum || combiner == Combiner::Product)
     return combiner == Combiner::Sum ? total + term : total * term;
-  return combiner == Combiner::Max ? total.apply<MaxOp>(term) : total.apply<MinOp>(term);
+  return combiner == Combiner::Max ? total.apply<MaxOp>(term)
+                                   : total.apply<MinOp>(term);
 }
 
-void buildLoop(FuncOp function, const BatchRoles &roles, const Cut &cut, ValueRange batch) {
+void buildLoop(FuncOp function, const BatchRoles &roles, const Cut &cut,
+               ValueRange batch) {
   Block &top = function.front();
   SmallVector<Operation *> during, after;
   for (Operation &op : top)
-    if (Phase phase = &op == &top.back() ? Phase::After : roles.phaseOf(&op); phase != Phase::Before)
+    if (Phase phase = &op == &top.back() ? Phase::After : roles.phaseOf(&op);
+        phase != Phase::Before)
       (phase == Phase::During ? during : after).push_back(&op);
   llvm::SetVector<Value> carried, stacked;
   for (Operation *op : after) {
@@ -245,41 +301,54 @@ void buildLoop(FuncOp function, const BatchRoles &roles, const Cut &cut, ValueRa
 
   Builder b(after[0]);
   b.setLoc(function.getLoc());
-  Values inits, xs = {cut.deal(b, b.iota(DType::I64, {cut.batch}, 0), true),
-                      cut.deal(b, b.constant({DType::Bool, {cut.batch}}, 1), false), b.iota(DType::I32, {cut.count}, 0)};
+  Values inits,
+      xs = {cut.deal(b, b.iota(DType::I64, {cut.batch}, 0), true),
+            cut.deal(b, b.constant({DType::Bool, {cut.batch}}, 1), false),
+            b.iota(DType::I32, {cut.count}, 0)};
   for (Value argument : batch)
     xs.push_back(cut.deal(b, b(argument), true));
   for (Value value : carried) {
     Role role = roles.of(value);
-    DType dtype = role.kind == Role::Plain ? dtypeOf(value) : sumTypeOf(function, typeOf(value));
-    inits.push_back(b.identity({dtype, shapeOf(value)}, role.kind == Role::Plain ? Combiner::Max : role.combiner));
+    DType dtype = role.kind == Role::Plain ? dtypeOf(value)
+                                           : sumTypeOf(function, typeOf(value));
+    inits.push_back(b.identity({dtype, shapeOf(value)}, role.kind == Role::Plain
+                                                            ? Combiner::Max
+                                                            : role.combiner));
   }
 
-  ScanOp loop = buildScan(b, cut.count, false, inits, xs, [&](ValueRange arguments) {
-    Cutter cutter(b, roles, cut, top);
-    ValueRange slices = arguments.drop_front(inits.size());
-    cutter.numbers = b(slices[0]);
-    cutter.isReal = b(slices[1]);
-    cutter.isFirst = b(slices[2]).equals(b(slices[2]).filled(0));
-    for (auto [argument, part] : llvm::zip(batch, slices.drop_front(3)))
-      cutter.provide(argument, part);
-    for (Operation *op : during)
-      cutter.copy(op);
+  ScanOp loop =
+      buildScan(b, cut.count, false, inits, xs, [&](ValueRange arguments) {
+        Cutter cutter(b, roles, cut, top);
+        ValueRange slices = arguments.drop_front(inits.size());
+        cutter.numbers = b(slices[0]);
+        cutter.isReal = b(slices[1]);
+        cutter.isFirst = b(slices[2]).equals(b(slices[2]).filled(0));
+        for (auto [argument, part] : llvm::zip(batch, slices.drop_front(3)))
+          cutter.provide(argument, part);
+        for (Operation *op : during)
+          cutter.copy(op);
 
-    Values yields;
-    for (auto [value, total] : llvm::zip(carried, arguments)) {
-      b.setLoc(value.getLoc());
-      Expr term = b(cutter.get(value)).to(dtypeOf(total));
-      yields.push_back(roles.of(value).kind == Role::Plain ? term : accumulate(roles.of(value).combiner, b(total), term));
-    }
-    for (Value value : stacked)
-      yields.push_back(cutter.get(value));
-    return yields;
-  });
+        Values yields;
+        for (auto [value, total] : llvm::zip(carried, arguments)) {
+          b.setLoc(value.getLoc());
+          Expr term = b(cutter.get(value)).to(dtypeOf(total));
+          yields.push_back(
+              roles.of(value).kind == Role::Plain
+                  ? term
+                  : accumulate(roles.of(value).combiner, b(total), term));
+        }
+        for (Value value : stacked)
+          yields.push_back(cutter.get(value));
+        return yields;
+      });
 
-  for (auto [value, result] : llvm::zip(llvm::concat<const Value>(carried, stacked), loop.getResults())) {
+  for (auto [value, result] : llvm::zip(
+           llvm::concat<const Value>(carried, stacked), loop.getResults())) {
     Role role = roles.of(value);
-    Value(value).replaceAllUsesWith(role.kind == Role::Split ? cut.collect(b(result), shapeOf(value), role.dim) : b(result).to(dtypeOf(value)));
+    Value(value).replaceAllUsesWith(
+        role.kind == Role::Split
+            ? cut.collect(b(result), shapeOf(value), role.dim)
+            : b(result).to(dtypeOf(value)));
   }
   for (Operation *op : llvm::reverse(during))
     op->erase();
@@ -287,13 +356,23 @@ void buildLoop(FuncOp function, const BatchRoles &roles, const Cut &cut, ValueRa
 
 class Microbatch : public ProgramPass<impl::MicrobatchBase<Microbatch>> {
   LogicalResult runOn(FuncOp function) override {
-    auto wanted = llvm::cast_if_present<mlir::IntegerAttr>(getOperation()->removeAttr(attr::Microbatches));
+    auto wanted = llvm::cast_if_present<mlir::IntegerAttr>(
+        getOperation()->removeAttr(attr::Microbatches));
     if (!wanted)
       return success();
-    auto ports = llvm::filter_to_vector<4>(Port::argumentsOf(function), [](Port port) { return port.get(attr::Batch); });
-    Values batch = llvm::map_to_vector(ports, [](Port port) { return port.value(); });
-    if (batch.empty() || llvm::any_of(batch, [&](Value v) { return shapeOf(v).rank() == 0 || shapeOf(v)[0] != shapeOf(batch[0])[0]; })) {
-      mlir::InFlightDiagnostic error = mlir::emitError(function.getLoc(), "microbatches need batch arguments that share their first dimension");
+    auto ports =
+        llvm::filter_to_vector<4>(Port::argumentsOf(function), [](Port port) {
+          return port.get(attr::Batch);
+        });
+    Values batch =
+        llvm::map_to_vector(ports, [](Port port) { return port.value(); });
+    if (batch.empty() || llvm::any_of(batch, [&](Value v) {
+          return shapeOf(v).rank() == 0 ||
+                 shapeOf(v)[0] != shapeOf(batch[0])[0];
+        })) {
+      mlir::InFlightDiagnostic error = mlir::emitError(
+          function.getLoc(),
+          "microbatches need batch arguments that share their first dimension");
       error.attachNote() << "help: name them in JitOptions::batch";
       return error;
     }

@@ -1,9 +1,9 @@
 #include "Mismatch.h"
 
-#include "llvm/ADT/MapVector.h"
-#include "llvm/ADT/StringSet.h"
 #include "weft/Dialect/ControlFlow.h"
 #include "weft/Dialect/Diagnostics.h"
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/StringSet.h"
 
 namespace weft::ir {
 
@@ -23,12 +23,16 @@ std::string Side::pathOf(size_t i) const {
 std::string listPaths(ArrayRef<std::string> paths) {
   size_t shown = paths.size() > MaxPaths + 1 ? MaxPaths : paths.size();
   return llvm::join(paths.take_front(shown), ", ") +
-         (shown < paths.size() ? absl::StrCat(", and ", paths.size() - shown, " more") : "");
+         (shown < paths.size()
+              ? absl::StrCat(", and ", paths.size() - shown, " more")
+              : "");
 }
 
-void attachPaths(InFlightDiagnostic &diagnostic, MLIRContext *context, ArrayRef<std::string> paths) {
+void attachPaths(InFlightDiagnostic &diagnostic, MLIRContext *context,
+                 ArrayRef<std::string> paths) {
   for (const std::string &path : paths)
-    diagnostic.getUnderlyingDiagnostic()->getMetadata().emplace_back(mlir::StringAttr::get(context, path));
+    diagnostic.getUnderlyingDiagnostic()->getMetadata().emplace_back(
+        mlir::StringAttr::get(context, path));
 }
 
 namespace {
@@ -45,7 +49,8 @@ public:
       if (convert && dtypeOf(convert.getOperand()) == from)
         return convert;
       for (Value source : sourcesOf(reached[i]))
-        if (dtypeOf(source) == dtypeOf(value) && !barren.contains({source, int(from)}))
+        if (dtypeOf(source) == dtypeOf(value) &&
+            !barren.contains({source, int(from)}))
           reached.insert(source);
     }
     for (Value visited : reached)
@@ -55,7 +60,9 @@ public:
 
 private:
   static Values sourcesOf(Value value) {
-    Operation *op = value.getDefiningOp() ? value.getDefiningOp() : value.getParentBlock()->getParentOp();
+    Operation *op = value.getDefiningOp()
+                        ? value.getDefiningOp()
+                        : value.getParentBlock()->getParentOp();
     Values sources = op->getOperands();
     if (value.getDefiningOp())
       for (mlir::Region &region : op->getRegions())
@@ -78,42 +85,63 @@ static Value beforePromotion(Value value) {
 /// "in mul(bf16, f32)"
 static std::string describeCause(ConvertOp cause) {
   Operation *user = cause;
-  while (cause.getPromoted() && !user->use_empty() && (user == cause || isa<BroadcastOp, ReshapeOp>(user)))
+  while (cause.getPromoted() && !user->use_empty() &&
+         (user == cause || isa<BroadcastOp, ReshapeOp>(user)))
     user = *user->user_begin();
   if (user == cause)
     return "in a cast from " + toString(dtypeOf(cause.getOperand()));
-  auto dtypes = llvm::map_range(user->getOperands(), [](Value v) { return toString(dtypeOf(beforePromotion(v))); });
-  return "in " + user->getName().stripDialect().str() + "(" + llvm::join(dtypes, ", ") + ")";
+  auto dtypes = llvm::map_range(user->getOperands(), [](Value v) {
+    return toString(dtypeOf(beforePromotion(v)));
+  });
+  return "in " + user->getName().stripDialect().str() + "(" +
+         llvm::join(dtypes, ", ") + ")";
 }
 
-static void explainDTypes(InFlightDiagnostic &error, const Side &a, const Side &b, ArrayRef<size_t> offenders) {
+static void explainDTypes(InFlightDiagnostic &error, const Side &a,
+                          const Side &b, ArrayRef<size_t> offenders) {
   // Promotion only ever goes up.
-  auto isHigher = [&](size_t i) { return dtypeOf(b.values[i]) > dtypeOf(a.values[i]); };
+  auto isHigher = [&](size_t i) {
+    return dtypeOf(b.values[i]) > dtypeOf(a.values[i]);
+  };
   CauseFinder finder;
   llvm::MapVector<Attribute, std::pair<ConvertOp, size_t>> causes;
   for (size_t i : offenders) {
-    Value high = (isHigher(i) ? b : a).values[i], low = (isHigher(i) ? a : b).values[i];
+    Value high = (isHigher(i) ? b : a).values[i],
+          low = (isHigher(i) ? a : b).values[i];
     ConvertOp cause = finder.find(high, dtypeOf(low));
     if (!cause)
       cause = finder.find(low, dtypeOf(high));
     if (cause)
-      ++causes.insert({cause.getLoc()->findInstanceOf<mlir::FileLineColLoc>(), {cause, 0}}).first->second.second;
+      ++causes
+            .insert({cause.getLoc()->findInstanceOf<mlir::FileLineColLoc>(),
+                     {cause, 0}})
+            .first->second.second;
   }
-  for (auto [cause, count] : llvm::make_second_range(causes.getArrayRef().take_front(MaxCauses)))
-    error.attachNote(cause.getLoc()) << (offenders.size() == 1 ? "it" : absl::StrCat(count == offenders.size() ? "all " : "", count))
-                                     << " became " << toString(dtypeOf(cause)) << " here, " << describeCause(cause);
-  const Side &high = isHigher(offenders[0]) ? b : a, &low = isHigher(offenders[0]) ? a : b;
-  error.attachNote() << "help: cast the " << high.title << " to " << toString(dtypeOf(low.values[offenders[0]]))
-                     << " with astype or astypeLike, or make the " << low.title << " "
-                     << toString(dtypeOf(high.values[offenders[0]]));
+  for (auto [cause, count] :
+       llvm::make_second_range(causes.getArrayRef().take_front(MaxCauses)))
+    error.attachNote(cause.getLoc())
+        << (offenders.size() == 1
+                ? "it"
+                : absl::StrCat(count == offenders.size() ? "all " : "", count))
+        << " became " << toString(dtypeOf(cause)) << " here, "
+        << describeCause(cause);
+  const Side &high = isHigher(offenders[0]) ? b : a,
+             &low = isHigher(offenders[0]) ? a : b;
+  error.attachNote() << "help: cast the " << high.title << " to "
+                     << toString(dtypeOf(low.values[offenders[0]]))
+                     << " with astype or astypeLike, or make the " << low.title
+                     << " " << toString(dtypeOf(high.values[offenders[0]]));
 }
 
-static LogicalResult expectSamePaths(Operation *op, StringRef subject, StringRef noun, const Side &a, const Side &b) {
+static LogicalResult expectSamePaths(Operation *op, StringRef subject,
+                                     StringRef noun, const Side &a,
+                                     const Side &b) {
   std::array<std::vector<std::string>, 2> paths;
   for (auto [side, list] : llvm::zip(std::array{&a, &b}, paths))
     for (size_t i = 0; i < side->values.size(); ++i)
       list.push_back(side->pathOf(i));
-  bool areNamed = a.owner->hasAttr(attr::Names) && b.owner->hasAttr(attr::Names);
+  bool areNamed =
+      a.owner->hasAttr(attr::Names) && b.owner->hasAttr(attr::Names);
   if (areNamed ? paths[0] == paths[1] : paths[0].size() == paths[1].size())
     return success();
 
@@ -121,33 +149,45 @@ static LogicalResult expectSamePaths(Operation *op, StringRef subject, StringRef
   error << subject << " on which " << noun << " there are";
   for (size_t side : {0, 1}) {
     llvm::StringSet<> others(llvm::from_range, paths[1 - side]);
-    auto own = llvm::filter_to_vector(paths[side], [&](const std::string &path) { return !others.contains(path); });
+    auto own =
+        llvm::filter_to_vector(paths[side], [&](const std::string &path) {
+          return !others.contains(path);
+        });
     if (!own.empty())
-      error << "\nonly the " << (side ? b : a).title << " has " << listPaths(own);
+      error << "\nonly the " << (side ? b : a).title << " has "
+            << listPaths(own);
     attachPaths(error, op->getContext(), own);
   }
-  error.attachNote() << "help: give both the same tree; zerosLike can fill a gap";
+  error.attachNote()
+      << "help: give both the same tree; zerosLike can fill a gap";
   return error;
 }
 
-LogicalResult expectAgreement(Operation *op, StringRef subject, StringRef noun, const Side &a, const Side &b) {
+LogicalResult expectAgreement(Operation *op, StringRef subject, StringRef noun,
+                              const Side &a, const Side &b) {
   if (failed(expectSamePaths(op, subject, noun, a, b)))
     return failure();
   for (bool shapes : {true, false}) {
-    auto describe = [&](Value value) { return shapes ? toString(shapeOf(value)) : toString(dtypeOf(value)); };
+    auto describe = [&](Value value) {
+      return shapes ? toString(shapeOf(value)) : toString(dtypeOf(value));
+    };
     SmallVector<size_t> offenders;
-    llvm::MapVector<std::string, std::vector<std::string>, std::map<std::string, unsigned>> kinds;
+    llvm::MapVector<std::string, std::vector<std::string>,
+                    std::map<std::string, unsigned>>
+        kinds;
     for (auto [i, x, y] : llvm::enumerate(a.values, b.values))
       if (describe(x) != describe(y)) {
         offenders.push_back(i);
-        kinds[absl::StrCat(a.title, " ", describe(x), ", ", b.title, " ", describe(y))].push_back(a.pathOf(i));
+        kinds[absl::StrCat(a.title, " ", describe(x), ", ", b.title, " ",
+                           describe(y))]
+            .push_back(a.pathOf(i));
       }
     if (offenders.empty())
       continue;
 
     InFlightDiagnostic error = mlir::emitError(op->getLoc());
-    error << subject << " on the " << (shapes ? "shape" : "dtype") << " of " << offenders.size() << " of "
-          << a.values.size() << " " << noun;
+    error << subject << " on the " << (shapes ? "shape" : "dtype") << " of "
+          << offenders.size() << " of " << a.values.size() << " " << noun;
     for (auto [i, kind] : llvm::enumerate(kinds)) {
       if (i < MaxKinds)
         error << "\n" << kind.first << ": " << listPaths(kind.second);
@@ -156,8 +196,10 @@ LogicalResult expectAgreement(Operation *op, StringRef subject, StringRef noun, 
     if (kinds.size() > MaxKinds)
       error << "\nand " << kinds.size() - MaxKinds << " more such pairs";
     if (shapes) {
-      error.attachNote(b.values[offenders[0]].getLoc()) << "the " << b.title << " gets " << a.pathOf(offenders[0]) << " here";
-      error.attachNote() << "help: shapes are static: broadcast, pad or slice one side to match";
+      error.attachNote(b.values[offenders[0]].getLoc())
+          << "the " << b.title << " gets " << a.pathOf(offenders[0]) << " here";
+      error.attachNote() << "help: shapes are static: broadcast, pad or slice "
+                            "one side to match";
     } else {
       explainDTypes(error, a, b, offenders);
     }

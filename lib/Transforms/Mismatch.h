@@ -20,12 +20,14 @@ struct Side {
 /// "a, b, and 129 more"
 std::string listPaths(ArrayRef<std::string> paths);
 /// Lets a program read every path that a diagnostic is about.
-void attachPaths(mlir::InFlightDiagnostic &diagnostic, MLIRContext *context, ArrayRef<std::string> paths);
+void attachPaths(mlir::InFlightDiagnostic &diagnostic, MLIRContext *context,
+                 ArrayRef<std::string> paths);
 
-/// Emits one error for the first of structure, shape and dtype in which the sides
-/// differ. It starts with `subject`, such as "cond branches disagree", and calls the
-/// values `noun`.
-LogicalResult expectAgreement(Operation *op, StringRef subject, StringRef noun, const Side &a, const Side &b);
+/// Emits one error for the first of structure, shape and dtype in which the
+/// sides differ. It starts with `subject`, such as "cond branches disagree",
+/// and calls the values `noun`.
+LogicalResult expectAgreement(Operation *op, StringRef subject, StringRef noun,
+                              const Side &a, const Side &b);
 
 } // namespace weft::ir
 

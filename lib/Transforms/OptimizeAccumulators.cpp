@@ -1,7 +1,8 @@
 // Two rewrites of a carry that only sums:
 //
-//   total += all_reduce(x)     becomes    total += x, and one all_reduce after the loop
-//   total += scan { yield y }  becomes    total = scan over total { yield slice + y }
+//   total += all_reduce(x)     becomes    total += x, and one all_reduce after
+//   the loop total += scan { yield y }  becomes    total = scan over total {
+//   yield slice + y }
 //
 // The second lets a backward scan add its layers' gradients in place.
 
@@ -14,7 +15,8 @@ namespace weft::ir {
 
 static AllReduceOp asSoleSum(Value value) {
   auto op = value.getDefiningOp<AllReduceOp>();
-  return op && op->hasOneUse() && op.getCombiner() == Combiner::Sum ? op : nullptr;
+  return op && op->hasOneUse() && op.getCombiner() == Combiner::Sum ? op
+                                                                    : nullptr;
 }
 
 /// Moves `sum` from inside a loop to that loop's result.
@@ -29,16 +31,19 @@ static void postpone(AllReduceOp sum, Value result) {
 /// The yield behind `value`, if that is a stack which nothing else uses.
 static mlir::OpOperand *yieldOfStack(Value value) {
   auto scan = value.getDefiningOp<ScanOp>();
-  if (!scan || !value.hasOneUse() || cast<mlir::OpResult>(value).getResultNumber() < scan.getInits().size())
+  if (!scan || !value.hasOneUse() ||
+      cast<mlir::OpResult>(value).getResultNumber() < scan.getInits().size())
     return nullptr;
-  return &scan.getBody()->back().getOpOperand(cast<mlir::OpResult>(value).getResultNumber());
+  return &scan.getBody()->back().getOpOperand(
+      cast<mlir::OpResult>(value).getResultNumber());
 }
 
 static void optimize(ScanOp loop, unsigned carry) {
   mlir::Block &body = *loop.getBody();
   Value total = body.getArgument(carry);
   auto add = yieldsOf(body)[carry].getDefiningOp<AddOp>();
-  if (!add || !add->hasOneUse() || !total.hasOneUse() || *total.user_begin() != add)
+  if (!add || !add->hasOneUse() || !total.hasOneUse() ||
+      *total.user_begin() != add)
     return;
   mlir::OpOperand &term = add->getOpOperand(add.getLhs() == total ? 1 : 0);
   if (term.get().getParentBlock() != &body)
@@ -46,7 +51,8 @@ static void optimize(ScanOp loop, unsigned carry) {
 
   if (isSplatOf(loop.getInits()[carry], 0)) {
     if (mlir::OpOperand *yield = yieldOfStack(term.get()))
-      if (AllReduceOp sum = asSoleSum(yield->get()); sum && sum->getBlock() == yield->getOwner()->getBlock())
+      if (AllReduceOp sum = asSoleSum(yield->get());
+          sum && sum->getBlock() == yield->getOwner()->getBlock())
         postpone(sum, term.get());
     if (AllReduceOp sum = asSoleSum(term.get()))
       postpone(sum, loop.getResult(carry));
@@ -55,10 +61,13 @@ static void optimize(ScanOp loop, unsigned carry) {
   if (mlir::OpOperand *yield = yieldOfStack(term.get())) {
     auto inner = term.get().getDefiningOp<ScanOp>();
     Builder b(yield->getOwner());
-    if (Operation *source = yield->get().getDefiningOp(); source && source->getBlock() == inner.getBody())
+    if (Operation *source = yield->get().getDefiningOp();
+        source && source->getBlock() == inner.getBody())
       b.setInsertionPointAfter(source);
     inner.getXsMutable().append(total);
-    yield->set(b(inner.getBody()->addArgument(yield->get().getType(), add.getLoc())) + b(yield->get()));
+    yield->set(
+        b(inner.getBody()->addArgument(yield->get().getType(), add.getLoc())) +
+        b(yield->get()));
     add.replaceAllUsesWith(term.get());
     add.erase();
   } else if (Operation *source = term.get().getDefiningOp()) {
@@ -69,7 +78,8 @@ static void optimize(ScanOp loop, unsigned carry) {
 
 namespace {
 
-class OptimizeAccumulators : public ProgramPass<impl::OptimizeAccumulatorsBase<OptimizeAccumulators>> {
+class OptimizeAccumulators
+    : public ProgramPass<impl::OptimizeAccumulatorsBase<OptimizeAccumulators>> {
   LogicalResult runOn(FuncOp function) override {
     for (ScanOp loop : allOps<ScanOp>(function))
       for (unsigned carry = 0; carry < loop.getInits().size(); ++carry)

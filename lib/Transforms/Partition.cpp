@@ -86,7 +86,8 @@ struct Plan {
   static bool edgesAgree(Flows op) {
     for (const Edge &edge : op.edges())
       for (mlir::OpOperand *source : edge.sources) {
-        Sharding from = shardingOf(source->get()), to = shardingOf(edge.targets[0]);
+        Sharding from = shardingOf(source->get()),
+                 to = shardingOf(edge.targets[0]);
         int rank = int(std::max(from.dims.size(), to.dims.size()));
         if (!from.partial.empty() || withRank(from, rank) != withRank(to, rank))
           return false;
@@ -104,7 +105,8 @@ struct Plan {
 
   bool isRunnable(const FactorRule &rule) const {
     Axes carried = operands.empty() ? Axes() : operands[0].partial;
-    if (!carried.empty() && !cast<Shardable>(op).isLinear() && !isa<ConvertOp>(op))
+    if (!carried.empty() && !cast<Shardable>(op).isLinear() &&
+        !isa<ConvertOp>(op))
       return false;
     for (auto [i, sharding] : llvm::enumerate(operands))
       if (sharding.partial != carried ||
@@ -161,7 +163,8 @@ LogicalResult Partition::runOn(FuncOp function) {
   std::vector<Plan> plans;
   function.getBody().walk<mlir::WalkOrder::PreOrder>([&](Operation *op) {
     if (!op->hasTrait<mlir::OpTrait::IsTerminator>())
-      plans.push_back({op, llvm::map_to_vector(op->getOperands(), shardingOf), llvm::map_to_vector(op->getResults(), shardingOf)});
+      plans.push_back({op, llvm::map_to_vector(op->getOperands(), shardingOf),
+                       llvm::map_to_vector(op->getResults(), shardingOf)});
   });
   for (Plan &plan : plans) {
     Operation *op = plan.op;

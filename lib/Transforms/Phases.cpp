@@ -9,8 +9,10 @@ namespace weft::ir {
 
 void addPreparePhase(mlir::OpPassManager &passes, Uneven uneven) {
   passes.addPass(createCheckDivisibility({.pad = uneven == Uneven::Pad}));
-  for (auto create : {createCheckBranches, createCheckCarries, createCheckBarriers, createCheckAccumulators, createAutodiff,
-                      createLiftTaps, createSimplify, createMicrobatch, createWatchFinite, createSimplify})
+  for (auto create :
+       {createCheckBranches, createCheckCarries, createCheckBarriers,
+        createCheckAccumulators, createAutodiff, createLiftTaps, createSimplify,
+        createMicrobatch, createWatchFinite, createSimplify})
     passes.addPass(create());
 }
 

@@ -9,8 +9,8 @@
 
 namespace weft::ir {
 
-/// Runs on the module's one function. `Base` is the generated base class. Only a
-/// check is given a program whose branches, carries or barriers disagree.
+/// Runs on the module's one function. `Base` is the generated base class. Only
+/// a check is given a program whose branches, carries or barriers disagree.
 template <class Base, bool IsCheck = false>
 class ProgramPass : public Base {
 public:
@@ -20,16 +20,21 @@ private:
   virtual LogicalResult runOn(FuncOp function) = 0;
 
   static LogicalResult expectChecked(FuncOp function) {
-    return failure(function.walk([](Flows op) -> mlir::WalkResult {
-      if (op.agrees())
-        return success();
-      return op.emitOpError("joins values of different types; --weft-prepare says why");
-    }).wasInterrupted());
+    return failure(
+        function
+            .walk([](Flows op) -> mlir::WalkResult {
+              if (op.agrees())
+                return success();
+              return op.emitOpError(
+                  "joins values of different types; --weft-prepare says why");
+            })
+            .wasInterrupted());
   }
 
   void runOnOperation() final {
     std::optional<FuncOp> function = entryOf(this->getOperation());
-    if (!function || (!IsCheck && failed(expectChecked(*function))) || failed(runOn(*function)))
+    if (!function || (!IsCheck && failed(expectChecked(*function))) ||
+        failed(runOn(*function)))
       this->signalPassFailure();
   }
 };

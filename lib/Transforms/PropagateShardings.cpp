@@ -19,7 +19,8 @@ static void cloneFreeValues(mlir::Block &block) {
     for (mlir::OpOperand &operand : user->getOpOperands()) {
       Operation *source = operand.get().getDefiningOp();
       bool isModel = isa<ShardLikeOp>(user) && operand.getOperandNumber() == 1;
-      if (!isModel && llvm::isa_and_present<ConstantOp, IotaOp, BroadcastOp>(source))
+      if (!isModel &&
+          llvm::isa_and_present<ConstantOp, IotaOp, BroadcastOp>(source))
         operand.set(mlir::OpBuilder(user).clone(*source)->getResult(0));
     }
   }
@@ -61,8 +62,8 @@ public:
       shardings[op] = shardings[op.getModel()];
     for (Operation *op : order)
       setShardings(op, llvm::map_to_vector(op->getResults(), [&](Value v) {
-        return shardings[v];
-      }));
+                     return shardings[v];
+                   }));
     editPorts(function, [&](Port port, mlir::NamedAttrList &attributes) {
       std::optional<unsigned> like = port.getIndex(attr::Like);
       Value model = like ? function.getArgument(*like) : port.value();
@@ -126,7 +127,8 @@ private:
 
     // A gradient hears of its parameter before its own operands have a say.
     for (Operation *user : op->getUsers())
-      if (auto like = dyn_cast<ShardLikeOp>(user); like && like.getOperand().getDefiningOp() == op)
+      if (auto like = dyn_cast<ShardLikeOp>(user);
+          like && like.getOperand().getDefiningOp() == op)
         tie(like.getOperand(), like.getModel(), false);
 
     const FactorRule &rule = chooser.ruleOf(op);

@@ -1,7 +1,7 @@
 #include "Vectorize.h"
 
-#include "llvm/ADT/TypeSwitch.h"
 #include "weft/Dialect/Batcher.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 namespace weft::ir {
 namespace {
@@ -13,7 +13,8 @@ public:
   /// All that it returns is batched.
   Values run(mlir::Block &body) {
     for (Operation &op : body.without_terminator()) {
-      if (llvm::none_of(inputsOf(&op), [&](Value value) { return isBatched(value); })) {
+      if (llvm::none_of(inputsOf(&op),
+                        [&](Value value) { return isBatched(value); })) {
         clone(op, shared);
         continue;
       }
@@ -32,7 +33,8 @@ public:
 
 private:
   Values all(ValueRange values) {
-    return llvm::map_to_vector(values, [&](Value value) -> Value { return batched(value); });
+    return llvm::map_to_vector(
+        values, [&](Value value) -> Value { return batched(value); });
   }
 
   Value swapFirstTwo(Value value) {
@@ -53,13 +55,17 @@ private:
         .Case([&](WhileOp loop) { return batchWhile(loop); })
         .Case([&](SwitchOp branch) { return batchSwitch(branch); })
         .Case([&](RematOp remat) {
-          return buildRemat(*this, remat.getKeepDots(), remat.getKeep(), [&](ValueRange) { return run(*remat.getBody()); }).getResults();
+          return buildRemat(*this, remat.getKeepDots(), remat.getKeep(),
+                            [&](ValueRange) { return run(*remat.getBody()); })
+              .getResults();
         })
         .Case([&](CustomVjpOp custom) { return batchCustom(custom); })
         .Default([&](Operation *) {
           op->emitOpError("cannot be mapped over examples");
           hasFailed = true;
-          return llvm::map_to_vector(op->getResults(), [&](Value v) -> Value { return constant(*fromMLIR(batchedType(v)), 0); });
+          return llvm::map_to_vector(op->getResults(), [&](Value v) -> Value {
+            return constant(*fromMLIR(batchedType(v)), 0);
+          });
         });
   }
 
@@ -68,15 +74,19 @@ private:
     Values inits = all(op.getInits()), xs;
     for (Value x : op.getXs())
       xs.push_back(isBatched(x) ? swapFirstTwo(asIs(x)) : asIs(x));
-    Values results = buildScan(*this, op.getLength(), op.getReverse(), inits, xs, [&](ValueRange arguments) {
-      for (auto [i, before, after] : llvm::enumerate(op.getBody()->getArguments(), arguments)) {
-        if (i < carries || isBatched(op->getOperand(i)))
-          batchedValues[before] = after;
-        else
-          shared.map(before, after);
-      }
-      return run(*op.getBody());
-    }).getResults();
+    Values results =
+        buildScan(*this, op.getLength(), op.getReverse(), inits, xs,
+                  [&](ValueRange arguments) {
+                    for (auto [i, before, after] : llvm::enumerate(
+                             op.getBody()->getArguments(), arguments)) {
+                      if (i < carries || isBatched(op->getOperand(i)))
+                        batchedValues[before] = after;
+                      else
+                        shared.map(before, after);
+                    }
+                    return run(*op.getBody());
+                  })
+            .getResults();
     for (Value &stack : llvm::drop_begin(results, carries))
       stack = swapFirstTwo(stack);
     return results;
@@ -85,43 +95,56 @@ private:
   /// Runs until every example is done; those that are keep their carries.
   Values batchWhile(WhileOp op) {
     auto withAny = [&](Values carries) {
-      carries.insert(carries.begin(), (*this)(carries[0]).reduce(Combiner::Max, 0));
+      carries.insert(carries.begin(),
+                     (*this)(carries[0]).reduce(Combiner::Max, 0));
       return carries;
     };
-    return buildWhile(*this, withAny(all(op.getInits())), [&](ValueRange arguments) {
-      bind(op.getBody()->getArguments(), arguments.drop_front());
-      Values next = run(*op.getBody());
-      for (auto [after, before] : llvm::zip(next, arguments.drop_front()))
-        after = selectEach((*this)(arguments[1]), after, before);
-      return withAny(next);
-    }).getResults().drop_front();
+    return buildWhile(
+               *this, withAny(all(op.getInits())),
+               [&](ValueRange arguments) {
+                 bind(op.getBody()->getArguments(), arguments.drop_front());
+                 Values next = run(*op.getBody());
+                 for (auto [after, before] :
+                      llvm::zip(next, arguments.drop_front()))
+                   after = selectEach((*this)(arguments[1]), after, before);
+                 return withAny(next);
+               })
+        .getResults()
+        .drop_front();
   }
 
   /// If the examples disagree on the branch, all branches run.
   Values batchSwitch(SwitchOp op) {
     if (!isBatched(op.getIndex()))
-      return buildSwitch(*this, asIs(op.getIndex()), op->getNumRegions(), [&](size_t i) { return run(*op.getBody(i)); }).getResults();
+      return buildSwitch(*this, asIs(op.getIndex()), op->getNumRegions(),
+                         [&](size_t i) { return run(*op.getBody(i)); })
+          .getResults();
     Expr index = asIs(op.getIndex());
     Values results = run(*op.getBody(0));
     for (unsigned i = 1; i < op->getNumRegions(); ++i) {
       Values later = run(*op.getBody(i));
       for (auto [result, value] : llvm::zip(results, later))
-        result = selectEach(index.compare(Predicate::GE, index.filled(i)), value, result);
+        result = selectEach(index.compare(Predicate::GE, index.filled(i)),
+                            value, result);
     }
     return results;
   }
 
   Values batchCustom(CustomVjpOp op) {
     Values values = all(op.getValues());
-    Values inputs = llvm::map_to_vector(op.getInputs(), [&](Value input) -> Value { return asIs(input); });
-    return buildCustomVjp(*this, values, inputs, [&](ValueRange cotangents) {
-      bind(op.getBody()->getArguments(), cotangents);
-      Values results = run(*op.getBody());
-      for (auto [result, input] : llvm::zip(results, op.getInputs()))
-        if (!isBatched(input))
-          result = (*this)(result).reduce(Combiner::Sum, 0);
-      return results;
-    }).getResults();
+    Values inputs = llvm::map_to_vector(
+        op.getInputs(), [&](Value input) -> Value { return asIs(input); });
+    return buildCustomVjp(
+               *this, values, inputs,
+               [&](ValueRange cotangents) {
+                 bind(op.getBody()->getArguments(), cotangents);
+                 Values results = run(*op.getBody());
+                 for (auto [result, input] : llvm::zip(results, op.getInputs()))
+                   if (!isBatched(input))
+                     result = (*this)(result).reduce(Combiner::Sum, 0);
+                 return results;
+               })
+        .getResults();
   }
 };
 

@@ -287,12 +287,18 @@ TEST(Kernel, AttentionWithMasksBiasAndDropout) {
     SCOPED_TRACE(i);
     int64_t queries = i % 4 == 3 ? 90 : 41, keys = i % 4 == 3 ? 20 : 70;
     Shape bias = {i & 1 ? 3 : 1, i & 2 ? 4 : 1, queries, keys};
-    TensorType q{DType::F32, {3, queries, 4, 8}}, k{DType::F32, {3, keys, 2, 8}};
+    TensorType q{DType::F32, {3, queries, 4, 8}},
+        k{DType::F32, {3, keys, 2, 8}};
     auto attend = [&](const Tensors &x) {
-      return attention(x[0], x[1], x[2], {.causal = bool(i & 4), .window = i % 3 * 17, .keyMask = arange(keys) % 7 != 0,
-                                          .segments = randomInt(randomKey(1), {3, queries}, 0, 2),
-                                          .keySegments = randomInt(randomKey(2), {3, keys}, 0, 2), .bias = x[3],
-                                          .dropout = i & 8 ? 0.2 : 0, .key = randomKey(3)});
+      return attention(x[0], x[1], x[2],
+                       {.causal = bool(i & 4),
+                        .window = i % 3 * 17,
+                        .keyMask = arange(keys) % 7 != 0,
+                        .segments = randomInt(randomKey(1), {3, queries}, 0, 2),
+                        .keySegments = randomInt(randomKey(2), {3, keys}, 0, 2),
+                        .bias = x[3],
+                        .dropout = i & 8 ? 0.2 : 0,
+                        .key = randomKey(3)});
     };
     Function fn = [&](const Tensors &inputs) {
       auto [out, pullback] = vjp(attend, inputs);
@@ -300,8 +306,14 @@ TEST(Kernel, AttentionWithMasksBiasAndDropout) {
       results.push_back(out);
       return results;
     };
-    Tensors inputs = {randomTensor(random, q), randomTensor(random, k), randomTensor(random, k), randomTensor(random, {DType::F32, bias})};
-    expectMatchesReference(fn, inputs, 64 * epsilonOf(DType::F32), {.mesh = {{"x", 2}, {"y", 4}}, .shardings = {{"arg0.0", padded({"x", none, "y"})}}}, 1);
+    Tensors inputs = {randomTensor(random, q), randomTensor(random, k),
+                      randomTensor(random, k),
+                      randomTensor(random, {DType::F32, bias})};
+    expectMatchesReference(
+        fn, inputs, 64 * epsilonOf(DType::F32),
+        {.mesh = {{"x", 2}, {"y", 4}},
+         .shardings = {{"arg0.0", padded({"x", none, "y"})}}},
+        1);
   }
 }
 

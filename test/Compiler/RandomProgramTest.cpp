@@ -130,7 +130,8 @@ public:
     case 11:
       return tameSum(x, [&](const Tensor &v) { return cumsum(v, dim); });
     case 12: {
-      Tensor start = sum(x > 0) % length, part = dynamicSlice(x, dim, start, 1 + below(length));
+      Tensor start = sum(x > 0) % length,
+             part = dynamicSlice(x, dim, start, 1 + below(length));
       return below(2) ? part : dynamicUpdate(x, dim, start - 1, -part);
     }
     case 0:
@@ -177,7 +178,9 @@ public:
     Tensor y = x;
     for (int64_t count = 1 + below(2); count > 0; --count) {
       Tensor next = step(Tensor(values.emplace_back(y)));
-      y = next.shape() == x.shape() ? next : tame(y + tameSum(next, [](const Tensor &v) { return sum(v); }));
+      y = next.shape() == x.shape()
+              ? next
+              : tame(y + tameSum(next, [](const Tensor &v) { return sum(v); }));
     }
     --depth;
     values = outer;
@@ -188,7 +191,9 @@ public:
     auto inner = [&](const Tensor &v) { return body(v); };
     switch (below(6)) {
     case 0:
-      return cond(sum(oneOf(values) > 0) % 2 == 0, [&] { return body(x); }, [&] { return below(3) ? body(x) : x; });
+      return cond(
+          sum(oneOf(values) > 0) % 2 == 0, [&] { return body(x); },
+          [&] { return below(3) ? body(x) : x; });
     case 1:
       return remat(inner, {.keepMatmuls = below(2) == 0})(x);
     case 2:
@@ -200,10 +205,13 @@ public:
       std::ranges::copy(x.shape(), std::back_inserter(stacked));
       Tensors carries = {x, partner(x.shape())};
       Tensor xs = partner(stacked);
-      auto [last, all] = scan([&](const Tensors &c, const Tensor &slice) {
-        Tensors made = {c[0], c[1], slice, body(tame(c[0] + slice)), tame(c[1] + slice)};
-        return std::pair(Tensors{made[3], oneOf(made)}, oneOf(made));
-      }, carries, xs, {.reverse = below(2) == 0});
+      auto [last, all] = scan(
+          [&](const Tensors &c, const Tensor &slice) {
+            Tensors made = {c[0], c[1], slice, body(tame(c[0] + slice)),
+                            tame(c[1] + slice)};
+            return std::pair(Tensors{made[3], oneOf(made)}, oneOf(made));
+          },
+          carries, xs, {.reverse = below(2) == 0});
       return below(2) ? all : tame(last[0] + last[1]);
     }
   }
@@ -284,7 +292,10 @@ void checkProgram(int seed) {
     all.insert(all.end(), results.begin(), results.end());
     return all;
   };
-  if (errorOf(jit(fn, options).compile(inputs)).find("cannot cut this step into microbatches") != std::string::npos)
+  if (options.batch.microbatches > 1 &&
+      errorOf(jit(fn, options).compile(inputs))
+              .find("cannot cut this step into microbatches") !=
+          std::string::npos)
     options.batch.microbatches = 1;
   expectMatchesReference(fn, inputs, 0, options);
 }
@@ -300,14 +311,20 @@ TEST(RandomProgram, VmapGivesWhatEachExampleWould) {
     Generator generator(seed);
     Shape shape = generator.shape();
     Tensor shared = randomTensor(generator.random, {DType::I32, shape}, -2, 3);
-    Tensors examples = {randomTensor(generator.random, shared.type(), -2, 3), randomTensor(generator.random, shared.type(), -2, 3)};
+    Tensors examples = {randomTensor(generator.random, shared.type(), -2, 3),
+                        randomTensor(generator.random, shared.type(), -2, 3)};
     auto one = [&](const Tensor &x) {
       Generator copy = generator;
       return copy.program({shared.astype(copy.dtype), x.astype(copy.dtype)});
     };
     JitOptions options{.mesh = generator.mesh, .engine = Engine::Reference};
-    Tensors mapped = must(jit([&] { return vmap(one)(stack(examples)); }, options)());
-    Tensors looped = must(jit([&] { return treeStack(std::vector{one(examples[0]), one(examples[1])}); }, options)());
+    Tensors mapped =
+        must(jit([&] { return vmap(one)(stack(examples)); }, options)());
+    Tensors looped = must(jit(
+        [&] {
+          return treeStack(std::vector{one(examples[0]), one(examples[1])});
+        },
+        options)());
     for (size_t i = 0; i < mapped.size(); ++i)
       EXPECT_TRUE(isNear(mapped[i], looped[i], 0));
   }

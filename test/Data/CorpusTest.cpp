@@ -43,14 +43,18 @@ TEST(SpanCorruption, TheTargetsRestoreTheInput) {
   EXPECT_EQ(SpanCorruption(512, 32128).targetLength(), 114);
   for (int length = 3; length < 150; ++length) {
     SpanCorruption spans(length, 1000);
-    TokenBatch windows = counting(250).trainingBatch(0, length, 1, spans.windowLength()), batch = must(spans.apply(windows, length));
-    std::vector<double> inputs = valuesOf(batch.inputs), targets = valuesOf(batch.targets), restored;
+    TokenBatch windows = counting(250).trainingBatch(0, length, 1,
+                                                     spans.windowLength()),
+               batch = must(spans.apply(windows, length));
+    std::vector<double> inputs = valuesOf(batch.inputs),
+                        targets = valuesOf(batch.targets), restored;
     ASSERT_EQ(std::ssize(inputs), length);
     for (double token : absl::MakeSpan(inputs).first(length - 1)) {
       if (token < 256)
         restored.push_back(token);
       else
-        for (auto cut = std::ranges::find(targets, token) + 1; cut + 1 < targets.end() && *cut < 256; ++cut)
+        for (auto cut = std::ranges::find(targets, token) + 1;
+             cut + 1 < targets.end() && *cut < 256; ++cut)
           restored.push_back(*cut);
     }
     EXPECT_EQ(restored, valuesOf(windows.inputs));

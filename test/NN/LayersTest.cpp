@@ -26,26 +26,41 @@ TEST(Functions, CrossEntropy) {
 }
 
 TEST(Functions, CrossEntropyAndZLossAreAccurateForLargeLogits) {
-  EXPECT_TENSOR(nn::crossEntropy(full({2}, 1e8), Tensor::scalar(0)), "f32[]", std::log(2));
-  EXPECT_TENSOR(nn::zLoss(full({2}, 100)), "f32[]", std::pow(100 + std::log(2), 2));
+  EXPECT_TENSOR(nn::crossEntropy(full({2}, 1e8), Tensor::scalar(0)), "f32[]",
+                std::log(2));
+  EXPECT_TENSOR(nn::zLoss(full({2}, 100)), "f32[]",
+                std::pow(100 + std::log(2), 2));
 }
 
 TEST(Layers, RotaryTurnsHalvesOrNeighbours) {
   auto second = [](const nn::RotaryOptions &options) {
-    return reshape(slice(nn::rotary(broadcastTo(arange(5, DType::F64) + 1, {1, 2, 1, 5}), options), 1, 1, 2), {5});
+    return reshape(
+        slice(nn::rotary(broadcastTo(arange(5, DType::F64) + 1, {1, 2, 1, 5}),
+                         options),
+              1, 1, 2),
+        {5});
   };
-  double c = std::cos(1), s = std::sin(1), slowC = std::cos(0.1), slowS = std::sin(0.1);
-  EXPECT_TENSOR(second({4, 100}), "f64[5]", c - 3 * s, 2 * slowC - 4 * slowS, 3 * c + s, 4 * slowC + 2 * slowS, 5);
-  EXPECT_TENSOR(second({4, 100, true}), "f64[5]", c - 2 * s, 2 * c + s, 3 * slowC - 4 * slowS, 4 * slowC + 3 * slowS, 5);
+  double c = std::cos(1), s = std::sin(1), slowC = std::cos(0.1),
+         slowS = std::sin(0.1);
+  EXPECT_TENSOR(second({4, 100}), "f64[5]", c - 3 * s, 2 * slowC - 4 * slowS,
+                3 * c + s, 4 * slowC + 2 * slowS, 5);
+  EXPECT_TENSOR(second({4, 100, true}), "f64[5]", c - 2 * s, 2 * c + s,
+                3 * slowC - 4 * slowS, 4 * slowC + 3 * slowS, 5);
 }
 
 TEST(Layers, RelativePositionsUseT5sBuckets) {
   // For a query at 200, and keys this far ahead of it.
   auto buckets = [](bool causal) {
-    Tensor row = take(squeeze(nn::RelativePositions{expandDims(arange(32), 1), causal}(201, 401), 0), Tensor::scalar(200));
-    return take(row, 200 + Tensor::from({-200, -64, -63, -20, -8, -1, 0, 1, 15, 16, 200}, {11}));
+    Tensor row = take(squeeze(nn::RelativePositions{expandDims(arange(32), 1),
+                                                    causal}(201, 401),
+                              0),
+                      Tensor::scalar(200));
+    return take(
+        row, 200 + Tensor::from(
+                       {-200, -64, -63, -20, -8, -1, 0, 1, 15, 16, 200}, {11}));
   };
-  EXPECT_TENSOR(buckets(false), "i32[11]", 15, 14, 13, 10, 8, 1, 0, 17, 25, 26, 31);
+  EXPECT_TENSOR(buckets(false), "i32[11]", 15, 14, 13, 10, 8, 1, 0, 17, 25, 26,
+                31);
   EXPECT_TENSOR(buckets(true), "i32[11]", 31, 26, 26, 17, 8, 1, 0, 0, 0, 0, 0);
 }
 

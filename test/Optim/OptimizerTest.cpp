@@ -7,18 +7,29 @@ using Params = std::map<std::string, Tensor>;
 
 Params recorded(const std::string &label) {
   Params params;
-  for (auto &[name, tensor] : must(readSafetensors("test/Optim/optax.safetensors")))
+  for (auto &[name, tensor] :
+       must(readSafetensors("test/Optim/optax.safetensors")))
     if (name.starts_with(label + "."))
       params[name.substr(label.size() + 1)] = Tensor(tensor);
   return params;
 }
 
 /// As in record_optax.py.
-TrainState<Params> descend(const Optimizer &optimizer, int steps, DType dtype = DType::F32, const JitOptions &options = {}) {
-  auto state = must(jit([&](const Params &p) { return optimizer.init(Precision{dtype}.toWeights(p)); }, options)(recorded("start")));
-  auto step = jit([&](const TrainState<Params> &s) {
-    return optimizer.apply(s, treeMap([&](const Tensor &p) { return p + sin(p + s.step); }, s.params));
-  }, options);
+TrainState<Params> descend(const Optimizer &optimizer, int steps,
+                           DType dtype = DType::F32,
+                           const JitOptions &options = {}) {
+  auto state = must(jit(
+      [&](const Params &p) {
+        return optimizer.init(Precision{dtype}.toWeights(p));
+      },
+      options)(recorded("start")));
+  auto step = jit(
+      [&](const TrainState<Params> &s) {
+        return optimizer.apply(
+            s, treeMap([&](const Tensor &p) { return p + sin(p + s.step); },
+                       s.params));
+      },
+      options);
   for (int i = 0; i < steps; ++i)
     state = must(step(std::move(state)));
   EXPECT_LE(step.compileCount(), 1);
@@ -29,23 +40,35 @@ std::map<std::string, Optimizer> methods() {
   return {{"sgd", Sgd({0.1})},
           {"momentum", Sgd({0.1, 0.9})},
           {"adam", Adam({0.1})},
-          {"adamw", AdamW({.learningRate = 0.1, .weightDecay = 0.1, .decays = [](const std::string &, const Tensor &p) { return p.rank() > 1; }})},
+          {"adamw",
+           AdamW({.learningRate = 0.1,
+                  .weightDecay = 0.1,
+                  .decays = [](const std::string &,
+                               const Tensor &p) { return p.rank() > 1; }})},
           {"adafactor", Adafactor({.learningRate = 0.1, .minFactoredSize = 4})},
           {"clipped", chain({clipping(1), Sgd({[](const Tensor &step) {
-             return where(step < 3, cosineSchedule({0.1, 4})(step), cosineSchedule({0.1, 3, 9, 0.01})(step));
-           }})})},
+                               return where(
+                                   step < 3, cosineSchedule({0.1, 4})(step),
+                                   cosineSchedule({0.1, 3, 9, 0.01})(step));
+                             }})})},
           {"multi", multiSteps(Adam({0.1}), 3)}};
 }
 
-/// The parameters start near 1, which is what the tolerance is relative to. optax's own
-/// f32 rounding of 1 - beta^t moves its Adam by 3e-6 from its f64 result.
+/// The parameters start near 1, which is what the tolerance is relative to.
+/// optax's own f32 rounding of 1 - beta^t moves its Adam by 3e-6 from its f64
+/// result.
 TEST(Optimizer, TenStepsMatchOptaxOnOneDeviceAndSharded) {
-  JitOptions sharded{.mesh = {{"x", 3}, {"y", 2}}, .shardings = {{"*.matrix", {"x", "y"}}, {"*.stack", {"y", none, "x"}}}, .uneven = Uneven::Pad};
+  JitOptions sharded{
+      .mesh = {{"x", 3}, {"y", 2}},
+      .shardings = {{"*.matrix", {"x", "y"}}, {"*.stack", {"y", none, "x"}}},
+      .uneven = Uneven::Pad};
   for (const auto &[label, optimizer] : methods())
     for (const JitOptions &options : {JitOptions(), sharded}) {
       Params expected = recorded(label);
-      for (const auto &[name, param] : descend(optimizer, 10, DType::F32, options).params)
-        EXPECT_TRUE(isNear(param, expected.at(name), 1e-5, 1)) << label << " " << name;
+      for (const auto &[name, param] :
+           descend(optimizer, 10, DType::F32, options).params)
+        EXPECT_TRUE(isNear(param, expected.at(name), 1e-5, 1))
+            << label << " " << name;
     }
 }
 
@@ -55,12 +78,16 @@ TEST(Optimizer, MultiStepsWorksWithEveryMethodAndDType) {
       SCOPED_TRACE(label + " " + toString(dtype));
       JitOptions strict{.warnings = Warnings::AreErrors};
       Optimizer optimizer = multiSteps(method, 2);
-      Tensor start = descend(optimizer, 0, dtype).params["matrix"], exact = descend(optimizer, 6).params["matrix"];
-      EXPECT_TRUE(isNear(descend(optimizer, 1, dtype, strict).params["matrix"], start, 0));
+      Tensor start = descend(optimizer, 0, dtype).params["matrix"],
+             exact = descend(optimizer, 6).params["matrix"];
+      EXPECT_TRUE(isNear(descend(optimizer, 1, dtype, strict).params["matrix"],
+                         start, 0));
       Tensor moved = descend(optimizer, 6, dtype, strict).params["matrix"];
       EXPECT_EQ(moved.dtype(), dtype);
       EXPECT_FALSE(isNear(moved, start, 1e-3));
-      EXPECT_TRUE(isNear(Tensor::from(must(moved.toVector<float>()), exact.shape()), exact, 2e-2));
+      EXPECT_TRUE(
+          isNear(Tensor::from(must(moved.toVector<float>()), exact.shape()),
+                 exact, 2e-2));
     }
 }
 
@@ -69,10 +96,14 @@ TEST(Optimizer, MomentsOfBFloat16ParametersKeepDecaying) {
   auto decayed = [&] {
     TrainState<Tensor> state = adam.init(ones({4}, DType::BF16));
     state.optimizer["meanSquare"] += 1;
-    auto idle = [&](const TrainState<Tensor> &s, const Tensor &) { return adam.apply(s, zerosLike(s.params)); };
-    return fold(idle, state, Tensor(), {.length = 1000}).optimizer["meanSquare"];
+    auto idle = [&](const TrainState<Tensor> &s, const Tensor &) {
+      return adam.apply(s, zerosLike(s.params));
+    };
+    return fold(idle, state, Tensor(), {.length = 1000})
+        .optimizer["meanSquare"];
   };
-  Tensor moment = must(jit(decayed, {.mesh = {{"x", 2}}, .shardings = {{"result", {"x"}}}})());
+  Tensor moment = must(
+      jit(decayed, {.mesh = {{"x", 2}}, .shardings = {{"result", {"x"}}}})());
   EXPECT_NEAR(valuesOf(moment)[3], 0.3677, 1e-4);
 }
 
@@ -82,38 +113,64 @@ TEST(Optimizer, TakesItsRateAtRunTime) {
     return sgd.apply(sgd.init(p), onesLike(p)).params;
   });
   for (float rate : {0.5f, 2.f})
-    EXPECT_THAT(valuesOf(must(step(Tensor::scalar(0.f), Tensor::scalar(rate)))), ElementsAre(-rate));
+    EXPECT_THAT(valuesOf(must(step(Tensor::scalar(0.f), Tensor::scalar(rate)))),
+                ElementsAre(-rate));
   EXPECT_EQ(step.compileCount(), 1);
 }
 
 TEST(Optimizer, AFrozenParameterCostsNoStateWorkOrCommunication) {
   Optimizer optimizer = freezing(chain({clipping(1), Adam({})}), {"big"});
-  Params params = {{"big", Tensor::abstract({DType::F32, {64, 64}})}, {"small", Tensor::abstract({DType::F32, {64}})}};
-  auto state = must(evalShape([&](const Params &p) { return optimizer.init(p); }, params));
+  Params params = {{"big", Tensor::abstract({DType::F32, {64, 64}})},
+                   {"small", Tensor::abstract({DType::F32, {64}})}};
+  auto state = must(
+      evalShape([&](const Params &p) { return optimizer.init(p); }, params));
   EXPECT_EQ(treeSize(state.optimizer), 2 * 64 + 1);
-  auto step = jit([&](const TrainState<Params> &s, const Tensor &x) {
-    return optimizer.apply(s, grad([&](const Params &p) { return sum(tanh(matmul(x, p.at("big")) + p.at("small"))); })(s.params));
-  }, {.mesh = {{"data", 2}}, .batch = {{"arg1"}, "data"}});
-  Compiled compiled = must(step.compile(state, Tensor::abstract({DType::F32, {8, 64}})));
+  auto step = jit(
+      [&](const TrainState<Params> &s, const Tensor &x) {
+        return optimizer.apply(
+            s, grad([&](const Params &p) {
+              return sum(tanh(matmul(x, p.at("big")) + p.at("small")));
+            })(s.params));
+      },
+      {.mesh = {{"data", 2}}, .batch = {{"arg1"}, "data"}});
+  Compiled compiled =
+      must(step.compile(state, Tensor::abstract({DType::F32, {8, 64}})));
   EXPECT_EQ(compiled.summary().bytesSent, 64 * 4);
-  EXPECT_EQ(std::ranges::count_if(compiled.executable().steps, [](const Step &s) { return std::holds_alternative<MatmulStep>(s.work); }), 1);
+  EXPECT_EQ(std::ranges::count_if(compiled.executable().steps,
+                                  [](const Step &s) {
+                                    return std::holds_alternative<MatmulStep>(
+                                        s.work);
+                                  }),
+            1);
 }
 
 /// The states after a step with each of `gradients`, stacked.
-TrainState<Tensor> history(const Optimizer &optimizer, const Tensor &gradients, bool scaled = false) {
-  return scan([&](const TrainState<Tensor> &state, const Tensor &gradient) {
-    TrainState<Tensor> next = optimizer.apply(state, scaled ? gradient * lossScale(state.optimizer) : gradient);
-    return std::pair(next, next);
-  }, optimizer.init(zeros({})), gradients).second;
+TrainState<Tensor> history(const Optimizer &optimizer, const Tensor &gradients,
+                           bool scaled = false) {
+  return scan(
+             [&](const TrainState<Tensor> &state, const Tensor &gradient) {
+               TrainState<Tensor> next = optimizer.apply(
+                   state,
+                   scaled ? gradient * lossScale(state.optimizer) : gradient);
+               return std::pair(next, next);
+             },
+             optimizer.init(zeros({})), gradients)
+      .second;
 }
 
 TEST(Optimizer, StepsThatAreNotFiniteAreSkipped) {
   Tensor gradients = Tensor::from({1.f, NAN, 1.f, 1.f, INFINITY}, {5});
-  Optimizer skipping = skipNonFinite(Sgd({1, 0.5})), scaling = dynamicLossScaling(Sgd({1}), {.initial = 8, .interval = 2});
-  EXPECT_TENSOR(history(skipping, gradients).params, "f32[5]", -1, -1, -2.5, -4.25, -4.25);
-  EXPECT_TENSOR(history(skipping, gradients).optimizer["skipped"], "i32[5]", 0, 1, 1, 1, 2);
-  EXPECT_TENSOR(history(scaling, gradients, true).params, "f32[5]", -1, -1, -2, -3, -3);
-  EXPECT_TENSOR(lossScale(history(scaling, gradients, true).optimizer), "f32[5]", 8, 4, 4, 8, 4);
+  Optimizer skipping = skipNonFinite(Sgd({1, 0.5})),
+            scaling =
+                dynamicLossScaling(Sgd({1}), {.initial = 8, .interval = 2});
+  EXPECT_TENSOR(history(skipping, gradients).params, "f32[5]", -1, -1, -2.5,
+                -4.25, -4.25);
+  EXPECT_TENSOR(history(skipping, gradients).optimizer["skipped"], "i32[5]", 0,
+                1, 1, 1, 2);
+  EXPECT_TENSOR(history(scaling, gradients, true).params, "f32[5]", -1, -1, -2,
+                -3, -3);
+  EXPECT_TENSOR(lossScale(history(scaling, gradients, true).optimizer),
+                "f32[5]", 8, 4, 4, 8, 4);
 }
 
 TEST(Optimizer, Clipping) {
@@ -125,8 +182,10 @@ TEST(Optimizer, Clipping) {
 
 TEST(Optimizer, Schedules) {
   Decay decay{.peak = 4, .warmup = 2, .steps = 5, .end = 1};
-  EXPECT_TENSOR(linearSchedule(decay)(arange(7)), "f32[7]", 2, 4, 4, 3, 2, 1, 1);
-  EXPECT_TENSOR(cosineSchedule(decay)(arange(7)), "f32[7]", 2, 4, 4, 3.25, 1.75, 1, 1);
+  EXPECT_TENSOR(linearSchedule(decay)(arange(7)), "f32[7]", 2, 4, 4, 3, 2, 1,
+                1);
+  EXPECT_TENSOR(cosineSchedule(decay)(arange(7)), "f32[7]", 2, 4, 4, 3.25, 1.75,
+                1, 1);
 }
 
 } // namespace

@@ -90,9 +90,15 @@ TEST(Errors, LayersPointAtTheirCaller) {
   EXPECT_ERROR(Adam({.beta2 = 1.5}).init(grid()).step, "betas to be in [0, 1)");
   EXPECT_ERROR(clipByGlobalNorm(grid(), -1).first, "the limit is negative");
   EXPECT_ERROR(treeSelect(grid(), "typo"), "matches no tensor");
-  EXPECT_ERROR(nn::Linear::create(randomKey(0), 2, 2, {.initializer = {}}).weight, "expected an initializer");
+  EXPECT_ERROR(
+      nn::Linear::create(randomKey(0), 2, 2, {.initializer = {}}).weight,
+      "expected an initializer");
   using Nested = std::map<std::string, std::map<std::string, Tensor>>;
-  EXPECT_ERROR((Sgd({}).init(Nested{{"a.b", {{"c", grid()}}}, {"a", {{"b.c", grid()}}}}).step), "two tensors have the path");
+  EXPECT_ERROR(
+      (Sgd({})
+           .init(Nested{{"a.b", {{"c", grid()}}}, {"a", {{"b.c", grid()}}}})
+           .step),
+      "two tensors have the path");
 }
 
 TEST(Errors, Shardings) {

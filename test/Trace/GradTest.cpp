@@ -131,13 +131,22 @@ TEST(Grad, OfAGradient) {
 
 TEST(Grad, OfAGradientThroughAttentionProductsAndLoops) {
   auto attend = [](const Tensors &x) {
-    return sum(square(attention(x[0], x[1], x[1], {.causal = true, .window = 2, .segments = floorDivide(arange(3), 2), .bias = x[2], .dropout = 0.3, .key = randomKey(2)})));
+    return sum(square(attention(x[0], x[1], x[1],
+                                {.causal = true,
+                                 .window = 2,
+                                 .segments = floorDivide(arange(3), 2),
+                                 .bias = x[2],
+                                 .dropout = 0.3,
+                                 .key = randomKey(2)})));
   };
   for (int i = 0; i < 3; ++i)
     EXPECT_GRADIENT(grad(attend)(x)[i], {2, 3, 2, 2}, {2, 3, 1, 2}, {3, 3});
-  EXPECT_GRADIENT(grad([](const Tensor &v) { return product(v); })(x[0]), {2, 3});
+  EXPECT_GRADIENT(grad([](const Tensor &v) { return product(v); })(x[0]),
+                  {2, 3});
   auto looped = remat([](const Tensor &w, const Tensor &xs) {
-    return sum(fold([&](const Tensor &h, const Tensor &v) { return sin(h * w + v); }, w, xs));
+    return sum(
+        fold([&](const Tensor &h, const Tensor &v) { return sin(h * w + v); },
+             w, xs));
   });
   EXPECT_GRADIENT(grad(looped)(x[0], x[1]), Shape{2}, {3, 2});
 }
@@ -145,31 +154,49 @@ TEST(Grad, OfAGradientThroughAttentionProductsAndLoops) {
 TEST(Grad, ControlFlow) {
   for (bool reverse : {false, true}) {
     auto recur = [&](const Tensors &x) {
-      auto [last, all] = scan([&](const Tensors &c, const Tensor &v) {
-        Tensor h = tanh(matmul(c[0], x[2]) + v);
-        return std::pair(Tensors{h * c[1], c[0], c[2] + 1}, h * x[0]);
-      }, Tensors{x[0], ones({2}, DType::F64), arange(1)}, x[1], {.reverse = reverse});
+      auto [last, all] = scan(
+          [&](const Tensors &c, const Tensor &v) {
+            Tensor h = tanh(matmul(c[0], x[2]) + v);
+            return std::pair(Tensors{h * c[1], c[0], c[2] + 1}, h * x[0]);
+          },
+          Tensors{x[0], ones({2}, DType::F64), arange(1)}, x[1],
+          {.reverse = reverse});
       return all + last[1];
     };
     EXPECT_GRADIENT(recur(x), Shape{2}, {3, 2}, {2, 2});
-    EXPECT_GRADIENT(remat(recur, {.keepMatmuls = reverse})(x), Shape{2}, {3, 2}, {2, 2});
+    EXPECT_GRADIENT(remat(recur, {.keepMatmuls = reverse})(x), Shape{2}, {3, 2},
+                    {2, 2});
     EXPECT_GRADIENT(vmap(recur)(x), {2, 2}, {2, 3, 2}, {2, 2, 2});
-    EXPECT_GRADIENT(cond(Tensor::scalar(reverse), [&] { return recur(x); }, [&] { return exp(x[1]); }), Shape{2}, {3, 2}, {2, 2});
+    EXPECT_GRADIENT(cond(
+                        Tensor::scalar(reverse), [&] { return recur(x); },
+                        [&] { return exp(x[1]); }),
+                    Shape{2}, {3, 2}, {2, 2});
   }
-  auto nested = [](const Tensor &c, const Tensor &row) { return fold(remat([](const Tensor &d, const Tensor &v) { return sin(d * v); }), c, row); };
+  auto nested = [](const Tensor &c, const Tensor &row) {
+    return fold(
+        remat([](const Tensor &d, const Tensor &v) { return sin(d * v); }), c,
+        row);
+  };
   EXPECT_GRADIENT(fold(nested, x[0], x[1]), Shape{2}, {2, 3});
   EXPECT_GRADIENT(optimizationBarrier(x)[1] * x[0], Shape{2}, Shape{2});
 }
 
 TEST(Grad, OrderedOps) {
   Tensor at = Tensor::scalar(1);
-  EXPECT_GRADIENT(sort(x[0], 0) + cumsum(x[0], 1) + topK(x[0], 1).first, {3, 5});
-  EXPECT_GRADIENT(dynamicUpdate(x[0], 1, at + 1, square(dynamicSlice(x[0], 1, at, 2)) * x[1]), {2, 5}, Shape{2});
+  EXPECT_GRADIENT(sort(x[0], 0) + cumsum(x[0], 1) + topK(x[0], 1).first,
+                  {3, 5});
+  EXPECT_GRADIENT(dynamicUpdate(x[0], 1, at + 1,
+                                square(dynamicSlice(x[0], 1, at, 2)) * x[1]),
+                  {2, 5}, Shape{2});
 }
 
 TEST(Grad, ProductAtZerosNeedsNoDivision) {
-  auto second = [](const Tensor &v) { return take(grad([](const Tensor &u) { return product(u); })(v), Tensor::scalar(1)); };
-  EXPECT_TENSOR(grad(second)(Tensor::from({0., 2., 3.}, {3})), "f64[3]", 3, 0, 0);
+  auto second = [](const Tensor &v) {
+    return take(grad([](const Tensor &u) { return product(u); })(v),
+                Tensor::scalar(1));
+  };
+  EXPECT_TENSOR(grad(second)(Tensor::from({0., 2., 3.}, {3})), "f64[3]", 3, 0,
+                0);
   auto slopes = jit(grad([](const Tensor &x) { return sum(product(x, 1)); }));
   EXPECT_THAT(
       valuesOf(must(slopes(Tensor::from({2., 0., 3., 0., 0., 5.}, {2, 3})))),

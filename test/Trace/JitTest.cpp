@@ -78,22 +78,28 @@ TEST(Jit, EquivalentShardingsShareAProgramAndARealMissSaysWhy) {
   Mesh flat = {{"x", 2}, {"y", 1}};
   auto step = jit([](const Tensor &x) { return x + 1; }, {.mesh = flat});
   Tensor x = matrix();
-  for (const PartitionSpec &spec : {PartitionSpec(), PartitionSpec{none, none}, PartitionSpec{"y"}})
+  for (const PartitionSpec &spec :
+       {PartitionSpec(), PartitionSpec{none, none}, PartitionSpec{"y"}})
     x = must(place(must(step(x)), flat, spec));
   EXPECT_EQ(step.compileCount(), 1);
   x = matrix(2);
   must(step(x));
-  EXPECT_EQ(step.whyRecompiled(), "'arg0' is f32[2, 4], where before 'arg0' is f32[4, 4]");
+  EXPECT_EQ(step.whyRecompiled(),
+            "'arg0' is f32[2, 4], where before 'arg0' is f32[4, 4]");
 }
 
 TEST(Jit, DonationGivesWayToShardingAndToASecondUse) {
-  JitOptions options{.mesh = mesh, .shardings = {{"arg0", {}}, {"result", {"x"}}}};
-  auto add = jit([](const Tensor &a, const Tensor &b) { return a + b; }, options);
+  JitOptions options{.mesh = mesh,
+                     .shardings = {{"arg0", {}}, {"result", {"x"}}}};
+  auto add =
+      jit([](const Tensor &a, const Tensor &b) { return a + b; }, options);
   Tensor x = must(place(matrix(), mesh)), same = x;
   EXPECT_EQ(valuesOf(must(add(std::move(x), same)))[5], 10);
   EXPECT_EQ(valuesOf(same)[5], 5);
   options.warnings = Warnings::AreErrors;
-  EXPECT_THAT(errorOf(jit([](const Tensor &a) { return a + 1; }, options)(std::move(same))), HasSubstr("cannot reuse the memory of the donated 'arg0'"));
+  EXPECT_THAT(errorOf(jit([](const Tensor &a) { return a + 1; },
+                          options)(std::move(same))),
+              HasSubstr("cannot reuse the memory of the donated 'arg0'"));
 }
 
 TEST(Jit, ADonatedTensorNamesTheCallAndCopiesSurvive) {
@@ -155,7 +161,8 @@ TEST(Jit, OptimizerStateFollowsItsParameter) {
       jit([&](const TrainState<Pair> &s) { return adamw.apply(s, s.params); },
           options);
   for (int i = 0; i < 3; ++i) {
-    EXPECT_EQ(toString(state.optimizer.at("meanSquare.up").sharding()), "[x, y]");
+    EXPECT_EQ(toString(state.optimizer.at("meanSquare.up").sharding()),
+              "[x, y]");
     state = must(step(std::move(state)));
   }
   EXPECT_EQ(step.compileCount(), 1);

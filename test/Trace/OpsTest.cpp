@@ -96,7 +96,9 @@ TEST(Ops, Reductions) {
 TEST(Ops, Contractions) {
   EXPECT_TENSOR(matmul(grid(), swapDims(grid(), 0, 1)), "i32[2, 2]", 5, 14, 14,
                 50);
-  EXPECT_TENSOR(matmul(full({300}, 100, DType::I8), full({300}, 100, DType::I8), DType::I32), "i32[]", 3000000);
+  EXPECT_TENSOR(matmul(full({300}, 100, DType::I8), full({300}, 100, DType::I8),
+                       DType::I32),
+                "i32[]", 3000000);
   EXPECT_TENSOR(matmul(arange(2), grid()), "i32[3]", 3, 4, 5);
   EXPECT_TENSOR(matmul(reshape(grid(), {2, 1, 3}), ones({1, 3, 1})),
                 "f32[2, 1, 1]", 3, 12);
@@ -127,22 +129,29 @@ TEST(Ops, EachAttentionMaskHidesWhatItSays) {
   // With equal scores, a query gets the mean position of the keys that it sees.
   auto seen = [](const AttentionOptions &options) {
     Tensor q = zeros({1, 4, 1, 1});
-    return reshape(attention(q, q, q + reshape(arange(4), {4, 1, 1}), options), {4});
+    return reshape(attention(q, q, q + reshape(arange(4), {4, 1, 1}), options),
+                   {4});
   };
   EXPECT_TENSOR(seen({.window = 2}), "f32[4]", 0.5, 1, 2, 2.5);
-  EXPECT_TENSOR(seen({.causal = true, .window = 2}), "f32[4]", 0, 0.5, 1.5, 2.5);
+  EXPECT_TENSOR(seen({.causal = true, .window = 2}), "f32[4]", 0, 0.5, 1.5,
+                2.5);
   EXPECT_TENSOR(seen({.keyMask = arange(4) < 3}), "f32[4]", 1, 1, 1, 1);
-  EXPECT_TENSOR(seen({.keyMask = arange(4) != 2, .segments = floorDivide(arange(4), 2)}), "f32[4]", 0.5, 0.5, 3, 3);
-  EXPECT_TENSOR(seen({.bias = log(arange(4))}), "f32[4]", 7. / 3, 7. / 3, 7. / 3, 7. / 3);
+  EXPECT_TENSOR(
+      seen({.keyMask = arange(4) != 2, .segments = floorDivide(arange(4), 2)}),
+      "f32[4]", 0.5, 0.5, 3, 3);
+  EXPECT_TENSOR(seen({.bias = log(arange(4))}), "f32[4]", 7. / 3, 7. / 3,
+                7. / 3, 7. / 3);
 }
 
 TEST(Ops, AttentionDropoutKeepsTheMeanAndDropsItsShare) {
   Tensor weights = must(jit([](const Tensor &key) {
-    Tensor q = zeros({8, 64, 2, 64}), eye = broadcastTo(expandDims(oneHot(arange(64), 64), 1), q.shape());
+    Tensor q = zeros({8, 64, 2, 64}),
+           eye = broadcastTo(expandDims(oneHot(arange(64), 64), 1), q.shape());
     Tensor w = attention(q, q, eye, {.dropout = 0.25, .key = key});
     return stack({mean(w == 0), mean(sum(w, -1))});
   })(randomKey(0)));
-  EXPECT_THAT(valuesOf(weights), ElementsAre(::testing::DoubleNear(0.25, 0.01), ::testing::DoubleNear(1, 0.01)));
+  EXPECT_THAT(valuesOf(weights), ElementsAre(::testing::DoubleNear(0.25, 0.01),
+                                             ::testing::DoubleNear(1, 0.01)));
 }
 
 TEST(Random, BitsAreJaxsThreefry) {

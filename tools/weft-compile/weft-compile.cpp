@@ -32,10 +32,10 @@ static absl::Status compileFile(const std::vector<std::string> &arguments) {
   WEFT_ASSIGN_OR_RETURN(std::string text, readFile(arguments[0]));
 
   auto start = std::chrono::steady_clock::now();
-  WEFT_ASSIGN_OR_RETURN(
-      Executable executable,
-      compile(text, arguments[0],
-              {uneven, absl::GetFlag(FLAGS_instruction_set), Warnings::Report, tools::printWarning}));
+  WEFT_ASSIGN_OR_RETURN(Executable executable,
+                        compile(text, arguments[0],
+                                {uneven, absl::GetFlag(FLAGS_instruction_set),
+                                 Warnings::Report, tools::printWarning}));
   std::chrono::duration<double> elapsed =
       std::chrono::steady_clock::now() - start;
   if (!report.empty())

@@ -6,25 +6,34 @@
 
 using Size = absl::optional<int64_t>;
 
-ABSL_FLAG(std::string, model, "gpt-mini", "a preset, which sets whatever is not given; see docs/tools.md");
+ABSL_FLAG(std::string, model, "gpt-mini",
+          "a preset, which sets whatever is not given; see docs/tools.md");
 ABSL_FLAG(Size, layers, {}, "the number of blocks");
 ABSL_FLAG(Size, width, {}, "the size of the embeddings");
 ABSL_FLAG(Size, heads, {}, "attention heads, which share the width");
-ABSL_FLAG(Size, kv_heads, {}, "key and value heads; by default in proportion to --heads");
-ABSL_FLAG(Size, mlp, {}, "the MLP's hidden size; by default in proportion to --width");
+ABSL_FLAG(Size, kv_heads, {},
+          "key and value heads; by default in proportion to --heads");
+ABSL_FLAG(Size, mlp, {},
+          "the MLP's hidden size; by default in proportion to --width");
 ABSL_FLAG(Size, vocab, {}, "the number of different tokens");
 ABSL_FLAG(Size, seq, {}, "tokens in each example");
 ABSL_FLAG(Size, batch, {}, "examples in each step, over all devices");
 ABSL_FLAG(int64_t, steps, 2000, "how many updates to make");
 ABSL_FLAG(uint64_t, seed, 0, "decides the weights, the batches and dropout");
-ABSL_FLAG(Size, microbatches, {}, "parts that the batch runs in, one after another");
-ABSL_FLAG(std::string, remat, "", "none, or full to compute each layer again for its gradient");
-ABSL_FLAG(absl::optional<double>, dropout, {}, "the fraction of activations dropped");
+ABSL_FLAG(Size, microbatches, {},
+          "parts that the batch runs in, one after another");
+ABSL_FLAG(std::string, remat, "",
+          "none, or full to compute each layer again for its gradient");
+ABSL_FLAG(absl::optional<double>, dropout, {},
+          "the fraction of activations dropped");
 ABSL_FLAG(std::string, dtype, "", "of activations: f32, bf16, f16 or f64");
 ABSL_FLAG(std::string, param_dtype, "", "of parameters");
-ABSL_FLAG(std::string, reduction_dtype, "", "of the sums of gradients over devices and microbatches");
-ABSL_FLAG(std::string, optimizer, "adamw", "adamw, adafactor, or sgd with momentum 0.9");
-ABSL_FLAG(int, update_every, 1, "steps whose gradients are averaged for one update");
+ABSL_FLAG(std::string, reduction_dtype, "",
+          "of the sums of gradients over devices and microbatches");
+ABSL_FLAG(std::string, optimizer, "adamw",
+          "adamw, adafactor, or sgd with momentum 0.9");
+ABSL_FLAG(int, update_every, 1,
+          "steps whose gradients are averaged for one update");
 ABSL_FLAG(absl::optional<double>, lr, {}, "the peak learning rate");
 ABSL_FLAG(int64_t, warmup, 100, "steps until the peak learning rate");
 ABSL_FLAG(absl::optional<double>, weight_decay, {}, "AdamW's, of the matrices");
@@ -44,7 +53,8 @@ ABSL_FLAG(int64_t, eval_every, 0,
           "evaluate this often, and after the last step; 0 for never");
 ABSL_FLAG(int64_t, sample, 200,
           "bytes of text to generate at the end, if the data is text");
-ABSL_FLAG(bool, check_finite, false, "stop at the first op that makes a NaN or an infinity");
+ABSL_FLAG(bool, check_finite, false,
+          "stop at the first op that makes a NaN or an infinity");
 ABSL_FLAG(bool, dry_run, false, "compile the step, and stop");
 ABSL_FLAG(std::string, report, "",
           "a .json or .txt file for the step's costs and shardings");
@@ -59,28 +69,37 @@ using models::Recipe;
 
 /// Sets `value` to the choice that the flag names, if it is given.
 template <class T>
-static absl::Status choose(T &value, const absl::Flag<std::string> &flag, const std::map<std::string, T> &choices) {
+static absl::Status choose(T &value, const absl::Flag<std::string> &flag,
+                           const std::map<std::string, T> &choices) {
   std::string given = GetFlag(flag);
   if (choices.contains(given))
     value = choices.at(given);
   else if (!given.empty())
-    return invalidArgument("expected one of ", absl::StrJoin(choices, ", ", [](std::string *out, const auto &entry) { *out += entry.first; }),
-                           ", but found '", given, "'");
+    return invalidArgument(
+        "expected one of ",
+        absl::StrJoin(
+            choices, ", ",
+            [](std::string *out, const auto &entry) { *out += entry.first; }),
+        ", but found '", given, "'");
   return absl::OkStatus();
 }
 
 static absl::Status readModel(models::ModelConfig &model) {
   auto scaled = [](int64_t size, int64_t after, int64_t before) {
-    return std::max<int64_t>(size * std::clamp<int64_t>(after, 1, 1 << 30) / before, 1);
+    return std::max<int64_t>(
+        size * std::clamp<int64_t>(after, 1, 1 << 30) / before, 1);
   };
-  int64_t width = GetFlag(FLAGS_width).value_or(model.width), heads = GetFlag(FLAGS_heads).value_or(model.heads);
+  int64_t width = GetFlag(FLAGS_width).value_or(model.width),
+          heads = GetFlag(FLAGS_heads).value_or(model.heads);
   if ((GetFlag(FLAGS_width) || GetFlag(FLAGS_heads)) && heads > 0) {
     if (width % heads != 0)
       return invalidArgument(heads, " heads do not divide the width, ", width);
     model.headSize = width / heads;
   }
-  model.keyHeads = GetFlag(FLAGS_kv_heads).value_or(scaled(model.keyHeads, heads, model.heads));
-  model.mlp = GetFlag(FLAGS_mlp).value_or(scaled(model.mlp, width, model.width));
+  model.keyHeads = GetFlag(FLAGS_kv_heads)
+                       .value_or(scaled(model.keyHeads, heads, model.heads));
+  model.mlp =
+      GetFlag(FLAGS_mlp).value_or(scaled(model.mlp, width, model.width));
   model.width = width;
   model.heads = heads;
   model.layers = GetFlag(FLAGS_layers).value_or(model.layers);
@@ -91,8 +110,10 @@ static absl::Status readModel(models::ModelConfig &model) {
   for (DType dtype : {DType::F32, DType::BF16, DType::F16, DType::F64})
     floats[toString(dtype)] = dtype;
   WEFT_RETURN_IF_ERROR(choose(model.precision.compute, FLAGS_dtype, floats));
-  WEFT_RETURN_IF_ERROR(choose(model.precision.weights, FLAGS_param_dtype, floats));
-  WEFT_RETURN_IF_ERROR(choose(model.precision.reduction, FLAGS_reduction_dtype, floats));
+  WEFT_RETURN_IF_ERROR(
+      choose(model.precision.weights, FLAGS_param_dtype, floats));
+  WEFT_RETURN_IF_ERROR(
+      choose(model.precision.reduction, FLAGS_reduction_dtype, floats));
   return choose(model.remat, FLAGS_remat, {{"none", false}, {"full", true}});
 }
 
@@ -100,11 +121,14 @@ static absl::StatusOr<Recipe> readRecipe() {
   using enum Recipe::Method;
   WEFT_ASSIGN_OR_RETURN(Recipe recipe, models::preset(GetFlag(FLAGS_model)));
   WEFT_RETURN_IF_ERROR(readModel(recipe.model));
-  WEFT_RETURN_IF_ERROR(choose(recipe.method, FLAGS_optimizer, {{"adamw", AdamW}, {"adafactor", Adafactor}, {"sgd", Sgd}}));
+  WEFT_RETURN_IF_ERROR(
+      choose(recipe.method, FLAGS_optimizer,
+             {{"adamw", AdamW}, {"adafactor", Adafactor}, {"sgd", Sgd}}));
   recipe.length = GetFlag(FLAGS_seq).value_or(recipe.length);
   recipe.model.context = std::max(recipe.model.context, recipe.length);
   recipe.batch = GetFlag(FLAGS_batch).value_or(recipe.batch);
-  recipe.microbatches = GetFlag(FLAGS_microbatches).value_or(recipe.microbatches);
+  recipe.microbatches =
+      GetFlag(FLAGS_microbatches).value_or(recipe.microbatches);
   recipe.learningRate = GetFlag(FLAGS_lr).value_or(recipe.learningRate);
   recipe.warmup = GetFlag(FLAGS_warmup);
   recipe.steps = GetFlag(FLAGS_steps);
@@ -116,13 +140,15 @@ static absl::StatusOr<Recipe> readRecipe() {
 }
 
 static absl::StatusOr<JitOptions> readOptions(const Recipe &recipe) {
-  JitOptions options{.checkFinite = GetFlag(FLAGS_check_finite), .profile = !GetFlag(FLAGS_profile).empty()};
+  JitOptions options{.checkFinite = GetFlag(FLAGS_check_finite),
+                     .profile = !GetFlag(FLAGS_profile).empty()};
   WEFT_RETURN_IF_ERROR(checkTarget(GetFlag(FLAGS_target)));
   WEFT_ASSIGN_OR_RETURN(options.mesh, Mesh::parse(GetFlag(FLAGS_mesh)));
   if (options.mesh.axes().empty() && GetFlag(FLAGS_dry_run))
     options.mesh = recipe.publishedMesh;
   WEFT_ASSIGN_OR_RETURN(options.uneven, parseUneven(GetFlag(FLAGS_uneven)));
-  options.context = Context({.threads = GetFlag(FLAGS_threads), .sink = printWarning});
+  options.context =
+      Context({.threads = GetFlag(FLAGS_threads), .sink = printWarning});
   return models::withStandardAxes(std::move(options));
 }
 

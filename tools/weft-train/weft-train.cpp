@@ -14,7 +14,8 @@ using namespace weft;
 using models::Trainer;
 using tools::TrainSettings;
 
-static absl::StatusOr<Corpus> loadCorpus(const Trainer &trainer, const TrainSettings &settings) {
+static absl::StatusOr<Corpus> loadCorpus(const Trainer &trainer,
+                                         const TrainSettings &settings) {
   const models::Recipe &recipe = settings.recipe;
   WEFT_ASSIGN_OR_RETURN(
       Corpus corpus,
@@ -54,8 +55,8 @@ static absl::StatusOr<Compiled> compileStep(const Trainer &trainer,
 }
 
 static absl::StatusOr<Trainer::State> train(const Trainer &trainer,
-                                               const Corpus &corpus,
-                                               const TrainSettings &settings) {
+                                            const Corpus &corpus,
+                                            const TrainSettings &settings) {
   const models::Recipe &recipe = settings.recipe;
   tools::Progress progress(recipe.steps, recipe.batch * recipe.length);
   if (!settings.metrics.empty())
@@ -65,7 +66,8 @@ static absl::StatusOr<Trainer::State> train(const Trainer &trainer,
   for (int64_t step = 1; step <= recipe.steps; ++step) {
     auto start = std::chrono::steady_clock::now();
     WEFT_ASSIGN_OR_RETURN(TokenBatch batch, trainer.batchAt(corpus, step - 1));
-    WEFT_ASSIGN_OR_RETURN(auto result, trainer.step(std::move(state), std::move(batch)));
+    WEFT_ASSIGN_OR_RETURN(auto result,
+                          trainer.step(std::move(state), std::move(batch)));
     state = std::move(result.state);
     WEFT_ASSIGN_OR_RETURN(double loss, result.loss.item<double>());
     WEFT_ASSIGN_OR_RETURN(double norm, result.gradientNorm.item<double>());
@@ -74,7 +76,8 @@ static absl::StatusOr<Trainer::State> train(const Trainer &trainer,
     WEFT_RETURN_IF_ERROR(progress.trained(step, loss, norm, elapsed.count()));
     if (!std::isfinite(loss))
       return invalidArgument("the loss is ", loss, " at step ", step,
-                             "\n  help: --check-finite names the op; a lower --lr or a wider --dtype may avoid it");
+                             "\n  help: --check-finite names the op; a lower "
+                             "--lr or a wider --dtype may avoid it");
 
     if (settings.evalEvery > 0 &&
         (step % settings.evalEvery == 0 || step == recipe.steps)) {
@@ -120,11 +123,11 @@ static absl::Status run(const std::vector<std::string> &) {
 
   WEFT_ASSIGN_OR_RETURN(Corpus corpus, loadCorpus(trainer, settings));
   WEFT_ASSIGN_OR_RETURN(Compiled step, compileStep(trainer, settings));
-  WEFT_ASSIGN_OR_RETURN(Trainer::State state,
-                        train(trainer, corpus, settings));
+  WEFT_ASSIGN_OR_RETURN(Trainer::State state, train(trainer, corpus, settings));
   if (!settings.profile.empty())
     WEFT_RETURN_IF_ERROR(writeProfile(step, settings));
-  return corpus.isText() && settings.sample > 0 && settings.recipe.design != models::Design::T5
+  return corpus.isText() && settings.sample > 0 &&
+                 settings.recipe.design != models::Design::T5
              ? printSample(trainer, state, settings)
              : absl::OkStatus();
 }

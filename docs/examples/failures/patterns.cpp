@@ -1,11 +1,14 @@
-// Tensor parallelism by path patterns, with a vocabulary that the mesh does not divide.
+// Tensor parallelism by path patterns, with a vocabulary that the mesh does not
+// divide.
 
 #include "Train.h"
 #include "weft/Models/GptNeo.h"
 #include "weft/Models/Presets.h"
 
 int main() {
-  auto create = [](const models::ModelConfig &config) { return models::GptNeo::create(randomKey(0), config); };
+  auto create = [](const models::ModelConfig &config) {
+    return models::GptNeo::create(randomKey(0), config);
+  };
   JitOptions options{.mesh = {{"data", 1}, {"tensor", 8}},
                      .shardings = {{"*.tokens.table", padded({"tensor"})},
                                    {"*.positions.table", {"tensor"}},

@@ -17,8 +17,13 @@ public:
   /// The value for every example; one that they share is broadcast.
   Expr batched(Value value);
   /// The value as it is, batched or shared.
-  Expr asIs(Value value) { return (*this)(isBatched(value) ? batchedValues.at(value) : shared.lookupOrDefault(value)); }
-  mlir::RankedTensorType batchedType(Value value) const { return stacked(value.getType(), count); }
+  Expr asIs(Value value) {
+    return (*this)(isBatched(value) ? batchedValues.at(value)
+                                    : shared.lookupOrDefault(value));
+  }
+  mlir::RankedTensorType batchedType(Value value) const {
+    return stacked(value.getType(), count);
+  }
 
   /// For an op that treats a new first dimension like any other.
   Values batchAll(Operation *op);

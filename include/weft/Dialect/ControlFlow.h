@@ -10,26 +10,32 @@
 
 namespace weft::ir {
 
-
-
 /// Builds a region's ops from its arguments, and returns what it yields.
 using BodyBuilder = llvm::function_ref<Values(ValueRange arguments)>;
 
 /// A finished block that belongs to no op yet.
-std::unique_ptr<mlir::Block> buildBlock(Builder &b, mlir::TypeRange arguments, BodyBuilder body);
+std::unique_ptr<mlir::Block> buildBlock(Builder &b, mlir::TypeRange arguments,
+                                        BodyBuilder body);
 
-ScanOp buildScan(Builder &b, int64_t length, bool reverse, ValueRange inits, ValueRange xs, BodyBuilder body);
+ScanOp buildScan(Builder &b, int64_t length, bool reverse, ValueRange inits,
+                 ValueRange xs, BodyBuilder body);
 WhileOp buildWhile(Builder &b, ValueRange inits, BodyBuilder body);
-SwitchOp buildSwitch(Builder &b, Value index, size_t count, llvm::function_ref<Values(size_t branch)> body);
-RematOp buildRemat(Builder &b, bool keepDots, mlir::ArrayAttr keep, BodyBuilder body);
+SwitchOp buildSwitch(Builder &b, Value index, size_t count,
+                     llvm::function_ref<Values(size_t branch)> body);
+RematOp buildRemat(Builder &b, bool keepDots, mlir::ArrayAttr keep,
+                   BodyBuilder body);
 MapOp buildMap(Builder &b, int64_t length, ValueRange xs, BodyBuilder body);
-CustomVjpOp buildCustomVjp(Builder &b, ValueRange values, ValueRange inputs, BodyBuilder body);
+CustomVjpOp buildCustomVjp(Builder &b, ValueRange values, ValueRange inputs,
+                           BodyBuilder body);
 
 /// Copies the block's ops to the builder, and returns what the copy yields.
-Values cloneBody(Builder &b, mlir::Block &block, ValueRange arguments, mlir::IRMapping &mapping);
+Values cloneBody(Builder &b, mlir::Block &block, ValueRange arguments,
+                 mlir::IRMapping &mapping);
 Values lookUp(const mlir::IRMapping &mapping, ValueRange values);
 
-inline ValueRange yieldsOf(mlir::Block &block) { return block.back().getOperands(); }
+inline ValueRange yieldsOf(mlir::Block &block) {
+  return block.back().getOperands();
+}
 
 /// The outer values that the op's regions use.
 llvm::SetVector<Value> capturesOf(Operation *op);
@@ -38,7 +44,8 @@ llvm::SetVector<Value> inputsOf(Operation *op);
 
 /// Of a loop body's yields, those that the `wanted` ones depend on through any
 /// number of rounds. `live` receives every value that they depend on.
-llvm::SmallBitVector liveYields(mlir::Block &body, size_t carries, llvm::SmallBitVector wanted,
+llvm::SmallBitVector liveYields(mlir::Block &body, size_t carries,
+                                llvm::SmallBitVector wanted,
                                 llvm::DenseSet<Value> &live);
 
 /// A type with a new first dimension, or without its first.

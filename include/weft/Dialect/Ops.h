@@ -21,8 +21,8 @@ class ElementBuilder;
 
 Values batchElementwise(Batcher &b, Operation *op);
 
-/// Each target takes its value from one of the sources. If their ranks differ, one is
-/// a stack of the other.
+/// Each target takes its value from one of the sources. If their ranks differ,
+/// one is a stack of the other.
 struct Edge {
   SmallVector<mlir::OpOperand *, 2> sources;
   SmallVector<Value, 2> targets;

@@ -45,15 +45,18 @@ inline constexpr llvm::StringLiteral Global = "weft.global";
 inline constexpr llvm::StringLiteral Buffers = "weft.buffers";
 /// On a result: the number of the argument that it is written over.
 inline constexpr llvm::StringLiteral Overwrites = "weft.overwrites";
-/// On the function: the most that its temporaries with a batch dimension take at once.
+/// On the function: the most that its temporaries with a batch dimension take
+/// at once.
 inline constexpr llvm::StringLiteral ActivationBytes = "weft.activation_bytes";
 /// On the function: the size of its arena.
 inline constexpr llvm::StringLiteral ArenaBytes = "weft.arena_bytes";
 } // namespace attr
 
 /// How the names of the results that passes add start.
-inline constexpr llvm::StringLiteral TapPrefix = "tap.", NonFiniteResult = "non_finite";
-/// The name of the location that wraps a forward op's, on the ops of its gradient.
+inline constexpr llvm::StringLiteral TapPrefix = "tap.",
+                                     NonFiniteResult = "non_finite";
+/// The name of the location that wraps a forward op's, on the ops of its
+/// gradient.
 inline constexpr llvm::StringLiteral BackwardScope = "backward";
 
 /// The module's function, or an error if it is not a program.
@@ -66,7 +69,8 @@ std::optional<DType> reductionTypeOf(Operation *op);
 /// The dtype that terms of `type` are summed in, over devices and microbatches.
 DType sumTypeOf(Operation *op, const TensorType &type);
 
-void appendResult(FuncOp function, Value value, StringRef name, ArrayRef<mlir::NamedAttribute> more = {});
+void appendResult(FuncOp function, Value value, StringRef name,
+                  ArrayRef<mlir::NamedAttribute> more = {});
 
 /// An argument or result of a function.
 class Port {
@@ -112,8 +116,8 @@ private:
 void editPorts(FuncOp function,
                llvm::function_ref<void(Port, mlir::NamedAttrList &)> edit);
 
-/// What an argument's or op's weft.sharding says; replicated if it has none. In a
-/// loop, a carry lies as its result does, and a slice as its operand.
+/// What an argument's or op's weft.sharding says; replicated if it has none. In
+/// a loop, a carry lies as its result does, and a slice as its operand.
 Sharding shardingOf(Value value);
 void setShardings(Operation *op, ArrayRef<Sharding> shardings);
 ShardingAttr toAttribute(Operation *context, const Sharding &sharding);

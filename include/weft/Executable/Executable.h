@@ -31,8 +31,8 @@ struct Alias {
 
 /// Every device of the mesh runs the same steps, on buffers of its own.
 struct Executable {
-  /// Every buffer, constant and temporary starts at a multiple of this. A loop's
-  /// slices of one need not.
+  /// Every buffer, constant and temporary starts at a multiple of this. A
+  /// loop's slices of one need not.
   static constexpr int64_t Alignment = 64;
 
   std::string name;
@@ -41,7 +41,8 @@ struct Executable {
   std::vector<Alias> aliases;
   /// The size of each device's arena, which holds all temporaries.
   int64_t arenaBytes = 0;
-  /// The most that the temporaries which run over the batch's examples take at once.
+  /// The most that the temporaries which run over the batch's examples take at
+  /// once.
   int64_t activationBytes = 0;
   std::vector<std::byte> constants;
   HostCode code;

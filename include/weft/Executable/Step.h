@@ -21,8 +21,8 @@ struct BufferRef {
   /// The number of an input or output; otherwise an offset in bytes.
   int64_t position = 0;
   int64_t bytes = 0;
-  /// For each enclosing loop, outermost first: how many bytes its counter moves the
-  /// buffer by.
+  /// For each enclosing loop, outermost first: how many bytes its counter moves
+  /// the buffer by.
   std::vector<int64_t> strides;
 
   bool operator==(const BufferRef &) const = default;
@@ -61,8 +61,8 @@ struct MatmulStep {
   Strides lhs, rhs, result;
 };
 
-/// weft.attention or weft.attention_grad, with that op's operands and results. No
-/// size is zero.
+/// weft.attention or weft.attention_grad, with that op's operands and results.
+/// No size is zero.
 struct AttentionStep {
   bool gradient = false;
   /// Any float.
@@ -84,16 +84,17 @@ struct SortStep {
   bool descending = false;
 };
 
-/// Repeats the `length` steps that follow it: `rounds` times or, if it has an operand,
-/// for as long as that bool is true.
+/// Repeats the `length` steps that follow it: `rounds` times or, if it has an
+/// operand, for as long as that bool is true.
 struct LoopStep {
   int64_t length = 0, rounds = 0;
   /// Its counter falls to 0 rather than rise from it.
   bool reverse = false;
 };
 
-/// The steps that follow it form branches of these lengths. It runs the one at its
-/// operand, an i32 on which all devices agree, clamped to those that there are.
+/// The steps that follow it form branches of these lengths. It runs the one at
+/// its operand, an i32 on which all devices agree, clamped to those that there
+/// are.
 struct BranchStep {
   std::vector<int64_t> lengths;
 };

@@ -13,7 +13,8 @@ struct Summary {
   int64_t peakBytes = 0;
   /// The temporaries alone.
   int64_t arenaBytes = 0;
-  /// Of those, the ones that grow with the batch: not gradients or gathered weights.
+  /// Of those, the ones that grow with the batch: not gradients or gathered
+  /// weights.
   int64_t activationBytes = 0;
   /// What collectives send if they run as rings.
   int64_t bytesSent = 0;
@@ -21,7 +22,8 @@ struct Summary {
 
 Summary summarize(const Executable &executable);
 
-/// The few largest temporaries, as in "4.00 MiB for matmul f32 ... at a.cpp:3:9".
+/// The few largest temporaries, as in "4.00 MiB for matmul f32 ... at
+/// a.cpp:3:9".
 std::vector<std::string> largestTemporaries(const Executable &executable);
 
 /// A one-line description, such as "matmul f32 m=64 n=128 k=32".

@@ -14,7 +14,8 @@
 namespace weft::models {
 
 struct ModelConfig {
-  int64_t layers = 4, width = 128, heads = 4, keyHeads = 4, headSize = 32, mlp = 512;
+  int64_t layers = 4, width = 128, heads = 4, keyHeads = 4, headSize = 32,
+          mlp = 512;
   int64_t vocabulary = 256;
   /// How many learned positions there are, in the models that have them.
   int64_t context = 64;
@@ -29,11 +30,13 @@ struct ModelConfig {
   absl::Status validate() const;
 };
 
-/// Creates layers from a config, each with a key of its own. Weights are normal(0.02); those
-/// that write to the residual stream are smaller, so that all layers together add as much as one.
+/// Creates layers from a config, each with a key of its own. Weights are
+/// normal(0.02); those that write to the residual stream are smaller, so that
+/// all layers together add as much as one.
 class Factory {
 public:
-  Factory(Tensor key, const ModelConfig &config) : key(std::move(key)), config(config) {}
+  Factory(Tensor key, const ModelConfig &config)
+      : key(std::move(key)), config(config) {}
 
   Tensor nextKey();
   nn::Embedding embedding(int64_t count, const std::string &name);
@@ -54,14 +57,18 @@ private:
 /// One pass through a model. Dropout applies only if there is a key.
 class Forward {
 public:
-  explicit Forward(const ModelConfig &config, Tensor key = {}) : config(config), key(std::move(key)) {}
+  explicit Forward(const ModelConfig &config, Tensor key = {})
+      : config(config), key(std::move(key)) {}
 
   /// The first activations, in the compute dtype.
-  Tensor start(const Tensor &embeddings) { return drop(embeddings.astype(config.precision.compute)); }
+  Tensor start(const Tensor &embeddings) {
+    return drop(embeddings.astype(config.precision.compute));
+  }
   Tensor drop(const Tensor &x);
   AttentionOptions withDropout(AttentionOptions options);
   /// Runs one layer, under a name and perhaps remat.
-  Tensor layer(const std::string &name, const std::function<Tensor()> &body) const;
+  Tensor layer(const std::string &name,
+               const std::function<Tensor()> &body) const;
   /// A pass with masks of its own, for round `index` of a scan.
   Forward round(const Tensor &index);
 
@@ -74,8 +81,10 @@ private:
   int count = 0;
 };
 
-/// x + attention's output + the MLP's, which under tensor parallelism share one all-reduce.
-Tensor addInParallel(Forward &forward, const Tensor &x, const nn::Linear &output, const Tensor &attended,
+/// x + attention's output + the MLP's, which under tensor parallelism share one
+/// all-reduce.
+Tensor addInParallel(Forward &forward, const Tensor &x,
+                     const nn::Linear &output, const Tensor &attended,
                      const nn::Linear &down, const Tensor &hidden);
 
 } // namespace weft::models

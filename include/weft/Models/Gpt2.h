@@ -14,7 +14,8 @@ struct Gpt2 {
     nn::FeedForward mlp;
     WEFT_FIELDS(attentionNorm, mlpNorm, attention, mlp)
 
-    Tensor operator()(Forward &forward, Tensor x, const AttentionOptions &options) const {
+    Tensor operator()(Forward &forward, Tensor x,
+                      const AttentionOptions &options) const {
       Tensor h = attentionNorm(x);
       x += forward.drop(attention(h, h, forward.withDropout(options)));
       return x + forward.drop(mlp(mlpNorm(x), nn::geluTanh));
@@ -29,16 +30,25 @@ struct Gpt2 {
   static Gpt2 create(const Tensor &key, const ModelConfig &config) {
     Factory make(key, config);
     bool biases = config.biases;
-    Gpt2 model{make.embedding(config.vocabulary, "vocab"), make.embedding(config.context, "position"), {}, make.layerNorm(biases)};
+    Gpt2 model{make.embedding(config.vocabulary, "vocab"),
+               make.embedding(config.context, "position"),
+               {},
+               make.layerNorm(biases)};
     for (int64_t i = 0; i < config.layers; ++i)
-      model.blocks.push_back({make.layerNorm(biases), make.layerNorm(biases), make.attention(biases, biases), make.mlp(false, biases)});
+      model.blocks.push_back({make.layerNorm(biases), make.layerNorm(biases),
+                              make.attention(biases, biases),
+                              make.mlp(false, biases)});
     return model;
   }
 
   Tensor logits(Forward forward, const TokenBatch &batch) const {
-    Tensor x = forward.start(tokens(batch.inputs) + slice(positions.table, 0, 0, batch.inputs.shape()[1]));
+    Tensor x =
+        forward.start(tokens(batch.inputs) +
+                      slice(positions.table, 0, 0, batch.inputs.shape()[1]));
     for (size_t i = 0; i < blocks.size(); ++i)
-      x = forward.layer(absl::StrCat("blocks.", i), [&] { return blocks[i](forward, x, {.causal = true}); });
+      x = forward.layer(absl::StrCat("blocks.", i), [&] {
+        return blocks[i](forward, x, {.causal = true});
+      });
     return tokens.attend(finalNorm(x));
   }
 };

@@ -1,5 +1,5 @@
-// GPT-J: one norm feeds attention and the MLP side by side, and the first quarter of each
-// head has rotary positions.
+// GPT-J: one norm feeds attention and the MLP side by side, and the first
+// quarter of each head has rotary positions.
 
 #ifndef WEFT_MODELS_GPTJ_H
 #define WEFT_MODELS_GPTJ_H
@@ -16,11 +16,16 @@ struct GptJ {
     WEFT_FIELDS(norm, attention, mlp)
 
     Tensor operator()(Forward &forward, const Tensor &x) const {
-      nn::RotaryOptions turn{.size = 2 * std::max<int64_t>(forward.config.headSize / 8, 1), .adjacentPairs = true};
+      nn::RotaryOptions turn{
+          .size = 2 * std::max<int64_t>(forward.config.headSize / 8, 1),
+          .adjacentPairs = true};
       Tensor h = norm(x);
-      Tensor attended = weft::attention(nn::rotary(attention.query(h), turn), nn::rotary(attention.key(h), turn),
-                                        attention.value(h), forward.withDropout({.causal = true}));
-      return addInParallel(forward, x, attention.output, attended, mlp.down, mlp.hidden(h, nn::geluTanh));
+      Tensor attended = weft::attention(nn::rotary(attention.query(h), turn),
+                                        nn::rotary(attention.key(h), turn),
+                                        attention.value(h),
+                                        forward.withDropout({.causal = true}));
+      return addInParallel(forward, x, attention.output, attended, mlp.down,
+                           mlp.hidden(h, nn::geluTanh));
     }
   };
 
@@ -32,16 +37,21 @@ struct GptJ {
 
   static GptJ create(const Tensor &key, const ModelConfig &config) {
     Factory make(key, config);
-    GptJ model{make.embedding(config.vocabulary, "vocab"), {}, make.layerNorm(), make.head(true)};
+    GptJ model{make.embedding(config.vocabulary, "vocab"),
+               {},
+               make.layerNorm(),
+               make.head(true)};
     for (int64_t i = 0; i < config.layers; ++i)
-      model.blocks.push_back({make.layerNorm(), make.attention(), make.mlp(false, true)});
+      model.blocks.push_back(
+          {make.layerNorm(), make.attention(), make.mlp(false, true)});
     return model;
   }
 
   Tensor logits(Forward forward, const TokenBatch &batch) const {
     Tensor x = forward.start(tokens(batch.inputs));
     for (size_t i = 0; i < blocks.size(); ++i)
-      x = forward.layer(absl::StrCat("blocks.", i), [&] { return blocks[i](forward, x); });
+      x = forward.layer(absl::StrCat("blocks.", i),
+                        [&] { return blocks[i](forward, x); });
     return head.product(finalNorm(x)) + head.bias;
   }
 };

@@ -1,5 +1,5 @@
-// GPT-Neo: GPT-2 with unscaled scores, no biases on queries, keys and values, and a window
-// in every second layer.
+// GPT-Neo: GPT-2 with unscaled scores, no biases on queries, keys and values,
+// and a window in every second layer.
 
 #ifndef WEFT_MODELS_GPTNEO_H
 #define WEFT_MODELS_GPTNEO_H
@@ -18,17 +18,26 @@ struct GptNeo {
 
   static GptNeo create(const Tensor &key, const ModelConfig &config) {
     Factory make(key, config);
-    GptNeo model{make.embedding(config.vocabulary, "vocab"), make.embedding(config.context, "position"), {}, make.layerNorm()};
+    GptNeo model{make.embedding(config.vocabulary, "vocab"),
+                 make.embedding(config.context, "position"),
+                 {},
+                 make.layerNorm()};
     for (int64_t i = 0; i < config.layers; ++i)
-      model.blocks.push_back({make.layerNorm(), make.layerNorm(), make.attention(false, true), make.mlp(false, true)});
+      model.blocks.push_back({make.layerNorm(), make.layerNorm(),
+                              make.attention(false, true),
+                              make.mlp(false, true)});
     return model;
   }
 
   Tensor logits(Forward forward, const TokenBatch &batch) const {
-    Tensor x = forward.start(tokens(batch.inputs) + slice(positions.table, 0, 0, batch.inputs.shape()[1]));
+    Tensor x =
+        forward.start(tokens(batch.inputs) +
+                      slice(positions.table, 0, 0, batch.inputs.shape()[1]));
     for (size_t i = 0; i < blocks.size(); ++i)
       x = forward.layer(absl::StrCat("blocks.", i), [&] {
-        return blocks[i](forward, x, {.causal = true, .window = i % 2 ? Window : 0, .scale = 1});
+        return blocks[i](
+            forward, x,
+            {.causal = true, .window = i % 2 ? Window : 0, .scale = 1});
       });
     return tokens.attend(finalNorm(x));
   }

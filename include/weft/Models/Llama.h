@@ -17,8 +17,10 @@ struct Llama {
     Tensor operator()(Forward &forward, Tensor x) const {
       nn::RotaryOptions turn{.base = 500000};
       Tensor h = attentionNorm(x);
-      Tensor attended = weft::attention(nn::rotary(attention.query(h), turn), nn::rotary(attention.key(h), turn),
-                                        attention.value(h), forward.withDropout({.causal = true}));
+      Tensor attended = weft::attention(nn::rotary(attention.query(h), turn),
+                                        nn::rotary(attention.key(h), turn),
+                                        attention.value(h),
+                                        forward.withDropout({.causal = true}));
       x += forward.drop(attention.output(attended));
       return x + forward.drop(mlp(mlpNorm(x), nn::silu));
     }
@@ -32,16 +34,21 @@ struct Llama {
 
   static Llama create(const Tensor &key, const ModelConfig &config) {
     Factory make(key, config);
-    Llama model{make.embedding(config.vocabulary, "vocab"), {}, make.rmsNorm(1e-5), make.head(false)};
+    Llama model{make.embedding(config.vocabulary, "vocab"),
+                {},
+                make.rmsNorm(1e-5),
+                make.head(false)};
     for (int64_t i = 0; i < config.layers; ++i)
-      model.blocks.push_back({make.rmsNorm(1e-5), make.rmsNorm(1e-5), make.attention(), make.mlp(true, false)});
+      model.blocks.push_back({make.rmsNorm(1e-5), make.rmsNorm(1e-5),
+                              make.attention(), make.mlp(true, false)});
     return model;
   }
 
   Tensor logits(Forward forward, const TokenBatch &batch) const {
     Tensor x = forward.start(tokens(batch.inputs));
     for (size_t i = 0; i < blocks.size(); ++i)
-      x = forward.layer(absl::StrCat("blocks.", i), [&] { return blocks[i](forward, x); });
+      x = forward.layer(absl::StrCat("blocks.", i),
+                        [&] { return blocks[i](forward, x); });
     return head.product(finalNorm(x));
   }
 };

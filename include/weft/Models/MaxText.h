@@ -1,5 +1,6 @@
-// MaxText's decoder: attention and the MLP side by side, normed queries and keys, and
-// relative positions. Its layers are stacked and scanned, so only one is compiled.
+// MaxText's decoder: attention and the MLP side by side, normed queries and
+// keys, and relative positions. Its layers are stacked and scanned, so only one
+// is compiled.
 
 #ifndef WEFT_MODELS_MAXTEXT_H
 #define WEFT_MODELS_MAXTEXT_H
@@ -23,16 +24,25 @@ struct MaxText {
 
     static Block create(Factory make, const ModelConfig &config) {
       DType dtype = config.precision.weights;
-      auto perHead = nn::RmsNorm::create(config.headSize, {.name = "head", .epsilon = 1e-6, .dtype = dtype});
-      return {make.rmsNorm(), perHead, perHead, nn::RelativePositions::create(make.nextKey(), config.heads, true, dtype),
-              make.attention(), make.mlp(false, false)};
+      auto perHead = nn::RmsNorm::create(
+          config.headSize, {.name = "head", .epsilon = 1e-6, .dtype = dtype});
+      return {make.rmsNorm(),
+              perHead,
+              perHead,
+              nn::RelativePositions::create(make.nextKey(), config.heads, true,
+                                            dtype),
+              make.attention(),
+              make.mlp(false, false)};
     }
 
     Tensor operator()(Forward forward, const Tensor &x) const {
       Tensor h = norm(x), bias = positions(x.shape()[1], x.shape()[1]);
-      Tensor attended = weft::attention(queryNorm(attention.query(h)), keyNorm(attention.key(h)), attention.value(h),
-                                        forward.withDropout({.causal = true, .bias = bias, .scale = 1}));
-      return addInParallel(forward, x, attention.output, attended, mlp.down, mlp.hidden(h, nn::relu));
+      Tensor attended = weft::attention(
+          queryNorm(attention.query(h)), keyNorm(attention.key(h)),
+          attention.value(h),
+          forward.withDropout({.causal = true, .bias = bias, .scale = 1}));
+      return addInParallel(forward, x, attention.output, attended, mlp.down,
+                           mlp.hidden(h, nn::relu));
     }
   };
 
@@ -45,17 +55,25 @@ struct MaxText {
   static MaxText create(const Tensor &key, const ModelConfig &config) {
     Factory make(key, config);
     auto createBlock = [&](const Tensor &seed, const Tensor &layer) {
-      return std::pair(seed, Block::create(Factory(foldIn(seed, layer), config), config));
+      return std::pair(
+          seed, Block::create(Factory(foldIn(seed, layer), config), config));
     };
-    return {make.embedding(config.vocabulary, "vocab"), scan(createBlock, make.nextKey(), arange(config.layers)).second, make.rmsNorm()};
+    return {make.embedding(config.vocabulary, "vocab"),
+            scan(createBlock, make.nextKey(), arange(config.layers)).second,
+            make.rmsNorm()};
   }
 
   Tensor logits(Forward forward, const TokenBatch &batch) const {
-    auto runBlock = [&](const Tensor &x, const std::pair<Block, Tensor> &layer) {
-      return forward.layer("blocks", [&] { return layer.first(forward.round(layer.second), x); });
+    auto runBlock = [&](const Tensor &x,
+                        const std::pair<Block, Tensor> &layer) {
+      return forward.layer("blocks", [&] {
+        return layer.first(forward.round(layer.second), x);
+      });
     };
-    Tensor x = fold(runBlock, forward.start(tokens(batch.inputs)), std::pair(blocks, arange(forward.config.layers)));
-    return tokens.attend(finalNorm(x)) * (1 / std::sqrt(double(forward.config.width)));
+    Tensor x = fold(runBlock, forward.start(tokens(batch.inputs)),
+                    std::pair(blocks, arange(forward.config.layers)));
+    return tokens.attend(finalNorm(x)) *
+           (1 / std::sqrt(double(forward.config.width)));
   }
 };
 

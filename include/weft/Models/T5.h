@@ -1,5 +1,5 @@
-// T5: an encoder and a decoder that share one embedding. Each stack computes its position
-// bias once, for all its layers.
+// T5: an encoder and a decoder that share one embedding. Each stack computes
+// its position bias once, for all its layers.
 
 #ifndef WEFT_MODELS_T5_H
 #define WEFT_MODELS_T5_H
@@ -17,10 +17,13 @@ struct T5 {
     WEFT_FIELDS(norm, attention)
 
     /// With an empty `context`, `x` attends to itself.
-    Tensor operator()(Forward &forward, const Tensor &x, const Tensor &context, AttentionOptions options) const {
+    Tensor operator()(Forward &forward, const Tensor &x, const Tensor &context,
+                      AttentionOptions options) const {
       Tensor h = norm(x);
       options.scale = 1;
-      return x + forward.drop(attention(h, context.empty() ? h : context, forward.withDropout(std::move(options))));
+      return x +
+             forward.drop(attention(h, context.empty() ? h : context,
+                                    forward.withDropout(std::move(options))));
     }
   };
 
@@ -39,23 +42,37 @@ struct T5 {
     nn::RmsNorm finalNorm;
     WEFT_FIELDS(positions, blocks, finalNorm)
 
-    static Stack create(Factory &make, const ModelConfig &config, bool decodes) {
-      Stack stack{nn::RelativePositions::create(make.nextKey(), config.heads, decodes, config.precision.weights), {}, make.rmsNorm()};
+    static Stack create(Factory &make, const ModelConfig &config,
+                        bool decodes) {
+      Stack stack{nn::RelativePositions::create(make.nextKey(), config.heads,
+                                                decodes,
+                                                config.precision.weights),
+                  {},
+                  make.rmsNorm()};
       auto attend = [&] { return Attend{make.rmsNorm(), make.attention()}; };
       for (int64_t i = 0; i < config.layers; ++i)
-        stack.blocks.push_back({attend(), decodes ? std::optional(attend()) : std::nullopt, make.rmsNorm(), make.mlp(false, false)});
+        stack.blocks.push_back(
+            {attend(), decodes ? std::optional(attend()) : std::nullopt,
+             make.rmsNorm(), make.mlp(false, false)});
       return stack;
     }
 
-    Tensor operator()(Forward &forward, const Tensor &embeddings, const Tensor &encoded) const {
-      Tensor x = forward.start(embeddings), bias = positions(x.shape()[1], x.shape()[1]);
+    Tensor operator()(Forward &forward, const Tensor &embeddings,
+                      const Tensor &encoded) const {
+      Tensor x = forward.start(embeddings),
+             bias = positions(x.shape()[1], x.shape()[1]);
       for (const Block &block : blocks)
-        x = forward.layer(absl::StrCat(positions.causal ? "decoder." : "encoder.", &block - blocks.data()), [&] {
-          Tensor y = block.self(forward, x, {}, {.causal = positions.causal, .bias = bias});
-          y = block.cross ? (*block.cross)(forward, y, encoded, {}) : y;
-          Tensor hidden = forward.drop(block.mlp.hidden(block.mlpNorm(y), nn::relu));
-          return y + forward.drop(block.mlp.down(hidden));
-        });
+        x = forward.layer(
+            absl::StrCat(positions.causal ? "decoder." : "encoder.",
+                         &block - blocks.data()),
+            [&] {
+              Tensor y = block.self(forward, x, {},
+                                    {.causal = positions.causal, .bias = bias});
+              y = block.cross ? (*block.cross)(forward, y, encoded, {}) : y;
+              Tensor hidden =
+                  forward.drop(block.mlp.hidden(block.mlpNorm(y), nn::relu));
+              return y + forward.drop(block.mlp.down(hidden));
+            });
       return forward.drop(finalNorm(x));
     }
   };
@@ -66,14 +83,18 @@ struct T5 {
 
   static T5 create(const Tensor &key, const ModelConfig &config) {
     Factory make(key, config);
-    return {make.embedding(config.vocabulary, "vocab"), Stack::create(make, config, false), Stack::create(make, config, true)};
+    return {make.embedding(config.vocabulary, "vocab"),
+            Stack::create(make, config, false),
+            Stack::create(make, config, true)};
   }
 
   /// The decoder reads the targets, one place late.
   Tensor logits(Forward forward, const TokenBatch &batch) const {
     Tensor encoded = encoder(forward, tokens(batch.inputs), {});
-    Tensor decoded = decoder(forward, tokens(pad(slice(batch.targets, 1, 0, -1), 1, 1, 0)), encoded);
-    return tokens.attend(decoded) * (1 / std::sqrt(double(forward.config.width)));
+    Tensor decoded = decoder(
+        forward, tokens(pad(slice(batch.targets, 1, 0, -1), 1, 1, 0)), encoded);
+    return tokens.attend(decoded) *
+           (1 / std::sqrt(double(forward.config.width)));
   }
 };
 

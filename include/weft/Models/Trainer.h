@@ -10,7 +10,8 @@
 
 namespace weft::models {
 
-/// Adds the rules and batch axes that give the axes of `options.mesh` their meaning:
+/// Adds the rules and batch axes that give the axes of `options.mesh` their
+/// meaning:
 ///
 ///   data     splits the batch
 ///   fsdp     splits the batch, and each parameter along "embed"
@@ -33,12 +34,15 @@ public:
     WEFT_FIELDS(state, loss, gradientNorm)
   };
 
-  /// `options` gives the mesh, rules, batch axes and context; the trainer names the arguments
-  /// "state" and "batch", and takes the microbatches and precision from the recipe.
-  static absl::StatusOr<Trainer> create(const Recipe &recipe, const JitOptions &options);
+  /// `options` gives the mesh, rules, batch axes and context; the trainer names
+  /// the arguments "state" and "batch", and takes the microbatches and
+  /// precision from the recipe.
+  static absl::StatusOr<Trainer> create(const Recipe &recipe,
+                                        const JitOptions &options);
 
   /// Inside jit: the mean loss of a batch's targets, z-loss included.
-  Tensor loss(const Weights &weights, const TokenBatch &batch, const Tensor &dropoutKey = {}) const;
+  Tensor loss(const Weights &weights, const TokenBatch &batch,
+              const Tensor &dropoutKey = {}) const;
 
   /// Refuses a corpus that is too short, or has tokens past the vocabulary.
   absl::Status check(const Corpus &corpus) const;
@@ -47,11 +51,15 @@ public:
   TokenBatch abstractBatch() const;
 
   /// The mean cross-entropy of the held-out tokens.
-  absl::StatusOr<double> evaluate(const State &state, const Corpus &corpus) const;
+  absl::StatusOr<double> evaluate(const State &state,
+                                  const Corpus &corpus) const;
 
-  /// Draws `count` tokens below `limit` to follow `prompt`, which is not empty. T5 cannot.
-  absl::StatusOr<std::vector<int32_t>> sample(const State &state, std::vector<int32_t> prompt, int64_t count,
-                                              int32_t limit, double temperature = 0.8) const;
+  /// Draws `count` tokens below `limit` to follow `prompt`, which is not empty.
+  /// T5 cannot.
+  absl::StatusOr<std::vector<int32_t>> sample(const State &state,
+                                              std::vector<int32_t> prompt,
+                                              int64_t count, int32_t limit,
+                                              double temperature = 0.8) const;
 
 private:
   /// A recipe and its model, with the model's type erased.

@@ -23,7 +23,8 @@ Tensor dropout(const Tensor &key, const Tensor &x, double rate, Site site = {});
 /// label gives 0, and one past the last class gives NaN.
 Tensor crossEntropy(const Tensor &logits, const Tensor &labels, Site site = {});
 
-/// The square of each logSumExp. A little of it in the loss keeps the logits from drifting.
+/// The square of each logSumExp. A little of it in the loss keeps the logits
+/// from drifting.
 Tensor zLoss(const Tensor &logits, Site site = {});
 
 } // namespace weft::nn

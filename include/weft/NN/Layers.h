@@ -30,7 +30,8 @@ struct Linear {
   static Linear create(const Tensor &key, const Shape &in, const Shape &out,
                        const LinearOptions &options = {}, Site site = {});
   Tensor operator()(const Tensor &x, Site site = {}) const;
-  /// x * weight alone, in at least f32. Such products can be added before an all-reduce.
+  /// x * weight alone, in at least f32. Such products can be added before an
+  /// all-reduce.
   Tensor product(const Tensor &x, Site site = {}) const;
 };
 

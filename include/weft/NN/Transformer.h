@@ -23,11 +23,15 @@ struct MultiHeadAttention {
   Linear query, key, value, output;
   WEFT_FIELDS(query, key, value, output)
 
-  static MultiHeadAttention create(const Tensor &key, int64_t width, const MultiHeadOptions &options, Site site = {});
+  static MultiHeadAttention create(const Tensor &key, int64_t width,
+                                   const MultiHeadOptions &options,
+                                   Site site = {});
 
-  /// `x`, [batch, length, width], attends to `context`, which for self-attention is `x`. To
-  /// change the queries or keys on the way, call the four layers yourself.
-  Tensor operator()(const Tensor &x, const Tensor &context, const AttentionOptions &options = {}, Site site = {}) const;
+  /// `x`, [batch, length, width], attends to `context`, which for
+  /// self-attention is `x`. To change the queries or keys on the way, call the
+  /// four layers yourself.
+  Tensor operator()(const Tensor &x, const Tensor &context,
+                    const AttentionOptions &options = {}, Site site = {}) const;
 };
 
 struct MlpOptions {
@@ -36,8 +40,8 @@ struct MlpOptions {
   DType dtype = DType::F32;
 };
 
-/// down(f(up(x))), or if it is gated, down(f(gate(x)) * up(x)). Its logical axes are embed
-/// and mlp.
+/// down(f(up(x))), or if it is gated, down(f(gate(x)) * up(x)). Its logical
+/// axes are embed and mlp.
 struct FeedForward {
   using Activation = Tensor (*)(const Tensor &, Site);
 
@@ -45,10 +49,12 @@ struct FeedForward {
   Linear up, down;
   WEFT_FIELDS(gate, up, down)
 
-  static FeedForward create(const Tensor &key, int64_t width, int64_t hidden, const MlpOptions &options = {}, Site site = {});
+  static FeedForward create(const Tensor &key, int64_t width, int64_t hidden,
+                            const MlpOptions &options = {}, Site site = {});
   /// What goes into `down`.
   Tensor hidden(const Tensor &x, Activation activation, Site site = {}) const;
-  Tensor operator()(const Tensor &x, Activation activation, Site site = {}) const {
+  Tensor operator()(const Tensor &x, Activation activation,
+                    Site site = {}) const {
     return down(hidden(x, activation, site), site);
   }
 };
@@ -57,18 +63,20 @@ struct RotaryOptions {
   /// How many of each head's features turn; by default all. It is even.
   int64_t size = 0;
   double base = 10000;
-  /// Pairs neighbours, as GPT-J does, rather than the two halves, as Llama does.
+  /// Pairs neighbours, as GPT-J does, rather than the two halves, as Llama
+  /// does.
   bool adjacentPairs = false;
   /// [batch, length] or [length]; by default 0, 1, 2 and so on.
   Tensor positions;
 };
 
-/// Turns pairs of features of `x`, [batch, length, heads, size], by angles that grow with the
-/// position.
-Tensor rotary(const Tensor &x, const RotaryOptions &options = {}, Site site = {});
+/// Turns pairs of features of `x`, [batch, length, heads, size], by angles that
+/// grow with the position.
+Tensor rotary(const Tensor &x, const RotaryOptions &options = {},
+              Site site = {});
 
-/// T5's learned bias for the distance from a query to a key: exact up close, and in
-/// logarithmic buckets up to `maxDistance`.
+/// T5's learned bias for the distance from a query to a key: exact up close,
+/// and in logarithmic buckets up to `maxDistance`.
 struct RelativePositions {
   /// [buckets, heads]
   Tensor table;
@@ -76,7 +84,8 @@ struct RelativePositions {
   int64_t maxDistance = 128;
   WEFT_FIELDS(table, causal, maxDistance)
 
-  static RelativePositions create(const Tensor &key, int64_t heads, bool causal, DType dtype = DType::F32,
+  static RelativePositions create(const Tensor &key, int64_t heads, bool causal,
+                                  DType dtype = DType::F32,
                                   int64_t buckets = 32, Site site = {});
   /// [heads, queries, keys]
   Tensor operator()(int64_t queries, int64_t keys, Site site = {}) const;

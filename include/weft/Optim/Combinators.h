@@ -13,29 +13,31 @@ Optimizer chain(std::vector<Optimizer> parts);
 /// Scales the updates down if their global norm is above `limit`.
 Optimizer clipping(double limit);
 
-/// Runs `inner` at every `count`-th call, on the mean of the gradients since the last time.
-/// That mean is kept in at least f32.
+/// Runs `inner` at every `count`-th call, on the mean of the gradients since
+/// the last time. That mean is kept in at least f32.
 Optimizer multiSteps(Optimizer inner, int count);
 
-/// Changes neither parameters nor the state of `inner` at a step whose gradients hold a NaN
-/// or an infinity. The slot "skipped" counts those steps.
+/// Changes neither parameters nor the state of `inner` at a step whose
+/// gradients hold a NaN or an infinity. The slot "skipped" counts those steps.
 Optimizer skipNonFinite(Optimizer inner);
 
-/// Hides the parameters whose path matches a pattern from `inner`. They get no state, and
-/// unless something else uses their gradients, those are never computed or sent.
+/// Hides the parameters whose path matches a pattern from `inner`. They get no
+/// state, and unless something else uses their gradients, those are never
+/// computed or sent.
 Optimizer freezing(Optimizer inner, std::vector<std::string> patterns);
 
 struct LossScaleOptions {
   double initial = 1 << 15;
-  /// The scale is multiplied by `factor` after this many finite steps in a row, and divided
-  /// by it, down to 1, at a step that is not finite.
+  /// The scale is multiplied by `factor` after this many finite steps in a row,
+  /// and divided by it, down to 1, at a step that is not finite.
   int interval = 2000;
   double factor = 2;
 };
 
-/// For f16. Multiply the loss by `lossScale(state.optimizer)`; this divides the gradients by
-/// it, skips the steps that overflowed, and adjusts it.
-Optimizer dynamicLossScaling(Optimizer inner, const LossScaleOptions &options = {});
+/// For f16. Multiply the loss by `lossScale(state.optimizer)`; this divides the
+/// gradients by it, skips the steps that overflowed, and adjusts it.
+Optimizer dynamicLossScaling(Optimizer inner,
+                             const LossScaleOptions &options = {});
 Tensor lossScale(const OptimizerState &state, Site site = {});
 
 } // namespace weft

@@ -1,5 +1,5 @@
-// Complete optimizers. Each matches optax's of the same name, and keeps its state in at
-// least f32 whatever the parameters' dtype.
+// Complete optimizers. Each matches optax's of the same name, and keeps its
+// state in at least f32 whatever the parameters' dtype.
 
 #ifndef WEFT_OPTIM_METHODS_H
 #define WEFT_OPTIM_METHODS_H
@@ -44,8 +44,8 @@ struct AdamW : Optimizer {
 
 struct AdafactorOptions {
   Schedule learningRate = 1e-2;
-  /// A parameter with two dimensions of at least this size keeps only the means of its
-  /// squared gradient along each.
+  /// A parameter with two dimensions of at least this size keeps only the means
+  /// of its squared gradient along each.
   int64_t minFactoredSize = 128;
   double decayRate = 0.8, epsilon = 1e-30;
   /// The largest root mean square of each parameter's update, before the rate.

@@ -1,5 +1,5 @@
-// Optimizers: transforms from gradients to what is added to the parameters, with state of
-// their own. They run inside jit, and compose.
+// Optimizers: transforms from gradients to what is added to the parameters,
+// with state of their own. They run inside jit, and compose.
 
 #ifndef WEFT_OPTIM_OPTIMIZER_H
 #define WEFT_OPTIM_OPTIMIZER_H
@@ -29,23 +29,28 @@ public:
     std::string path;
     /// The parameter as it is stored, and in at least f32.
     Tensor stored, param;
-    /// The gradient at first, in at least f32; at the end, what is added to the parameter.
+    /// The gradient at first, in at least f32; at the end, what is added to the
+    /// parameter.
     Tensor value;
   };
   /// A leaf that is removed leaves its parameter as it is.
   std::vector<Leaf> leaves;
 
-  /// A tensor that is kept from step to step. Assign its next value to the reference.
+  /// A tensor that is kept from step to step. Assign its next value to the
+  /// reference.
   Tensor &slot(const std::string &name, const Tensor &initial);
-  /// A slot that starts as zeros in at least f32, and is sharded like the parameter.
+  /// A slot that starts as zeros in at least f32, and is sharded like the
+  /// parameter.
   Tensor &moment(const std::string &name, const Leaf &leaf);
   /// How often this transform has run before, as an i32. Call it once.
   Tensor count();
 
   /// Runs another transform, whose slots' names start with `scope`.
   void run(const Optimizer &inner, const std::string &scope);
-  /// The same, but if `condition` is false its slots stay and the updates are zero.
-  void runIf(const Tensor &condition, const Optimizer &inner, const std::string &scope);
+  /// The same, but if `condition` is false its slots stay and the updates are
+  /// zero.
+  void runIf(const Tensor &condition, const Optimizer &inner,
+             const std::string &scope);
 
 private:
   friend class Optimizer;
@@ -54,11 +59,12 @@ private:
   std::string prefix;
 };
 
-/// A value: every optimizer can be held as this. Construct it directly for a transform of
-/// your own.
+/// A value: every optimizer can be held as this. Construct it directly for a
+/// transform of your own.
 class Optimizer {
 public:
-  explicit Optimizer(std::function<void(Updates &)> transform) : transform(std::move(transform)) {}
+  explicit Optimizer(std::function<void(Updates &)> transform)
+      : transform(std::move(transform)) {}
 
   template <class Params>
   TrainState<Params> init(const Params &params, Site site = {}) const {
@@ -68,19 +74,26 @@ public:
     return state;
   }
 
-  /// A parameter whose gradient is empty stays as it is. Parameters keep their dtype.
+  /// A parameter whose gradient is empty stays as it is. Parameters keep their
+  /// dtype.
   template <class Params>
-  TrainState<Params> apply(TrainState<Params> state, const Params &gradients, Site site = {}) const {
+  TrainState<Params> apply(TrainState<Params> state, const Params &gradients,
+                           Site site = {}) const {
     AttributeTo caller(site);
-    state.step = update(detail::FlatTree(state.params), detail::FlatTree(gradients), state.optimizer, state.step);
+    state.step =
+        update(detail::FlatTree(state.params), detail::FlatTree(gradients),
+               state.optimizer, state.step);
     return state;
   }
 
 private:
   friend class Updates;
   /// These two return the step.
-  Tensor initialize(const detail::FlatTree &params, OptimizerState &slots) const;
-  Tensor update(const detail::FlatTree &params, const detail::FlatTree &gradients, OptimizerState &slots, const Tensor &step) const;
+  Tensor initialize(const detail::FlatTree &params,
+                    OptimizerState &slots) const;
+  Tensor update(const detail::FlatTree &params,
+                const detail::FlatTree &gradients, OptimizerState &slots,
+                const Tensor &step) const;
 
   std::function<void(Updates &)> transform;
 };

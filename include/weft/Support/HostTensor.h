@@ -39,7 +39,8 @@ public:
                           storage.size() / sizeof(T));
   }
 
-  /// The elements, each cast to `T`. Floats saturate as integers, and NaN gives 0.
+  /// The elements, each cast to `T`. Floats saturate as integers, and NaN gives
+  /// 0.
   template <Element T>
   std::vector<T> toVector() const {
     return dispatch(dtype(), [&]<class Stored>(Stored) {
@@ -58,7 +59,11 @@ private:
   template <class T, class Stored>
   static T cast(Stored value) {
     if constexpr (isInteger(dtypeOf<T>()) && isFloat(dtypeOf<Stored>()))
-      return std::isnan(double(value)) ? 0 : T(std::clamp<long double>(value, std::numeric_limits<T>::min(), std::numeric_limits<T>::max()));
+      return std::isnan(double(value))
+                 ? 0
+                 : T(std::clamp<long double>(value,
+                                             std::numeric_limits<T>::min(),
+                                             std::numeric_limits<T>::max()));
     else
       return static_cast<T>(value);
   }

@@ -28,11 +28,11 @@ struct AttentionOptions {
   int64_t window = 0;
   /// Bools [batch, keys], false for padding.
   Tensor keyMask;
-  /// Integers [batch, queries] and [batch, keys], for packed sequences: a query sees the
-  /// keys of its own segment. The keys' are by default the queries'.
+  /// Integers [batch, queries] and [batch, keys], for packed sequences: a query
+  /// sees the keys of its own segment. The keys' are by default the queries'.
   Tensor segments, keySegments;
-  /// These two broadcast to [batch, heads, queries, keys]: any other mask, and what is
-  /// added to the scaled scores.
+  /// These two broadcast to [batch, heads, queries, keys]: any other mask, and
+  /// what is added to the scaled scores.
   Tensor mask, bias;
   /// By default 1 / sqrt(size).
   std::optional<double> scale;

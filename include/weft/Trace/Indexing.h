@@ -30,12 +30,14 @@ Tensor take(const Tensor &x, const Tensor &indices, int64_t dim = 0,
 Tensor takeAlong(const Tensor &x, const Tensor &indices, int64_t dim,
                  Site site = {});
 
-/// The `size` elements from `start`, an integer scalar, along `dim`. Unlike an index,
-/// `start` is clamped so that they all exist.
-Tensor dynamicSlice(const Tensor &x, int64_t dim, const Tensor &start, int64_t size, Site site = {});
+/// The `size` elements from `start`, an integer scalar, along `dim`. Unlike an
+/// index, `start` is clamped so that they all exist.
+Tensor dynamicSlice(const Tensor &x, int64_t dim, const Tensor &start,
+                    int64_t size, Site site = {});
 
 /// `x`, with `update` in place of the same slice.
-Tensor dynamicUpdate(const Tensor &x, int64_t dim, const Tensor &start, const Tensor &update, Site site = {});
+Tensor dynamicUpdate(const Tensor &x, int64_t dim, const Tensor &start,
+                     const Tensor &update, Site site = {});
 
 /// Reverses `dim`.
 Tensor flip(const Tensor &x, int64_t dim, Site site = {});

@@ -7,17 +7,18 @@
 
 namespace weft {
 
-/// Passes `x` to JitOptions::onTap after each call; without that, it costs nothing. The
-/// value is whole, however the step is sharded or cut into microbatches. A scan or vmap
-/// around it adds a first dimension, and a branch that does not run gives zeros. A name
-/// that is used again gets "#2", "#3" and so on.
+/// Passes `x` to JitOptions::onTap after each call; without that, it costs
+/// nothing. The value is whole, however the step is sharded or cut into
+/// microbatches. A scan or vmap around it adds a first dimension, and a branch
+/// that does not run gives zeros. A name that is used again gets "#2", "#3" and
+/// so on.
 Tensor tap(const std::string &name, const Tensor &x, Site site = {});
 
 /// The same for the gradient by `x`, under the name with ".gradient" added.
 Tensor tapGradient(const std::string &name, const Tensor &x, Site site = {});
 
-/// Says that the running sum `x` is meant to be kept in 16 bits, so that no warning
-/// is given.
+/// Says that the running sum `x` is meant to be kept in 16 bits, so that no
+/// warning is given.
 Tensor acceptRounding(const Tensor &x, Site site = {});
 
 } // namespace weft

@@ -140,7 +140,8 @@ private:
                         Site site) const {
     detail::Call call{site};
     ((call.arguments.add(args.get(), cache->argumentName(call.argumentCount++)),
-      call.donated.resize(call.arguments.leaves.size(), args.isDonated && cache->donates())),
+      call.donated.resize(call.arguments.leaves.size(),
+                          args.isDonated && cache->donates())),
      ...);
     call.trace = [&](const detail::Call::Bind &bind) {
       std::tuple<Args...> copies(args.get()...);

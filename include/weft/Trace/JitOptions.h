@@ -14,8 +14,8 @@ namespace weft {
 struct Batch {
   std::vector<std::string> arguments;
   AxisNames axes;
-  /// Runs the examples in at most this many parts, one after another, to save memory. The
-  /// results are those of the whole batch.
+  /// Runs the examples in at most this many parts, one after another, to save
+  /// memory. The results are those of the whole batch.
   int64_t microbatches = 1;
 };
 
@@ -43,8 +43,9 @@ struct JitOptions {
   Warnings warnings = Warnings::Report;
   /// Receives each `tap` after a call has run, on the calling thread.
   std::function<void(const std::string &name, const Tensor &value)> onTap;
-  /// Makes a call fail, at the first op that makes a NaN or an infinity out of operands
-  /// that have none. The step is then several times slower, and donates nothing.
+  /// Makes a call fail, at the first op that makes a NaN or an infinity out of
+  /// operands that have none. The step is then several times slower, and
+  /// donates nothing.
   bool checkFinite = false;
   /// Of the function in IR and reports.
   std::string name = "main";

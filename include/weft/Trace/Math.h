@@ -41,7 +41,8 @@ Tensor operator/(const Operand &a, const Operand &b);
 Tensor operator%(const Operand &a, const Operand &b);
 Tensor operator-(const Operand &a);
 Tensor floorDivide(const Operand &a, const Operand &b);
-/// Integers become f32, unless the exponent is a plain whole number from 0 to 64.
+/// Integers become f32, unless the exponent is a plain whole number from 0
+/// to 64.
 Tensor pow(const Operand &base, const Operand &exponent);
 /// These two give NaN if either operand is.
 Tensor maximum(const Operand &a, const Operand &b);

@@ -12,28 +12,42 @@ struct Precision {
   DType weights = DType::F32;
   /// What activations are, and so what layers compute in.
   DType compute = DType::F32;
-  /// What gradients are summed in over devices and microbatches, when this is given to jit.
-  /// A 16-bit dtype halves that traffic and memory, loses small terms, and draws a warning.
+  /// What gradients are summed in over devices and microbatches, when this is
+  /// given to jit. A 16-bit dtype halves that traffic and memory, loses small
+  /// terms, and draws a warning.
   DType reduction = DType::F32;
   WEFT_FIELDS(weights, compute, reduction)
 
   /// Inside jit: the tree with its floats cast. Integers stay.
   template <class T>
-  T toWeights(const T &tree, Site site = {}) const { return castFloats(tree, weights, site); }
+  T toWeights(const T &tree, Site site = {}) const {
+    return castFloats(tree, weights, site);
+  }
   template <class T>
-  T toCompute(const T &tree, Site site = {}) const { return castFloats(tree, compute, site); }
+  T toCompute(const T &tree, Site site = {}) const {
+    return castFloats(tree, compute, site);
+  }
 
 private:
   template <class T>
   static T castFloats(const T &tree, DType dtype, Site site) {
-    return treeMap([&](const Tensor &x) { return isFloat(x.dtype()) ? x.astype(dtype, site) : x; }, tree);
+    return treeMap(
+        [&](const Tensor &x) {
+          return isFloat(x.dtype()) ? x.astype(dtype, site) : x;
+        },
+        tree);
   }
 };
 
-/// Inside jit: `tree`, with each tensor in the dtype that `model` has at its path.
+/// Inside jit: `tree`, with each tensor in the dtype that `model` has at its
+/// path.
 template <class T>
 T astypeLike(const T &tree, const T &model, Site site = {}) {
-  return treeMap([&](const Tensor &x, const Tensor &like) { return x.astype(like.dtype(), site); }, tree, model, site);
+  return treeMap(
+      [&](const Tensor &x, const Tensor &like) {
+        return x.astype(like.dtype(), site);
+      },
+      tree, model, site);
 }
 
 } // namespace weft

@@ -10,11 +10,14 @@ namespace weft {
 enum class Order : bool { Ascending, Descending };
 
 /// As i32. Ties keep their order, and NaN is larger than any number.
-Tensor argsort(const Tensor &x, int64_t dim = -1, Order order = {}, Site site = {});
-Tensor sort(const Tensor &x, int64_t dim = -1, Order order = {}, Site site = {});
+Tensor argsort(const Tensor &x, int64_t dim = -1, Order order = {},
+               Site site = {});
+Tensor sort(const Tensor &x, int64_t dim = -1, Order order = {},
+            Site site = {});
 
 /// The `count` largest values, largest first, and their indices.
-std::pair<Tensor, Tensor> topK(const Tensor &x, int64_t count, int64_t dim = -1, Site site = {});
+std::pair<Tensor, Tensor> topK(const Tensor &x, int64_t count, int64_t dim = -1,
+                               Site site = {});
 
 /// Each element plus all those before it.
 Tensor cumsum(const Tensor &x, int64_t dim = -1, Site site = {});

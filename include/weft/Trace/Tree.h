@@ -76,8 +76,10 @@ private:
       visit(std::string_view(node).size());
       structure += node;
     } else if constexpr (requires { node.weftFields(); }) {
-      static_assert(std::is_same_v<decltype(node.weftFieldsMustListEveryField()), const T *>,
-                    "WEFT_FIELDS is not inherited: hold the base as a field instead");
+      static_assert(
+          std::is_same_v<decltype(node.weftFieldsMustListEveryField()),
+                         const T *>,
+          "WEFT_FIELDS is not inherited: hold the base as a field instead");
       std::string_view names = T::weftFieldNames();
       std::apply(
           [&](const auto &...fields) { (add(fields, nextName(names)), ...); },
@@ -184,8 +186,8 @@ int64_t treeSize(const T &tree) {
   return size;
 }
 
-/// Keeps the tensors whose path matches `pattern`, in which `*` stands for any text. The
-/// others become empty. It is an error if none matches.
+/// Keeps the tensors whose path matches `pattern`, in which `*` stands for any
+/// text. The others become empty. It is an error if none matches.
 template <class T>
 T treeSelect(T tree, std::string_view pattern, Site site = {}) {
   detail::selectLeaves(detail::FlatTree(tree), pattern, site);

@@ -1,8 +1,9 @@
 // Attention that never holds more than a block of rows of the scores.
 //
-// A task takes one key head of one example. Its keys and values are copied once into
-// zero-padded scratch, where they stay in cache while blocks of queries pass over
-// them. A block visits only the keys that its causal mask and window let it see.
+// A task takes one key head of one example. Its keys and values are copied once
+// into zero-padded scratch, where they stay in cache while blocks of queries
+// pass over them. A block visits only the keys that its causal mask and window
+// let it see.
 
 #include "Routine.h"
 #include "VectorMath.h"
@@ -24,13 +25,16 @@ constexpr int64_t padded(int64_t size) { return (size + 15) / 16 * 16; }
 struct Slots {
   explicit Slots(const AttentionStep &step)
       : bias(step.gradient ? 6 : 3), segments(bias + (step.biasBatch > 0)),
-        seeds(segments + 2 * step.segments), results(seeds + (step.dropout > 0)) {}
+        seeds(segments + 2 * step.segments),
+        results(seeds + (step.dropout > 0)) {}
   static constexpr int Q = 0, K = 1, V = 2, DOut = 3, Lse = 4, Delta = 5;
   int bias, segments, seeds, results;
 };
 
 /// The examples that share a bias take turns to add to its gradient.
-bool sumsOverExamples(const AttentionStep &step) { return step.biasGradient && step.biasBatch < step.batch; }
+bool sumsOverExamples(const AttentionStep &step) {
+  return step.biasGradient && step.biasBatch < step.batch;
+}
 
 WEFT_BEGIN_INLINED
 
@@ -40,7 +44,8 @@ uint32_t randomWord(uint64_t seed, uint32_t counter) {
   uint32_t x = a, y = counter + b;
   auto mix = [&](int by) { y = std::rotl(y, by) ^ (x += y); };
   auto rounds = [&](bool odd, uint32_t first, uint32_t second) {
-    mix(odd ? 13 : 17), mix(odd ? 15 : 29), mix(odd ? 26 : 16), mix(odd ? 6 : 24);
+    mix(odd ? 13 : 17), mix(odd ? 15 : 29), mix(odd ? 26 : 16),
+        mix(odd ? 6 : 24);
     x += first, y += second;
   };
   rounds(true, b, c + 1), rounds(false, c, a + 2), rounds(true, a, b + 3);
@@ -57,49 +62,64 @@ class HeadTask {
 
 public:
   HeadTask(const AttentionStep &step, const Task &task, int64_t example)
-      : step(step), task(task), slots(step), keys(padded(step.keys)), width(padded(step.headSize)),
-        example(example), keyHead(task.piece % step.keyHeads), next(reinterpret_cast<T *>(task.scratch)) {}
+      : step(step), task(task), slots(step), keys(padded(step.keys)),
+        width(padded(step.headSize)), example(example),
+        keyHead(task.piece % step.keyHeads),
+        next(reinterpret_cast<T *>(task.scratch)) {}
 
   void forward() {
-    T *k = take(keys * width), *v = take(keys * width), *kT = take(keys * width);
-    T *q = take(QueryBlock * width), *scores = take(QueryBlock * keys), *kept = take(keys);
+    T *k = take(keys * width), *v = take(keys * width),
+      *kT = take(keys * width);
+    T *q = take(QueryBlock * width), *scores = take(QueryBlock * keys),
+      *kept = take(keys);
     loadKeys(Slots::K, k, kT);
     loadKeys(Slots::V, v, nullptr);
     forEachBlock([&](const Block &block) {
       int64_t seen = block.end - block.begin;
       load(Slots::Q, block.rows, q, QueryBlock);
-      Math::multiply({q, width, 1}, kT + block.begin, keys, scores, keys, QueryBlock, seen, width, false);
+      Math::multiply({q, width, 1}, kT + block.begin, keys, scores, keys,
+                     QueryBlock, seen, width, false);
       for (int64_t i = 0; i < block.rows.count; ++i) {
         T *row = scores + i * keys;
         finishScores(row, block, i);
-        task.buffer<T>(slots.results + 1)[block.rows.at(i)] = softmax(row, seen);
+        task.buffer<T>(slots.results + 1)[block.rows.at(i)] =
+            softmax(row, seen);
         if (drawDropout(kept, block, i))
           scale(row, kept, seen);
       }
-      Math::multiply({scores, keys, 1}, v + block.begin * width, width, q, width, QueryBlock, width, seen, false);
+      Math::multiply({scores, keys, 1}, v + block.begin * width, width, q,
+                     width, QueryBlock, width, seen, false);
       store(q, block.rows, slots.results);
     });
   }
 
   void gradient() {
-    T *k = take(keys * width), *kT = take(keys * width), *vT = take(keys * width);
+    T *k = take(keys * width), *kT = take(keys * width),
+      *vT = take(keys * width);
     T *dK = take(keys * width), *dV = take(keys * width);
     T *q = take(QueryBlock * width), *dOut = take(QueryBlock * width);
-    T *p = take(QueryBlock * keys), *dS = take(QueryBlock * keys), *kept = take(keys);
+    T *p = take(QueryBlock * keys), *dS = take(QueryBlock * keys),
+      *kept = take(keys);
     loadKeys(Slots::K, k, kT);
     loadKeys(Slots::V, dV, vT);
     std::fill_n(dK, 2 * keys * width, T(0));
     forEachBlock([&](const Block &block) {
-      int64_t seen = block.end - block.begin, count = block.rows.count, first = block.begin * width;
+      int64_t seen = block.end - block.begin, count = block.rows.count,
+              first = block.begin * width;
       load(Slots::Q, block.rows, q, QueryBlock);
       load(Slots::DOut, block.rows, dOut, QueryBlock);
-      Math::multiply({q, width, 1}, kT + block.begin, keys, p, keys, QueryBlock, seen, width, false);
-      Math::multiply({dOut, width, 1}, vT + block.begin, keys, dS, keys, QueryBlock, seen, width, false);
+      Math::multiply({q, width, 1}, kT + block.begin, keys, p, keys, QueryBlock,
+                     seen, width, false);
+      Math::multiply({dOut, width, 1}, vT + block.begin, keys, dS, keys,
+                     QueryBlock, seen, width, false);
       for (int64_t i = 0; i < count; ++i)
         softmaxGradient(p + i * keys, dS + i * keys, kept, block, i);
-      Math::multiply({p, 1, keys}, dOut, width, dV + first, width, seen, width, count, true);
-      Math::multiply({dS, 1, keys}, q, width, dK + first, width, seen, width, count, true);
-      Math::multiply({dS, keys, 1}, k + first, width, q, width, QueryBlock, width, seen, false);
+      Math::multiply({p, 1, keys}, dOut, width, dV + first, width, seen, width,
+                     count, true);
+      Math::multiply({dS, 1, keys}, q, width, dK + first, width, seen, width,
+                     count, true);
+      Math::multiply({dS, keys, 1}, k + first, width, q, width, QueryBlock,
+                     width, seen, false);
       store(q, block.rows, slots.results);
     });
     store(dK, keyRows(), slots.results + 1);
@@ -113,8 +133,8 @@ private:
     int64_t at(int64_t i) const { return first + i * stride; }
   };
 
-  /// Queries of one head, and the whole vectors of keys that they may see. A row of
-  /// its scores starts at key `begin`.
+  /// Queries of one head, and the whole vectors of keys that they may see. A
+  /// row of its scores starts at key `begin`.
   struct Block {
     Rows rows;
     int64_t head, firstQuery, begin, end;
@@ -122,14 +142,21 @@ private:
 
   T *take(int64_t count) { return std::exchange(next, next + count); }
 
-  Rows keyRows() const { return {example * step.keys * step.keyHeads + keyHead, step.keyHeads, step.keys}; }
+  Rows keyRows() const {
+    return {example * step.keys * step.keyHeads + keyHead, step.keyHeads,
+            step.keys};
+  }
 
   int64_t firstVisible(int64_t query) const {
-    return step.window > 0 ? std::clamp<int64_t>(query - step.window + 1, 0, step.keys) : 0;
+    return step.window > 0
+               ? std::clamp<int64_t>(query - step.window + 1, 0, step.keys)
+               : 0;
   }
 
   int64_t endOfVisible(int64_t query) const {
-    int64_t ahead = step.causal ? 1 : step.window > 0 ? std::min(step.window, step.keys) : step.keys;
+    int64_t ahead = step.causal       ? 1
+                    : step.window > 0 ? std::min(step.window, step.keys)
+                                      : step.keys;
     return std::min(step.keys, query + ahead);
   }
 
@@ -138,9 +165,14 @@ private:
     int64_t group = step.heads / step.keyHeads;
     for (int64_t head = keyHead * group; head < (keyHead + 1) * group; ++head)
       for (int64_t first = 0; first < step.queries; first += QueryBlock) {
-        int64_t count = std::min(QueryBlock, step.queries - first), end = padded(endOfVisible(first + count - 1));
-        body(Block{{(example * step.queries + first) * step.heads + head, step.heads, count},
-                   head, first, std::min(firstVisible(first) / 16 * 16, end - 16), end});
+        int64_t count = std::min(QueryBlock, step.queries - first),
+                end = padded(endOfVisible(first + count - 1));
+        body(Block{{(example * step.queries + first) * step.heads + head,
+                    step.heads, count},
+                   head,
+                   first,
+                   std::min(firstVisible(first) / 16 * 16, end - 16),
+                   end});
       }
   }
 
@@ -184,8 +216,10 @@ private:
   }
 
   T *biasRow(int buffer, const Block &block, int64_t i) const {
-    int64_t matrix = example % step.biasBatch * step.biasHeads + block.head % step.biasHeads;
-    return task.buffer<T>(buffer) + (matrix * step.queries + block.firstQuery + i) * step.keys;
+    int64_t matrix =
+        example % step.biasBatch * step.biasHeads + block.head % step.biasHeads;
+    return task.buffer<T>(buffer) +
+           (matrix * step.queries + block.firstQuery + i) * step.keys;
   }
 
   static void scale(T *row, const T *factors, int64_t count) {
@@ -193,10 +227,12 @@ private:
       row[j] *= factors[j];
   }
 
-  /// Scales a row of products, adds its bias, and hides the keys that it cannot see.
+  /// Scales a row of products, adds its bias, and hides the keys that it cannot
+  /// see.
   void finishScores(T *row, const Block &block, int64_t i) {
     int64_t query = block.firstQuery + i, seen = block.end - block.begin;
-    int64_t to = endOfVisible(query) - block.begin, from = std::min(firstVisible(query) - block.begin, to);
+    int64_t to = endOfVisible(query) - block.begin,
+            from = std::min(firstVisible(query) - block.begin, to);
     auto *vectors = reinterpret_cast<Vector *>(row);
     for (int64_t j = 0; j < seen / Math::Lanes; ++j)
       vectors[j] *= T(step.scale);
@@ -206,8 +242,10 @@ private:
         row[j] += bias[j];
     }
     if (step.segments) {
-      int32_t own = task.buffer<int32_t>(slots.segments)[example * step.queries + query];
-      const int32_t *theirs = task.buffer<int32_t>(slots.segments + 1) + example * step.keys + block.begin;
+      int32_t own =
+          task.buffer<int32_t>(slots.segments)[example * step.queries + query];
+      const int32_t *theirs = task.buffer<int32_t>(slots.segments + 1) +
+                              example * step.keys + block.begin;
       for (int64_t j = from; j < to; ++j)
         row[j] = theirs[j] == own ? row[j] : -Infinity;
     }
@@ -215,7 +253,8 @@ private:
     std::fill(row + to, row + seen, -Infinity);
   }
 
-  /// If there is dropout, fills `kept` with the factor of each weight of the row.
+  /// If there is dropout, fills `kept` with the factor of each weight of the
+  /// row.
   bool drawDropout(T *kept, const Block &block, int64_t i) {
     if (step.dropout == 0)
       return false;
@@ -223,7 +262,8 @@ private:
     auto threshold = uint32_t(std::ldexp(step.dropout, 32));
     auto factor = T(1 / (1 - step.dropout));
     for (int64_t j = 0; j < block.end - block.begin; ++j)
-      kept[j] = randomWord(seed, uint32_t(block.begin + j)) >= threshold ? factor : 0;
+      kept[j] =
+          randomWord(seed, uint32_t(block.begin + j)) >= threshold ? factor : 0;
     return true;
   }
 
@@ -231,7 +271,8 @@ private:
   static T softmax(T *row, int64_t seen) {
     auto *vectors = reinterpret_cast<Vector *>(row);
     int64_t count = seen / Math::Lanes;
-    T largest = std::max(Math::max(vectors, count), std::numeric_limits<T>::lowest());
+    T largest =
+        std::max(Math::max(vectors, count), std::numeric_limits<T>::lowest());
     Vector sums = {};
     for (int64_t j = 0; j < count; ++j) {
       vectors[j] -= largest;
@@ -246,12 +287,14 @@ private:
     return largest + std::log(sum);
   }
 
-  /// Turns a row of products into the weights that were applied, and the gradient of
-  /// those weights into that of the products.
+  /// Turns a row of products into the weights that were applied, and the
+  /// gradient of those weights into that of the products.
   void softmaxGradient(T *p, T *dS, T *kept, const Block &block, int64_t i) {
     int64_t seen = block.end - block.begin;
-    T lse = task.buffer<T>(Slots::Lse)[block.rows.at(i)], delta = task.buffer<T>(Slots::Delta)[block.rows.at(i)];
-    auto *weights = reinterpret_cast<Vector *>(p), *gradients = reinterpret_cast<Vector *>(dS);
+    T lse = task.buffer<T>(Slots::Lse)[block.rows.at(i)],
+      delta = task.buffer<T>(Slots::Delta)[block.rows.at(i)];
+    auto *weights = reinterpret_cast<Vector *>(p),
+         *gradients = reinterpret_cast<Vector *>(dS);
     finishScores(p, block, i);
     bool drops = drawDropout(kept, block, i);
     if (drops)
@@ -284,7 +327,8 @@ private:
 
 template <class T, int Bytes>
 void runHead(const AttentionStep &step, const Task &task) {
-  int64_t first = task.piece / step.keyHeads, end = sumsOverExamples(step) ? step.batch : first + 1;
+  int64_t first = task.piece / step.keyHeads,
+          end = sumsOverExamples(step) ? step.batch : first + 1;
   for (int64_t example = first; example < end; ++example) {
     HeadTask<T, Bytes> head(step, task, example);
     step.gradient ? head.gradient() : head.forward();
@@ -295,10 +339,12 @@ WEFT_END_INLINED
 
 #if defined(__x86_64__)
 // Flattening compiles the whole task for the wider instruction set.
-[[gnu::target("arch=x86-64-v4"), gnu::flatten]] void runHeadV4(const AttentionStep &step, const Task &task) {
+[[gnu::target("arch=x86-64-v4"), gnu::flatten]] void
+runHeadV4(const AttentionStep &step, const Task &task) {
   runHead<float, 64>(step, task);
 }
-[[gnu::target("arch=x86-64-v3"), gnu::flatten]] void runHeadV3(const AttentionStep &step, const Task &task) {
+[[gnu::target("arch=x86-64-v3"), gnu::flatten]] void
+runHeadV3(const AttentionStep &step, const Task &task) {
   runHead<float, 32>(step, task);
 }
 #endif
@@ -308,7 +354,9 @@ WEFT_END_INLINED
 Routine prepareAttention(const AttentionStep &step) {
   auto *body = runHead<float, 16>;
 #if defined(__x86_64__)
-  body = hostSupports("x86-64-v4") ? runHeadV4 : hostSupports("x86-64-v3") ? runHeadV3 : body;
+  body = hostSupports("x86-64-v4")   ? runHeadV4
+         : hostSupports("x86-64-v3") ? runHeadV3
+                                     : body;
 #endif
   if (step.dtype == DType::F64)
     body = runHead<double, 16>;

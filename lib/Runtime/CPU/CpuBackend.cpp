@@ -53,30 +53,39 @@ public:
   }
 
 private:
-  absl::Status runSteps(size_t i, size_t end, absl::Span<const Frame> frames, absl::Span<double> stepSeconds) {
+  absl::Status runSteps(size_t i, size_t end, absl::Span<const Frame> frames,
+                        absl::Span<double> stepSeconds) {
     using Clock = std::chrono::steady_clock;
     for (; i < end; ++i) {
       const Step &step = executable.steps[i];
-      auto control = [&]<class T>(T) { return *static_cast<T *>(addressOf(step.operands[0], frames[0])); };
+      auto control = [&]<class T>(T) {
+        return *static_cast<T *>(addressOf(step.operands[0], frames[0]));
+      };
       if (const auto *loop = std::get_if<LoopStep>(&step.work)) {
-        for (int64_t round = 0; step.operands.empty() ? round < loop->rounds : control(bool()); ++round) {
+        for (int64_t round = 0;
+             step.operands.empty() ? round < loop->rounds : control(bool());
+             ++round) {
           counters.push_back(loop->reverse ? loop->rounds - 1 - round : round);
-          WEFT_RETURN_IF_ERROR(runSteps(i + 1, i + 1 + loop->length, frames, stepSeconds));
+          WEFT_RETURN_IF_ERROR(
+              runSteps(i + 1, i + 1 + loop->length, frames, stepSeconds));
           counters.pop_back();
         }
         i += loop->length;
       } else if (const auto *branch = std::get_if<BranchStep>(&step.work)) {
-        int64_t skip = std::clamp<int64_t>(control(int32_t()), 0, std::ssize(branch->lengths) - 1);
+        int64_t skip = std::clamp<int64_t>(control(int32_t()), 0,
+                                           std::ssize(branch->lengths) - 1);
         for (int64_t length : branch->lengths) {
           if (skip-- == 0)
-            WEFT_RETURN_IF_ERROR(runSteps(i + 1, i + 1 + length, frames, stepSeconds));
+            WEFT_RETURN_IF_ERROR(
+                runSteps(i + 1, i + 1 + length, frames, stepSeconds));
           i += length;
         }
       } else {
         auto start = stepSeconds.empty() ? Clock::time_point() : Clock::now();
         WEFT_RETURN_IF_ERROR(runStep(step, routines[i], frames));
         if (i < stepSeconds.size())
-          stepSeconds[i] += std::chrono::duration<double>(Clock::now() - start).count();
+          stepSeconds[i] +=
+              std::chrono::duration<double>(Clock::now() - start).count();
       }
     }
     return absl::OkStatus();
@@ -130,7 +139,9 @@ private:
             [&](const AttentionStep &work) -> Result {
               return prepareAttention(work);
             },
-            [&](const SortStep &work) -> Result { return prepareSort(work, threadsPerDevice()); },
+            [&](const SortStep &work) -> Result {
+              return prepareSort(work, threadsPerDevice());
+            },
             [](const LoopStep &) -> Result { return Routine(); },
             [](const BranchStep &) -> Result { return Routine(); },
             [&](const CollectiveStep &work) -> Result {
@@ -141,7 +152,8 @@ private:
 
   void *addressOf(const BufferRef &buffer, const Frame &frame) const {
     auto *address = static_cast<std::byte *>(startOf(buffer, frame));
-    for (size_t depth = 0; depth < std::min(buffer.strides.size(), counters.size()); ++depth)
+    for (size_t depth = 0;
+         depth < std::min(buffer.strides.size(), counters.size()); ++depth)
       address += buffer.strides[depth] * counters[depth];
     return address;
   }
