@@ -91,6 +91,20 @@ TEST(Optimizer, MultiStepsWorksWithEveryMethodAndDType) {
     }
 }
 
+TEST(Optimizer, AdafactorOnBFloat16EveryFourthCall) {
+  std::mt19937 random(0);
+  Tensor x = randomTensor(random, {DType::BF16, {18, 4}}), labels = Tensor::from<uint16_t>({0, 1, 2, 3, 0}, {5});
+  Optimizer optimizer = multiSteps(Adafactor({.learningRate = 5e-5, .scaleByParameter = false}), 4);
+  auto state = must(jit([&] { return optimizer.init(zeros({5, 18}, DType::BF16)); })());
+  auto step = jit([&](const TrainState<Tensor> &s) {
+    return optimizer.apply(s, grad([&](const Tensor &w) { return mean(nn::crossEntropy(matmul(w, x), labels)); })(s.params));
+  }, {.warnings = Warnings::AreErrors});
+  for (int call = 1; call <= 4; ++call) {
+    state = must(step(std::move(state)));
+    EXPECT_NEAR(std::abs(valuesOf(state.params)[0]), call == 4 ? 5e-5 : 0, 5e-7);
+  }
+}
+
 TEST(Optimizer, MomentsOfBFloat16ParametersKeepDecaying) {
   Adam adam({});
   auto decayed = [&] {

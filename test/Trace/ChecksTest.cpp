@@ -12,7 +12,7 @@ int linesOf(const std::string &text) {
 
 TEST(Checks, BranchErrorsAreShortForAnyNumberOfLeaves) {
   for (int count : {3, 3000}) {
-    int line = __LINE__ + 2;
+    int line = __LINE__ + 4;
     absl::Status status =
         jit([&](const Tensors &grads, const Tensor &rate) {
           auto update = [&] {

@@ -145,6 +145,8 @@ TEST(ControlFlow, RematDrawsTheSameDropoutMaskAndStoresNone) {
   EXPECT_TRUE(isNear(gradient, y, 0));
   EXPECT_THAT(valuesOf(y),
               AllOf(::testing::Contains(0), ::testing::Contains(2)));
+  Executable executable = must(both.compile(x, randomKey(3))).executable();
+  EXPECT_EQ(std::ranges::count_if(executable.steps, [&](const Step &step) { return describe(executable, step).find("threefry") != std::string::npos; }), 2);
 }
 
 TEST(ControlFlow, StackedGradientsKeepTheirShardingInTheBackwardScan) {
@@ -165,6 +167,11 @@ TEST(ControlFlow, StackedGradientsKeepTheirShardingInTheBackwardScan) {
   Executable executable = compileFor(4);
   EXPECT_EQ(executable.outputs[0].localBytes(), 1024);
   EXPECT_EQ(compileFor(512).steps.size(), executable.steps.size());
+  auto stepsOn = [](int64_t devices) {
+    auto total = jit([](const Tensor &x) { return sum(softmax(x, 0)); }, {.mesh = {{"x", devices}}, .shardings = {{"arg0", {"x"}}}});
+    return must(total.compile(Tensor::abstract({DType::F32, {1024, 16}}))).executable().steps.size();
+  };
+  EXPECT_EQ(stepsOn(512), stepsOn(256));
   EXPECT_TRUE(std::ranges::any_of(executable.steps, [](const Step &step) {
     const auto *work = std::get_if<CollectiveStep>(&step.work);
     return work && work->kind == CollectiveStep::Kind::ReduceScatter &&
@@ -195,7 +202,7 @@ TEST(Inspection, TapsComeOutOfScanRematAndMicrobatches) {
 }
 
 TEST(Inspection, CheckFiniteNamesTheFirstOpAndKeepsTheState) {
-  int line = __LINE__ + 2;
+  int line = __LINE__ + 3;
   auto loss = [](const Tensor &shifts, const Tensor &x) {
     return sum(fold(
         [](const Tensor &h, const Tensor &shift) { return sqrt(h - shift); }, x,

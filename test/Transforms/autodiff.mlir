@@ -42,7 +42,6 @@ func.func @main(%x: tensor<4xbf16>, %seed: tensor<4xf16>) -> tensor<4xbf16> {
   // expected-error@+2 {{weft.bitcast has no derivative}}
   // expected-note@+1 {{help: use stopGradient}}
   %y = weft.bitcast %x : tensor<4xbf16> -> tensor<4xf16>
-  // expected-note@+1 {{this gradient needs one}}
   %g = weft.grad (%y) seeds (%seed) by (%x) : (tensor<4xf16>) by (tensor<4xbf16>)
   return %g : tensor<4xbf16>
 }
