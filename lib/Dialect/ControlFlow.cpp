@@ -137,7 +137,7 @@ llvm::SmallBitVector liveYields(Block &body, size_t carries,
                                 llvm::DenseSet<Value> &live) {
   for (llvm::SmallBitVector before; before != wanted;) {
     before = wanted;
-    for (int i : wanted.set_bits())
+    for (unsigned i : wanted.set_bits())
       live.insert(yieldsOf(body)[i]);
     for (Operation &op : llvm::reverse(body.without_terminator()))
       if (!mlir::wouldOpBeTriviallyDead(&op) ||

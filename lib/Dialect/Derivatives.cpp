@@ -295,9 +295,6 @@ void NameOp::backward(Backward &b) {
 }
 
 void TapOp::backward(Backward &b) {
-  if (getCotangent())
-    TapOp::create(b, b.cotangent(*this), getLabelAttr(), b.getUnitAttr(),
-                  mlir::UnitAttr());
   b.add(getOperand(), [&] { return b.incoming(*this); });
 }
 

@@ -72,6 +72,10 @@ OpFoldResult MulOp::fold(FoldAdaptor) {
   return isSplatOf(getLhs(), 1) ? getRhs() : OpFoldResult();
 }
 
+OpFoldResult SelectOp::fold(FoldAdaptor) {
+  return getOnTrue() == getOnFalse() ? getOnTrue() : OpFoldResult();
+}
+
 OpFoldResult ConvertOp::fold(FoldAdaptor adaptor) {
   // A float that was widened is still exactly what it was.
   if (auto inner = getOperand().getDefiningOp<ConvertOp>()) {

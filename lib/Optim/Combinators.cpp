@@ -54,6 +54,28 @@ Optimizer skipNonFinite(Optimizer inner) {
   });
 }
 
+Optimizer byPattern(std::vector<std::pair<std::string, Optimizer>> parts) {
+  return Optimizer([parts = std::move(parts)](Updates &updates) {
+    std::vector<Updates::Leaf> left = std::move(updates.leaves), done;
+    for (size_t i = 0; i < parts.size(); ++i) {
+      auto matches = [&](const Updates::Leaf &leaf) {
+        return matchesPattern(parts[i].first, leaf.path);
+      };
+      updates.leaves.clear();
+      std::ranges::copy_if(left, std::back_inserter(updates.leaves), matches);
+      if (std::erase_if(left, matches) == 0)
+        Tensor::invalid("byPattern: the pattern '" + parts[i].first +
+                        "' matches no parameter that is left");
+      updates.run(parts[i].second, std::to_string(i));
+      done.insert(done.end(), updates.leaves.begin(), updates.leaves.end());
+    }
+    if (!left.empty())
+      Tensor::invalid("byPattern: no pattern matches '" + left[0].path +
+                      "'\nhelp: end with the pattern \"*\", or use freezing");
+    updates.leaves = std::move(done);
+  });
+}
+
 Optimizer freezing(Optimizer inner, std::vector<std::string> patterns) {
   return Optimizer([inner = std::move(inner),
                     patterns = std::move(patterns)](Updates &updates) {
@@ -67,6 +89,9 @@ Optimizer freezing(Optimizer inner, std::vector<std::string> patterns) {
                         "' matches no parameter");
       std::erase_if(updates.leaves, matches);
     }
+    if (updates.leaves.empty() && !all.empty())
+      Tensor::invalid("freezing: no parameter is left to train\nhelp: to give "
+                      "parameters different optimizers, use byPattern");
     updates.run(inner, "");
   });
 }

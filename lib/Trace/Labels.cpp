@@ -22,13 +22,23 @@ Tensor acceptRounding(const Tensor &x, Site site) {
 
 static Tensor traceTap(const std::string &name, const Tensor &x,
                        bool isGradient, Site site) {
-  return traceOp("tap", x, site,
-                 [&](Builder &, llvm::ArrayRef<Expr> in) {
-                   return Tracer::current()->wantsTaps
-                              ? in[0].apply<ir::TapOp>(llvm::StringRef(name),
-                                                       !isGradient, isGradient)
-                              : in[0];
-                 })
+  return traceOp(
+             "tap", x, site,
+             [&](Builder &, llvm::ArrayRef<Expr> in) -> absl::StatusOr<Expr> {
+               if (name.find('#') != std::string::npos)
+                 return invalidArgument(
+                     "the name '", name,
+                     "' holds a '#', which marks repeated names");
+               if (isGradient && !isFloat(x.dtype()))
+                 return invalidArgument(toString(x.type()), " has no gradient");
+               Tracer &tracer = *Tracer::current();
+               if (!tracer.wantsTaps)
+                 return in[0];
+               int count = ++tracer.tapNames[name];
+               return in[0].apply<ir::TapOp>(
+                   count > 1 ? absl::StrCat(name, "#", count) : name,
+                   !isGradient, isGradient);
+             })
       .named(x.logicalAxes(), site);
 }
 

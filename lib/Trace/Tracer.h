@@ -67,6 +67,8 @@ public:
   std::vector<Tensor> captured;
   std::vector<Diagnostic> errors;
   bool wantsTaps = false;
+  /// How often each tap's name has been used.
+  std::map<std::string, int> tapNames;
 
 private:
   Tracer *outer;

@@ -14,7 +14,15 @@ static LogicalResult expand(GradOp grad) {
   llvm::DenseSet<Value> active(grad.getInputs().begin(),
                                grad.getInputs().end());
   BackwardSweep sweep(Builder(grad), active);
-  SmallVector<Operation *> path = sweep.findActiveOps(*grad->getBlock(), grad);
+  Operation *begin = grad;
+  for (Value input : grad.getInputs()) {
+    Operation *source = input.getDefiningOp();
+    if (!source || source->getBlock() != grad->getBlock())
+      source = &grad->getBlock()->front();
+    if (source->isBeforeInBlock(begin))
+      begin = source;
+  }
+  SmallVector<Operation *> path = sweep.findActiveOps(begin, grad);
   for (auto [output, seed] : llvm::zip(grad.getOutputs(), grad.getSeeds()))
     sweep.add(output, [&, seed = seed] { return sweep(seed); });
   if (failed(sweep.run(path)))

@@ -64,7 +64,8 @@ BackwardSweep::transpose(Block &body, ArrayRef<unsigned> seeded,
     types.push_back(typeFor(accumulatorOf(dtypeOf(yieldsOf(body)[i])),
                             shapeOf(yieldsOf(body)[i])));
   BackwardSweep inner(*this, active);
-  SmallVector<Operation *> path = inner.findActiveOps(body, &body.back());
+  SmallVector<Operation *> path =
+      inner.findActiveOps(&body.front(), &body.back());
   LogicalResult status = success();
   std::unique_ptr block = buildBlock(inner, types, [&](ValueRange cotangents) {
     for (auto [i, cotangent] : llvm::zip(seeded, cotangents))

@@ -5,12 +5,36 @@
 
 namespace weft::ir {
 
-SmallVector<Operation *> BackwardSweep::findActiveOps(mlir::Block &block,
+static bool tapsGradient(Operation *op) {
+  return op
+      ->walk([](TapOp tap) {
+        return tap.getCotangent() ? mlir::WalkResult::interrupt()
+                                  : mlir::WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
+/// A while loop has no derivative, so it matters which carries need one.
+void BackwardSweep::markActiveCarries(WhileOp loop) {
+  mlir::Block &body = *loop.getBody();
+  for (size_t known = 0;
+       std::exchange(known, active.size()) != active.size();) {
+    for (auto [init, argument, next, result] :
+         llvm::zip(loop.getInits(), body.getArguments(), yieldsOf(body),
+                   loop.getResults()))
+      if (wants(init) || wants(next))
+        active.insert_range(ArrayRef<Value>{argument, result});
+    findActiveOps(&body.front(), &body.back());
+  }
+}
+
+SmallVector<Operation *> BackwardSweep::findActiveOps(Operation *begin,
                                                       Operation *end) {
   SmallVector<Operation *> path;
-  for (Operation *op = &block.front(); op != end; op = op->getNextNode()) {
+  for (Operation *op = begin; op != end; op = op->getNextNode()) {
     if (isa<StopGradientOp>(op) ||
-        llvm::none_of(inputsOf(op), [&](Value v) { return wants(v); }))
+        (llvm::none_of(inputsOf(op), [&](Value v) { return wants(v); }) &&
+         !tapsGradient(op)))
       continue;
     // Its plain ops follow it, so they are visited next.
     if (auto fused = dyn_cast<AttentionGradOp>(op)) {
@@ -20,6 +44,10 @@ SmallVector<Operation *> BackwardSweep::findActiveOps(mlir::Block &block,
       continue;
     }
     path.push_back(op);
+    if (auto loop = dyn_cast<WhileOp>(op)) {
+      markActiveCarries(loop);
+      continue;
+    }
     for (mlir::OpResult result : op->getResults())
       if (isFloat(dtypeOf(result)) &&
           (!isa<BarrierOp>(op) ||
@@ -31,11 +59,16 @@ SmallVector<Operation *> BackwardSweep::findActiveOps(mlir::Block &block,
 
 LogicalResult BackwardSweep::run(ArrayRef<Operation *> path) {
   for (Operation *op : llvm::reverse(path)) {
-    if (llvm::none_of(op->getResults(),
-                      [&](Value v) { return sums.contains(v); }))
+    bool isReached = llvm::any_of(op->getResults(),
+                                  [&](Value v) { return sums.contains(v); });
+    auto tap = dyn_cast<TapOp>(op);
+    if (!isReached && !tap)
       continue;
     setLoc(mlir::NameLoc::get(getStringAttr(BackwardScope), op->getLoc()));
-    if (failed(differentiate(op)))
+    if (tap && tap.getCotangent())
+      TapOp::create(*this, wideCotangent(tap).to(dtypeOf(tap)),
+                    tap.getLabelAttr(), getUnitAttr(), mlir::UnitAttr());
+    if (isReached && failed(differentiate(op)))
       return failure();
   }
   return success();

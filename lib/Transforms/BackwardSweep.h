@@ -15,8 +15,9 @@ public:
   BackwardSweep(const Builder &builder, llvm::DenseSet<Value> &active)
       : Backward(builder.getLoc(), builder), active(active) {}
 
-  /// Marks what the active values reach before `end`, and returns those ops.
-  SmallVector<Operation *> findActiveOps(mlir::Block &block, Operation *end);
+  /// Marks what the active values reach from `begin` up to `end`, and returns
+  /// those ops.
+  SmallVector<Operation *> findActiveOps(Operation *begin, Operation *end);
   LogicalResult run(ArrayRef<Operation *> path);
   /// Replaces the forward ops that had to grow results. Call it once the
   /// forward values are no longer needed as keys.
@@ -33,6 +34,7 @@ private:
   struct Transposed;
   std::unique_ptr<Transposed>
   transpose(mlir::Block &body, ArrayRef<unsigned> seeded, ValueRange wanted);
+  void markActiveCarries(WhileOp loop);
   Values activeCaptures(Operation *op) const;
   SmallVector<unsigned> seededResults(Operation *op) const;
 

@@ -8,11 +8,17 @@ static LogicalResult refuse(Operation *op, StringRef why,
                             Value statistic = {}) {
   mlir::InFlightDiagnostic error =
       mlir::emitError(op->getLoc(), "cannot cut this step into microbatches: ");
-  error << op->getName().stripDialect() << " " << why;
+  auto scope = dyn_cast<mlir::NameLoc>(op->getLoc());
+  bool isBackward = scope && scope.getName() == BackwardScope;
+  error << (isBackward ? "the gradient of this line"
+                       : op->getName().stripDialect())
+        << " " << why;
   if (statistic)
     error.attachNote(statistic.getLoc()) << "this needs every example";
-  error.attachNote() << "help: use one microbatch, or keep the examples "
-                        "independent until the loss";
+  error.attachNote() << "help: use one microbatch, or "
+                     << (isBackward
+                             ? "make the loss linear in its sums over the batch"
+                             : "keep the examples independent until the loss");
   return error;
 }
 

@@ -137,10 +137,11 @@ private:
     if (wanted.kind == Role::Split)
       return part(value, wanted.dim);
     Expr whole = b(mapping.lookupOrDefault(value));
-    if (wanted != Role{Role::Partial} || roles.of(value) == wanted ||
-        isSplatOf(whole, 0))
+    if (wanted.kind != Role::Partial || roles.of(value) == wanted ||
+        (wanted.combiner == Combiner::Sum && isSplatOf(whole, 0)))
       return whole;
-    return isFirst.broadcast(whole.shape()).select(whole, whole.filled(0));
+    return isFirst.broadcast(whole.shape())
+        .select(whole, b.identity(typeOf(whole), wanted.combiner));
   }
 
   /// A value for each example, spread over `dim` of `shape`.
@@ -204,8 +205,9 @@ private:
       std::optional<int> dim = BatchRoles::dimOf(dims, factor);
       Expr value =
           b(dim ? part(operand, *dim)
-                : as(operand, {sums && isa<ScatterOp>(op) ? Role::Partial
-                                                          : Role::Plain}));
+                : as(operand, sums && isa<ScatterOp>(op)
+                                  ? Role{Role::Partial, 0, rule.combiner}
+                                  : Role()));
       if (dim && sums && cut.pads())
         value = spread(isReal, value.shape(), *dim)
                     .select(value, b.identity(typeOf(value), rule.combiner));

@@ -1,9 +1,18 @@
 #include "Vectorize.h"
 
 #include "weft/Dialect/Batcher.h"
+#include "weft/Dialect/Program.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace weft::ir {
+static bool isAheadOfGrad(Operation *op) {
+  for (; !isa<FuncOp>(op); op = op->getParentOp())
+    for (Operation *later = op; later; later = later->getNextNode())
+      if (isa<GradOp>(later))
+        return true;
+  return false;
+}
+
 namespace {
 
 class Vectorizer : public Batcher {
@@ -120,13 +129,33 @@ private:
                          [&](size_t i) { return run(*op.getBody(i)); })
           .getResults();
     Expr index = asIs(op.getIndex());
-    Values results = run(*op.getBody(0));
+    index = index.apply<MaxOp>(index.filled(0))
+                .apply<MinOp>(index.filled(op->getNumRegions() - 1));
+    Values results = runBranch(op, 0, index);
     for (unsigned i = 1; i < op->getNumRegions(); ++i) {
-      Values later = run(*op.getBody(i));
+      Values later = runBranch(op, i, index);
       for (auto [result, value] : llvm::zip(results, later))
         result = selectEach(index.compare(Predicate::GE, index.filled(i)),
                             value, result);
     }
+    return results;
+  }
+
+  /// An example that takes another branch must get no gradient from this one,
+  /// not even zero times infinity.
+  Values runBranch(SwitchOp op, unsigned branch, Expr index) {
+    if (!isAheadOfGrad(op))
+      return run(*op.getBody(branch));
+    DenseMap<Value, Value> outside = batchedValues;
+    for (Value capture : capturesOf(op)) {
+      if (!isFloat(dtypeOf(capture)) || capture.getDefiningOp<ConstantOp>())
+        continue;
+      Expr value = batched(capture);
+      batchedValues[capture] = selectEach(index.equals(index.filled(branch)),
+                                          value, value.apply<StopGradientOp>());
+    }
+    Values results = run(*op.getBody(branch));
+    batchedValues = std::move(outside);
     return results;
   }
 

@@ -292,7 +292,7 @@ TEST(Kernel, AttentionWithMasksBiasAndDropout) {
     auto attend = [&](const Tensors &x) {
       return attention(x[0], x[1], x[2],
                        {.causal = bool(i & 4),
-                        .window = i % 3 * 17,
+                        .window = int64_t(i % 3) * 17,
                         .keyMask = arange(keys) % 7 != 0,
                         .segments = randomInt(randomKey(1), {3, queries}, 0, 2),
                         .keySegments = randomInt(randomKey(2), {3, keys}, 0, 2),

@@ -227,7 +227,7 @@ TEST(Trainer, StateIsBornShardedAndUpdatedInPlace) {
 }
 
 TEST(Trainer, PresetsHaveTheirPublishedSizes) {
-  for (auto [name, size] :
+  for (const auto &[name, size] :
        std::map<std::string, int64_t>{{"gpt2", 124439808},
                                       {"llama3-8b", 8030261248},
                                       {"llama3-70b", 70553706496},

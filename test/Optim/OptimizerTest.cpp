@@ -93,15 +93,24 @@ TEST(Optimizer, MultiStepsWorksWithEveryMethodAndDType) {
 
 TEST(Optimizer, AdafactorOnBFloat16EveryFourthCall) {
   std::mt19937 random(0);
-  Tensor x = randomTensor(random, {DType::BF16, {18, 4}}), labels = Tensor::from<uint16_t>({0, 1, 2, 3, 0}, {5});
-  Optimizer optimizer = multiSteps(Adafactor({.learningRate = 5e-5, .scaleByParameter = false}), 4);
-  auto state = must(jit([&] { return optimizer.init(zeros({5, 18}, DType::BF16)); })());
-  auto step = jit([&](const TrainState<Tensor> &s) {
-    return optimizer.apply(s, grad([&](const Tensor &w) { return mean(nn::crossEntropy(matmul(w, x), labels)); })(s.params));
-  }, {.warnings = Warnings::AreErrors});
+  Tensor x = randomTensor(random, {DType::BF16, {18, 4}}),
+         labels = Tensor::from<uint16_t>({0, 1, 2, 3, 0}, {5});
+  Optimizer optimizer = multiSteps(
+      Adafactor({.learningRate = 5e-5, .scaleByParameter = false}), 4);
+  auto state =
+      must(jit([&] { return optimizer.init(zeros({5, 18}, DType::BF16)); })());
+  auto step = jit(
+      [&](const TrainState<Tensor> &s) {
+        return optimizer.apply(s, grad([&](const Tensor &w) {
+                                 return mean(
+                                     nn::crossEntropy(matmul(w, x), labels));
+                               })(s.params));
+      },
+      {.warnings = Warnings::AreErrors});
   for (int call = 1; call <= 4; ++call) {
     state = must(step(std::move(state)));
-    EXPECT_NEAR(std::abs(valuesOf(state.params)[0]), call == 4 ? 5e-5 : 0, 5e-7);
+    EXPECT_NEAR(std::abs(valuesOf(state.params)[0]), call == 4 ? 5e-5 : 0,
+                5e-7);
   }
 }
 
@@ -156,6 +165,24 @@ TEST(Optimizer, AFrozenParameterCostsNoStateWorkOrCommunication) {
                                         s.work);
                                   }),
             1);
+}
+
+TEST(Optimizer, PatternsChooseAnOptimizerForEachParameter) {
+  auto stepWith = [](const Optimizer &optimizer) {
+    return jit([&] {
+      Params params = {{"a", ones({})}, {"b", ones({})}};
+      return optimizer.apply(optimizer.init(params), params).params;
+    })();
+  };
+  Optimizer slow = Sgd({.learningRate = 0.25}), fast = Sgd({.learningRate = 2});
+  Params next = must(stepWith(byPattern({{"b", slow}, {"*", fast}})));
+  EXPECT_THAT(valuesOf(next["a"]), ElementsAre(-1));
+  EXPECT_THAT(valuesOf(next["b"]), ElementsAre(0.75));
+  EXPECT_THAT(errorOf(stepWith(byPattern({{"b", slow}}))),
+              HasSubstr("no pattern matches 'a'"));
+  EXPECT_THAT(
+      errorOf(stepWith(chain({freezing(slow, {"a"}), freezing(fast, {"b"})}))),
+      HasSubstr("no parameter is left to train"));
 }
 
 /// The states after a step with each of `gradients`, stacked.

@@ -146,7 +146,13 @@ TEST(ControlFlow, RematDrawsTheSameDropoutMaskAndStoresNone) {
   EXPECT_THAT(valuesOf(y),
               AllOf(::testing::Contains(0), ::testing::Contains(2)));
   Executable executable = must(both.compile(x, randomKey(3))).executable();
-  EXPECT_EQ(std::ranges::count_if(executable.steps, [&](const Step &step) { return describe(executable, step).find("threefry") != std::string::npos; }), 2);
+  EXPECT_EQ(std::ranges::count_if(
+                executable.steps,
+                [&](const Step &step) {
+                  return describe(executable, step).find("threefry") !=
+                         std::string::npos;
+                }),
+            2);
 }
 
 TEST(ControlFlow, StackedGradientsKeepTheirShardingInTheBackwardScan) {
@@ -168,10 +174,15 @@ TEST(ControlFlow, StackedGradientsKeepTheirShardingInTheBackwardScan) {
   EXPECT_EQ(executable.outputs[0].localBytes(), 1024);
   EXPECT_EQ(compileFor(512).steps.size(), executable.steps.size());
   auto stepsOn = [](int64_t devices) {
-    auto total = jit([](const Tensor &x) { return sum(softmax(x, 0)); }, {.mesh = {{"x", devices}}, .shardings = {{"arg0", {"x"}}}});
-    return must(total.compile(Tensor::abstract({DType::F32, {1024, 16}}))).executable().steps.size();
+    auto total =
+        jit([](const Tensor &x) { return sum(softmax(x, 0)); },
+            {.mesh = {{"x", devices}}, .shardings = {{"arg0", {"x"}}}});
+    return must(
+               total.compile(Tensor::abstract({DType::F32, {2 * devices, 16}})))
+        .executable()
+        .steps.size();
   };
-  EXPECT_EQ(stepsOn(512), stepsOn(256));
+  EXPECT_EQ(stepsOn(512), stepsOn(2));
   EXPECT_TRUE(std::ranges::any_of(executable.steps, [](const Step &step) {
     const auto *work = std::get_if<CollectiveStep>(&step.work);
     return work && work->kind == CollectiveStep::Kind::ReduceScatter &&
@@ -179,10 +190,44 @@ TEST(ControlFlow, StackedGradientsKeepTheirShardingInTheBackwardScan) {
   }));
 }
 
+TEST(ControlFlow, ABranchThatAnExampleSkipsGivesItNoNaN) {
+  auto safeRoot = vmap([](const Tensor &x) {
+    return cond(x > 0, [&] { return sqrt(x); }, [&] { return x * 3; });
+  });
+  EXPECT_TENSOR(grad([&](const Tensor &x) { return sum(safeRoot(x)); })(
+                    arange(3).astype(DType::F32) * 4 - 4),
+                "f32[3]", 3, 3, 0.25);
+}
+
+TEST(ControlFlow, AWhileLoopThatStopsTheGradientNeedsNone) {
+  auto scaled = [](const Tensor &w) {
+    return w * whileLoop([](const Tensor &c) { return c < 5; },
+                         [&](const Tensor &c) { return c + stopGradient(w); },
+                         zeros({}));
+  };
+  EXPECT_TENSOR(grad(scaled)(full({}, 2.0)), "f32[]", 6);
+}
+
+TEST(Inspection, GradientTapsWorkOnAnyValueAndCountInProgramOrder) {
+  std::map<std::string, double> taps;
+  auto loss = [](const Tensor &w, const Tensor &x) {
+    tapGradient("unused", w * 2);
+    return tapGradient("h", tapGradient("h", w * tapGradient("x", x)) * 3);
+  };
+  must(jit(grad(loss), {.onTap = [&](const std::string &name, const Tensor &v) {
+             taps[name] = valuesOf(v)[0];
+           }})(Tensor::scalar(2.f), Tensor::scalar(5.f)));
+  EXPECT_EQ(taps, (std::map<std::string, double>{{"h.gradient", 3},
+                                                 {"h.gradient#2", 1},
+                                                 {"unused.gradient", 0},
+                                                 {"x.gradient", 6}}));
+}
+
 TEST(Inspection, TapsComeOutOfScanRematAndMicrobatches) {
   std::map<std::string, Tensor> taps;
   auto loss = [](const Tensor &scales, const Tensor &x) {
     auto layer = remat([](const Tensor &h, const Tensor &scale) {
+      tap("norm", sqrt(sum(h * h) + 9) / scale);
       return tapGradient("h", tap("h", h * scale));
     });
     return sum(fold(layer, x, scales));
@@ -194,7 +239,9 @@ TEST(Inspection, TapsComeOutOfScanRematAndMicrobatches) {
   must(jit(grad(loss),
            options)(Tensor::from({2.f, 5.f}, {2}),
                     Tensor::from({1.f, 2.f, 3.f, 4.f, 5.f, 6.f}, {6})));
-  ASSERT_EQ(taps.size(), 2U);
+  ASSERT_EQ(taps.size(), 3U);
+  EXPECT_THAT(valuesOf(taps["norm"]),
+              ElementsAre(5, testing::DoubleNear(std::sqrt(373) / 5, 1e-6)));
   EXPECT_THAT(valuesOf(taps["h"]),
               ElementsAre(2, 4, 6, 8, 10, 12, 10, 20, 30, 40, 50, 60));
   EXPECT_THAT(valuesOf(taps["h.gradient"]),

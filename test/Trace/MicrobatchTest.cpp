@@ -45,6 +45,24 @@ TEST(Microbatch, ACountThatDoesNotDivideDropsNoExampleAndCountsNoPadding) {
   }
 }
 
+TEST(Microbatch, AFactorThatNeedsNoExampleCountsOnce) {
+  auto fn = [](const Tensor &w, const Tensor &x) {
+    return cond(
+        sum(w) < 0, [&] { return product(w * x); },
+        [] { return full({}, 3.0); });
+  };
+  EXPECT_THAT(valuesOf(must(jit(fn, cutInto(2))(one, counting(4)))),
+              ElementsAre(3));
+}
+
+TEST(Microbatch, ALossThatIsNotLinearInItsSumsIsRefused) {
+  auto slope =
+      grad([](const Tensor &w, const Tensor &x) { return sqrt(mean(w * x)); });
+  EXPECT_THAT(errorOf(jit(slope, cutInto(2))(one, counting(4))),
+              AllOf(HasSubstr("the gradient of this line needs a statistic"),
+                    HasSubstr("make the loss linear")));
+}
+
 TEST(Microbatch, TokenCountsMayDifferOrBeZero) {
   auto loss = [](const Tensor &w, const Tensor &c) {
     return sum(w * c) / sum(c > 0);

@@ -1,7 +1,7 @@
 // RUN: weft-opt %s --weft-lift-taps | FileCheck %s
 // RUN: weft-compare %s
 
-// CHECK:     func @main{{.*}} -> (tensor<4xf32>, tensor<3x4xf32> {weft.name = "tap.h"}, tensor<4xf32> {weft.name = "tap.h#2"})
+// CHECK:     func @main{{.*}} -> (tensor<4xf32>, tensor<3x4xf32> {weft.name = "tap.h"}, tensor<4xf32> {weft.name = "tap.h'"})
 // CHECK-NOT: weft.tap
 func.func @main(%x: tensor<4xf32>, %scales: tensor<3x4xf32>) -> tensor<4xf32> {
   %0 = weft.scan 3 carry(%x) over(%scales) : (tensor<4xf32>, tensor<3x4xf32>) -> tensor<4xf32> {

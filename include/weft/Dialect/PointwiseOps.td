@@ -123,6 +123,7 @@ def Weft_SelectOp : Weft_PointwiseOp<"select", "Picks between two values",
   let results = (outs Weft_Tensor:$result);
   let assemblyFormat =
       "$condition `,` $on_true `,` $on_false attr-dict `:` type($result)";
+  let hasFolder = 1;
 }
 
 def Weft_ConvertOp : Weft_PointwiseOp<"convert", "Changes the dtype",

@@ -21,9 +21,14 @@ Optimizer multiSteps(Optimizer inner, int count);
 /// gradients hold a NaN or an infinity. The slot "skipped" counts those steps.
 Optimizer skipNonFinite(Optimizer inner);
 
-/// Hides the parameters whose path matches a pattern from `inner`. They get no
-/// state, and unless something else uses their gradients, those are never
-/// computed or sent.
+/// Gives each parameter to the first optimizer whose pattern matches its path:
+/// `byPattern({{"embedding.*", Sgd({})}, {"*", AdamW({})}})`. Each parameter
+/// needs a match.
+Optimizer byPattern(std::vector<std::pair<std::string, Optimizer>> parts);
+
+/// Freezes the parameters whose path matches a pattern, for `inner` and for all
+/// that follows it in a chain. They get no state, and unless something else
+/// uses their gradients, those are never computed or sent.
 Optimizer freezing(Optimizer inner, std::vector<std::string> patterns);
 
 struct LossScaleOptions {

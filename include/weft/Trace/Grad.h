@@ -69,7 +69,7 @@ auto valueAndGrad(Fn fn, Site site = {}) {
 /// Returns `fn(input)`, and a function from a cotangent of that result to the
 /// cotangent of `input`. An empty tensor in the cotangent stands for zeros.
 template <class Fn, class Input>
-auto vjp(Fn fn, Input input, Site site = {}) {
+auto vjp(const Fn &fn, Input input, Site site = {}) {
   detail::watch(detail::FlatTree(input), site);
   auto output = fn(std::as_const(input));
   using Output = decltype(output);

@@ -14,7 +14,8 @@ namespace weft {
 /// so on.
 Tensor tap(const std::string &name, const Tensor &x, Site site = {});
 
-/// The same for the gradient by `x`, under the name with ".gradient" added.
+/// The same for the gradient by `x`, under the name with ".gradient" added. Use
+/// it inside the function that is differentiated.
 Tensor tapGradient(const std::string &name, const Tensor &x, Site site = {});
 
 /// Says that the running sum `x` is meant to be kept in 16 bits, so that no
