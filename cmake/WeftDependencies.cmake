@@ -32,3 +32,21 @@ find_library(WEFT_DNNL_LIBRARY dnnl REQUIRED)
 add_library(WeftOneDNN INTERFACE)
 target_include_directories(WeftOneDNN SYSTEM INTERFACE ${WEFT_DNNL_INCLUDE})
 target_link_libraries(WeftOneDNN INTERFACE ${WEFT_DNNL_LIBRARY})
+
+# Only the headers are needed to build: the libraries are loaded at run time.
+add_library(WeftCudaHeaders INTERFACE)
+set(WEFT_HAS_CUDA OFF)
+if(WEFT_CUDA)
+  find_path(WEFT_CUDA_TOOLKIT nvvm/libdevice/libdevice.10.bc
+            HINTS ENV CUDA_HOME PATHS /usr/local/cuda /opt/cuda)
+  find_path(WEFT_NCCL_INCLUDE nccl.h HINTS ${WEFT_CUDA_TOOLKIT}/include)
+  if(WEFT_NCCL_INCLUDE AND EXISTS ${WEFT_CUDA_TOOLKIT}/include/nvrtc.h
+     AND EXISTS ${WEFT_CUDA_TOOLKIT}/include/cublasLt.h)
+    set(WEFT_HAS_CUDA ON)
+    target_include_directories(WeftCudaHeaders SYSTEM INTERFACE
+                               ${WEFT_CUDA_TOOLKIT}/include ${WEFT_NCCL_INCLUDE})
+  else()
+    message(NOTICE "Weft is built for CPUs only: the CUDA toolkit, with NVRTC, "
+                   "cuBLASLt and NCCL, was not found. CUDA_HOME can name it.")
+  endif()
+endif()

@@ -36,6 +36,10 @@ weft_add_unit_test(Models TrainerTest.cpp)
 weft_add_unit_test(Project ProjectTest.cpp)
 
 
+if(WEFT_HAS_CUDA)
+  add_subdirectory(GpuSim)
+endif()
+
 weft_add_test_program(weft-compare weft-compare.cpp)
 
 # Here for clang-tidy; lit builds them against an installed copy.

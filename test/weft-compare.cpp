@@ -10,7 +10,7 @@ using namespace weft::test;
 
 static bool compare(const std::string &path, const char *inputsPath) {
   std::string text = must(readFile(path));
-  Executable executable = must(compile(text, path, {Uneven::Pad}));
+  Executable executable = must(compile(text, path, {.uneven = Uneven::Pad}));
   std::mt19937 random(0);
   NamedTensors named;
   std::vector<HostTensor> inputs;

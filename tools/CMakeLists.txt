@@ -6,7 +6,8 @@ target_link_libraries(WeftCommandLine PUBLIC absl::flags absl::flags_parse)
 weft_add_tool(weft-opt MLIR SOURCES weft-opt/weft-opt.cpp DEPENDS Transforms)
 weft_add_tool(weft-compile SOURCES weft-compile/weft-compile.cpp
               DEPENDS Compiler CommandLine)
-weft_add_tool(weft-run SOURCES weft-run/weft-run.cpp DEPENDS Runtime CommandLine)
+weft_add_tool(weft-run SOURCES weft-run/weft-run.cpp
+              DEPENDS CpuRuntime CudaRuntime CommandLine)
 weft_add_tool(weft-train
   SOURCES weft-train/weft-train.cpp weft-train/Flags.cpp weft-train/Progress.cpp
   DEPENDS Models CommandLine)

@@ -65,10 +65,4 @@ void printWarning(const Diagnostic &warning) {
   std::cerr << toString(warning) << "\n";
 }
 
-absl::Status checkTarget(const std::string &text) {
-  return text == "cpu"
-             ? absl::OkStatus()
-             : invalidArgument("expected --target=cpu, but found '", text, "'");
-}
-
 } // namespace weft::tools

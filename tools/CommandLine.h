@@ -20,7 +20,6 @@ int runTool(
 
 absl::StatusOr<Uneven> parseUneven(const std::string &text);
 void printWarning(const Diagnostic &warning);
-absl::Status checkTarget(const std::string &text);
 
 } // namespace weft::tools
 

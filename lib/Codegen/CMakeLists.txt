@@ -1,4 +1,24 @@
+set(gpu_sources GPU/Absent.cpp)
+if(WEFT_HAS_CUDA)
+  set(gpu_sources GPU/EpilogueCode.cpp GPU/GpuGenerator.cpp GPU/Nvptx.cpp GPU/Nvrtc.cpp
+                  GPU/PlanAttention.cpp GPU/PlanBuilder.cpp GPU/PlanMatmul.cpp
+                  GPU/PlanSort.cpp GPU/Team.cpp GPU/ThreadEmitter.cpp)
+endif()
+
 weft_add_layer(Codegen MLIR
-  SOURCES EmitExecutable.cpp CPU/ElementEmitter.cpp CPU/KernelEmitter.cpp
-          CPU/KernelSet.cpp CPU/MachineCode.cpp
-  DEPENDS Transforms)
+  SOURCES ElementEmitter.cpp EmitExecutable.cpp Kernels.cpp CPU/CpuGenerator.cpp
+          CPU/KernelEmitter.cpp CPU/MachineCode.cpp ${gpu_sources}
+  DEPENDS Transforms
+  LINK WeftCudaHeaders)
+
+# The CUDA C++ kernels are compiled with each program, so the library holds their text.
+file(GLOB kernels CONFIGURE_DEPENDS GPU/Kernels/*)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernels})
+set(table "")
+foreach(kernel IN LISTS kernels)
+  cmake_path(GET kernel FILENAME name)
+  file(READ ${kernel} text)
+  string(APPEND table "{\"${name}\", R\"weft(${text})weft\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT KernelSources.inc CONTENT "@table@" @ONLY)
+target_include_directories(WeftCodegen PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,6 +1,6 @@
 #include "weft/Codegen/EmitExecutable.h"
 
-#include "CPU/KernelSet.h"
+#include "CodeGenerator.h"
 #include "weft/Dialect/ControlFlow.h"
 #include "weft/Dialect/Diagnostics.h"
 #include "weft/Transforms/MatmulLayout.h"
@@ -59,10 +59,13 @@ namespace {
 
 class Emitter {
 public:
-  explicit Emitter(FuncOp function)
-      : function(function), kernels(function.getContext()) {}
+  Emitter(FuncOp function, const CodeOptions &options)
+      : function(function), executable{.target = options.target},
+        generator(options.target == Target::Cuda
+                      ? createGpuGenerator(options.deterministic)
+                      : createCpuGenerator(function.getContext(), options.instructionSet)) {}
 
-  FailureOr<Executable> run(const std::string &instructionSet) {
+  FailureOr<Executable> run() {
     auto arena = function->getAttrOfType<mlir::IntegerAttr>(attr::ArenaBytes);
     if (!arena)
       return function.emitError(
@@ -78,10 +81,8 @@ public:
     if (failed(addBlock(function.front())))
       return failure();
 
-    std::optional<HostCode> code = kernels.compile(instructionSet);
-    if (!code)
+    if (failed(generator->finish(executable)))
       return failure();
-    executable.code = *std::move(code);
     return std::move(executable);
   }
 
@@ -212,6 +213,7 @@ private:
     if (!describeWork(op, step))
       return op->emitOpError("cannot run on a device as it is");
     executable.steps.push_back(std::move(step));
+    generator->add(op, executable);
     return success();
   }
 
@@ -224,7 +226,7 @@ private:
     return llvm::TypeSwitch<Operation *, bool>(op)
         .Case([&](FusionOp fusion) {
           copyScatterOperand(fusion, step);
-          return is(KernelStep{kernels.add(fusion)});
+          return is(KernelStep());
         })
         .Case([&](DotOp dot) {
           std::optional<MatmulLayout> layout = asMatmul(dot);
@@ -264,16 +266,15 @@ private:
   FuncOp function;
   Executable executable;
   DenseMap<Value, BufferRef> buffers;
-  cpu::KernelSet kernels;
+  std::unique_ptr<CodeGenerator> generator;
   /// How many loops enclose the op being added.
   size_t depth = 0;
 };
 
 } // namespace
 
-FailureOr<Executable> emitExecutable(FuncOp function,
-                                     const std::string &instructionSet) {
-  return Emitter(function).run(instructionSet);
+FailureOr<Executable> emitExecutable(FuncOp function, const CodeOptions &options) {
+  return Emitter(function, options).run();
 }
 
 } // namespace weft::ir

@@ -1,5 +1,6 @@
 #include "weft/Executable/Format.h"
 
+#include "weft/Support/Checksum.h"
 #include "weft/Support/Status.h"
 
 #include <cstring>
@@ -9,14 +10,6 @@ namespace {
 
 constexpr std::string_view Magic = "WEFTEXEC";
 constexpr uint64_t Version = 1;
-
-/// 64-bit FNV-1a.
-uint64_t checksumOf(std::string_view bytes) {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (unsigned char byte : bytes)
-    hash = (hash ^ byte) * 0x100000001b3;
-  return hash;
-}
 
 /// Writes or reads values, so that each struct's layout is stated once.
 class Archive {
@@ -96,6 +89,11 @@ private:
   void visit(HostCode &x) {
     (*this)(x.instructionSet, x.image, x.imports, x.importTable, x.kernels);
   }
+  void visit(GpuKernel &x) { (*this)(x.symbol, x.ptx, x.blocks, x.threads, x.sharedBytes); }
+  void visit(GpuLaunch &x) { (*this)(x.kernel, x.buffers, x.numbers); }
+  void visit(GpuRoutine &x) { (*this)(x.kind, x.cleared, x.launches); }
+  void visit(GpuPlan &x) { (*this)(x.description, x.routines, x.dtypes, x.answers, x.alignment); }
+  void visit(GpuCode &x) { (*this)(x.driverVersion, x.deterministic, x.kernels, x.plans); }
   void visit(KernelStep &x) { (*this)(x.kernel); }
   void visit(CopyStep &) {}
   void visit(AxisIndexStep &x) { (*this)(x.axes); }
@@ -115,10 +113,10 @@ private:
     (*this)(x.kind, x.operand, x.axes, x.targetAxes, x.splitDim, x.joinDim,
             x.combiner);
   }
-  void visit(Step &x) { (*this)(x.work, x.operands, x.results, x.location); }
+  void visit(Step &x) { (*this)(x.work, x.operands, x.results, x.location, x.plan); }
   void visit(Executable &x) {
-    (*this)(x.name, x.mesh, x.inputs, x.outputs, x.aliases, x.arenaBytes,
-            x.activationBytes, x.constants, x.code, x.steps);
+    (*this)(x.name, x.target, x.mesh, x.inputs, x.outputs, x.aliases, x.arenaBytes,
+            x.activationBytes, x.constants, x.code, x.gpu, x.steps);
   }
 };
 

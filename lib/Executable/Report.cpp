@@ -23,6 +23,8 @@ std::string textReport(const Executable &executable, const ReportFacts &facts) {
                         formatBytes(summary.peakBytes),
                         formatBytes(summary.arenaBytes),
                         formatBytes(summary.bytesSent));
+  for (const std::string &line : plainKernels(executable))
+    absl::StrAppend(&text, "slow: ", line, "\n");
   for (const auto *ports : {&executable.inputs, &executable.outputs}) {
     text += ports == &executable.inputs ? "\ninputs\n" : "\noutputs\n";
     for (const Port &port : *ports)
@@ -42,12 +44,14 @@ std::string jsonReport(const Executable &executable, const ReportFacts &facts) {
   using Json = nlohmann::ordered_json;
   Summary summary = summarize(executable);
   Json report = {{"name", executable.name},
+                 {"target", toString(executable.target)},
                  {"mesh", toString(executable.mesh)},
                  {"compile_seconds", facts.compileSeconds},
                  {"peak_bytes_per_device", summary.peakBytes},
                  {"temporary_bytes", summary.arenaBytes},
                  {"activation_bytes", summary.activationBytes},
-                 {"bytes_sent_per_device", summary.bytesSent}};
+                 {"bytes_sent_per_device", summary.bytesSent},
+                 {"plain_kernels", plainKernels(executable)}};
   if (facts.parameters)
     report["parameters"] = *facts.parameters;
   for (auto [key, ports] : {std::pair("inputs", &executable.inputs),

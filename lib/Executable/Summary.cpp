@@ -77,13 +77,13 @@ std::vector<std::string> largestTemporaries(const Executable &executable) {
   return lines;
 }
 
-std::string describe(const Executable &executable, const Step &step) {
+static std::string describeWork(const Executable &executable, const Step &step) {
   static constexpr std::array Collectives = {
       "all-gather", "reduce-scatter", "all-reduce", "all-to-all", "permute"};
   return std::visit(
       Overloaded{
           [&](const KernelStep &work) {
-            return "kernel " + executable.code.kernels[work.kernel].name;
+            return step.plan >= 0 ? "kernel" : "kernel " + executable.code.kernels[work.kernel].name;
           },
           [](const CopyStep &) { return std::string("copy"); },
           [](const AxisIndexStep &) { return std::string("axis-index"); },
@@ -118,6 +118,28 @@ std::string describe(const Executable &executable, const Step &step) {
                                 toString(describe(work.axes, executable.mesh)));
           }},
       step.work);
+}
+
+std::string describe(const Executable &executable, const Step &step) {
+  std::string work = describeWork(executable, step);
+  if (step.plan < 0)
+    return work;
+  const std::string &how = executable.gpu.plans[step.plan].description;
+  return std::holds_alternative<KernelStep>(step.work) ? work + " " + how
+                                                       : work + " (" + how + ")";
+}
+
+std::vector<std::string> plainKernels(const Executable &executable) {
+  std::map<int, std::string> byPlan;
+  for (const Step &step : executable.steps)
+    if (step.plan >= 0 && executable.gpu.plans[step.plan].routines[0].kind ==
+                              GpuRoutine::Kind::Plain)
+      byPlan.try_emplace(step.plan, describe(executable, step) + " at " +
+                                        toString(step.location));
+  std::vector<std::string> lines;
+  for (auto &[plan, line] : byPlan)
+    lines.push_back(std::move(line));
+  return lines;
 }
 
 } // namespace weft

@@ -28,10 +28,7 @@ Allocator::Allocator(std::shared_ptr<Backend> backend, int64_t limit)
 
 absl::Status Allocator::checkRoom(const std::string &what, int64_t devices,
                                   int64_t bytes) const {
-  if (devices > backend->maxDevices())
-    return absl::ResourceExhaustedError(
-        absl::StrCat(what, " needs ", devices, " devices, but at most ",
-                     backend->maxDevices(), " can run here"));
+  WEFT_ASSIGN_OR_RETURN(Devices found, backend->open(devices));
   std::lock_guard lock(ledger->mutex);
   auto refuse = [&](int64_t free, const char *where) {
     return absl::ResourceExhaustedError(absl::StrCat(
@@ -45,9 +42,9 @@ absl::Status Allocator::checkRoom(const std::string &what, int64_t devices,
   int64_t fullest = std::ranges::max(ledger->liveByDevice);
   if (limit > 0 && bytes > limit - fullest)
     return refuse(limit - fullest, "under the memory limit");
-  int64_t free = backend->capacity() - ledger->stats.liveBytes;
-  if (bytes > free / devices)
-    return refuse(free, "on this machine");
+  int64_t free = found.memory - (found.shareMemory ? ledger->stats.liveBytes : fullest);
+  if (bytes > (found.shareMemory ? free / devices : free))
+    return refuse(free, found.shareMemory ? "on this machine" : "there");
   return absl::OkStatus();
 }
 

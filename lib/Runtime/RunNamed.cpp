@@ -24,11 +24,12 @@ absl::StatusOr<NamedTensors> runNamed(Runtime &runtime,
                         runtime.load(std::make_shared<Executable>(executable)));
   WEFT_ASSIGN_OR_RETURN(std::vector results, runtime.run(*loaded, placed));
   NamedTensors outputs;
-  for (size_t i = 0; i < results.size(); ++i)
-    if (!outputs.emplace(executable.outputs[i].name, Runtime::fetch(results[i]))
-             .second)
-      return invalidArgument("two outputs are called '",
-                             executable.outputs[i].name, "'");
+  for (size_t i = 0; i < results.size(); ++i) {
+    const std::string &name = executable.outputs[i].name;
+    if (outputs.contains(name))
+      return invalidArgument("two outputs are called '", name, "'");
+    WEFT_ASSIGN_OR_RETURN(outputs[name], Runtime::fetch(results[i]));
+  }
   return outputs;
 }
 

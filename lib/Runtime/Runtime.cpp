@@ -61,6 +61,13 @@ Runtime::Runtime(const std::shared_ptr<Backend> &backend, int64_t memoryLimit)
 
 Runtime::~Runtime() = default;
 
+Target Runtime::target() const { return state->backend->target(); }
+
+absl::StatusOr<Devices> Runtime::open(int64_t count) {
+  std::lock_guard lock(state->mutex);
+  return state->backend->open(count);
+}
+
 MemoryStats Runtime::memoryStats() const { return state->allocator.stats(); }
 
 absl::StatusOr<DeviceTensor> Runtime::place(const HostTensor &tensor,
@@ -72,21 +79,26 @@ absl::StatusOr<DeviceTensor> Runtime::place(const HostTensor &tensor,
       state->allocator.checkRoom("placing " + toString(tensor.type()),
                                  mesh.deviceCount(), port.localBytes()));
   WEFT_ASSIGN_OR_RETURN(DeviceTensor placed, state->allocate(port, mesh));
-  upload(tensor, placed);
+  WEFT_RETURN_IF_ERROR(upload(tensor, placed));
   return placed;
 }
 
 absl::StatusOr<DeviceTensor> Runtime::place(const DeviceTensor &tensor,
                                             const Mesh &mesh,
                                             const Sharding &sharding) {
-  if (tensor.mesh == mesh && tensor.sharding == sharding)
+  if (tensor.mesh == mesh && tensor.sharding == sharding &&
+      state->backend->owns(*tensor.shards[0].buffer))
     return tensor;
-  return place(fetch(tensor), mesh, sharding);
+  WEFT_ASSIGN_OR_RETURN(HostTensor whole, fetch(tensor));
+  return place(whole, mesh, sharding);
 }
 
 absl::StatusOr<std::shared_ptr<const LoadedExecutable>>
 Runtime::load(std::shared_ptr<const Executable> executable) {
   std::lock_guard lock(state->mutex);
+  if (executable->target != target())
+    return invalidArgument(executable->name, " was compiled for the target ",
+                           toString(executable->target), ", not ", toString(target()));
   WEFT_RETURN_IF_ERROR(state->allocator.checkRoom(
       "running " + executable->name, executable->mesh.deviceCount(), 0));
   WEFT_ASSIGN_OR_RETURN(auto program, state->backend->load(*executable));
@@ -94,7 +106,7 @@ Runtime::load(std::shared_ptr<const Executable> executable) {
       std::move(executable), state->backend, std::move(program)});
 }
 
-static absl::Status checkInputs(const Executable &executable,
+static absl::Status checkInputs(const Executable &executable, const Backend &backend,
                                 const std::vector<DeviceTensor> &inputs) {
   if (inputs.size() != executable.inputs.size())
     return invalidArgument(executable.name, " takes ", executable.inputs.size(),
@@ -110,6 +122,8 @@ static absl::Status checkInputs(const Executable &executable,
       return invalidArgument("input '", port.name, "' must be sharded as ",
                              toString(describe(port.sharding, executable.mesh)),
                              " on the mesh ", toString(executable.mesh));
+    if (!backend.owns(*inputs[i].shards[0].buffer))
+      return invalidArgument("input '", port.name, "' is on other devices; place it first");
   }
   return absl::OkStatus();
 }
@@ -125,7 +139,7 @@ Runtime::run(const LoadedExecutable &loaded, std::vector<DeviceTensor> &inputs,
              absl::Span<double> stepSeconds) {
   const Executable &executable = *loaded.executable;
   const Mesh &mesh = executable.mesh;
-  WEFT_RETURN_IF_ERROR(checkInputs(executable, inputs));
+  WEFT_RETURN_IF_ERROR(checkInputs(executable, *state->backend, inputs));
   std::lock_guard lock(state->mutex);
   if (absl::Status status = state->reserveArenas(executable); !status.ok())
     return absl::Status(
@@ -167,8 +181,8 @@ Runtime::run(const LoadedExecutable &loaded, std::vector<DeviceTensor> &inputs,
     for (auto [input, output] : executable.aliases) {
       if (donors[output])
         continue;
-      outputs[output].shards[device].buffer->copyFrom(
-          *inputs[input].shards[device].buffer);
+      WEFT_RETURN_IF_ERROR(outputs[output].shards[device].buffer->copyFrom(
+          *inputs[input].shards[device].buffer));
       frame.inputs[input] = frame.outputs[output];
     }
   }

@@ -4,6 +4,7 @@
 
 #include "weft/Runtime/Backend.h"
 #include "weft/Runtime/Runtime.h"
+#include "weft/Support/Status.h"
 
 #include <cstring>
 
@@ -34,24 +35,25 @@ static std::vector<int64_t> originOf(const Shape &shape) {
   return std::vector<int64_t>(shape.rank());
 }
 
-void upload(const HostTensor &whole, DeviceTensor &tensor) {
+absl::Status upload(const HostTensor &whole, DeviceTensor &tensor) {
   Shape local = tensor.sharding.localShape(whole.shape());
   for (DeviceShard &shard : tensor.shards) {
     if (shard.box.shape == whole.shape()) {
-      shard.buffer->write(whole.bytes());
+      WEFT_RETURN_IF_ERROR(shard.buffer->write(whole.bytes()));
       continue;
     }
     HostTensor staged({whole.dtype(), local});
     copyBlock(shard.box.shape, whole, shard.box.start, staged, originOf(local));
-    shard.buffer->write(staged.bytes());
+    WEFT_RETURN_IF_ERROR(shard.buffer->write(staged.bytes()));
   }
+  return absl::OkStatus();
 }
 
-HostTensor Runtime::fetch(const DeviceTensor &tensor, int64_t shard) {
+absl::StatusOr<HostTensor> Runtime::fetch(const DeviceTensor &tensor, int64_t shard) {
   const auto &[device, box, buffer] = tensor.shards[shard];
   Shape local = tensor.sharding.localShape(tensor.type.shape);
   HostTensor padded({tensor.type.dtype, local});
-  buffer->read(padded.bytes());
+  WEFT_RETURN_IF_ERROR(buffer->read(padded.bytes()));
   if (local == box.shape)
     return padded;
   HostTensor result({tensor.type.dtype, box.shape});
@@ -59,7 +61,7 @@ HostTensor Runtime::fetch(const DeviceTensor &tensor, int64_t shard) {
   return result;
 }
 
-HostTensor Runtime::fetch(const DeviceTensor &tensor) {
+absl::StatusOr<HostTensor> Runtime::fetch(const DeviceTensor &tensor) {
   if (tensor.sharding.isReplicated())
     return fetch(tensor, 0);
   HostTensor whole(tensor.type);
@@ -67,8 +69,8 @@ HostTensor Runtime::fetch(const DeviceTensor &tensor) {
   for (int64_t position = 0; position < sizeOf(axes); ++position) {
     int64_t device = deviceAt(position, axes, 0);
     const Box &box = tensor.shards[device].box;
-    copyBlock(box.shape, fetch(tensor, device), originOf(box.shape), whole,
-              box.start);
+    WEFT_ASSIGN_OR_RETURN(HostTensor part, fetch(tensor, device));
+    copyBlock(box.shape, part, originOf(box.shape), whole, box.start);
   }
   return whole;
 }

@@ -7,7 +7,7 @@
 namespace weft {
 
 /// Fills each shard of `tensor` with its part of `whole`.
-void upload(const HostTensor &whole, DeviceTensor &tensor);
+absl::Status upload(const HostTensor &whole, DeviceTensor &tensor);
 
 } // namespace weft
 

@@ -6,16 +6,23 @@ namespace weft {
 
 struct Context::State {
   explicit State(ContextOptions options)
-      : runtime(createCpuBackend(std::max(options.threads, 0)),
+      : runtime(options.target == Target::Cuda
+                    ? createCudaBackend(options.cuda, options.sink)
+                    : createCpuBackend(std::max(options.threads, 0)),
                 options.memoryLimit),
-        sink(std::move(options.sink)) {}
+        options(std::move(options)) {}
 
   Runtime runtime;
-  DiagnosticSink sink;
+  ContextOptions options;
 };
 
 Context::Context(ContextOptions options)
     : state(std::make_shared<State>(std::move(options))) {}
+
+const ContextOptions &Context::options() const {
+  static const ContextOptions defaults;
+  return state ? state->options : defaults;
+}
 
 Runtime &Context::runtime() const {
   if (state)
@@ -25,8 +32,8 @@ Runtime &Context::runtime() const {
 }
 
 void Context::report(const Diagnostic &diagnostic) const {
-  if (state && state->sink)
-    state->sink(diagnostic);
+  if (options().sink)
+    options().sink(diagnostic);
 }
 
 } // namespace weft

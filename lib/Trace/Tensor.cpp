@@ -133,8 +133,9 @@ absl::StatusOr<HostTensor> Tensor::toHost(Site site) const {
   if (std::optional error = detail::whyNoData(*this, site))
     return detail::statusOf(*error);
   const auto *placed = contentOf<DeviceTensor>(*this);
-  return placed ? Runtime::fetch(*placed)
-                : *std::get<State::Host>(state->content);
+  if (placed)
+    return Runtime::fetch(*placed);
+  return *std::get<State::Host>(state->content);
 }
 
 absl::Status Tensor::checkOneElement(Site site) const {
@@ -159,9 +160,10 @@ PartitionSpec Tensor::sharding() const {
 absl::StatusOr<std::vector<Shard>> Tensor::shards(Site site) const {
   std::vector<Shard> result;
   if (const auto *placed = contentOf<DeviceTensor>(*this)) {
-    for (const DeviceShard &shard : placed->shards)
-      result.push_back({shard.device, shard.box,
-                        Runtime::fetch(*placed, std::ssize(result))});
+    for (const DeviceShard &shard : placed->shards) {
+      WEFT_ASSIGN_OR_RETURN(HostTensor data, Runtime::fetch(*placed, std::ssize(result)));
+      result.push_back({shard.device, shard.box, std::move(data)});
+    }
     return result;
   }
   WEFT_ASSIGN_OR_RETURN(HostTensor whole, toHost(site));

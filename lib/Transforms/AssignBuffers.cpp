@@ -8,9 +8,11 @@
 
 #include "BatchDims.h"
 #include "Mismatch.h"
+#include "Motion.h"
 #include "ProgramPass.h"
 #include "weft/Dialect/FusionPlan.h"
 #include "weft/Transforms/ArenaLayout.h"
+#include "weft/Transforms/Epilogue.h"
 
 #include <deque>
 
@@ -49,6 +51,12 @@ static void copyMovedArguments(Block &body, size_t carries) {
   }
 }
 
+/// What is still being read while an epilogue writes its results.
+static Values matmulOperandsOf(Operation *op) {
+  std::optional epilogue = attachedEpilogue(op);
+  return epilogue ? llvm::map_to_vector(epilogue->dot->getOperands(), baseOf) : Values();
+}
+
 static size_t carriesOf(Operation *op) {
   auto scan = dyn_cast<ScanOp>(op);
   return scan               ? scan.getInits().size()
@@ -77,7 +85,7 @@ struct Destination {
 
 class Assignment {
 public:
-  explicit Assignment(FuncOp function) : function(function) {}
+  Assignment(FuncOp function, bool overlaps) : function(function), overlaps(overlaps) {}
 
   void run() {
     copySharedResults();
@@ -124,9 +132,19 @@ private:
         for (mlir::Region &region : op.getRegions())
           number(region.front());
       spans[&op] = {first, clock += clock != first};
-      if (!isView(&op))
-        for (Value input : inputsOf(&op))
-          lastUse[baseOf(input)] = clock;
+      if (isView(&op))
+        continue;
+      for (Value input : inputsOf(&op)) {
+        Operation *source = baseOf(input).getDefiningOp();
+        // A collective runs, and reads its operand, until its result is needed.
+        if (overlaps && source && isCollective(source) && !lastUse.contains(baseOf(input))) {
+          int &last = lastUse[baseOf(source->getOperand(0))];
+          last = std::max(last, first - 1);
+        }
+        lastUse[baseOf(input)] = clock;
+      }
+      for (Value input : matmulOperandsOf(&op))
+        lastUse[input] = clock;
     }
   }
 
@@ -166,6 +184,7 @@ private:
     SmallVector<std::pair<unsigned, unsigned>> pairs;
     std::optional<FusionPlan> plan;
     Values bases = llvm::map_to_vector(op->getOperands(), baseOf);
+    bases.append(matmulOperandsOf(op));
     if (auto fusion = dyn_cast<FusionOp>(op))
       plan.emplace(fusion);
     else if (isa<ScanOp, WhileOp>(op))
@@ -353,6 +372,7 @@ private:
   }
 
   FuncOp function;
+  bool overlaps;
   int clock = 0;
   DenseMap<Operation *, std::pair<int, int>> spans;
   DenseMap<Value, int> lastUse;
@@ -366,8 +386,12 @@ private:
 
 class AssignBuffers
     : public ProgramPass<impl::AssignBuffersBase<AssignBuffers>> {
+public:
+  using ProgramPass::ProgramPass;
+
+private:
   LogicalResult runOn(FuncOp function) override {
-    Assignment(function).run();
+    Assignment(function, gpu).run();
     return success();
   }
 };

@@ -6,5 +6,7 @@ weft_add_layer(Transforms MLIR
           OptimizeAccumulators.cpp Vectorize.cpp WatchFinite.cpp
           CheckDivisibility.cpp Fuse.cpp InsertReshards.cpp LegalizeDots.cpp
           Materialization.cpp Partition.cpp Phases.cpp PropagateShardings.cpp
-          Simplify.cpp SplitReductions.cpp
+          Simplify.cpp SplitReductions.cpp AttachEpilogues.cpp Blocks.cpp
+          CombineCollectives.cpp LegalizeCollectives.cpp Motion.cpp
+          OverlapCollectives.cpp
   DEPENDS Dialect Executable)

@@ -20,6 +20,8 @@ namespace {
 constexpr size_t MaxRoots = 32;
 /// Threads need at least this many rows to share.
 constexpr int64_t MinRows = 16;
+/// A GPU gives a row one block at most, so it needs more of them if they are long.
+constexpr int64_t MinGpuRows = 256, ShortGpuRow = 1 << 14;
 /// Work on this few elements costs less than starting a kernel.
 constexpr int64_t Tiny = 16;
 
@@ -41,8 +43,8 @@ int64_t workOf(Value root) {
 
 class Fuser {
 public:
-  explicit Fuser(mlir::Block &block)
-      : block(block), residences(chooseResidences(block)) {}
+  Fuser(mlir::Block &block, bool gpu)
+      : block(block), gpu(gpu), residences(chooseResidences(block)) {}
 
   void run() {
     for (auto [number, op] : llvm::enumerate(block))
@@ -119,6 +121,7 @@ private:
       if (nodeOf.lookup(source) == &node)
         rows = std::min(rows, access.rows);
 
+    int64_t rowCount = Shape(shape.begin(), shape.begin() + rows).elements();
     bool tiny = true, alike = rows == shape.rank(), byRows = true;
     for (Value member : llvm::concat<const Value>(node.roots, ArrayRef(root))) {
       auto reduce = member.getDefiningOp<ReduceOp>();
@@ -126,10 +129,9 @@ private:
       alike &= shapeOf(member) == shape;
       byRows &=
           !reduce || reduce.getDims().empty() || reduce.getDims()[0] >= rows;
+      byRows &= !gpu || rowCount >= MinGpuRows || workOf(member) <= rowCount * ShortGpuRow;
     }
-    if (!tiny && !alike &&
-        !(byRows &&
-          Shape(shape.begin(), shape.begin() + rows).elements() >= MinRows))
+    if (!tiny && !alike && !(byRows && rowCount >= MinRows))
       return false;
     node.rows = rows;
     node.roots.push_back(root);
@@ -195,6 +197,7 @@ private:
   }
 
   mlir::Block &block;
+  bool gpu;
   DenseMap<Value, Residence> residences;
   std::deque<Node> nodes;
   DenseMap<Value, Node *> nodeOf, lastReader;
@@ -244,18 +247,22 @@ private:
   DenseMap<Value, bool> known;
 };
 
-void fuseBlocks(mlir::Block &block) {
+void fuseBlocks(mlir::Block &block, bool gpu) {
   for (Flows op : block.getOps<Flows>())
     for (mlir::Region &region : op->getRegions())
-      fuseBlocks(region.front());
-  Fuser(block).run();
+      fuseBlocks(region.front(), gpu);
+  Fuser(block, gpu).run();
 }
 
 class Fuse : public ProgramPass<impl::FuseBase<Fuse>> {
+public:
+  using ProgramPass::ProgramPass;
+
+private:
   LogicalResult runOn(FuncOp function) override {
     Sinker().run(function.front());
     eraseUnusedOps(function.front());
-    fuseBlocks(function.front());
+    fuseBlocks(function.front(), gpu);
     return success();
   }
 };

@@ -75,6 +75,10 @@ struct Contraction {
 };
 
 class LegalizeDots : public ProgramPass<impl::LegalizeDotsBase<LegalizeDots>> {
+public:
+  using ProgramPass::ProgramPass;
+
+private:
   LogicalResult runOn(FuncOp function) override;
 };
 
@@ -83,7 +87,7 @@ class LegalizeDots : public ProgramPass<impl::LegalizeDotsBase<LegalizeDots>> {
 std::optional<MatmulLayout> asMatmul(DotOp dot) {
   Contraction c(dot);
   DType dtype = dtypeOf(dot.getLhs());
-  if ((dtype != DType::F32 && dtype != DType::BF16) || !c.isMatrixProduct())
+  if (accumulatorOf(dtype) != DType::F32 || !c.isMatrixProduct())
     return std::nullopt;
   bool swapped = StringRef(c.labels.result).ends_with(c.rows());
   if (swapped)
@@ -142,22 +146,23 @@ static Expr asMatrixProduct(Builder &b, const Contraction &c, Expr lhs,
     labels.result = batch + m + n;
   lhs = lhs.transpose(positions(labels.lhs, c.labels.lhs));
   rhs = rhs.transpose(positions(labels.rhs, c.labels.rhs));
-  if (lhs.dtype() == DType::F16) {
-    lhs = lhs.wide();
-    rhs = rhs.wide();
-  }
   return b.dot(labels, lhs, rhs)
       .transpose(positions(c.labels.result, labels.result));
 }
 
 LogicalResult LegalizeDots::runOn(FuncOp function) {
   for (DotOp dot : allOps<DotOp>(function)) {
-    if (asMatmul(dot))
+    bool widens = !gpu && dtypeOf(dot.getLhs()) == DType::F16;
+    if (!widens && asMatmul(dot))
       continue;
     Contraction c(dot);
     Builder b(dot);
     Expr lhs = b(dot.getLhs()).reshape(c.shapeFor(c.labels.lhs));
     Expr rhs = b(dot.getRhs()).reshape(c.shapeFor(c.labels.rhs));
+    if (widens) {
+      lhs = lhs.wide();
+      rhs = rhs.wide();
+    }
     Expr result = dtypeOf(dot) == DType::F32 && c.isMatrixProduct()
                       ? asMatrixProduct(b, c, lhs, rhs)
                       : asSumOfProducts(c, lhs, rhs);

@@ -25,17 +25,29 @@ void addShardPhase(mlir::OpPassManager &passes) {
   passes.addPass(createSimplify());
 }
 
-void addLowerPhase(mlir::OpPassManager &passes) {
-  passes.addPass(createLegalizeDots());
-  passes.addPass(createSplitReductions());
-  passes.addPass(createFuse());
-  passes.addPass(createAssignBuffers());
+void addLowerPhase(mlir::OpPassManager &passes, Target target) {
+  bool gpu = target == Target::Cuda;
+  passes.addPass(createLegalizeDots({gpu}));
+  if (gpu) {
+    passes.addPass(createLegalizeCollectives());
+    passes.addPass(createCombineCollectives());
+  }
+  passes.addPass(createSplitReductions({gpu}));
+  passes.addPass(createFuse({gpu}));
+  if (gpu) {
+    passes.addPass(createOverlapCollectives());
+    passes.addPass(createAttachEpilogues());
+  }
+  passes.addPass(createAssignBuffers({gpu}));
 }
 
 namespace {
 struct PrepareOptions : mlir::PassPipelineOptions<PrepareOptions> {
   Option<bool> pad{*this, "pad",
                    llvm::cl::desc("Allow every annotation to be uneven")};
+};
+struct LowerOptions : mlir::PassPipelineOptions<LowerOptions> {
+  Option<bool> gpu{*this, "gpu", llvm::cl::desc("Lower for GPUs")};
 };
 } // namespace
 
@@ -49,9 +61,11 @@ void registerPassesAndPhases() {
   mlir::PassPipelineRegistration<>(
       "weft-shard", "Turn a prepared program into the one each device runs",
       addShardPhase);
-  mlir::PassPipelineRegistration<>(
+  mlir::PassPipelineRegistration<LowerOptions>(
       "weft-lower", "Turn a device's program into kernels on assigned buffers",
-      addLowerPhase);
+      [](mlir::OpPassManager &passes, const LowerOptions &options) {
+        addLowerPhase(passes, options.gpu ? Target::Cuda : Target::Cpu);
+      });
 }
 
 } // namespace weft::ir

@@ -12,11 +12,39 @@ namespace weft::ir {
 constexpr int64_t Short = 8192;
 /// So are those up to this length, if there are enough to share out.
 constexpr int64_t Long = 1 << 17, Enough = 16;
+constexpr int64_t ColumnBlock = 128, EnoughColumns = 1 << 17;
 
 static bool isTooLong(const Shape &shape, ArrayRef<int64_t> dims) {
   int64_t length = pick(shape, dims).elements();
   return shape.elements() > 0 &&
          length > (shape.elements() / length >= Enough ? Long : Short);
+}
+
+/// A GPU gives each kept column only a few threads, so it needs many columns.
+static bool starvesGpu(const Shape &shape, ArrayRef<int64_t> dims) {
+  int64_t length = pick(shape, dims).elements();
+  return length > 2 * ColumnBlock && shape.elements() > 0 &&
+         Shape(shape.begin() + dims.back() + 1, shape.end()).elements() > 1 &&
+         shape.elements() / length < EnoughColumns;
+}
+
+/// Leaves one element in `dim` for each `block` of them.
+static Expr reduceBlocks(Expr value, Combiner combiner, int64_t dim, int64_t block) {
+  Shape shape = value.shape();
+  int64_t blocks = llvm::divideCeilSigned(shape[dim], block);
+  std::vector<int64_t> sizes(shape.begin(), shape.end());
+  sizes[dim] = block;
+  sizes.insert(sizes.begin() + dim, blocks);
+  return value.padTo(dim, blocks * block, combiner).reshape(sizes).reduce(combiner, dim + 1);
+}
+
+static Expr reduceColumns(Expr value, Combiner combiner, ArrayRef<int64_t> dims) {
+  Shape shape = value.shape();
+  if (!starvesGpu(shape, dims) || shape.rank() == Shape::MaxRank)
+    return value.reduce(combiner, dims);
+  if (shape[dims.back()] <= 2 * ColumnBlock)
+    return reduceColumns(value.reduce(combiner, dims.back()), combiner, dims.drop_back());
+  return reduceColumns(reduceBlocks(value, combiner, dims.back(), ColumnBlock), combiner, dims);
 }
 
 static Expr reduceInLevels(Expr value, Combiner combiner,
@@ -34,13 +62,7 @@ static Expr reduceInLevels(Expr value, Combiner combiner,
   int64_t dim = dims[0], block = Short / 2;
   while (block > Short / 32 && shape[dim] % block != 0)
     block /= 2;
-  int64_t blocks = llvm::divideCeilSigned(shape[dim], block);
-  std::vector<int64_t> sizes(shape.begin(), shape.end());
-  sizes[dim] = block;
-  sizes.insert(sizes.begin() + dim, blocks);
-  return reduceInLevels(value.padTo(dim, blocks * block, combiner)
-                            .reshape(sizes)
-                            .reduce(combiner, dim + 1),
+  return reduceInLevels(reduceBlocks(value, combiner, dim, block),
                         combiner, dim);
 }
 
@@ -48,12 +70,19 @@ namespace {
 
 class SplitReductions
     : public ProgramPass<impl::SplitReductionsBase<SplitReductions>> {
+public:
+  using ProgramPass::ProgramPass;
+
+private:
   LogicalResult runOn(FuncOp function) override {
     for (ReduceOp op : allOps<ReduceOp>(function)) {
-      if (!isTooLong(shapeOf(op.getOperand()), op.getDims()))
+      Shape shape = shapeOf(op.getOperand());
+      auto *split = gpu && starvesGpu(shape, op.getDims()) ? reduceColumns
+                    : isTooLong(shape, op.getDims())       ? reduceInLevels : nullptr;
+      if (!split)
         continue;
       Builder b(op);
-      op.replaceAllUsesWith(reduceInLevels(b(op.getOperand()).wide(),
+      op.replaceAllUsesWith(split(b(op.getOperand()).wide(),
                                            op.getCombiner(), op.getDims())
                                 .to(dtypeOf(op)));
       op.erase();

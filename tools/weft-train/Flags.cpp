@@ -4,6 +4,7 @@
 #include "absl/flags/flag.h"
 #include "absl/strings/str_join.h"
 
+using weft::CudaOptions;
 using Size = absl::optional<int64_t>;
 
 ABSL_FLAG(std::string, model, "gpt-mini",
@@ -41,7 +42,14 @@ ABSL_FLAG(double, clip, 1, "the largest gradient norm");
 
 ABSL_FLAG(std::string, mesh, "",
           "sizes of data, fsdp and tensor, as in data=2,tensor=2");
-ABSL_FLAG(std::string, target, "cpu", "the kind of device");
+ABSL_FLAG(std::string, target, "cpu", "cpu or cuda");
+ABSL_FLAG(std::string, matmul, "auto",
+          "on GPUs: weft, cublaslt, or auto for the faster");
+ABSL_FLAG(bool, deterministic, false, "on GPUs, give the same bits in every run");
+ABSL_FLAG(std::string, kernel_cache, "",
+          "a folder that keeps which GPU kernels were fastest");
+ABSL_FLAG(double, timeout, CudaOptions().timeoutSeconds,
+          "seconds without progress after which GPUs are given up on");
 ABSL_FLAG(std::string, uneven, "reject",
           "reject or pad a size that the mesh does not divide");
 ABSL_FLAG(int, threads, 0, "0 for one on each core");
@@ -142,13 +150,18 @@ static absl::StatusOr<Recipe> readRecipe() {
 static absl::StatusOr<JitOptions> readOptions(const Recipe &recipe) {
   JitOptions options{.checkFinite = GetFlag(FLAGS_check_finite),
                      .profile = !GetFlag(FLAGS_profile).empty()};
-  WEFT_RETURN_IF_ERROR(checkTarget(GetFlag(FLAGS_target)));
+  WEFT_ASSIGN_OR_RETURN(Target target, parseTarget(GetFlag(FLAGS_target)));
+  WEFT_ASSIGN_OR_RETURN(MatmulChoice matmul, parseMatmulChoice(GetFlag(FLAGS_matmul)));
+  if (!(GetFlag(FLAGS_timeout) > 0))
+    return invalidArgument("--timeout must be more than 0");
   WEFT_ASSIGN_OR_RETURN(options.mesh, Mesh::parse(GetFlag(FLAGS_mesh)));
   if (options.mesh.axes().empty() && GetFlag(FLAGS_dry_run))
     options.mesh = recipe.publishedMesh;
   WEFT_ASSIGN_OR_RETURN(options.uneven, parseUneven(GetFlag(FLAGS_uneven)));
   options.context =
-      Context({.threads = GetFlag(FLAGS_threads), .sink = printWarning});
+      Context({.target = target, .deterministic = GetFlag(FLAGS_deterministic),
+  .cuda = {matmul, GetFlag(FLAGS_timeout), GetFlag(FLAGS_kernel_cache)},
+  .threads = GetFlag(FLAGS_threads), .sink = printWarning});
   return models::withStandardAxes(std::move(options));
 }
 

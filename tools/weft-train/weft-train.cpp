@@ -29,7 +29,7 @@ static absl::StatusOr<Corpus> loadCorpus(const Trainer &trainer,
 
 /// Needs no memory, so that every refusal comes before any work.
 static absl::StatusOr<Compiled> compileStep(const Trainer &trainer,
-                                            const TrainSettings &settings) {
+                                            const TrainSettings &settings, const std::string &deviceName) {
   WEFT_ASSIGN_OR_RETURN(Trainer::State state, trainer.init.evalShape());
   if (!settings.emitIR.empty()) {
     WEFT_ASSIGN_OR_RETURN(
@@ -44,10 +44,12 @@ static absl::StatusOr<Compiled> compileStep(const Trainer &trainer,
           devices = settings.options.mesh.deviceCount();
   std::cout
       << absl::StrFormat(
-             "%d parameters on %d CPU device%s, %s each; compiled in %.2f s\n",
-             parameters, devices, devices == 1 ? "" : "s",
+             "%d parameters on %d %s device%s, %s each; compiled in %.2f s\n",
+             parameters, devices, deviceName, devices == 1 ? "" : "s",
              formatBytes(step.summary().peakBytes), step.compileSeconds())
       << std::flush;
+  for (const std::string &line : plainKernels(step.executable()))
+    std::cout << "slow: " << line << "\n";
   if (!settings.report.empty())
     WEFT_RETURN_IF_ERROR(writeReport(settings.report, step.executable(),
                                      {step.compileSeconds(), parameters}));
@@ -118,11 +120,14 @@ static absl::Status run(const std::vector<std::string> &) {
   WEFT_ASSIGN_OR_RETURN(TrainSettings settings, tools::readFlags());
   WEFT_ASSIGN_OR_RETURN(Trainer trainer,
                         Trainer::create(settings.recipe, settings.options));
+  Runtime &runtime = settings.options.context.runtime();
   if (settings.dryRun)
-    return compileStep(trainer, settings).status();
+    return compileStep(trainer, settings,
+                       runtime.target() == Target::Cpu ? "CPU" : "GPU").status();
 
   WEFT_ASSIGN_OR_RETURN(Corpus corpus, loadCorpus(trainer, settings));
-  WEFT_ASSIGN_OR_RETURN(Compiled step, compileStep(trainer, settings));
+  WEFT_ASSIGN_OR_RETURN(Devices devices, runtime.open(settings.options.mesh.deviceCount()));
+  WEFT_ASSIGN_OR_RETURN(Compiled step, compileStep(trainer, settings, devices.name));
   WEFT_ASSIGN_OR_RETURN(Trainer::State state, train(trainer, corpus, settings));
   if (!settings.profile.empty())
     WEFT_RETURN_IF_ERROR(writeProfile(step, settings));

@@ -8,10 +8,19 @@
 
 namespace weft::ir {
 
-/// The function must have been through --weft-lower. `instructionSet` is one
-/// that hostInstructionSet() could name.
-FailureOr<Executable> emitExecutable(FuncOp function,
-                                     const std::string &instructionSet);
+struct CodeOptions {
+  Target target = Target::Cpu;
+  /// For CPUs: one that hostInstructionSet() could name.
+  std::string instructionSet;
+  /// For GPUs: use no atomics.
+  bool deterministic = false;
+};
+
+/// Says what this machine lacks to generate code for GPUs, if anything.
+absl::Status checkGpuToolchain();
+
+/// The function must have been through --weft-lower for the same target.
+FailureOr<Executable> emitExecutable(FuncOp function, const CodeOptions &options);
 
 } // namespace weft::ir
 

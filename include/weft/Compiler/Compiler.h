@@ -10,6 +10,10 @@
 namespace weft {
 
 struct CompileOptions {
+  /// Compiling for GPUs needs the CUDA toolkit, but no GPU.
+  Target target = Target::Cpu;
+  /// As in ContextOptions.
+  bool deterministic = false;
   Uneven uneven = Uneven::Reject;
   /// The CPUs to generate code for: "x86-64", "x86-64-v2", "x86-64-v3",
   /// "x86-64-v4" or "aarch64". Empty means this machine's.

@@ -47,7 +47,7 @@ public:
   /// A constant of the same type.
   Expr filled(double value) const;
   template <class Op, class... Args>
-  Expr apply(Args... more) const {
+  Expr apply(const Args &...more) const {
     return builder->make<Op>(Value(*this), more...);
   }
   Expr compare(Predicate predicate, Value other) const;

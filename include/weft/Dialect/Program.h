@@ -41,6 +41,8 @@ inline constexpr llvm::StringLiteral Like = "weft.like";
 inline constexpr llvm::StringLiteral Partitioned = "weft.partitioned";
 /// On a partitioned argument or result: the type of the whole tensor.
 inline constexpr llvm::StringLiteral Global = "weft.global";
+/// On a fusion that runs as part of the dot before it.
+inline constexpr llvm::StringLiteral Epilogue = "weft.epilogue";
 /// On an op: a #weft.buffer for each result.
 inline constexpr llvm::StringLiteral Buffers = "weft.buffers";
 /// On a result: the number of the argument that it is written over.

@@ -3,8 +3,10 @@
 #ifndef WEFT_EXECUTABLE_EXECUTABLE_H
 #define WEFT_EXECUTABLE_EXECUTABLE_H
 
+#include "weft/Executable/GpuCode.h"
 #include "weft/Executable/HostCode.h"
 #include "weft/Executable/Step.h"
+#include "weft/Executable/Target.h"
 #include "weft/Sharding/Sharding.h"
 
 namespace weft {
@@ -36,6 +38,7 @@ struct Executable {
   static constexpr int64_t Alignment = 64;
 
   std::string name;
+  Target target = Target::Cpu;
   Mesh mesh;
   std::vector<Port> inputs, outputs;
   std::vector<Alias> aliases;
@@ -45,7 +48,9 @@ struct Executable {
   /// once.
   int64_t activationBytes = 0;
   std::vector<std::byte> constants;
+  /// The one for the other target is empty.
   HostCode code;
+  GpuCode gpu;
   std::vector<Step> steps;
 };
 

@@ -28,9 +28,10 @@ struct BufferRef {
   bool operator==(const BufferRef &) const = default;
 };
 
-/// Runs generated code on the operands followed by the results. This is the
-/// only step whose results may share memory with its operands.
+/// Runs generated code on the operands followed by the results. Its results
+/// may share memory with its operands.
 struct KernelStep {
+  /// Among the HostCode's.
   int kernel = 0;
 };
 
@@ -43,7 +44,8 @@ struct AxisIndexStep {
 };
 
 /// result[b, m, n] = sum over k of lhs[b, m, k] * rhs[b, k, n], summed in f32.
-/// No size is zero.
+/// No size is zero. On a GPU the step may also do a kernel that reads the
+/// product, whose other operands and results then follow the step's own.
 struct MatmulStep {
   /// In elements. An operand has stride 1 along its rows or its columns; the
   /// result has it along its columns. The other stride spans at least that
@@ -54,7 +56,7 @@ struct MatmulStep {
     int64_t column = 0;
   };
 
-  /// f32 or bf16. The result is f32.
+  /// f32 or bf16; on a GPU also f16. The result is f32.
   DType operandType = DType::F32;
   std::vector<int64_t> batch;
   int64_t m = 0, n = 0, k = 0;
@@ -76,6 +78,16 @@ struct AttentionStep {
   int64_t biasBatch = 0, biasHeads = 0;
   bool biasGradient = false, segments = false;
   double dropout = 0;
+
+  /// Where each operand and result is among a step's buffers.
+  struct Slots {
+    explicit Slots(const AttentionStep &step)
+        : bias(step.gradient ? 6 : 3), segments(bias + (step.biasBatch > 0)),
+          seeds(segments + 2 * step.segments),
+          results(seeds + (step.dropout > 0)) {}
+    static constexpr int Q = 0, K = 1, V = 2, DOut = 3, Lse = 4, Delta = 5;
+    int bias, segments, seeds, results;
+  };
 };
 
 /// weft.argsort, of a tensor that is not empty.
@@ -100,9 +112,8 @@ struct BranchStep {
 };
 
 /// Exchanges one operand for one result among the devices that differ only
-/// along `axes`, as the ReshardStep of the same name does. Values are combined
-/// in the order of their positions, in accumulatorOf(dtype), so that every
-/// replica gets the same bits.
+/// along `axes`, as the ReshardStep of the same name does. Every replica gets the same bits.
+/// CPUs combine values in the order of their positions, in accumulatorOf(dtype).
 struct CollectiveStep {
   enum class Kind : uint8_t {
     AllGather,
@@ -127,6 +138,8 @@ struct Step {
       work;
   std::vector<BufferRef> operands, results;
   SourceLocation location;
+  /// Among the GpuCode's, if the step launches kernels on a GPU.
+  int plan = -1;
 };
 
 } // namespace weft

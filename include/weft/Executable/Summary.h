@@ -26,6 +26,10 @@ Summary summarize(const Executable &executable);
 /// a.cpp:3:9".
 std::vector<std::string> largestTemporaries(const Executable &executable);
 
+/// The GPU steps whose shape or dtype has no fast kernel, each with the reason
+/// and its place.
+std::vector<std::string> plainKernels(const Executable &executable);
+
 /// A one-line description, such as "matmul f32 m=64 n=128 k=32".
 std::string describe(const Executable &executable, const Step &step);
 

@@ -3,7 +3,7 @@
 #ifndef WEFT_RUNTIME_BACKEND_H
 #define WEFT_RUNTIME_BACKEND_H
 
-#include "weft/Executable/Executable.h"
+#include "weft/Runtime/Runtime.h"
 
 #include <memory>
 
@@ -17,10 +17,10 @@ public:
   /// Where it lies in the device's address space.
   virtual void *address() const = 0;
   /// These copy to and from the start of the buffer.
-  virtual void write(absl::Span<const std::byte> bytes) = 0;
-  virtual void read(absl::Span<std::byte> bytes) const = 0;
+  virtual absl::Status write(absl::Span<const std::byte> bytes) = 0;
+  virtual absl::Status read(absl::Span<std::byte> bytes) const = 0;
   /// `other` has the same size, and is on the same device.
-  virtual void copyFrom(const Buffer &other) = 0;
+  virtual absl::Status copyFrom(const Buffer &other) = 0;
 };
 
 /// One device's memory during a run.
@@ -46,9 +46,10 @@ class Backend {
 public:
   virtual ~Backend() = default;
 
-  /// The memory of all devices together, in bytes.
-  virtual int64_t capacity() const = 0;
-  virtual int64_t maxDevices() const = 0;
+  virtual Target target() const = 0;
+  /// Whether its programs can use the buffer as it is.
+  virtual bool owns(const Buffer &buffer) const = 0;
+  virtual absl::StatusOr<Devices> open(int64_t count) = 0;
   virtual absl::StatusOr<std::unique_ptr<Buffer>> allocate(int64_t device,
                                                            int64_t bytes) = 0;
   /// `executable` must outlive the program.

@@ -15,6 +15,15 @@ class Backend;
 /// An executable that is ready to run.
 class LoadedExecutable;
 
+/// What a backend's devices are.
+struct Devices {
+  /// Such as "CPU" or "NVIDIA H100".
+  std::string name;
+  /// In bytes: of all together if they share it, and otherwise of the smallest.
+  int64_t memory = 0;
+  bool shareMemory = false;
+};
+
 struct MemoryStats {
   /// Held by tensors and arenas, over all devices.
   int64_t liveBytes = 0;
@@ -32,21 +41,27 @@ public:
                    int64_t memoryLimit = 0);
   ~Runtime();
 
+  Target target() const;
+  /// Says why the first `count` devices cannot be used, or what they are. Other
+  /// calls open the devices that they need themselves.
+  absl::StatusOr<Devices> open(int64_t count);
+
   absl::StatusOr<DeviceTensor> place(const HostTensor &tensor, const Mesh &mesh,
                                      const Sharding &sharding);
   /// Lays `tensor` out anew, or shares its buffers if it already lies so.
   absl::StatusOr<DeviceTensor>
   place(const DeviceTensor &tensor, const Mesh &mesh, const Sharding &sharding);
 
-  /// Copies the whole tensor to the host.
-  static HostTensor fetch(const DeviceTensor &tensor);
+  /// Copies the whole tensor to the host, once it has been computed.
+  static absl::StatusOr<HostTensor> fetch(const DeviceTensor &tensor);
   /// Copies the box that the `shard`-th shard holds.
-  static HostTensor fetch(const DeviceTensor &tensor, int64_t shard);
+  static absl::StatusOr<HostTensor> fetch(const DeviceTensor &tensor, int64_t shard);
 
   absl::StatusOr<std::shared_ptr<const LoadedExecutable>>
   load(std::shared_ptr<const Executable> executable);
 
-  /// Runs to completion. The inputs must lie as the executable's ports say.
+  /// On GPUs it may return before the work is done, and a failure then shows at
+  /// a later call. The inputs must lie as the executable's ports say.
   /// On success `inputs` is emptied; a refusal leaves it as it was. An aliased
   /// input is overwritten only if nothing else holds its buffers, and is
   /// copied first otherwise. If `stepSeconds` is not empty, each step's time is

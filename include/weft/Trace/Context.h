@@ -3,12 +3,19 @@
 #ifndef WEFT_TRACE_CONTEXT_H
 #define WEFT_TRACE_CONTEXT_H
 
+#include "weft/Runtime/CUDA/CudaBackend.h"
 #include "weft/Runtime/Runtime.h"
 #include "weft/Support/Diagnostic.h"
 
 namespace weft {
 
 struct ContextOptions {
+  /// Weft never runs on another target than this one.
+  Target target = Target::Cpu;
+  /// Makes a program give the same bits in every run on the same GPUs, at some
+  /// cost in speed. On CPUs it always does.
+  bool deterministic = false;
+  CudaOptions cuda;
   /// All CPU devices share them. 0 means one for each core.
   int threads = 0;
   /// In bytes a device. 0 leaves only the machine's limit.
@@ -24,6 +31,7 @@ public:
   Context() = default;
   explicit Context(ContextOptions options);
 
+  const ContextOptions &options() const;
   Runtime &runtime() const;
   MemoryStats memoryStats() const { return runtime().memoryStats(); }
   void report(const Diagnostic &diagnostic) const;

@@ -5,6 +5,7 @@
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"
+#include "weft/Executable/Target.h"
 #include "weft/Sharding/PartitionSpec.h"
 
 namespace weft::ir {
@@ -17,7 +18,7 @@ void addPreparePhase(mlir::OpPassManager &passes, Uneven uneven);
 /// From there to the program that each device runs.
 void addShardPhase(mlir::OpPassManager &passes);
 /// From there to kernels and library calls on assigned buffers.
-void addLowerPhase(mlir::OpPassManager &passes);
+void addLowerPhase(mlir::OpPassManager &passes, Target target);
 
 /// Gives each pass and phase its command-line flag.
 void registerPassesAndPhases();

@@ -93,17 +93,34 @@ def OptimizeAccumulators : Weft_Pass<"optimize-accumulators"> {
   let summary = "Reduce a loop's sums once, after it, and add stacks in place";
 }
 
+class Weft_ForGpus<string effect> : Option<"gpu", "gpu", "bool", "false", effect>;
+
 def LegalizeDots : Weft_Pass<"legalize-dots"> {
   let summary = "Turn each dot into one that the matmul library can run";
   let description = [{
     Operands are transposed only where strides cannot express their layout. f16
     is widened; f64, integer and degenerate dots become products and sums.
   }];
+  let options = [Weft_ForGpus<"Keep f16, which tensor cores take">];
+}
+
+def LegalizeCollectives : Weft_Pass<"legalize-collectives"> {
+  let summary = "Turn each collective into one that NCCL can run";
+  let description = [{
+    Each rank's part becomes one block of memory. Bools and 16-bit integers are
+    widened to be reduced, and the min or max of floats is taken of integers in
+    the same order, so that a NaN wins.
+  }];
+}
+
+def CombineCollectives : Weft_Pass<"combine-collectives"> {
+  let summary = "Send small collectives of one kind, axes and dtype as one";
 }
 
 def SplitReductions : Weft_Pass<"split-reductions"> {
   let summary = "Do long reductions in two levels";
   let description = "That gives threads work to share, and keeps sums accurate.";
+  let options = [Weft_ForGpus<"Also split short sums over few columns">];
 }
 
 def Fuse : Weft_Pass<"fuse"> {
@@ -111,6 +128,19 @@ def Fuse : Weft_Pass<"fuse"> {
   let description = [{
     Cheap values are recomputed rather than stored. Stored values that share
     rows or inputs share a kernel.
+  }];
+  let options = [Weft_ForGpus<"Keep enough rows for a GPU's blocks">];
+}
+
+def OverlapCollectives : Weft_Pass<"overlap-collectives"> {
+  let summary = "Start collectives early and use them late, to hide behind matmuls";
+}
+
+def AttachEpilogues : Weft_Pass<"attach-epilogues"> {
+  let summary = "Put each fusion that a matmul's kernel can do behind that matmul";
+  let description = [{
+    Such a fusion is elementwise, and the only user of the product. It is marked
+    `weft.epilogue`, and its results get no memory that the matmul reads.
   }];
 }
 
@@ -120,4 +150,5 @@ def AssignBuffers : Weft_Pass<"assign-buffers"> {
     Kernels overwrite operands that they use last, outputs overwrite donated
     inputs, and temporaries whose lives do not overlap share the arena.
   }];
+  let options = [Weft_ForGpus<"Keep a collective's operand until its result is used">];
 }

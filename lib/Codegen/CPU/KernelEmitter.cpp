@@ -4,14 +4,12 @@
 
 #include "KernelEmitter.h"
 
-#include "ElementEmitter.h"
-#include "absl/strings/str_join.h"
+#include "../ElementEmitter.h"
+#include "../Kernels.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "weft/Dialect/FusionPlan.h"
-#include "llvm/ADT/SetVector.h"
 
 namespace weft::ir::cpu {
 
@@ -25,18 +23,6 @@ using Index = ElementBuilder::Index;
 constexpr int64_t MapLanes = 16, RowLanes = 32, ColumnLanes = 64;
 /// The elements in a chunk. The first two are multiples of every lane count.
 constexpr int64_t MapChunk = 1024, ColumnChunk = 64, RowChunk = 1;
-
-/// The last dimension longer than 1, or -1.
-static int innermost(const Shape &shape) {
-  int d = shape.rank() - 1;
-  while (d >= 0 && shape[d] == 1)
-    --d;
-  return d;
-}
-
-static bool reducesRows(ReduceOp op) {
-  return llvm::is_contained(op.getDims(), innermost(shapeOf(op.getOperand())));
-}
 
 namespace {
 
@@ -78,7 +64,6 @@ private:
   int64_t emitScatter(ScatterOp op, Value begin, Value end);
   void emitMap(ArrayRef<Value> roots, const Domain &domain);
   void emitReduce(ReduceOp op, const Domain &domain);
-  Value combineLanes(Value vector, Combiner combiner, DType dtype);
 
   ScalarBuilder b;
   FusionOp fusion;
@@ -186,21 +171,6 @@ void KernelEmitter::emitMap(ArrayRef<Value> roots, const Domain &domain) {
           });
 }
 
-Value KernelEmitter::combineLanes(Value vector, Combiner combiner,
-                                  DType dtype) {
-  for (int64_t half =
-           cast<mlir::VectorType>(vector.getType()).getNumElements() / 2;
-       half > 0; half /= 2) {
-    auto part = [&](int64_t first) -> Value {
-      return mlir::vector::ShuffleOp::create(
-          b, vector, vector, llvm::to_vector(llvm::seq(first, first + half)));
-    };
-    Value low = part(0);
-    vector = combine(b, combiner, dtype, low, part(half));
-  }
-  return mlir::vector::ExtractOp::create(b, vector, 0);
-}
-
 /// The lanes run along the operand's innermost dimension, whether that is
 /// reduced or kept.
 void KernelEmitter::emitReduce(ReduceOp op, const Domain &domain) {
@@ -232,7 +202,7 @@ void KernelEmitter::emitReduce(ReduceOp op, const Domain &domain) {
                 return combine(b, op.getCombiner(), dtype, sum, term);
               });
         if (rowLanes > 1)
-          total = combineLanes(total, op.getCombiner(), dtype);
+          total = combineLanes(b, total, op.getCombiner(), dtype);
         e.store(roundTo(b, total, dtype), outputs[op], typeOf(op), kept);
         return Value();
       });
@@ -362,21 +332,17 @@ HostKernel KernelEmitter::emit(const std::string &symbol) {
   LLVM::ReturnOp::create(b, ValueRange());
 
   int64_t work = 0, largest = 0;
-  llvm::SetVector<StringRef> names;
   for (Operation &op : fusion.getBody()->without_terminator()) {
     Value result =
         scatter == &op ? Value(scatter.getUpdates()) : op.getResult(0);
     largest = std::max(largest, shapeOf(result).elements());
     work += shapeOf(result).elements();
-    if (!isa<ConstantOp, BroadcastOp, ReshapeOp, ConvertOp>(op) ||
-        llvm::is_contained(plan.roots(), result))
-      names.insert(op.getName().stripDialect());
   }
   // Vectors do several of the ops for the price of one trip to memory.
   kernel.unitCost =
       (largest + work / 8) / std::max<int64_t>(kernel.units, 1) + 1;
   kernel.name =
-      llvm::join(names, "_") + " " + toString(typeOf(plan.roots().back()));
+      nameOf(fusion) + " " + toString(typeOf(plan.roots().back()));
   return kernel;
 }
 

@@ -21,15 +21,7 @@ constexpr int64_t QueryBlock = 32;
 
 constexpr int64_t padded(int64_t size) { return (size + 15) / 16 * 16; }
 
-/// Where each operand and result is among a step's buffers.
-struct Slots {
-  explicit Slots(const AttentionStep &step)
-      : bias(step.gradient ? 6 : 3), segments(bias + (step.biasBatch > 0)),
-        seeds(segments + 2 * step.segments),
-        results(seeds + (step.dropout > 0)) {}
-  static constexpr int Q = 0, K = 1, V = 2, DOut = 3, Lse = 4, Delta = 5;
-  int bias, segments, seeds, results;
-};
+using Slots = AttentionStep::Slots;
 
 /// The examples that share a bias take turns to add to its gradient.
 bool sumsOverExamples(const AttentionStep &step) {

@@ -4,6 +4,7 @@
 
 #include "weft/Runtime/CPU/CpuBackend.h"
 
+#include "../StepRunner.h"
 #include "CodeImage.h"
 #include "HostMemory.h"
 #include "Routine.h"
@@ -11,7 +12,6 @@
 #include "weft/Support/Overloaded.h"
 #include "weft/Support/Status.h"
 
-#include <chrono>
 #include <cstring>
 
 namespace weft::cpu {
@@ -22,16 +22,16 @@ constexpr int64_t CostWorthSharing = 1 << 14;
 /// Several pieces a thread even out threads that run at different speeds.
 constexpr int64_t PiecesPerThread = 4;
 
-class CpuProgram final : public Program {
+class CpuProgram final : public StepRunner {
 public:
   CpuProgram(const Executable &executable, ThreadPool &pool)
-      : executable(executable), pool(pool) {}
+      : StepRunner(executable), pool(pool) {}
 
   absl::Status prepare(HostMemory &memory) {
     WEFT_ASSIGN_OR_RETURN(image, CodeImage::map(executable.code));
     WEFT_ASSIGN_OR_RETURN(constants,
                           memory.allocate(std::ssize(executable.constants)));
-    constants->write(executable.constants);
+    WEFT_RETURN_IF_ERROR(constants->write(executable.constants));
 
     int64_t scratchBytes = 0;
     for (const Step &step : executable.steps) {
@@ -48,48 +48,10 @@ public:
 
   absl::Status run(absl::Span<const Frame> frames,
                    absl::Span<double> stepSeconds) override {
-    counters.clear();
-    return runSteps(0, routines.size(), frames, stepSeconds);
+    return runSteps(frames, stepSeconds);
   }
 
 private:
-  absl::Status runSteps(size_t i, size_t end, absl::Span<const Frame> frames,
-                        absl::Span<double> stepSeconds) {
-    using Clock = std::chrono::steady_clock;
-    for (; i < end; ++i) {
-      const Step &step = executable.steps[i];
-      auto control = [&]<class T>(T) {
-        return *static_cast<T *>(addressOf(step.operands[0], frames[0]));
-      };
-      if (const auto *loop = std::get_if<LoopStep>(&step.work)) {
-        for (int64_t round = 0;
-             step.operands.empty() ? round < loop->rounds : control(bool());
-             ++round) {
-          counters.push_back(loop->reverse ? loop->rounds - 1 - round : round);
-          WEFT_RETURN_IF_ERROR(
-              runSteps(i + 1, i + 1 + loop->length, frames, stepSeconds));
-          counters.pop_back();
-        }
-        i += loop->length;
-      } else if (const auto *branch = std::get_if<BranchStep>(&step.work)) {
-        int64_t skip = std::clamp<int64_t>(control(int32_t()), 0,
-                                           std::ssize(branch->lengths) - 1);
-        for (int64_t length : branch->lengths) {
-          if (skip-- == 0)
-            WEFT_RETURN_IF_ERROR(
-                runSteps(i + 1, i + 1 + length, frames, stepSeconds));
-          i += length;
-        }
-      } else {
-        auto start = stepSeconds.empty() ? Clock::time_point() : Clock::now();
-        WEFT_RETURN_IF_ERROR(runStep(step, routines[i], frames));
-        if (i < stepSeconds.size())
-          stepSeconds[i] +=
-              std::chrono::duration<double>(Clock::now() - start).count();
-      }
-    }
-    return absl::OkStatus();
-  }
   /// Cuts `units` of work into pieces, and calls `body` with each one's range.
   template <class Body>
   Routine ranged(int64_t units, int64_t unitCost, Body body) const {
@@ -150,37 +112,20 @@ private:
         step.work);
   }
 
-  void *addressOf(const BufferRef &buffer, const Frame &frame) const {
-    auto *address = static_cast<std::byte *>(startOf(buffer, frame));
-    for (size_t depth = 0;
-         depth < std::min(buffer.strides.size(), counters.size()); ++depth)
-      address += buffer.strides[depth] * counters[depth];
-    return address;
+  absl::Status readControl(const BufferRef &buffer, void *to) override {
+    std::memcpy(to, addressOf(buffer, 0), buffer.bytes);
+    return absl::OkStatus();
   }
 
-  void *startOf(const BufferRef &buffer, const Frame &frame) const {
-    switch (buffer.space) {
-    case BufferRef::Space::Input:
-      return frame.inputs[buffer.position];
-    case BufferRef::Space::Output:
-      return frame.outputs[buffer.position];
-    case BufferRef::Space::Constant:
-      return static_cast<std::byte *>(constants->address()) + buffer.position;
-    case BufferRef::Space::Arena:
-      break;
-    }
-    return static_cast<std::byte *>(frame.arena) + buffer.position;
-  }
+  void *constantsOn(int64_t) const override { return constants->address(); }
 
-  absl::Status runStep(const Step &step, const Routine &routine,
-                       absl::Span<const Frame> frames) {
+  absl::Status runStep(size_t index) override {
+    const Routine &routine = routines[index];
+    int64_t devices = executable.mesh.deviceCount();
     table.clear();
-    for (const Frame &frame : frames)
-      for (const auto *buffers : {&step.operands, &step.results})
-        for (const BufferRef &buffer : *buffers)
-          table.push_back(addressOf(buffer, frame));
+    for (int64_t device = 0; device < devices; ++device)
+      appendBuffers(executable.steps[index], device, table);
 
-    int64_t devices = std::ssize(frames);
     absl::Status status;
     std::mutex statusMutex;
     auto body = [&](int64_t task, int thread) {
@@ -200,23 +145,31 @@ private:
     return status;
   }
 
-  const Executable &executable;
   ThreadPool &pool;
   CodeImage image;
   std::unique_ptr<Buffer> constants;
   std::vector<std::unique_ptr<Buffer>> scratch;
   std::vector<Routine> routines;
   std::vector<void *> table;
-  /// Of the loops that are running, outermost first.
-  std::vector<int64_t> counters;
 };
 
 class CpuBackend final : public Backend {
 public:
   explicit CpuBackend(int threads) : pool(threads) {}
 
-  int64_t capacity() const override { return machineBytes; }
-  int64_t maxDevices() const override { return 4096; }
+  Target target() const override { return Target::Cpu; }
+  bool owns(const Buffer &buffer) const override {
+    return HostMemory::holds(buffer);
+  }
+
+  absl::StatusOr<Devices> open(int64_t count) override {
+    constexpr int64_t MaxDevices = 4096;
+    if (count > MaxDevices)
+      return absl::ResourceExhaustedError(
+          absl::StrCat("the mesh needs ", count, " devices, but at most ",
+                       MaxDevices, " can run here"));
+    return Devices{"CPU", machineBytes, true};
+  }
 
   absl::StatusOr<std::unique_ptr<Buffer>> allocate(int64_t device,
                                                    int64_t bytes) override {

@@ -28,14 +28,16 @@ public:
   ~Block() override { owner->giveBack(start, size); }
 
   void *address() const override { return start; }
-  void write(absl::Span<const std::byte> bytes) override {
+  absl::Status write(absl::Span<const std::byte> bytes) override {
     std::ranges::copy(bytes, start);
+    return absl::OkStatus();
   }
-  void read(absl::Span<std::byte> bytes) const override {
+  absl::Status read(absl::Span<std::byte> bytes) const override {
     std::copy_n(start, bytes.size(), bytes.begin());
+    return absl::OkStatus();
   }
-  void copyFrom(const Buffer &other) override {
-    other.read({start, size_t(size)});
+  absl::Status copyFrom(const Buffer &other) override {
+    return other.read({start, size_t(size)});
   }
 
 private:
@@ -43,6 +45,10 @@ private:
   std::byte *start;
   int64_t size;
 };
+
+bool HostMemory::holds(const Buffer &buffer) {
+  return dynamic_cast<const Block *>(&buffer) != nullptr;
+}
 
 HostMemory::~HostMemory() {
   for (auto [bytes, address] : spare)

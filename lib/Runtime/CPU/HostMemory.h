@@ -20,6 +20,7 @@ public:
   ~HostMemory();
 
   absl::StatusOr<std::unique_ptr<Buffer>> allocate(int64_t bytes);
+  static bool holds(const Buffer &buffer);
 
 private:
   class Block;

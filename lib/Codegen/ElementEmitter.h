@@ -5,15 +5,15 @@
 // uniform is a vector load, and any other is a gather. Arithmetic stays scalar
 // until it meets a vector.
 
-#ifndef WEFT_CODEGEN_CPU_ELEMENTEMITTER_H
-#define WEFT_CODEGEN_CPU_ELEMENTEMITTER_H
+#ifndef WEFT_CODEGEN_ELEMENTEMITTER_H
+#define WEFT_CODEGEN_ELEMENTEMITTER_H
 
 #include "weft/Dialect/Ops.h"
 #include "weft/Dialect/Scalars.h"
 
 #include <map>
 
-namespace weft::ir::cpu {
+namespace weft::ir {
 
 /// What all the loops of a kernel share.
 struct KernelState {
@@ -22,8 +22,12 @@ struct KernelState {
   llvm::DenseSet<Value> inputs;
   /// The values of the affine symbols: loop counters and run-time indices.
   SmallVector<Value> symbols;
-  /// Loads that no loop affects go before this op.
+  /// Loads that no loop affects go before this op, if it is set.
   Operation *outerLoop = nullptr;
+  /// For the pointers that are aligned to more than their elements.
+  DenseMap<Value, int64_t> alignments;
+  /// Without them, a lane that is not wanted loads the first element.
+  bool hasMaskedLoads = true;
 
   mlir::AffineExpr symbolFor(Value value) {
     symbols.push_back(value);
@@ -60,6 +64,8 @@ public:
              ArrayRef<mlir::AffineExpr> index);
   Value load(Value pointer, const TensorType &type,
              ArrayRef<mlir::AffineExpr> index);
+  /// For one lane.
+  Value addressOf(Value pointer, const TensorType &type, ArrayRef<mlir::AffineExpr> index);
   /// `value` in every lane, if it is a scalar and there are several.
   Value spread(Value value);
   /// `value` in the active lanes, and `otherwise` in the rest.
@@ -80,6 +86,8 @@ private:
   /// Lane 0's offset if the others follow it; otherwise null.
   mlir::AffineExpr startOfRun(mlir::AffineExpr offset) const;
   Value address(Value pointer, Type element, Value offset);
+  /// Of a vector that starts at the element `start`.
+  uint32_t alignmentAt(Value pointer, DType dtype, mlir::AffineExpr start) const;
 
   KernelState &state;
   Lanes lanes;
@@ -88,6 +96,6 @@ private:
   std::map<SmallVector<const void *, 8>, Value> known;
 };
 
-} // namespace weft::ir::cpu
+} // namespace weft::ir
 
-#endif // WEFT_CODEGEN_CPU_ELEMENTEMITTER_H
+#endif // WEFT_CODEGEN_ELEMENTEMITTER_H

@@ -5,7 +5,9 @@
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/Support/SaveAndRestore.h"
 
-namespace weft::ir::cpu {
+#include <numeric>
+
+namespace weft::ir {
 
 namespace arith = mlir::arith;
 namespace LLVM = mlir::LLVM;
@@ -138,6 +140,10 @@ Value ElementEmitter::evaluate(AffineExpr expression) {
 
 Value ElementEmitter::andInRange(Value condition, AffineExpr position,
                                  int64_t size) {
+  // An aligned run of lanes is inside or outside as a whole.
+  if (AffineExpr start = startOfRun(position);
+      start && start.isMultipleOf(lanes.count) && size % lanes.count == 0)
+    position = start;
   Value value = evaluate(position);
   return both(condition, createOrFold<arith::CmpIOp>(
                              arith::CmpIPredicate::ult, value,
@@ -192,6 +198,18 @@ Value ElementEmitter::address(Value pointer, Type element, Value offset) {
                              element, pointer, offset);
 }
 
+Value ElementEmitter::addressOf(Value pointer, const TensorType &type,
+                                ArrayRef<AffineExpr> index) {
+  return address(pointer, storageType(getContext(), type.dtype),
+                 evaluate(offsetOf(type.shape, index)));
+}
+
+uint32_t ElementEmitter::alignmentAt(Value pointer, DType dtype, AffineExpr start) const {
+  int64_t width = byteWidth(dtype);
+  return std::gcd(state.alignments.lookup_or(pointer, width),
+                  std::gcd(start.getLargestKnownDivisor(), lanes.count) * width);
+}
+
 Value ElementEmitter::load(Value pointer, const TensorType &type,
                            ArrayRef<AffineExpr> index) {
   Type scalar = storageType(getContext(), type.dtype);
@@ -201,7 +219,7 @@ Value ElementEmitter::load(Value pointer, const TensorType &type,
   if (!varies(offset)) {
     InsertionGuard restore(*this);
     // Inputs do not change while a loop reads them, which LLVM cannot know.
-    if (isa<mlir::AffineConstantExpr>(offset) && state.inputs.contains(pointer))
+    if (state.outerLoop && isa<mlir::AffineConstantExpr>(offset) && state.inputs.contains(pointer))
       setInsertionPoint(state.outerLoop);
     Value position = evaluate(offset);
     if (guard)
@@ -216,22 +234,32 @@ Value ElementEmitter::load(Value pointer, const TensorType &type,
 
   auto vector = VectorType::get(lanes.count, scalar);
   Value active = mask(), zero = number(*this, vector, 0), stored;
-  if (AffineExpr start = startOfRun(offset); !start)
+  AffineExpr start = startOfRun(offset);
+  bool redirects = guard && !state.hasMaskedLoads;
+  if (redirects && (isVector(guard) || type.shape.elements() < lanes.count))
+    start = {};
+  Value position = evaluate(start ? start : offset);
+  if (redirects) {
+    position = arith::SelectOp::create(*this, guard, position,
+                                       integer(*this, position.getType(), 0));
+    active = {};
+  }
+  Value first = address(pointer, scalar, position);
+  if (!start)
     stored = LLVM::masked_gather::create(
-        *this, vector, address(pointer, scalar, evaluate(offset)),
+        *this, vector, first,
         active ? active : number(*this, vector.clone(getI1Type()), 1),
         ValueRange(zero), alignment);
-  else if (Value first = address(pointer, scalar, evaluate(start)); active)
+  else if (active)
     stored = LLVM::MaskedLoadOp::create(*this, vector, first, active, zero,
                                         alignment);
   else
-    stored = LLVM::LoadOp::create(*this, vector, first, alignment);
+    stored = LLVM::LoadOp::create(*this, vector, first, alignmentAt(pointer, type.dtype, start));
   return fromStorage(*this, stored, type.dtype);
 }
 
 void ElementEmitter::store(Value element, Value pointer, const TensorType &type,
                            ArrayRef<AffineExpr> index) {
-  auto alignment = uint32_t(byteWidth(type.dtype));
   AffineExpr offset = offsetOf(type.shape, index);
   AffineExpr start = lanes.count == 1 ? offset : startOfRun(offset);
   Value stored = toStorage(*this, spread(element), type.dtype);
@@ -248,9 +276,9 @@ void ElementEmitter::store(Value element, Value pointer, const TensorType &type,
                           address(pointer,
                                   storageType(getContext(), type.dtype),
                                   evaluate(start + done)),
-                          alignment);
+                          alignmentAt(pointer, type.dtype, start + done));
     done += count;
   }
 }
 
-} // namespace weft::ir::cpu
+} // namespace weft::ir

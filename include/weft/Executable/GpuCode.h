@@ -1,0 +1,74 @@
+// The kernels of an executable for GPUs, and how its steps launch them.
+
+#ifndef WEFT_EXECUTABLE_GPUCODE_H
+#define WEFT_EXECUTABLE_GPUCODE_H
+
+#include "weft/Support/DType.h"
+
+#include <vector>
+
+namespace weft {
+
+struct GpuKernel {
+  std::string symbol;
+  /// A module for sm_80 that holds this kernel alone. Its first line gives the
+  /// size of each buffer, and whether it is read or written, as in
+  /// "// buffers: r4096 w2048".
+  std::string ptx;
+  int64_t blocks = 0;
+  int threads = 0;
+  /// Dynamic shared memory. Every supported GPU has room for it.
+  int sharedBytes = 0;
+};
+
+/// A kernel's parameters are 8 bytes each: the buffers, and then the numbers.
+struct GpuLaunch {
+  int kernel = 0;
+  /// Positions among the step's operands followed by its results.
+  std::vector<int> buffers;
+  std::vector<int64_t> numbers;
+};
+
+/// One way to do a step.
+struct GpuRoutine {
+  enum class Kind : uint8_t {
+    Weft,
+    /// Right for every shape and dtype, and slow.
+    Plain,
+    /// cuBLASLt writes the step's first result before the launches.
+    CublasLt
+  };
+
+  Kind kind = Kind::Weft;
+  /// Buffers that are set to zero first.
+  std::vector<int> cleared;
+  std::vector<GpuLaunch> launches;
+};
+
+/// What equal steps share.
+struct GpuPlan {
+  /// For reports: the kernel's name, or how the first routine works.
+  std::string description;
+  /// The first is the default. A second is a rival to time it against or, if it
+  /// is plain, to check it against.
+  std::vector<GpuRoutine> routines;
+  /// Of each buffer.
+  std::vector<DType> dtypes;
+  /// The buffers that every routine fills alike. Other results are scratch.
+  std::vector<int> answers;
+  /// Every buffer starts at a multiple of this.
+  int alignment = 1;
+};
+
+struct GpuCode {
+  /// The oldest driver that reads the PTX, as in 13000 for CUDA 13.0.
+  int driverVersion = 0;
+  /// No kernel uses atomics, and no routine is chosen by timing.
+  bool deterministic = false;
+  std::vector<GpuKernel> kernels;
+  std::vector<GpuPlan> plans;
+};
+
+} // namespace weft
+
+#endif // WEFT_EXECUTABLE_GPUCODE_H

@@ -1,0 +1,42 @@
+// The NVIDIA GPUs of this machine.
+
+#ifndef WEFT_RUNTIME_CUDA_CUDABACKEND_H
+#define WEFT_RUNTIME_CUDA_CUDABACKEND_H
+
+#include "absl/status/statusor.h"
+#include "weft/Support/Diagnostic.h"
+
+#include <memory>
+
+namespace weft {
+
+class Backend;
+
+enum class MatmulChoice : uint8_t {
+  /// The faster, by timing both at load. A deterministic program takes Weft's.
+  Auto,
+  Weft,
+  /// Weft's only where cuBLASLt has no algorithm.
+  CublasLt
+};
+
+/// Reads "auto", "weft" or "cublaslt".
+absl::StatusOr<MatmulChoice> parseMatmulChoice(const std::string &name);
+
+struct CudaOptions {
+  MatmulChoice matmul = MatmulChoice::Auto;
+  /// GPUs that communicate are given up on after this long without progress.
+  double timeoutSeconds = 600;
+  /// Keeps the results of timing and checking kernels for later processes.
+  /// Empty keeps them only as long as the backend.
+  std::string cacheDirectory;
+};
+
+/// Device i of a mesh is the i-th GPU that the driver shows. Nothing is loaded
+/// until a device is needed; what is missing is an error then.
+std::shared_ptr<Backend> createCudaBackend(const CudaOptions &options = {},
+                                           const DiagnosticSink &sink = {});
+
+} // namespace weft
+
+#endif // WEFT_RUNTIME_CUDA_CUDABACKEND_H

@@ -1,0 +1,26 @@
+// A fusion that a GPU's matmul kernel can do before it stores its product.
+
+#ifndef WEFT_TRANSFORMS_EPILOGUE_H
+#define WEFT_TRANSFORMS_EPILOGUE_H
+
+#include "weft/Dialect/Ops.h"
+
+namespace weft::ir {
+
+/// Each value in the fusion has an element for each of the product's, for each
+/// of its columns, or just one, and finds it by row-major position.
+struct Epilogue {
+  DotOp dot;
+  FusionOp fusion;
+  /// Which of the fusion's operands the product is.
+  unsigned product;
+};
+
+/// With the last dot among its operands, if that can be.
+std::optional<Epilogue> asEpilogue(FusionOp fusion);
+/// The same, if --weft-attach-epilogues has attached `op` to that dot.
+std::optional<Epilogue> attachedEpilogue(Operation *op);
+
+} // namespace weft::ir
+
+#endif // WEFT_TRANSFORMS_EPILOGUE_H

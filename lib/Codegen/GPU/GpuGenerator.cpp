@@ -1,0 +1,121 @@
+// Gives each step a plan, which equal steps share, and compiles the kernels.
+
+#include "../CodeGenerator.h"
+#include "../Kernels.h"
+#include "Plans.h"
+#include "Toolchain.h"
+#include "llvm/Support/ThreadPool.h"
+
+#include <map>
+
+namespace weft::ir {
+namespace {
+
+using namespace gpu;
+
+class GpuGenerator final : public CodeGenerator {
+public:
+  explicit GpuGenerator(bool deterministic) : deterministic(deterministic) {}
+
+  void add(Operation *op, Executable &executable) override {
+    context = op->getContext();
+    if (hasEpilogue(op) ||
+        !isa<FusionOp, DotOp, AttentionOp, AttentionGradOp, ArgsortOp>(op))
+      return;
+    std::vector<uintptr_t> key = structureOf(op);
+    Values values = op->getOperands();
+    std::optional epilogue = attachedEpilogue(op);
+    if (epilogue) {
+      mergeLastSteps(executable.steps, epilogue->product);
+      llvm::append_range(key, structureOf(epilogue->dot));
+      key.push_back(epilogue->product);
+      values.erase(values.begin() + epilogue->product);
+      values.insert(values.begin(), {epilogue->dot.getLhs(), epilogue->dot.getRhs()});
+      values.push_back(epilogue->dot);
+    }
+    llvm::append_range(values, op->getResults());
+
+    Step &step = executable.steps.back();
+    for (const BufferRef &buffer :
+         llvm::concat<const BufferRef>(step.operands, step.results))
+      key.push_back(PlanBuilder::alignmentOf(buffer));
+    auto [entry, isNew] = numbers.try_emplace(key, int(scratchBytes.size()));
+    if (isNew) {
+      PlanBuilder builder(step, values, deterministic, drafts);
+      plan(builder, op, step, epilogue);
+      executable.gpu.plans.push_back(std::move(builder.plan));
+      scratchBytes.push_back(builder.scratchBytes);
+    }
+    step.plan = entry->second;
+    if (scratchBytes[step.plan] > 0)
+      step.results.push_back({BufferRef::Space::Arena, executable.arenaBytes,
+                              scratchBytes[step.plan]});
+  }
+
+  LogicalResult finish(Executable &executable) override {
+    if (!scratchBytes.empty())
+      executable.arenaBytes += *llvm::max_element(scratchBytes);
+    executable.gpu.deterministic = deterministic;
+    executable.gpu.driverVersion = driverVersion();
+
+    std::vector<absl::StatusOr<std::string>> texts(drafts.size());
+    llvm::DefaultThreadPool pool;
+    for (size_t i = 0; i < drafts.size(); ++i)
+      pool.async([&, i] { texts[i] = std::exchange(drafts[i].job, {})(); });
+    pool.wait();
+    for (auto [draft, text] : llvm::zip(drafts, texts)) {
+      if (!text.ok())
+        return mlir::emitError(mlir::UnknownLoc::get(context),
+                               std::string(text.status().message()));
+      executable.gpu.kernels.push_back(draft.kernel);
+      executable.gpu.kernels.back().ptx = *std::move(text);
+    }
+    return success();
+  }
+
+private:
+  static bool hasEpilogue(Operation *op) {
+    Operation *next = op->getNextNode();
+    while (isa<ReshapeOp>(next))
+      next = next->getNextNode();
+    return isa<DotOp>(op) && attachedEpilogue(next);
+  }
+
+  static void mergeLastSteps(std::vector<Step> &steps, unsigned product) {
+    Step fusion = std::move(steps.back());
+    steps.pop_back();
+    fusion.operands.erase(fusion.operands.begin() + product);
+    llvm::append_range(steps.back().operands, fusion.operands);
+    llvm::append_range(steps.back().results, fusion.results);
+  }
+
+  static void plan(PlanBuilder &builder, Operation *op, const Step &step,
+                   const std::optional<Epilogue> &epilogue) {
+    if (const auto *matmul = std::get_if<MatmulStep>(&step.work))
+      return planMatmul(builder, *matmul, epilogue);
+    if (const auto *attention = std::get_if<AttentionStep>(&step.work))
+      return planAttention(builder, *attention);
+    if (const auto *sort = std::get_if<SortStep>(&step.work))
+      return planSort(builder, *sort);
+    auto fusion = cast<FusionOp>(op);
+    builder.plan.description =
+        nameOf(fusion) + " " + toString(typeOf(fusion.getResults().back()));
+    builder.plan.routines = {
+        {.launches = {launchFusion(builder, fusion, builder.buffers())}}};
+  }
+
+  bool deterministic;
+  MLIRContext *context = nullptr;
+  std::vector<KernelDraft> drafts;
+  std::map<std::vector<uintptr_t>, int> numbers;
+  /// For each plan. All scratch lies at the arena's end.
+  std::vector<int64_t> scratchBytes;
+};
+
+} // namespace
+
+std::unique_ptr<CodeGenerator> createGpuGenerator(bool deterministic) {
+  return std::make_unique<GpuGenerator>(deterministic);
+}
+
+} // namespace weft::ir

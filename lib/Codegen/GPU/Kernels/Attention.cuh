@@ -1,0 +1,112 @@
+// What weft.attention means for one head of one example: where its rows are,
+// and its masks, bias and dropout.
+
+#ifndef WEFT_CODEGEN_GPU_KERNELS_ATTENTION_CUH
+#define WEFT_CODEGEN_GPU_KERNELS_ATTENTION_CUH
+
+#include "Config.h"
+
+enum Slot { Q, K, V, DOut, Lse, Delta };
+constexpr int Out = ResultSlot, LseOut = ResultSlot + 1;
+constexpr int DQ = ResultSlot, DK = DQ + 1, DV = DQ + 2, DBias = DQ + 3;
+
+constexpr bool HasBias = BiasExamples > 0, HasDropout = Dropout > 0;
+constexpr int Group = Heads / KeyHeads;
+/// The logsumexp of a query that sees nothing.
+constexpr Real Lowest = sizeof(Real) == 4 ? -0x1.fffffep127 : -0x1.fffffffffffffp1023;
+
+/// The low word of weft.threefry, for a counter below 2^32.
+inline u32 randomWord(u64 seed, u32 counter) {
+  constexpr int Rotations[] = {13, 15, 26, 6, 17, 29, 16, 24};
+  u32 keys[] = {u32(seed >> 32), u32(seed), u32(seed >> 32 ^ seed) ^ 0x1bd11bda};
+  u32 high = keys[0], low = counter + keys[1];
+  UNROLL for (int round = 0; round < 20; ++round) {
+    high += low;
+    low = __funnelshift_l(low, low, Rotations[round % 8]) ^ high;
+    if (int injection = (round + 1) / 4; round % 4 == 3) {
+      high += keys[injection % 3];
+      low += keys[(injection + 1) % 3] + injection;
+    }
+  }
+  return low;
+}
+
+struct Range {
+  int begin, end;
+};
+
+/// What any of the queries from `first` to `last` can see, and the converse.
+inline Range keysFor(int first, int last) {
+  return {Window ? max(first - Window + 1, 0) : 0,
+          IsCausal ? min(last + 1, Keys) : Window ? min(last + Window, Keys) : Keys};
+}
+inline Range queriesFor(int first, int last) {
+  return {IsCausal ? first : Window ? max(first - Window + 1, 0) : 0,
+          Window ? min(last + Window, Queries) : Queries};
+}
+
+struct Head {
+  const Buffers &buffers;
+  u32 example, head;
+
+  /// Takes the next digits off a block's or warp's number. The `turn` counts
+  /// through the examples and heads that it does one after another.
+  static Head take(const Buffers &buffers, u32 &number) {
+    u32 head = takeDigit(number, Heads / HeadTurns);
+    return {buffers, takeDigit(number, Examples / ExampleTurns), head};
+  }
+  Head atTurn(u32 turn) const {
+    return {buffers, example + turn / HeadTurns, head + turn % HeadTurns};
+  }
+
+  i64 rowOf(int query) const { return (i64(example) * Queries + query) * Heads + head; }
+  Operand *queryRow(int slot, int query) const {
+    return buffers.as<Operand>(slot) + rowOf(query) * HeadSize;
+  }
+  Operand *keyRow(int slot, int key) const {
+    return buffers.as<Operand>(slot) +
+           ((i64(example) * Keys + key) * KeyHeads + head / Group) * HeadSize;
+  }
+  Real &statistic(int slot, int query) const { return buffers.as<Real>(slot)[rowOf(query)]; }
+
+  bool sees(int query, int key) const {
+    bool isNear = query < Queries && key < Keys && (!IsCausal || key <= query) &&
+                  (!Window || abs(query - key) < Window);
+    if constexpr (HasSegments)
+      return isNear && buffers.as<i32>(SegmentSlot)[i64(example) * Queries + query] ==
+                           buffers.as<i32>(SegmentSlot + 1)[i64(example) * Keys + key];
+    return isNear;
+  }
+
+  Real *biasAt(int slot, int query, int key) const {
+    i64 matrix = (BiasExamples > 1 ? example : 0) * BiasHeads + (BiasHeads > 1 ? head : 0);
+    return buffers.as<Real>(slot) + (matrix * Queries + query) * Keys + key;
+  }
+
+  Real score(Real product, int query, int key) const {
+    if constexpr (HasBias)
+      return fma(product, Real(Scale), *biasAt(BiasSlot, query, key));
+    return product * Real(Scale);
+  }
+
+  void addBiasGradient(int query, int key, Real term) const {
+    if constexpr (HasBiasGradient && BiasIsContended)
+      atomicAdd(biasAt(DBias, query, key), term);
+    else if constexpr (HasBiasGradient)
+      *biasAt(DBias, query, key) += term;
+  }
+
+  /// What dropout multiplies the weight by.
+  Real keptPart(int query, int key) const {
+    if constexpr (HasDropout) {
+      u64 seed = buffers.as<u64>(SeedSlot)[rowOf(min(query, Queries - 1))];
+      return randomWord(seed, key) >= u32(Dropout * 0x1p32) ? Real(1 / (1 - Dropout)) : 0;
+    }
+    return 1;
+  }
+};
+
+/// Only the zeroed rows that pad a batch can exceed their logsumexp.
+inline Real atMostZero(Real value) { return value > 0 ? 0 : value; }
+
+#endif // WEFT_CODEGEN_GPU_KERNELS_ATTENTION_CUH

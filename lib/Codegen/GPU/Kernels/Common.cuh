@@ -1,0 +1,113 @@
+// Types and wide accesses for all kernels.
+//
+// Each .cu file here is one kernel. NVRTC compiles it for every shape, with a
+// generated Config.h that holds the sizes as constants, `Threads` and `Buffers`.
+
+#ifndef WEFT_CODEGEN_GPU_KERNELS_COMMON_CUH
+#define WEFT_CODEGEN_GPU_KERNELS_COMMON_CUH
+
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using f32 = float;
+using f64 = double;
+
+template <class To, class From>
+constexpr To bitCast(From value) {
+  return __builtin_bit_cast(To, value);
+}
+
+struct bf16 {
+  static constexpr bool IsIeee = false;
+  u16 bits;
+
+  bf16() = default;
+  explicit bf16(f32 value) {
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  }
+  operator f32() const { return bitCast<f32>(u32(bits) << 16); }
+
+  static u32 pair(f32 low, f32 high) {
+    u32 both;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+    return both;
+  }
+};
+
+struct f16 {
+  static constexpr bool IsIeee = true;
+  u16 bits;
+
+  f16() = default;
+  explicit f16(f32 value) {
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  }
+  operator f32() const {
+    f32 value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+  }
+
+  static u32 pair(f32 low, f32 high) {
+    u32 both;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+    return both;
+  }
+};
+
+template <int Count>
+struct BufferList {
+  void *at[Count];
+
+  template <class T>
+  T *as(int i) const {
+    return static_cast<T *>(at[i]);
+  }
+};
+
+/// Neighbours in memory, which move in one access of at most 16 bytes.
+template <class T, int Count>
+struct alignas(sizeof(T) * Count) Pack {
+  T at[Count];
+};
+
+template <int Count, class T>
+Pack<T, Count> load(const T *from) {
+  return *reinterpret_cast<const Pack<T, Count> *>(from);
+}
+
+template <class T, int Count>
+void store(T *to, const Pack<T, Count> &values) {
+  *reinterpret_cast<Pack<T, Count> *>(to) = values;
+}
+
+extern __shared__ __align__(128) u8 sharedMemory[];
+
+template <class T>
+T *sharedAt(u32 offset) {
+  return reinterpret_cast<T *>(sharedMemory + offset);
+}
+
+constexpr u32 WholeWarp = 0xffffffff;
+constexpr f32 Infinity = __builtin_bit_cast(f32, 0x7f800000U);
+
+inline u32 lane() { return threadIdx.x % 32; }
+inline u32 warp() { return threadIdx.x / 32; }
+
+constexpr i64 divideUp(i64 count, i64 size) { return (count + size - 1) / size; }
+
+/// Takes the lowest digit, of this base, off `number`.
+inline u32 takeDigit(u32 &number, u32 base) {
+  u32 digit = number % base;
+  number /= base;
+  return digit;
+}
+
+#define UNROLL _Pragma("unroll")
+
+#endif // WEFT_CODEGEN_GPU_KERNELS_COMMON_CUH

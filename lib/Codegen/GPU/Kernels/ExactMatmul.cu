@@ -1,0 +1,80 @@
+// A matmul of f32 with no loss of precision, so without tensor cores.
+//
+// A thread holds one or four 4x4 patches of the tile. While it multiplies from
+// shared memory, the next round's operands arrive in its registers.
+
+#include "Matmul.cuh"
+
+constexpr int Size = TileM, Patches = Size * Size / Threads == 16 ? 1 : 2;
+/// How many threads lie along a side of the tile.
+constexpr int Side = Size / 4 / Patches;
+/// The padding spreads a transposing store over all banks.
+constexpr int Pitch = Size + 4;
+
+/// An operand's tile, which shared memory holds as [depth][Size].
+template <i64 Step, i64 DepthStep>
+struct Panel {
+  static constexpr int Share = Size * TileK / Threads;
+  f32 *tile;
+  f32 next[Share];
+
+  static u32 indexOf(u32 at) { return DepthStep == 1 ? at / TileK : at % Size; }
+  static u32 depthOf(u32 at) { return DepthStep == 1 ? at % TileK : at / Size; }
+
+  void fetch(const f32 *from, i64 count, i64 depth) {
+    UNROLL for (int i = 0; i < Share; ++i) {
+      u32 at = i * Threads + threadIdx.x;
+      next[i] = indexOf(at) < count && depthOf(at) < depth
+                    ? from[indexOf(at) * Step + depthOf(at) * DepthStep] : 0;
+    }
+  }
+
+  void publish() const {
+    UNROLL for (int i = 0; i < Share; ++i) {
+      u32 at = i * Threads + threadIdx.x;
+      tile[depthOf(at) * Pitch + indexOf(at)] = next[i];
+    }
+  }
+};
+
+/// Where a thread's i-th row or column is in the tile.
+inline u32 spread(u32 thread, int i) { return (i / 4 * Side + thread) * 4 + i % 4; }
+
+extern "C" __global__ void __launch_bounds__(Threads) weftExactMatmul(Buffers buffers) {
+  BlockTask task(buffers);
+  Panel<LhsRow, LhsColumn> lhs{sharedAt<f32>(0)};
+  Panel<RhsColumn, RhsRow> rhs{lhs.tile + TileK * Pitch};
+  u32 y = threadIdx.x / Side, x = threadIdx.x % Side;
+  f32 sums[4 * Patches][4 * Patches] = {};
+
+  lhs.fetch(task.lhs, task.rows, task.depth);
+  rhs.fetch(task.rhs, task.columns, task.depth);
+#pragma unroll 1
+  for (u32 round = 0; round < BlockTask::Rounds; ++round) {
+    lhs.publish();
+    rhs.publish();
+    __syncthreads();
+    task.advance();
+    lhs.fetch(task.lhs, task.rows, task.depth);
+    rhs.fetch(task.rhs, task.columns, task.depth);
+    UNROLL for (int k = 0; k < TileK; ++k) {
+      Pack<f32, 4> left[Patches], right[Patches];
+      UNROLL for (int p = 0; p < Patches; ++p) {
+        left[p] = load<4>(lhs.tile + k * Pitch + spread(y, 4 * p));
+        right[p] = load<4>(rhs.tile + k * Pitch + spread(x, 4 * p));
+      }
+      UNROLL for (int m = 0; m < 4 * Patches; ++m)
+        UNROLL for (int n = 0; n < 4 * Patches; ++n)
+          sums[m][n] = fmaf(left[m / 4].at[m % 4], right[n / 4].at[n % 4], sums[m][n]);
+    }
+    __syncthreads();
+  }
+
+  UNROLL for (int m = 0; m < 4 * Patches; ++m)
+    UNROLL for (int n = 0; n < 4 * Patches; n += Run) {
+      Pack<f32, Run> product;
+      UNROLL for (int i = 0; i < Run; ++i)
+        product.at[i] = sums[m][n + i];
+      task.finishAt(buffers, spread(y, m), spread(x, n), product);
+    }
+}

@@ -1,0 +1,69 @@
+// dk and dv. A block holds keys and values, and streams through two buffers the
+// queries of every head that shares them. Its scores are the transposed ones.
+
+#include "Flash.cuh"
+
+struct Stage {
+  static constexpr u32 Bytes = 2 * StreamedTile::Bytes + 2 * 4 * Streamed;
+  StreamedTile q, dOut;
+  /// The queries' logsumexps, and then their deltas.
+  u32 statistics;
+
+  explicit Stage(u32 round)
+      : q{2 * HeldTile::Bytes + round % 2 * Bytes}, dOut{q.start + StreamedTile::Bytes},
+        statistics(dOut.start + StreamedTile::Bytes) {}
+
+  void fill(const Head &head, int first) const {
+    fillQueries(q, head, Q, first);
+    fillQueries(dOut, head, DOut, first);
+    int query = first + threadIdx.x % Streamed;
+    if (threadIdx.x < 2 * Streamed)
+      copyWordAsync(statistics + 4 * threadIdx.x,
+                    threadIdx.x < Streamed ? &head.statistic(Lse, query)
+                                           : &head.statistic(Delta, query),
+                    query < Queries);
+    commitCopies();
+  }
+};
+
+extern "C" __global__ void __launch_bounds__(Threads) weftFlashKeyGradient(Buffers buffers) {
+  u32 number = blockIdx.x, firstColumn = takeDigit(number, Parts) * OutColumns;
+  int first = takeDigit(number, divideUp(Keys, Held)) * Held;
+  u32 firstHead = takeDigit(number, KeyHeads) * Group, example = number;
+  auto [begin, end] = queriesFor(first, first + Held - 1);
+  u32 rounds = end > begin ? divideUp(end - begin, Streamed) * Group : 0;
+  auto headAt = [&](u32 round) { return Head{buffers, example, firstHead + round % Group}; };
+  auto queryAt = [&, begin = begin](u32 round) { return begin + int(round / Group) * Streamed; };
+
+  HeldTile k{0}, v{HeldTile::Bytes};
+  fillKeys(k, headAt(0), K, first);
+  fillKeys(v, headAt(0), V, first);
+  Stage(0).fill(headAt(0), begin);
+  Outputs dK = {}, dV = {};
+#pragma unroll 1
+  for (u32 round = 0; round < rounds; ++round) {
+    awaitCopies<0>();
+    if (round + 1 < rounds)
+      Stage(round + 1).fill(headAt(round + 1), queryAt(round + 1));
+    Stage stage(round);
+    Head head = headAt(round);
+    int query = queryAt(round);
+    Scores scores = {}, gradients = {};
+    multiplyRows(scores, k, stage.q);
+    maskScores<true>(scores, head, query, first);
+    multiplyRows(gradients, v, stage.dOut);
+    const f32 *lse = sharedAt<f32>(stage.statistics), *delta = lse + Streamed;
+    forEachScore([&](int band, int n, int i, int streamed) {
+      differentiate(scores[band][n][i], gradients[band][n][i],
+                    head.keptPart(query + streamed, first + heldRow(band, i)), lse[streamed],
+                    delta[streamed]);
+    });
+    multiplyWeights(dV, scores, stage.dOut, firstColumn);
+    multiplyWeights(dK, gradients, stage.q, firstColumn);
+  }
+  awaitCopies<0>();
+  storeOutputs(dK, Scale, k, headAt(0).keyRow(DK, first) + firstColumn, KeyPitch, Keys - first,
+               HeadSize - firstColumn);
+  storeOutputs(dV, 1, v, headAt(0).keyRow(DV, first) + firstColumn, KeyPitch, Keys - first,
+               HeadSize - firstColumn);
+}

@@ -1,0 +1,68 @@
+// dq, and the bias's gradient. A block holds queries and their d_out, and
+// streams keys and values through two buffers.
+
+#include "Flash.cuh"
+
+struct Stage {
+  StreamedTile k, v;
+
+  explicit Stage(u32 round)
+      : k{2 * HeldTile::Bytes + round % 2 * 2 * StreamedTile::Bytes},
+        v{k.start + StreamedTile::Bytes} {}
+
+  void fill(const Head &head, int key) const {
+    fillKeys(k, head, K, key);
+    fillKeys(v, head, V, key);
+    commitCopies();
+  }
+};
+
+inline void queryGradient(const Head &head, int first) {
+  HeldTile q{0}, dOut{HeldTile::Bytes};
+  auto [begin, end] = keysFor(first, first + Held - 1);
+  fillQueries(q, head, Q, first);
+  fillQueries(dOut, head, DOut, first);
+  Stage(0).fill(head, begin);
+
+  f32 lse[2], delta[2];
+  UNROLL for (int half = 0; half < 2; ++half) {
+    int query = min(first + heldRow(0, 2 * half), Queries - 1);
+    lse[half] = head.statistic(Lse, query);
+    delta[half] = head.statistic(Delta, query);
+  }
+  Outputs dQ = {};
+#pragma unroll 1
+  for (int key = begin, round = 0; key < end; key += Streamed, ++round) {
+    awaitCopies<0>();
+    if (key + Streamed < end)
+      Stage(round + 1).fill(head, key + Streamed);
+    Stage stage(round);
+    Scores scores = {}, gradients = {};
+    multiplyRows(scores, q, stage.k);
+    multiplyRows(gradients, dOut, stage.v);
+    maskScores<false>(scores, head, first, key);
+    forEachScore([&](int band, int n, int i, int streamed) {
+      int query = first + heldRow(band, i);
+      f32 &gradient = gradients[band][n][i];
+      differentiate(scores[band][n][i], gradient, head.keptPart(query, key + streamed),
+                    lse[i / 2], delta[i / 2]);
+      if (query < Queries && key + streamed < Keys)
+        head.addBiasGradient(query, key + streamed, gradient);
+    });
+    multiplyWeights(dQ, gradients, stage.k);
+  }
+  awaitCopies<0>();
+  storeOutputs(dQ, Scale, q, head.queryRow(DQ, first), QueryPitch, Queries - first);
+}
+
+extern "C" __global__ void __launch_bounds__(Threads) weftFlashQueryGradient(Buffers buffers) {
+  constexpr u32 Tiles = divideUp(Queries, Held);
+  u32 number = blockIdx.x;
+  int first = (Tiles - 1 - takeDigit(number, Tiles)) * Held;
+  Head head = Head::take(buffers, number);
+#pragma unroll 1
+  for (u32 turn = 0; turn < ExampleTurns * HeadTurns; ++turn) {
+    queryGradient(head.atTurn(turn), first);
+    __syncthreads();
+  }
+}

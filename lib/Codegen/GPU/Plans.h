@@ -1,0 +1,24 @@
+// How each kind of step runs on a GPU.
+
+#ifndef WEFT_CODEGEN_GPU_PLANS_H
+#define WEFT_CODEGEN_GPU_PLANS_H
+
+#include "PlanBuilder.h"
+#include "weft/Transforms/Epilogue.h"
+
+namespace weft::ir::gpu {
+
+/// Adds the fusion's kernel, for the step's `buffers` at these positions.
+GpuLaunch launchFusion(PlanBuilder &builder, FusionOp fusion,
+                       std::vector<int> buffers);
+
+/// With an epilogue, the step's buffers are: lhs, rhs, the fusion's other
+/// operands, the product, the fusion's results.
+void planMatmul(PlanBuilder &builder, const MatmulStep &step,
+                const std::optional<Epilogue> &epilogue);
+void planAttention(PlanBuilder &builder, const AttentionStep &step);
+void planSort(PlanBuilder &builder, const SortStep &step);
+
+} // namespace weft::ir::gpu
+
+#endif // WEFT_CODEGEN_GPU_PLANS_H

@@ -1,0 +1,387 @@
+// Generates a fusion's kernel. Its work is cut into units, and a team of
+// threads takes each:
+//
+//   - a row of its plan, whose stages the members share in turns; or
+//   - if all results have one shape and no row is reduced, one vector of them.
+//     The team is then one thread, unless there are columns to reduce.
+//
+// A thread holds 16 bytes of neighbouring elements where sizes allow it.
+
+#include "../ElementEmitter.h"
+#include "../Kernels.h"
+#include "Plans.h"
+#include "Team.h"
+#include "Toolchain.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
+#include "weft/Dialect/FusionPlan.h"
+#include "llvm/Support/SaveAndRestore.h"
+
+namespace weft::ir::gpu {
+
+namespace arith = mlir::arith;
+namespace LLVM = mlir::LLVM;
+namespace scf = mlir::scf;
+using mlir::AffineExpr;
+using Index = ElementBuilder::Index;
+
+/// Updates that may collide are shared among this many owners of their targets.
+constexpr int64_t Owners = 64, ManyUpdates = 256;
+
+namespace {
+
+/// The indices whose `open` dimensions take every value.
+struct Domain {
+  Shape shape;
+  Dims open;
+  /// Neighbours along the shape's innermost dimension, which is then open.
+  int64_t lanes = 1;
+
+  int64_t vectors() const { return pick(shape, open).elements() / lanes; }
+};
+
+class ThreadEmitter {
+public:
+  ThreadEmitter(ModuleOp module, FusionOp fusion, bool deterministic)
+      : b(ScalarBuilder::atBlockEnd(module.getLoc(), module.getBody())),
+        fusion(fusion), plan(fusion), deterministic(deterministic) {
+    state.hasMaskedLoads = false;
+  }
+
+  GpuKernel emit(ArrayRef<int64_t> alignments);
+
+private:
+  /// Takes and returns the value that a loop carries, which may be null.
+  using Body = llvm::function_ref<Value(const Index &, Value)>;
+
+  Value constant(int64_t value) { return integer(b, b.getI64Type(), value); }
+  ElementEmitter elements() { return {b, state, {lanes, lanes}}; }
+  Domain domainOf(const Shape &shape, Dims open) const;
+  Domain innerDomain(Value root) const;
+  Domain reducedDomain(ReduceOp op) const;
+  Index place(const Domain &domain, Value number, Index index);
+  Value loop(const Domain &domain, const Index &index, Value first, Value end,
+             int64_t step, Value carried, Body body);
+  Value forEach(const Domain &domain, const Index &index, bool isShared,
+                Value carried, Body body);
+  void when(Value condition, llvm::function_ref<void()> body);
+
+  void start(int64_t count, TeamShape shape);
+  TeamShape teamFor(bool isByRows) const;
+  void emitStages();
+  void emitMap(ArrayRef<Value> roots, const Index &unit);
+  void emitReduce(ReduceOp op, const Index &unit);
+  void reduceOne(ReduceOp op, const Index &kept, bool isShared);
+  void emitScatter(ScatterOp op);
+
+  ScalarBuilder b;
+  FusionOp fusion;
+  FusionPlan plan;
+  bool deterministic;
+  KernelState state;
+  DenseMap<Value, Value> outputs;
+  std::optional<Team> team;
+  int64_t units = 0, maxLanes = 1;
+  /// Whether the team has a unit. The last block's others only keep in step.
+  Value isActive;
+  /// How many leading dimensions a unit fixes.
+  int fixed = 0;
+  /// Of the index being visited.
+  int64_t lanes = 1;
+};
+
+} // namespace
+
+Domain ThreadEmitter::domainOf(const Shape &shape, Dims open) const {
+  int d = innermost(shape);
+  bool hasLanes = llvm::is_contained(open, d);
+  return {shape, std::move(open), hasLanes ? std::gcd(shape[d], maxLanes) : 1};
+}
+
+/// The part of a result that one unit computes.
+Domain ThreadEmitter::innerDomain(Value root) const {
+  Shape shape = plan.isFlat() ? Shape{shapeOf(root).elements()} : shapeOf(root);
+  Domain domain =
+      domainOf(shape, llvm::to_vector(llvm::seq<int64_t>(fixed, shape.rank())));
+  if (auto op = root.getDefiningOp<ReduceOp>(); op && reducesRows(op))
+    domain.lanes = 1;
+  return domain;
+}
+
+Domain ThreadEmitter::reducedDomain(ReduceOp op) const {
+  return domainOf(shapeOf(op.getOperand()), Dims(op.getDims()));
+}
+
+/// Fills in `index` for the domain's `number`-th vector.
+Index ThreadEmitter::place(const Domain &domain, Value number, Index index) {
+  int d = innermost(domain.shape);
+  Shape counted = domain.lanes > 1
+                      ? domain.shape.with(d, domain.shape[d] / domain.lanes)
+                      : domain.shape;
+  index.resize(domain.shape.rank());
+  for (auto [dim, position] :
+       llvm::zip(domain.open, delinearize(state.symbolFor(number),
+                                          pick(counted, domain.open))))
+    index[dim] = counted[dim] == 1
+                     ? b.getAffineConstantExpr(0)
+                     : state.symbolFor(elements().evaluate(position));
+  if (domain.lanes > 1)
+    index[d] = index[d] * domain.lanes + ElementEmitter::lane(b.getContext());
+  return index;
+}
+
+Value ThreadEmitter::loop(const Domain &domain, const Index &index, Value first,
+                          Value end, int64_t step, Value carried, Body body) {
+  if (domain.shape.elements() == 0)
+    return carried;
+  auto op = scf::ForOp::create(b, first, end, constant(step),
+                               carried ? ValueRange(carried) : ValueRange());
+  mlir::OpBuilder::InsertionGuard restore(b);
+  b.setInsertionPointToStart(op.getBody());
+  llvm::SaveAndRestore inner(lanes, std::max(lanes, domain.lanes));
+  Value next = body(place(domain, op.getInductionVar(), index),
+                    carried ? op.getRegionIterArg(0) : Value());
+  if (!carried)
+    return {};
+  scf::YieldOp::create(b, next);
+  return op.getResult(0);
+}
+
+/// If `isShared`, each member takes its turns; otherwise all of them.
+Value ThreadEmitter::forEach(const Domain &domain, const Index &index,
+                             bool isShared, Value carried, Body body) {
+  Value end = arith::SelectOp::create(b, isActive, constant(domain.vectors()),
+                                      constant(0));
+  return loop(domain, index, isShared ? team->member : constant(0), end,
+              isShared ? team->shape.size() : 1, carried, body);
+}
+
+void ThreadEmitter::when(Value condition, llvm::function_ref<void()> body) {
+  auto op = scf::IfOp::create(b, condition, /*withElseRegion=*/false);
+  mlir::OpBuilder::InsertionGuard restore(b);
+  b.setInsertionPointToStart(op.thenBlock());
+  body();
+}
+
+void ThreadEmitter::start(int64_t count, TeamShape shape) {
+  units = count;
+  team.emplace(b, shape);
+  isActive = arith::CmpIOp::create(b, arith::CmpIPredicate::ult, team->number,
+                                   constant(units));
+  // Threads that never wait for others can leave at once.
+  if (shape.size() > 1)
+    return;
+  b.setInsertionPointToStart(
+      scf::IfOp::create(b, isActive, /*withElseRegion=*/false).thenBlock());
+  isActive = integer(b, b.getI1Type(), 1);
+}
+
+void ThreadEmitter::emitMap(ArrayRef<Value> roots, const Index &unit) {
+  forEach(innerDomain(roots[0]), unit, /*isShared=*/true, {},
+          [&](const Index &index, Value) {
+            ElementEmitter e = elements();
+            // A result may overwrite an input that another one reads.
+            auto values = llvm::map_to_vector(
+                roots, [&](Value root) { return e.element(root, index); });
+            for (auto [root, value] : llvm::zip(roots, values))
+              e.store(value, outputs[root], typeOf(root), index);
+            return Value();
+          });
+}
+
+void ThreadEmitter::reduceOne(ReduceOp op, const Index &kept, bool isShared) {
+  Domain reduced = reducedDomain(op);
+  DType dtype = dtypeOf(op);
+  Combiner combiner = op.getCombiner();
+  Index index(reduced.shape.rank());
+  for (auto [d, position] :
+       llvm::zip(otherDims(reduced.shape.rank(), op.getDims()), kept))
+    index[d] = position;
+
+  int64_t count = std::max(lanes, reduced.lanes);
+  Value total =
+      ElementEmitter(b, state, {count, count})
+          .spread(splatValue(b, identityOf(op.getType(), combiner), dtype));
+  total = forEach(reduced, index, isShared, total, [&](const Index &at, Value sum) {
+    ElementEmitter e = elements();
+    return combine(b, combiner, dtype, sum, e.spread(e.element(op.getOperand(), at)));
+  });
+  if (reduced.lanes > 1)
+    total = combineLanes(b, total, combiner, dtype);
+  Value stores = isActive;
+  if (isShared) {
+    total = team->combine(total, combiner, dtype);
+    stores = arith::AndIOp::create(
+        b, stores,
+        arith::CmpIOp::create(b, arith::CmpIPredicate::eq, team->member, constant(0)));
+  }
+  when(stores, [&] {
+    elements().store(roundTo(b, total, dtype), outputs[op], typeOf(op), kept);
+  });
+}
+
+/// Whether the team shares each element's terms, rather than the elements.
+static bool sharesTerms(ReduceOp op, const Domain &kept) {
+  return reducesRows(op) || kept.vectors() == 1;
+}
+
+void ThreadEmitter::emitReduce(ReduceOp op, const Index &unit) {
+  Domain kept = innerDomain(op);
+  bool isShared = sharesTerms(op, kept);
+  auto body = [&](const Index &index, Value) {
+    reduceOne(op, index, isShared);
+    return Value();
+  };
+  if (isShared)
+    loop(kept, unit, constant(0), constant(kept.vectors()), 1, {}, body);
+  else
+    forEach(kept, unit, /*isShared=*/true, {}, body);
+}
+
+TeamShape ThreadEmitter::teamFor(bool isByRows) const {
+  uint64_t turns = 1;
+  for (Value root : plan.roots()) {
+    Domain domain = innerDomain(root);
+    if (auto op = root.getDefiningOp<ReduceOp>(); op && sharesTerms(op, domain))
+      domain = reducedDomain(op);
+    turns = std::max<uint64_t>(turns, domain.vectors());
+  }
+  auto within = [](uint64_t count, int64_t most) {
+    return std::clamp<int64_t>(int64_t(std::bit_floor(count)), 1, most);
+  };
+  return isByRows ? TeamShape{within(turns, 32), within(turns / 128, 16)}
+                  : TeamShape{1, within(turns / 8, 8)};
+}
+
+void ThreadEmitter::emitStages() {
+  Shape first = shapeOf(plan.roots()[0]);
+  bool isByRows = !plan.isFlat() &&
+                  (plan.rowRank() < first.rank() ||
+                   llvm::any_of(plan.roots(), [&](Value root) {
+                     auto op = root.getDefiningOp<ReduceOp>();
+                     return shapeOf(root) != first || (op && reducesRows(op));
+                   }));
+  Shape rows = plan.isFlat()
+                   ? Shape{first.elements()}
+                   : Shape(first.begin(), first.begin() + plan.rowRank());
+  fixed = rows.rank();
+  Domain all = domainOf(rows, otherDims(fixed, {}));
+  if (isByRows)
+    all.lanes = 1;
+
+  start(all.vectors(), teamFor(isByRows));
+  Index unit = place(all, team->number, {});
+  lanes = all.lanes;
+  for (const FusionPlan::Stage &stage : plan.stages()) {
+    if (&stage != plan.stages().begin())
+      team->sync();
+    auto reduce = stage[0].getDefiningOp<ReduceOp>();
+    reduce ? emitReduce(reduce, unit) : emitMap(stage, unit);
+    for (Value root : stage)
+      state.pointers[root] = outputs[root];
+  }
+}
+
+/// Updates may collide. Either each has a thread and adds atomically, or a
+/// thread goes through all of them in order, and applies those that it owns.
+void ThreadEmitter::emitScatter(ScatterOp op) {
+  TensorType type = typeOf(op);
+  Shape shape = shapeOf(op.getUpdates());
+  if (shape.elements() == 0)
+    return start(1, {});
+  Dims colliding = llvm::to_vector(llvm::seq<int64_t>(
+      int64_t(op.getBatch().size()), shapeOf(op.getIndices()[0]).rank()));
+  Domain serial{shape, colliding};
+  bool isAtomic = !deterministic && type.dtype == DType::F32 &&
+                  op.getCombiner() == Combiner::Sum && serial.vectors() > 1;
+  if (isAtomic)
+    serial.open.clear();
+  Domain parallel = domainOf(shape, otherDims(shape.rank(), serial.open));
+  if (isAtomic ||
+      !llvm::is_contained(windowDims(type.shape.rank(), op.getDims(), op.getBatch()),
+                          innermost(type.shape)))
+    parallel.lanes = 1;
+  int64_t owners = serial.vectors() >= ManyUpdates ? Owners : 1;
+
+  start(owners * parallel.vectors(), {});
+  AffineExpr number = state.symbolFor(team->number);
+  Index unit = place(parallel, elements().evaluate(number % parallel.vectors()), {});
+  lanes = parallel.lanes;
+  forEach(serial, unit, /*isShared=*/false, {}, [&](const Index &index, Value) {
+    ElementEmitter e = elements();
+    auto [target, applies] = lookupIndex(e, type.shape, op.getIndices(),
+                                         op.getDims(), op.getBatch(), index);
+    if (owners > 1)
+      applies = e.andInRange(
+          applies, target[op.getDims()[0]] % owners - number.floorDiv(parallel.vectors()), 1);
+    e.setInsertionPointToStart(
+        scf::IfOp::create(e, applies, /*withElseRegion=*/false).thenBlock());
+    Value update = e.spread(e.element(op.getUpdates(), index));
+    if (isAtomic) {
+      LLVM::AtomicRMWOp::create(e, LLVM::AtomicBinOp::fadd,
+                                e.addressOf(outputs[op], type, target), update,
+                                LLVM::AtomicOrdering::monotonic, "device");
+      return Value();
+    }
+    Value sum = combine(e, op.getCombiner(), type.dtype,
+                        e.load(outputs[op], type, target), update);
+    e.store(roundTo(e, sum, type.dtype), outputs[op], type, target);
+    return Value();
+  });
+}
+
+GpuKernel ThreadEmitter::emit(ArrayRef<int64_t> alignments) {
+  std::string symbol = "weft_" + nameOf(fusion).substr(0, 48);
+  auto function = LLVM::LLVMFuncOp::create(
+      b, symbol,
+      LLVM::LLVMFunctionType::get(
+          b.getType<LLVM::LLVMVoidType>(),
+          SmallVector<Type>(alignments.size(), b.getType<LLVM::LLVMPointerType>())));
+  b.setInsertionPointToStart(function.addEntryBlock(b));
+  b.setInsertionPoint(LLVM::ReturnOp::create(b, ValueRange()));
+
+  Values values(ValueRange(fusion.getBody()->getArguments()));
+  llvm::append_range(values, plan.roots());
+  int64_t largest = 0;
+  for (Value value : values)
+    largest = std::max(largest, shapeOf(value).elements());
+  for (auto [i, value, pointer, alignment] :
+       llvm::enumerate(values, function.getArguments(), alignments)) {
+    (i < fusion->getNumOperands() ? state.pointers : outputs)[value] = pointer;
+    state.alignments[pointer] = alignment;
+    if (shapeOf(value).elements() == largest)
+      maxLanes = std::clamp<int64_t>(16 / byteWidth(dtypeOf(value)), maxLanes, 8);
+  }
+
+  if (auto scatter = plan.roots()[0].getDefiningOp<ScatterOp>())
+    emitScatter(scatter);
+  else
+    emitStages();
+  auto threads = int32_t(team->shape.threadsPerBlock());
+  function->setAttr(mlir::NVVM::NVVMDialect::getKernelFuncAttrName(), b.getUnitAttr());
+  function->setAttr(mlir::NVVM::NVVMDialect::getMaxntidAttrName(),
+                    b.getDenseI32ArrayAttr(threads));
+  return {symbol, "", llvm::divideCeilSigned(units, team->shape.teamsPerBlock()),
+          threads, team->sharedBytes};
+}
+
+GpuLaunch launchFusion(PlanBuilder &builder, FusionOp fusion,
+                       std::vector<int> buffers) {
+  MLIRContext *context = fusion.getContext();
+  if (!context->getLoadedDialect<mlir::NVVM::NVVMDialect>()) {
+    loadKernelDialects(context);
+    context->loadDialect<mlir::NVVM::NVVMDialect>();
+    mlir::registerNVVMDialectTranslation(*context);
+  }
+  mlir::OwningOpRef module = ModuleOp::create(mlir::UnknownLoc::get(context));
+  GpuKernel kernel =
+      ThreadEmitter(*module, fusion, builder.deterministic)
+          .emit(llvm::map_to_vector(
+              buffers, [&](int buffer) { return builder.alignmentOf(buffer); }));
+  return builder.addKernel({kernel, compileMlir(*module)}, std::move(buffers),
+                           fusion->getNumOperands());
+}
+
+} // namespace weft::ir::gpu

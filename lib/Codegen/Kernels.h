@@ -1,0 +1,45 @@
+// What the code generators for CPUs and GPUs have in common.
+
+#ifndef WEFT_CODEGEN_KERNELS_H
+#define WEFT_CODEGEN_KERNELS_H
+
+#include "weft/Dialect/Scalars.h"
+
+namespace llvm {
+class LLVMContext;
+class Module;
+} // namespace llvm
+
+namespace mlir {
+class LLVMTypeConverter;
+} // namespace mlir
+
+namespace weft::ir {
+
+/// Equal for ops that differ only in their operands and locations. Those of a
+/// model's layers so share a kernel.
+std::vector<uintptr_t> structureOf(Operation *op);
+
+/// The ops that tell most about it, as in "add_tanh".
+std::string nameOf(FusionOp fusion);
+
+/// The last dimension longer than 1, or -1.
+int innermost(const Shape &shape);
+bool reducesRows(ReduceOp op);
+
+/// One scalar from all the lanes of `vector`.
+Value combineLanes(ScalarBuilder &b, Value vector, Combiner combiner,
+                   DType dtype);
+
+/// Those that kernels are built from.
+void loadKernelDialects(MLIRContext *context);
+
+/// Null on failure. `patterns` are the target's own, if it has any.
+std::unique_ptr<llvm::Module> translateKernels(
+    mlir::ModuleOp module, llvm::LLVMContext &context,
+    llvm::function_ref<void(mlir::LLVMTypeConverter &, mlir::RewritePatternSet &)>
+        addPatterns = nullptr);
+
+} // namespace weft::ir
+
+#endif // WEFT_CODEGEN_KERNELS_H

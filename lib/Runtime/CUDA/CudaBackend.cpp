@@ -1,0 +1,235 @@
+// Feeds an executable's steps to the GPUs, and returns without waiting for them.
+//
+// A collective goes to the exchange stream, behind the kernels before it. Later
+// kernels run beside it, up to the first that touches its memory.
+
+#include "weft/Runtime/CUDA/CudaBackend.h"
+
+#include "../StepRunner.h"
+#include "Choice.h"
+#include "Collectives.h"
+#include "GpuMemory.h"
+#include "weft/Executable/Summary.h"
+
+namespace weft::cuda {
+namespace {
+
+class CudaProgram final : public StepRunner {
+public:
+  CudaProgram(const Executable &executable, std::shared_ptr<Machine> machine)
+      : StepRunner(executable), machine(std::move(machine)),
+        devices(executable.mesh.deviceCount()),
+        routines(executable.gpu.plans.size(), -1) {}
+
+  ~CudaProgram() override {
+    Machine::Turn turn(*machine);
+    machine->finishAll().IgnoreError();
+    launchers.clear();
+  }
+
+  absl::Status prepare() {
+    Machine::Turn turn(*machine);
+    WEFT_RETURN_IF_ERROR(machine->open(devices).status());
+    WEFT_RETURN_IF_ERROR(
+        expectDriver(driver().version, executable.gpu.driverVersion));
+    WEFT_RETURN_IF_ERROR(machine->forEach(devices, [&](int64_t d, Gpu &gpu) {
+      // Loading and connecting can wait for the GPU, and need its memory.
+      WEFT_RETURN_IF_ERROR(releaseSpare(*machine, d));
+      launchers.emplace_back(executable.gpu, gpu);
+      WEFT_ASSIGN_OR_RETURN(
+          constants.emplace_back(),
+          GpuBuffer::allocate(machine, d, std::ssize(executable.constants)));
+      return constants[d]->write(executable.constants);
+    }));
+    for (const Step &step : executable.steps) {
+      if (step.plan >= 0 && routines[step.plan] < 0)
+        WEFT_RETURN_IF_ERROR(preparePlan(step));
+      if (const auto *work = std::get_if<CollectiveStep>(&step.work)) {
+        WEFT_ASSIGN_OR_RETURN(const std::vector<ncclComm_t> *members,
+                              machine->connect(groupsOf(*work, devices)));
+        routes[&step] = {members, describe(executable, step) + " at " +
+                                      toString(step.location)};
+      }
+    }
+    return releaseSpare(*machine, 0);
+  }
+
+  absl::Status run(absl::Span<const Frame> frames,
+                   absl::Span<double> stepSeconds) override {
+    Machine::Turn turn(*machine);
+    absl::Status status = runSteps(frames, stepSeconds);
+    return machine->fail(status.ok() ? join(inFlight.size()) : status);
+  }
+
+private:
+  struct Route {
+    const std::vector<ncclComm_t> *communicators;
+    std::string label;
+  };
+
+  /// Memory of the first device. The others' is laid out alike.
+  struct Range {
+    CUdeviceptr begin, end;
+    bool overlaps(const Range &other) const {
+      return begin < other.end && other.begin < end;
+    }
+  };
+
+  /// A collective that the compute streams have not waited for yet.
+  struct Exchange {
+    Range operand, result;
+    const std::vector<CUevent> *done;
+  };
+
+  absl::Status preparePlan(const Step &step) {
+    int &routine = routines[step.plan];
+    WEFT_RETURN_IF_ERROR(machine->use(0).status());
+    WEFT_ASSIGN_OR_RETURN(routine, chooseRoutine(machine, launchers[0], step));
+    return machine->forEach(devices, [&](int64_t d, Gpu &gpu) -> absl::Status {
+      WEFT_ASSIGN_OR_RETURN(bool isPossible,
+                            launchers[d].prepare(step, routine));
+      if (isPossible)
+        return absl::OkStatus();
+      return absl::FailedPreconditionError(absl::StrCat(
+          "cuBLASLt can do a matmul on GPU 0, but not on GPU ", d, ", ",
+          gpu.name, "\n  help: choose Weft's matmul"));
+    });
+  }
+
+  Range rangeOf(const BufferRef &buffer) const {
+    CUdeviceptr begin = onDevice(addressOf(buffer, 0));
+    return {begin, begin + buffer.bytes};
+  }
+
+  /// Makes the compute streams wait for the `count` oldest exchanges.
+  absl::Status join(size_t count) {
+    if (count == 0)
+      return absl::OkStatus();
+    const std::vector<CUevent> &done = *inFlight[count - 1].done;
+    inFlight.erase(inFlight.begin(), inFlight.begin() + ptrdiff_t(count));
+    return machine->forEach(devices, [&](int64_t d, Gpu &gpu) {
+      WEFT_CU(cuStreamWaitEvent(gpu.compute, done[d], 0));
+      return absl::OkStatus();
+    });
+  }
+
+  absl::Status joinConflicts(const Step &step) {
+    for (size_t count = inFlight.size(); count > 0; --count) {
+      const Exchange &exchange = inFlight[count - 1];
+      for (size_t i = 0; i < step.operands.size() + step.results.size(); ++i)
+        if (Range range = rangeOf(bufferAt(step, i));
+            range.overlaps(exchange.result) ||
+            (i >= step.operands.size() && range.overlaps(exchange.operand)))
+          return join(count);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status exchange(const Step &step, const CollectiveStep &work) {
+    const Route &route = routes.at(&step);
+    WEFT_RETURN_IF_ERROR(machine->forEach(devices, [](int64_t, Gpu &gpu) {
+      return gpu.order(gpu.compute, gpu.exchange);
+    }));
+    WEFT_RETURN_IF_ERROR(machine->group(*route.communicators, [&] {
+      return machine->forEach(devices, [&](int64_t d, Gpu &gpu) {
+        return callNccl(work, d, devices, addressOf(step.operands[0], d),
+                        addressOf(step.results[0], d),
+                        (*route.communicators)[d], gpu.exchange);
+      });
+    }));
+    WEFT_ASSIGN_OR_RETURN(const std::vector<CUevent> *done,
+                          machine->markExchange(devices, route.label));
+    inFlight.push_back(
+        {rangeOf(step.operands[0]), rangeOf(step.results[0]), done});
+    return inFlight.size() > MaxInFlight ? join(1) : absl::OkStatus();
+  }
+
+  absl::Status compute(const Step &step, int64_t device, Gpu &gpu) {
+    table.clear();
+    appendBuffers(step, device, table);
+    if (step.plan >= 0)
+      return launchers[device].run(step, routines[step.plan], table);
+    if (const auto *work = std::get_if<AxisIndexStep>(&step.work))
+      WEFT_CU(cuMemsetD32Async(onDevice(table[0]),
+                               positionOf(device, work->axes), 1, gpu.compute));
+    else
+      WEFT_CU(cuMemcpyDtoDAsync(onDevice(table[1]), onDevice(table[0]),
+                                step.results[0].bytes, gpu.compute));
+    return absl::OkStatus();
+  }
+
+  absl::Status runStep(size_t index) override {
+    const Step &step = executable.steps[index];
+    WEFT_RETURN_IF_ERROR(machine->pace());
+    if (const auto *work = std::get_if<CollectiveStep>(&step.work))
+      return exchange(step, *work);
+    WEFT_RETURN_IF_ERROR(joinConflicts(step));
+    return machine->forEach(
+        devices, [&](int64_t d, Gpu &gpu) { return compute(step, d, gpu); });
+  }
+
+  absl::Status settle() override { return machine->finishAll(); }
+
+  absl::Status readControl(const BufferRef &buffer, void *to) override {
+    WEFT_RETURN_IF_ERROR(joinConflicts({.operands = {buffer}}));
+    return download(*machine, 0, rangeOf(buffer).begin,
+                    {static_cast<std::byte *>(to), size_t(buffer.bytes)});
+  }
+
+  void *constantsOn(int64_t device) const override {
+    return constants[device]->address();
+  }
+
+  static constexpr size_t MaxInFlight = 32;
+
+  std::shared_ptr<Machine> machine;
+  int64_t devices;
+  std::deque<Launcher> launchers;
+  std::vector<std::unique_ptr<GpuBuffer>> constants;
+  /// For each plan, the one chosen.
+  std::vector<int> routines;
+  std::map<const Step *, Route> routes;
+  std::vector<Exchange> inFlight;
+  std::vector<void *> table;
+};
+
+class CudaBackend final : public Backend {
+public:
+  CudaBackend(const CudaOptions &options, const DiagnosticSink &sink)
+      : machine(std::make_shared<Machine>(options, sink)) {}
+
+  Target target() const override { return Target::Cuda; }
+
+  bool owns(const Buffer &buffer) const override {
+    const auto *own = dynamic_cast<const GpuBuffer *>(&buffer);
+    return own && own->machine == machine;
+  }
+
+  absl::StatusOr<Devices> open(int64_t count) override {
+    Machine::Turn turn(*machine);
+    return machine->open(count);
+  }
+
+  absl::StatusOr<std::unique_ptr<Buffer>> allocate(int64_t device,
+                                                   int64_t bytes) override {
+    return GpuBuffer::allocate(machine, device, bytes);
+  }
+
+  absl::StatusOr<std::unique_ptr<Program>>
+  load(const Executable &executable) override {
+    auto program = std::make_unique<CudaProgram>(executable, machine);
+    WEFT_RETURN_IF_ERROR(program->prepare());
+    return program;
+  }
+
+private:
+  std::shared_ptr<Machine> machine;
+};
+
+} // namespace
+} // namespace weft::cuda
+
+std::shared_ptr<weft::Backend>
+weft::createCudaBackend(const CudaOptions &options, const DiagnosticSink &sink) {
+  return std::make_shared<cuda::CudaBackend>(options, sink);
+}

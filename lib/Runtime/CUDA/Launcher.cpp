@@ -1,0 +1,88 @@
+#include "Launcher.h"
+
+#include <bit>
+
+namespace weft::cuda {
+
+Launcher::~Launcher() {
+  if (gpu.makeCurrent().ok())
+    for (CUmodule module : modules)
+      driver().cuModuleUnload(module);
+}
+
+absl::Status Launcher::load(int number) {
+  if (functions[number])
+    return absl::OkStatus();
+  const GpuKernel &kernel = code.kernels[number];
+  std::array<char, 1024> log{};
+  std::array options = {CU_JIT_ERROR_LOG_BUFFER,
+                        CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+  std::array<void *, 2> values = {log.data(),
+                                  std::bit_cast<void *>(log.size() - 1)};
+  CUmodule module = nullptr;
+  absl::Status status = check(
+      driver().cuModuleLoadDataEx(&module, kernel.ptx.c_str(), options.size(),
+                                  options.data(), values.data()),
+      ("loading the kernel " + kernel.symbol).c_str());
+  if (!status.ok())
+    return {status.code(), absl::StrCat(status.message(), " ", log.data())};
+  modules.push_back(module);
+  CUfunction function = nullptr;
+  WEFT_CU(cuModuleGetFunction(&function, module, kernel.symbol.c_str()));
+  WEFT_CU(cuFuncSetAttribute(function,
+                             CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                             kernel.sharedBytes));
+  functions[number] = function;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Launcher::prepare(const Step &step, int number) {
+  const GpuPlan &plan = code.plans[step.plan];
+  const GpuRoutine &routine = plan.routines[number];
+  if (routine.kind == GpuRoutine::Kind::CublasLt) {
+    if (!matmuls.contains(step.plan)) {
+      auto matmul = std::make_unique<LibraryMatmul>(gpu);
+      WEFT_ASSIGN_OR_RETURN(
+          bool isPossible,
+          matmul->prepare(std::get<MatmulStep>(step.work), plan.alignment));
+      matmuls[step.plan] = isPossible ? std::move(matmul) : nullptr;
+    }
+    if (!matmuls[step.plan])
+      return false;
+  }
+  for (const GpuLaunch &launch : routine.launches)
+    WEFT_RETURN_IF_ERROR(load(launch.kernel));
+  return true;
+}
+
+absl::Status Launcher::run(const Step &step, int number,
+                           absl::Span<void *const> buffers) {
+  const GpuRoutine &routine = code.plans[step.plan].routines[number];
+  for (int buffer : routine.cleared)
+    WEFT_CU(cuMemsetD8Async(onDevice(buffers[buffer]), 0,
+                            bufferAt(step, buffer).bytes, gpu.compute));
+  if (routine.kind == GpuRoutine::Kind::CublasLt)
+    WEFT_RETURN_IF_ERROR(matmuls.at(step.plan)->run(
+        buffers[0], buffers[1], buffers[step.operands.size()]));
+
+  for (const GpuLaunch &launch : routine.launches) {
+    parameters.clear();
+    for (int buffer : launch.buffers)
+      parameters.push_back(onDevice(buffers[buffer]));
+    parameters.insert(parameters.end(), launch.numbers.begin(),
+                      launch.numbers.end());
+    size_t bytes = parameters.size() * sizeof parameters[0];
+    std::array<void *, 5> extra = {
+        std::bit_cast<void *>(uintptr_t(CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT)),
+        parameters.data(),
+        std::bit_cast<void *>(uintptr_t(CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT)),
+        &bytes, nullptr};
+    const GpuKernel &kernel = code.kernels[launch.kernel];
+    WEFT_CU(cuLaunchKernel(functions[launch.kernel], kernel.blocks, 1, 1,
+                           kernel.threads, 1, 1, kernel.sharedBytes,
+                           gpu.compute, nullptr, extra.data()));
+  }
+  return absl::OkStatus();
+}
+
+} // namespace weft::cuda

@@ -1,0 +1,243 @@
+#include "Machine.h"
+
+#include <chrono>
+#include <thread>
+
+namespace weft::cuda {
+
+/// The host runs at most three times this many steps ahead. A stream holds
+/// about a thousand launches.
+constexpr size_t StepsPerMilestone = 64;
+
+Machine::Turn::Turn(Machine &machine) : lock(machine.mutex) {
+  if (driver().status.ok())
+    driver().cuCtxGetCurrent(&callers);
+}
+
+Machine::Turn::~Turn() {
+  if (driver().status.ok())
+    driver().cuCtxSetCurrent(callers);
+}
+
+Machine::~Machine() {
+  if (gpus.empty())
+    return;
+  Turn turn(*this);
+  if (finishAll().ok())
+    disconnect();
+  gpus.clear();
+}
+
+absl::StatusOr<Devices> Machine::open(int64_t count) {
+  WEFT_RETURN_IF_ERROR(driver().status);
+  if (count > std::ssize(gpus)) {
+    int present = 0;
+    if (CUresult result = driver().cuInit(0); result != CUDA_ERROR_NO_DEVICE) {
+      WEFT_RETURN_IF_ERROR(check(result, "starting the NVIDIA driver"));
+      WEFT_CU(cuDeviceGetCount(&present));
+    }
+    if (count > present)
+      return absl::ResourceExhaustedError(absl::StrCat(
+          "the mesh needs ", count, count == 1 ? " GPU" : " GPUs",
+          ", but the driver shows ", present, "\n  help: ",
+          present > 0 ? "use a smaller mesh" : "choose the target cpu",
+          ", or check CUDA_VISIBLE_DEVICES"));
+  }
+  while (std::ssize(gpus) < count) {
+    auto gpu = std::make_unique<Gpu>();
+    WEFT_RETURN_IF_ERROR(gpu->open(int(gpus.size())));
+    gpus.push_back(std::move(gpu));
+  }
+  Devices devices{gpus[0]->name, gpus[0]->memory};
+  for (int64_t device = 0; device < count; ++device)
+    devices.memory = std::min(devices.memory, gpus[device]->memory);
+  return devices;
+}
+
+absl::StatusOr<Gpu *> Machine::use(int64_t device) {
+  WEFT_RETURN_IF_ERROR(failure);
+  if (device >= std::ssize(gpus))
+    WEFT_RETURN_IF_ERROR(open(device + 1).status());
+  WEFT_RETURN_IF_ERROR(gpus[device]->makeCurrent());
+  return gpus[device].get();
+}
+
+absl::Status
+Machine::forEach(int64_t count,
+                 absl::FunctionRef<absl::Status(int64_t, Gpu &)> body) {
+  for (int64_t device = 0; device < count; ++device) {
+    WEFT_ASSIGN_OR_RETURN(Gpu * gpu, use(device));
+    WEFT_RETURN_IF_ERROR(body(device, *gpu));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Machine::areReady(const std::vector<ncclComm_t> &members) {
+  bool ready = true;
+  for (ncclComm_t member : members) {
+    ncclResult_t state = ncclSuccess;
+    if (member)
+      WEFT_NCCL(ncclCommGetAsyncError(member, &state));
+    WEFT_RETURN_IF_ERROR(check(state, "NCCL"));
+    ready &= state == ncclSuccess;
+  }
+  return ready;
+}
+
+std::string Machine::describeStall() const {
+  for (size_t i = 0; i < marks.size(); ++i) {
+    const Mark &mark = marks[(markCount + i) % marks.size()];
+    for (size_t device = 0; device < mark.events.size(); ++device)
+      if (driver().cuEventQuery(mark.events[device]) == CUDA_ERROR_NOT_READY)
+        return absl::StrCat("\n  GPU ", device, " has not finished the ",
+                            mark.label);
+  }
+  return "";
+}
+
+absl::Status Machine::poll(absl::FunctionRef<absl::StatusOr<bool>()> isDone) {
+  using namespace std::chrono;
+  WEFT_RETURN_IF_ERROR(failure);
+  for (steady_clock::time_point start = steady_clock::now();;) {
+    absl::StatusOr<bool> done = isDone();
+    if (!done.ok() || *done)
+      return fail(done.status());
+    duration<double> waited = steady_clock::now() - start;
+    absl::Status trouble;
+    for (const auto &[groups, members] : communicators)
+      trouble.Update(areReady(members).status());
+    if (!communicators.empty() && waited.count() > options.timeoutSeconds)
+      trouble.Update(absl::DeadlineExceededError(absl::StrCat(
+          "the GPUs made no progress for ", options.timeoutSeconds, " s")));
+    if (!trouble.ok())
+      return fail({trouble.code(),
+                   absl::StrCat(trouble.message(), describeStall(),
+                                "\n  help: NCCL_DEBUG=WARN tells more; start "
+                                "again with a new context")});
+    // Sleeping would add its own length to a short wait.
+    if (waited < 20ms)
+      std::this_thread::yield();
+    else
+      std::this_thread::sleep_for(100us);
+  }
+}
+
+absl::Status Machine::await(CUevent event) {
+  return poll([=]() -> absl::StatusOr<bool> {
+    CUresult result = driver().cuEventQuery(event);
+    if (result != CUDA_ERROR_NOT_READY)
+      WEFT_RETURN_IF_ERROR(check(result, "work on the GPU"));
+    return result == CUDA_SUCCESS;
+  });
+}
+
+absl::Status Machine::finish(Gpu &gpu) {
+  WEFT_CU(cuEventRecord(gpu.reached, gpu.compute));
+  return await(gpu.reached);
+}
+
+absl::Status Machine::finishAll() {
+  return forEach(std::ssize(gpus), [&](int64_t, Gpu &gpu) {
+    WEFT_RETURN_IF_ERROR(gpu.order(gpu.exchange, gpu.compute));
+    return finish(gpu);
+  });
+}
+
+/// Records the GPU's event among `events`, which is made if it is missing.
+static absl::Status record(std::vector<CUevent> &events, int64_t device,
+                           Gpu &gpu, CUstream stream) {
+  if (device == std::ssize(events)) {
+    WEFT_ASSIGN_OR_RETURN(CUevent event, gpu.createEvent());
+    events.push_back(event);
+  }
+  WEFT_CU(cuEventRecord(events[device], stream));
+  return absl::OkStatus();
+}
+
+absl::Status Machine::pace() {
+  if (++stepCount % StepsPerMilestone != 0)
+    return absl::OkStatus();
+  std::swap(milestones[0], milestones[1]);
+  for (CUevent event : milestones[0])
+    WEFT_RETURN_IF_ERROR(await(event));
+  return forEach(std::ssize(gpus), [&](int64_t device, Gpu &gpu) {
+    return record(milestones[0], device, gpu, gpu.compute);
+  });
+}
+
+absl::StatusOr<const std::vector<CUevent> *>
+Machine::markExchange(int64_t count, const std::string &label) {
+  Mark &mark = marks[markCount++ % marks.size()];
+  mark.label = label;
+  WEFT_RETURN_IF_ERROR(forEach(count, [&](int64_t device, Gpu &gpu) {
+    return record(mark.events, device, gpu, gpu.exchange);
+  }));
+  return &mark.events;
+}
+
+absl::Status Machine::group(const std::vector<ncclComm_t> &members,
+                            absl::FunctionRef<absl::Status()> body) {
+  WEFT_NCCL(ncclGroupStart());
+  absl::Status status = body();
+  status.Update(check(nccl().ncclGroupEnd(), "ncclGroupEnd"));
+  WEFT_RETURN_IF_ERROR(fail(status));
+  return poll([&] { return areReady(members); });
+}
+
+absl::StatusOr<const std::vector<ncclComm_t> *>
+Machine::connect(const Groups &groups) {
+  WEFT_RETURN_IF_ERROR(nccl().status);
+  auto [entry, isNew] = communicators.try_emplace(
+      groups, std::vector<ncclComm_t>(groups.size() * groups[0].size()));
+  std::vector<ncclComm_t> &members = entry->second;
+  for (size_t i = 0; isNew && i < groups.size(); ++i)
+    WEFT_RETURN_IF_ERROR(group(members, [&] {
+      ncclUniqueId id;
+      WEFT_NCCL(ncclGetUniqueId(&id));
+      for (int rank = 0; int64_t device : groups[i]) {
+        // Only communicators that do not block can be aborted safely.
+        ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+        config.blocking = 0;
+        WEFT_RETURN_IF_ERROR(use(device).status());
+        WEFT_NCCL(ncclCommInitRankConfig(
+            &members[device], int(groups[i].size()), id, rank++, &config));
+      }
+      return absl::OkStatus();
+    }));
+  return &members;
+}
+
+void Machine::disconnect() {
+  while (!communicators.empty()) {
+    const std::vector<ncclComm_t> &members = communicators.begin()->second;
+    absl::Status status = group(members, [&] {
+      for (ncclComm_t member : members)
+        WEFT_NCCL(ncclCommFinalize(member));
+      return absl::OkStatus();
+    });
+    if (!status.ok())
+      return;
+    for (ncclComm_t member : members)
+      nccl().ncclCommDestroy(member);
+    communicators.erase(communicators.begin());
+  }
+}
+
+absl::Status Machine::fail(const absl::Status &error) {
+  if (error.ok() || !failure.ok())
+    return error;
+  failure = error;
+  for (auto &[groups, members] : communicators)
+    for (ncclComm_t &member : members)
+      if (member)
+        nccl().ncclCommAbort(std::exchange(member, nullptr));
+  return error;
+}
+
+void Machine::warn(const SourceLocation &location,
+                   const std::string &message) const {
+  if (sink)
+    sink({Diagnostic::Severity::Warning, location, message});
+}
+
+} // namespace weft::cuda

@@ -1,0 +1,99 @@
+// The GPUs that a backend has opened, and all waiting for them.
+//
+// One thread feeds every GPU, step by step, so all see collectives in the same
+// order. It never blocks inside the driver: it polls, so that it can notice an
+// error or a stall in NCCL and abort.
+
+#ifndef WEFT_RUNTIME_CUDA_MACHINE_H
+#define WEFT_RUNTIME_CUDA_MACHINE_H
+
+#include "Gpu.h"
+#include "absl/functional/function_ref.h"
+#include "weft/Runtime/Backend.h"
+#include "weft/Runtime/CUDA/CudaBackend.h"
+
+#include <deque>
+#include <mutex>
+
+namespace weft::cuda {
+
+class Machine {
+public:
+  Machine(CudaOptions options, DiagnosticSink sink)
+      : options(std::move(options)), sink(std::move(sink)) {}
+  ~Machine();
+
+  /// Hold one to call anything else. It gives the thread its own CUDA context
+  /// back at the end.
+  class Turn {
+  public:
+    explicit Turn(Machine &machine);
+    ~Turn();
+
+  private:
+    std::lock_guard<std::recursive_mutex> lock;
+    CUcontext callers = nullptr;
+  };
+
+  absl::StatusOr<Devices> open(int64_t count);
+  /// Makes the GPU current.
+  absl::StatusOr<Gpu *> use(int64_t device);
+  /// Calls `body` with each of the first `count` GPUs current.
+  absl::Status forEach(int64_t count,
+                       absl::FunctionRef<absl::Status(int64_t, Gpu &)> body);
+
+  absl::Status await(CUevent event);
+  /// Waits for all that the GPU's compute stream has been given.
+  absl::Status finish(Gpu &gpu);
+  absl::Status finishAll();
+  /// Call it before each step. It keeps the host from running so far ahead that
+  /// a launch would block.
+  absl::Status pace();
+
+  /// For each device, its communicator among `groups`, each of which lists
+  /// devices by rank. They last as long as the machine.
+  using Groups = std::vector<std::vector<int64_t>>;
+  absl::StatusOr<const std::vector<ncclComm_t> *> connect(const Groups &groups);
+  /// Makes the calls of `body` as one NCCL group, and waits until they are in
+  /// their streams.
+  absl::Status group(const std::vector<ncclComm_t> &members,
+                     absl::FunctionRef<absl::Status()> body);
+  /// Notes the end of what the first `count` exchange streams have been given.
+  /// Returns an event for each.
+  absl::StatusOr<const std::vector<CUevent> *>
+  markExchange(int64_t count, const std::string &label);
+
+  /// After this, every use gives the error: the GPUs' memory is half updated.
+  absl::Status fail(const absl::Status &error);
+  void warn(const SourceLocation &location, const std::string &message) const;
+
+  const CudaOptions options;
+  /// The routines that timing or checking has chosen, by a plan's checksum.
+  std::map<uint64_t, int> choices;
+
+private:
+  struct Mark {
+    std::string label;
+    std::vector<CUevent> events;
+  };
+
+  absl::Status poll(absl::FunctionRef<absl::StatusOr<bool>()> isDone);
+  /// Whether none of them is in the middle of a call.
+  static absl::StatusOr<bool> areReady(const std::vector<ncclComm_t> &members);
+  std::string describeStall() const;
+  void disconnect();
+
+  DiagnosticSink sink;
+  std::recursive_mutex mutex;
+  std::vector<std::unique_ptr<Gpu>> gpus;
+  std::map<Groups, std::vector<ncclComm_t>> communicators;
+  /// Rings, whose oldest entry is used again.
+  std::array<Mark, 256> marks;
+  std::deque<std::vector<CUevent>> milestones{2};
+  size_t markCount = 0, stepCount = 0;
+  absl::Status failure;
+};
+
+} // namespace weft::cuda
+
+#endif // WEFT_RUNTIME_CUDA_MACHINE_H

@@ -1,0 +1,113 @@
+#include "Trial.h"
+
+#include "weft/Support/HostTensor.h"
+
+#include <random>
+
+namespace weft::cuda {
+
+/// Operands repeat after this many elements. It is a prime, so that rows differ.
+constexpr int64_t Period = 65521;
+/// A long answer is compared in three windows of this many elements.
+constexpr int64_t Window = 1 << 18;
+/// Of the largest element: a few roundings to bf16.
+constexpr double Tolerance = 2e-2;
+
+Trial::~Trial() {
+  for (CUevent event : {start, end})
+    if (event)
+      driver().cuEventDestroy(event);
+}
+
+/// Floats are quarters from -1 to 1, whose products add up exactly in any
+/// order. Integers are 0 or 1.
+static HostTensor randomPattern(const TensorType &type, std::mt19937 &random) {
+  HostTensor pattern(type);
+  dispatch(type.dtype, [&]<class T>(T) {
+    for (T &value : pattern.values<T>())
+      value = T(isFloat(type.dtype) ? float(random() % 9) / 4 - 1
+                                    : float(random() % 2));
+  });
+  return pattern;
+}
+
+absl::Status Trial::fillOperands() {
+  std::mt19937 random;
+  for (size_t i = 0; i < plan.dtypes.size(); ++i) {
+    int64_t bytes = bufferAt(step, i).bytes, width = byteWidth(plan.dtypes[i]);
+    WEFT_ASSIGN_OR_RETURN(memory.emplace_back(),
+                          GpuBuffer::allocate(machine, 0, bytes));
+    CUdeviceptr first = onDevice(buffers.emplace_back(memory[i]->address()));
+    if (i >= step.operands.size())
+      continue;
+    HostTensor pattern = randomPattern(
+        {plan.dtypes[i], {std::min(Period, bytes / width)}}, random);
+    WEFT_RETURN_IF_ERROR(memory[i]->write(pattern.bytes()));
+    for (int64_t done = pattern.type().bytes(); done < bytes; done *= 2)
+      WEFT_CU(cuMemcpyDtoDAsync(first + done, first,
+                                std::min(done, bytes - done),
+                                launcher.gpu.compute));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<std::vector<double>>> Trial::answersOf(int routine) {
+  // What a routine fails to write stays a NaN.
+  for (int i : plan.answers)
+    WEFT_CU(cuMemsetD8Async(onDevice(buffers[i]), 0xff, bufferAt(step, i).bytes,
+                            launcher.gpu.compute));
+  WEFT_RETURN_IF_ERROR(launcher.run(step, routine, buffers));
+  std::vector<std::vector<double>> answers;
+  for (int i : plan.answers) {
+    int64_t width = byteWidth(plan.dtypes[i]),
+            count = bufferAt(step, i).bytes / width,
+            windows = count > 3 * Window ? 3 : 1,
+            length = windows > 1 ? Window : count;
+    HostTensor sample({plan.dtypes[i], {windows, length}});
+    for (int64_t w = 0; w < windows; ++w)
+      WEFT_RETURN_IF_ERROR(download(
+          *machine, 0, onDevice(buffers[i]) + (count - length) * w / 2 * width,
+          sample.bytes().subspan(w * length * width, length * width)));
+    answers.push_back(sample.toVector<double>());
+  }
+  return answers;
+}
+
+static bool agree(const std::vector<double> &a, const std::vector<double> &b) {
+  double largest = 0;
+  // The logsumexp of a query that sees nothing is the lowest float.
+  for (double value : b)
+    if (std::abs(value) < 1e30)
+      largest = std::max(largest, std::abs(value));
+  return std::ranges::equal(a, b, [&](double x, double y) {
+    return x == y || (std::isnan(x) && std::isnan(y)) ||
+           std::abs(x - y) <= Tolerance * largest;
+  });
+}
+
+absl::StatusOr<bool> Trial::routinesAgree() {
+  WEFT_RETURN_IF_ERROR(fillOperands());
+  WEFT_ASSIGN_OR_RETURN(auto first, answersOf(0));
+  WEFT_ASSIGN_OR_RETURN(auto second, answersOf(1));
+  return std::ranges::equal(first, second, agree);
+}
+
+absl::StatusOr<float> Trial::milliseconds(int routine) {
+  for (CUevent *event : {&start, &end})
+    if (!*event)
+      WEFT_CU(cuEventCreate(event, CU_EVENT_DEFAULT));
+  float shortest = std::numeric_limits<float>::infinity(), total = 0;
+  for (int round = 0; round < 5 && total < 5; ++round) {
+    WEFT_CU(cuEventRecord(start, launcher.gpu.compute));
+    WEFT_RETURN_IF_ERROR(launcher.run(step, routine, buffers));
+    WEFT_CU(cuEventRecord(end, launcher.gpu.compute));
+    WEFT_RETURN_IF_ERROR(machine->await(end));
+    float elapsed = 0;
+    WEFT_CU(cuEventElapsedTime(&elapsed, start, end));
+    shortest = std::min(shortest, elapsed);
+    total += elapsed;
+  }
+  return shortest;
+}
+
+} // namespace weft::cuda

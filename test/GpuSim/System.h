@@ -1,0 +1,80 @@
+// What the stand-ins for the driver, cuBLASLt and NCCL share.
+//
+// These environment variables change the machine:
+//
+//   GPUSIM_DEVICES   8         GPUSIM_DRIVER        13000
+//   GPUSIM_MEMORY    4096 MiB  GPUSIM_ARCHITECTURE  80
+//   GPUSIM_SEED      0         GPUSIM_COUNTS        1 prints them at exit
+//   GPUSIM_FAULT     out-of-memory, no-algorithm, wrong-product, wrong-mma,
+//                    nccl-error or nccl-hang
+
+#ifndef WEFT_TEST_GPUSIM_SYSTEM_H
+#define WEFT_TEST_GPUSIM_SYSTEM_H
+
+#include "Launch.h"
+
+#include <cuda.h>
+#include <deque>
+#include <mutex>
+
+namespace gpusim {
+
+/// The point in a stream after `count` pieces of work.
+struct Position {
+  CUstream stream = nullptr;
+  size_t count = 0;
+};
+
+/// It runs once, when every position in `after` is reached. One that several
+/// streams hold is a collective.
+struct Work {
+  std::vector<Position> after;
+  std::function<void()> run;
+  bool isStuck = false;
+};
+
+struct System {
+  System();
+
+  /// Work runs only when the host needs it to have, so a missing wait shows.
+  /// False if the position cannot be reached.
+  bool reach(Position position);
+  /// Prints the message, and returns `result`.
+  template <class Result>
+  static Result complain(Result result, const std::string &message) {
+    std::fprintf(stderr, "simulated GPU: %s\n", message.c_str());
+    return result;
+  }
+
+  std::recursive_mutex mutex;
+  int64_t devices, memoryBytes, driverVersion, architecture, seed;
+  std::string fault;
+  Memory memory;
+  Counts counts;
+  int64_t launches = 0, libraryMatmuls = 0, collectives = 0;
+  /// Set by a fault on a GPU, for good.
+  CUresult poison = CUDA_SUCCESS;
+};
+
+/// It is never destroyed, as the real driver outlives a program's statics.
+System &simulation();
+/// Of this thread's context, or -1.
+int currentDevice();
+
+} // namespace gpusim
+
+// NOLINTBEGIN(readability-identifier-naming): cuda.h names it.
+struct CUstream_st {
+  gpusim::Position end() { return {this, done + queue.size()}; }
+  void add(std::function<void()> run, std::vector<gpusim::Position> after = {}) {
+    queue.push_back(std::make_shared<gpusim::Work>(gpusim::Work{std::move(after), std::move(run)}));
+  }
+
+  int device;
+  std::deque<std::shared_ptr<gpusim::Work>> queue;
+  size_t done = 0;
+  bool isAdvancing = false;
+};
+// NOLINTEND(readability-identifier-naming)
+
+#endif // WEFT_TEST_GPUSIM_SYSTEM_H

@@ -1,0 +1,123 @@
+// The instructions that a warp does together. In the layouts, g is lane / 4 and
+// t is lane % 4.
+
+#include "Decode.h"
+
+#include <cstring>
+
+namespace gpusim {
+
+static void expectWholeWarp(const Warp &warp) {
+  if (warp.active != ~0U)
+    throw Fault("needs all 32 lanes of its warp");
+}
+
+static void expectMembers(Warp &warp, int maskSlot) {
+  warp.forEachLane([&](int l) {
+    if ((warp[maskSlot][l] & warp.live) != warp.active)
+      throw Fault("names other lanes than those that run it");
+  });
+}
+
+static Action decodeShuffle(Opcode &op) {
+  enum Mode : uint8_t { Up, Down, Butterfly, Index };
+  int mode = op.takeOneOf({"up", "down", "bfly", "idx"}), results = op.sizes[0];
+  return [=](Warp &warp, const Instruction &in) {
+    const int *operand = &in.slots[results];
+    expectMembers(warp, operand[3]);
+    Lanes values{}, isInside{};
+    warp.forEachLane([&](int l) {
+      int b = int(warp[operand[1]][l] & 31), c = int(warp[operand[2]][l] & 0x1f1f);
+      int segment = c >> 8, first = l & segment, last = first | (c & 31 & ~segment);
+      int from = mode == Up ? l - b : mode == Down ? l + b
+                 : mode == Butterfly ? l ^ b : first | (b & ~segment);
+      isInside[l] = mode == Up ? from >= last : from <= last;
+      from = isInside[l] ? from : l;
+      if (!(warp.active >> from & 1))
+        throw Fault("shuffles from a lane that has exited");
+      values[l] = warp[operand[0]][from];
+    });
+    warp.write(in.slots[0], values);
+    if (results == 2)
+      warp.write(in.slots[1], isInside);
+  };
+}
+
+/// Lane 8r + j gives row j of matrix r. Register r gets its row g at columns 2t
+/// and 2t + 1, or those rows of its column g.
+static Action decodeLoadMatrix(Opcode &op) {
+  int count = op.sizes[0];
+  op.takeOneOf({"x1", "x2", "x4"});
+  if (!op.take("m8n8") || !op.take("shared"))
+    return {};
+  return [=, transposes = op.take("trans")](Warp &warp, const Instruction &in) {
+    expectWholeWarp(warp);
+    Lanes addresses = warp[in.slots[count]];
+    countConflicts(warp, addresses, in.offsets[0], 16, ~0U >> (32 - 8 * count));
+    for (int r = 0; r < count; ++r) {
+      std::array<std::array<uint16_t, 8>, 8> matrix;
+      for (int j = 0; j < 8; ++j) {
+        warp.lane = 8 * r + j;
+        auto address = uint32_t(addresses[warp.lane] + in.offsets[0]);
+        if (address % 16 != 0)
+          throw Fault("makes a misaligned access of a matrix row");
+        std::memcpy(&matrix[j], warp.block.shared.read(warp.thread(), address, 16), 16);
+      }
+      for (int l = 0; l < 32; ++l) {
+        int g = l / 4, i = l % 4 * 2;
+        warp[in.slots[r]][l] = transposes ? matrix[i][g] | uint32_t(matrix[i + 1][g]) << 16
+                                          : matrix[g][i] | uint32_t(matrix[g][i + 1]) << 16;
+      }
+    }
+  };
+}
+
+/// Of a thread's elements, the i-th is
+///
+///   in A   m = g + 8 (i / 2 % 2),   k = 2t + i % 2 + 8 (i / 4)
+///   in B   n = g,                   k = 2t + i % 2 + 8 (i / 2)
+///   in C   m = g + 8 (i / 2),       n = 2t + i % 2
+template <char Kind>
+static void multiply(Warp &warp, const Instruction &in) {
+  expectWholeWarp(warp);
+  ++warp.block.counts.mmas;
+  std::array<std::array<float, 16>, 16> a;
+  std::array<std::array<float, 8>, 16> b, c;
+  for (int l = 0; l < 32; ++l) {
+    auto element = [&](int first, int i) {
+      return decodeHalf(Kind, warp[in.slots[first + i / 2]][l] >> 16 * (i % 2));
+    };
+    int g = l / 4, t = l % 4;
+    for (int i = 0; i < 8; ++i)
+      a[g + 8 * (i / 2 % 2)][2 * t + i % 2 + 8 * (i / 4)] = element(4, i);
+    for (int i = 0; i < 4; ++i) {
+      b[2 * t + i % 2 + 8 * (i / 2)][g] = element(8, i);
+      c[g + 8 * (i / 2)][2 * t + i % 2] = std::bit_cast<float>(uint32_t(warp[in.slots[10 + i]][l]));
+    }
+  }
+  for (int k = 0; k < (warp.block.launch.breaksMma ? 8 : 16); ++k)
+    for (int m = 0; m < 16; ++m)
+      for (int n = 0; n < 8; ++n)
+        c[m][n] += a[m][k] * b[k][n];
+  for (int l = 0; l < 32; ++l)
+    for (int i = 0; i < 4; ++i)
+      warp[in.slots[i]][l] = std::bit_cast<uint32_t>(c[l / 4 + 8 * (i / 2)][l % 4 * 2 + i % 2]);
+}
+
+Action decodeCollective(Opcode &op) {
+  if (op.name == "shfl" && op.take("sync"))
+    return decodeShuffle(op);
+  if (op.name == "bar" && op.take("warp") && op.take("sync"))
+    return [](Warp &warp, const Instruction &in) {
+      expectMembers(warp, in.slots[0]);
+      warp.block.shared.syncWarp(warp.number);
+    };
+  if (op.name == "ldmatrix" && op.take("sync") && op.take("aligned"))
+    return decodeLoadMatrix(op);
+  if (op.name == "mma" && op.take("sync") && op.take("aligned") && op.take("m16n8k16") &&
+      op.take("row") && op.take("col") && op.types[0].kind == 'f')
+    return op.types[1].kind == 'h' ? multiply<'h'> : multiply<'n'>;
+  return {};
+}
+
+} // namespace gpusim
