@@ -9,7 +9,7 @@ weft_add_precompiled_header(WeftTestHeader ${PROJECT_SOURCE_DIR}/cmake/TestHeade
 function(weft_add_test_program name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE Weft::weft GTest::gmock)
-  target_include_directories(${name} PRIVATE .)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/test)
   target_precompile_headers(${name} REUSE_FROM WeftTestHeader)
   set_target_properties(${name} PROPERTIES
                         RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
@@ -26,7 +26,8 @@ endfunction()
 weft_add_unit_test(Support SupportTest.cpp)
 weft_add_unit_test(Sharding ShardingTest.cpp)
 weft_add_unit_test(Runtime RuntimeTest.cpp)
-weft_add_unit_test(Compiler KernelTest.cpp RandomProgramTest.cpp)
+weft_add_unit_test(Compiler CpuCodeTest.cpp)
+weft_add_unit_test(Conformance KernelTest.cpp RandomProgramTest.cpp)
 weft_add_unit_test(Trace ChecksTest.cpp ControlFlowTest.cpp ErrorsTest.cpp
                    GradTest.cpp JitTest.cpp MicrobatchTest.cpp OpsTest.cpp)
 weft_add_unit_test(NN LayersTest.cpp)
@@ -38,6 +39,7 @@ weft_add_unit_test(Project ProjectTest.cpp)
 
 if(WEFT_HAS_CUDA)
   add_subdirectory(GpuSim)
+  add_subdirectory(Gpu)
 endif()
 
 weft_add_test_program(weft-compare weft-compare.cpp)

@@ -15,6 +15,29 @@ namespace weft::test {
 using Tensors = std::vector<Tensor>;
 using Function = std::function<Tensors(const Tensors &)>;
 
+/// The helpers below run on the target that WEFT_TEST_TARGET names, by default
+/// the CPU.
+inline JitOptions onTarget(JitOptions options = {}) {
+  static const Context context = [] {
+    const char *name = std::getenv("WEFT_TEST_TARGET");
+    // A warning would mean that a kernel had been passed over.
+    return name ? Context({.target = must(parseTarget(name)),
+                           .cuda = {MatmulChoice::Weft},
+                           .sink = [](const Diagnostic &warning) {
+                             EXPECT_THAT(warning.message, Not(HasSubstr("kernel")));
+                           }})
+                : Context();
+  }();
+  if (options.context.options().target == Target::Cpu)
+    options.context = context;
+  return options;
+}
+
+/// A simulated GPU gets fewer of a property test's cases.
+inline int casesOnTarget(int usual) {
+  return cases(onTarget().context.options().target == Target::Cpu ? usual : usual / 10);
+}
+
 /// Uniform in [low, high), converted as C++ would.
 inline Tensor randomTensor(std::mt19937 &random, const TensorType &type,
                            double low = -1, double high = 1) {
@@ -71,7 +94,7 @@ inline ::testing::AssertionResult computes(const std::function<Tensor()> &fn,
                                            const std::string &type,
                                            const std::vector<double> &values) {
   for (Engine engine : {Engine::Compiled, Engine::Reference}) {
-    Tensor result = must(jit(fn, {.engine = engine})());
+    Tensor result = must(jit(fn, onTarget({.engine = engine}))());
     if (toString(result.type()) != type)
       return ::testing::AssertionFailure() << "found " << result;
     auto verdict = isNear(Tensor::from(valuesOf(result), result.shape()),
@@ -106,7 +129,7 @@ inline void expectMatchesReference(const Function &fn, const Tensors &inputs,
                                    double scale = 0) {
   Tensors expected = must(
       jit(fn, {.mesh = options.mesh, .engine = Engine::Reference})(inputs));
-  Tensors actual = must(jit(fn, options)(Tensors(inputs)));
+  Tensors actual = must(jit(fn, onTarget(options))(Tensors(inputs)));
   ASSERT_EQ(actual.size(), expected.size());
   for (size_t i = 0; i < actual.size(); ++i) {
     EXPECT_TRUE(isNear(actual[i], expected[i], tolerance, scale))

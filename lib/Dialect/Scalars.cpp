@@ -270,18 +270,24 @@ Value RemOp::emitScalar(ScalarBuilder &b, ValueRange x) {
                               b, test(b, IntTest::eq, x[1], 0), x[0], rest);
 }
 
+/// Zero is chosen before the shift. For GPUs, LLVM 22 drops a choice after it,
+/// and looks only at the low half of a 64-bit distance.
+template <class Op>
+static Value shiftOrZero(ScalarBuilder &b, ValueRange x, int64_t bits) {
+  return Op::create(b, replaceIf(b, test(b, IntTest::uge, x[1], bits), 0, x[0]),
+                    with<arith::AndIOp>(b, x[1], bits - 1));
+}
+
 Value ShlOp::emitScalar(ScalarBuilder &b, ValueRange x) {
-  Value tooFar = test(b, IntTest::uge, x[1], byteWidth(dtypeOf(*this)) * 8);
-  return replaceIf(b, tooFar, 0, arith::ShLIOp::create(b, x[0], x[1]));
+  return shiftOrZero<arith::ShLIOp>(b, x, byteWidth(dtypeOf(*this)) * 8);
 }
 
 Value ShrOp::emitScalar(ScalarBuilder &b, ValueRange x) {
   int64_t bits = byteWidth(dtypeOf(*this)) * 8;
+  if (!isSignedInteger(dtypeOf(*this)))
+    return shiftOrZero<arith::ShRUIOp>(b, x, bits);
   Value tooFar = test(b, IntTest::uge, x[1], bits);
-  if (isSignedInteger(dtypeOf(*this)))
-    return arith::ShRSIOp::create(b, x[0],
-                                  replaceIf(b, tooFar, bits - 1, x[1]));
-  return replaceIf(b, tooFar, 0, arith::ShRUIOp::create(b, x[0], x[1]));
+  return arith::ShRSIOp::create(b, x[0], replaceIf(b, tooFar, bits - 1, x[1]));
 }
 
 Value ThreefryOp::emitScalar(ScalarBuilder &b, ValueRange x) {

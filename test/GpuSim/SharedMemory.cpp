@@ -3,7 +3,7 @@
 namespace gpusim {
 
 void SharedMemory::reset(int64_t size) {
-  bytes.resize(size);
+  bytes.assign(size, 0xff);
   words.assign((size + 3) / 4, {});
   syncBlock();
 }
@@ -26,9 +26,9 @@ uint8_t *SharedMemory::touch(int thread, uint32_t address, int size, Visit visit
   return &bytes[address];
 }
 
-const uint8_t *SharedMemory::read(int thread, uint32_t address, int size) {
+const uint8_t *SharedMemory::read(int thread, uint32_t address, int size, bool mayBeUnwritten) {
   return touch(thread, address, size, [&](Word &word) {
-    if (word.writer.thread < 0)
+    if (word.writer.thread < 0 && !mayBeUnwritten)
       throw Fault("reads shared memory that was never written");
     // Another warp's read takes more to order than a neighbour's.
     bool keepsRival = word.rival.time >= lastBarrier && word.rival.thread / 32 != thread / 32;

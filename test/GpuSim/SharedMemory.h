@@ -16,7 +16,8 @@ public:
   void syncBlock() { lastBarrier = ++clock; }
   void syncWarp(int warp) { lastWarpSync[warp] = ++clock; }
 
-  const uint8_t *read(int thread, uint32_t address, int size);
+  /// If `mayBeUnwritten`, such bytes are NaNs of every float type rather than a fault.
+  const uint8_t *read(int thread, uint32_t address, int size, bool mayBeUnwritten = false);
   uint8_t *write(int thread, uint32_t address, int size);
   /// Until `land`, nothing may touch the bytes.
   void reserve(int thread, uint32_t address, int size);

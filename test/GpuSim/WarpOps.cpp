@@ -61,7 +61,8 @@ static Action decodeLoadMatrix(Opcode &op) {
         auto address = uint32_t(addresses[warp.lane] + in.offsets[0]);
         if (address % 16 != 0)
           throw Fault("makes a misaligned access of a matrix row");
-        std::memcpy(&matrix[j], warp.block.shared.read(warp.thread(), address, 16), 16);
+        // CUTLASS multiplies rows past the edge, and drops their products.
+        std::memcpy(&matrix[j], warp.block.shared.read(warp.thread(), address, 16, /*mayBeUnwritten=*/true), 16);
       }
       for (int l = 0; l < 32; ++l) {
         int g = l / 4, i = l % 4 * 2;

@@ -11,6 +11,8 @@
 #include "GpuMemory.h"
 #include "weft/Executable/Summary.h"
 
+#include <deque>
+
 namespace weft::cuda {
 namespace {
 

@@ -88,7 +88,7 @@ std::string Machine::describeStall() const {
   for (size_t i = 0; i < marks.size(); ++i) {
     const Mark &mark = marks[(markCount + i) % marks.size()];
     for (size_t device = 0; device < mark.events.size(); ++device)
-      if (driver().cuEventQuery(mark.events[device]) == CUDA_ERROR_NOT_READY)
+      if (gpus[device]->makeCurrent().ok() && driver().cuEventQuery(mark.events[device]) == CUDA_ERROR_NOT_READY)
         return absl::StrCat("\n  GPU ", device, " has not finished the ",
                             mark.label);
   }
@@ -158,9 +158,9 @@ absl::Status Machine::pace() {
   if (++stepCount % StepsPerMilestone != 0)
     return absl::OkStatus();
   std::swap(milestones[0], milestones[1]);
-  for (CUevent event : milestones[0])
-    WEFT_RETURN_IF_ERROR(await(event));
   return forEach(std::ssize(gpus), [&](int64_t device, Gpu &gpu) {
+    if (device < std::ssize(milestones[0]))
+      WEFT_RETURN_IF_ERROR(await(milestones[0][device]));
     return record(milestones[0], device, gpu, gpu.compute);
   });
 }

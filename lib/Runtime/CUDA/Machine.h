@@ -12,7 +12,6 @@
 #include "weft/Runtime/Backend.h"
 #include "weft/Runtime/CUDA/CudaBackend.h"
 
-#include <deque>
 #include <mutex>
 
 namespace weft::cuda {
@@ -42,6 +41,7 @@ public:
   absl::Status forEach(int64_t count,
                        absl::FunctionRef<absl::Status(int64_t, Gpu &)> body);
 
+  /// The event's GPU must be current.
   absl::Status await(CUevent event);
   /// Waits for all that the GPU's compute stream has been given.
   absl::Status finish(Gpu &gpu);
@@ -89,7 +89,7 @@ private:
   std::map<Groups, std::vector<ncclComm_t>> communicators;
   /// Rings, whose oldest entry is used again.
   std::array<Mark, 256> marks;
-  std::deque<std::vector<CUevent>> milestones{2};
+  std::array<std::vector<CUevent>, 2> milestones;
   size_t markCount = 0, stepCount = 0;
   absl::Status failure;
 };

@@ -76,14 +76,31 @@ struct alignas(sizeof(T) * Count) Pack {
   T at[Count];
 };
 
+/// The compiler takes a struct apart to move it, but not one of these.
+template <int Bytes>
+auto wordOf() {
+  if constexpr (Bytes == 16)
+    return uint4();
+  else if constexpr (Bytes == 8)
+    return u64();
+  else if constexpr (Bytes == 4)
+    return u32();
+  else if constexpr (Bytes == 2)
+    return u16();
+  else
+    return u8();
+}
+
 template <int Count, class T>
 Pack<T, Count> load(const T *from) {
-  return *reinterpret_cast<const Pack<T, Count> *>(from);
+  using Word = decltype(wordOf<sizeof(T) * Count>());
+  return bitCast<Pack<T, Count>>(*reinterpret_cast<const Word *>(from));
 }
 
 template <class T, int Count>
 void store(T *to, const Pack<T, Count> &values) {
-  *reinterpret_cast<Pack<T, Count> *>(to) = values;
+  using Word = decltype(wordOf<sizeof(T) * Count>());
+  *reinterpret_cast<Word *>(to) = bitCast<Word>(values);
 }
 
 extern __shared__ __align__(128) u8 sharedMemory[];

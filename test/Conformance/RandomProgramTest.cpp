@@ -301,7 +301,7 @@ void checkProgram(int seed) {
 }
 
 TEST(RandomProgram, GivesTheOneDeviceResult) {
-  for (int seed = 0; seed < cases(400) && !HasFailure(); ++seed)
+  for (int seed = 0; seed < casesOnTarget(400) && !HasFailure(); ++seed)
     EXPECT_NO_THROW(checkProgram(seed)) << "seed " << seed;
 }
 
@@ -331,7 +331,7 @@ TEST(RandomProgram, VmapGivesWhatEachExampleWould) {
 }
 
 TEST(RandomProgram, ReshardsBetweenAnyTwoLayouts) {
-  for (int seed = 0; seed < cases(300) && !HasFailure(); ++seed) {
+  for (int seed = 0; seed < casesOnTarget(300) && !HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Generator generator(seed);
     Tensor x =
@@ -341,7 +341,7 @@ TEST(RandomProgram, ReshardsBetweenAnyTwoLayouts) {
     JitOptions options{.mesh = generator.mesh,
                        .shardings = {{"arg0", from}, {"result", to}},
                        .uneven = Uneven::Pad};
-    Tensor moved = must(jit([](const Tensor &v) { return v; }, options)(x));
+    Tensor moved = must(jit([](const Tensor &v) { return v; }, onTarget(options))(x));
     EXPECT_TRUE(isNear(moved, x, 0));
     EXPECT_TRUE(replicasAgree(moved));
     EXPECT_EQ(moved.sharding(),

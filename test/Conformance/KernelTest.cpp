@@ -1,79 +1,10 @@
 // Each kind of generated kernel and library call, against the reference
 // interpreter.
 
-#include "Tensors.h"
-
-#include "weft/Runtime/Backend.h"
-#include "weft/Runtime/CPU/CpuBackend.h"
+#include "Awkward.h"
 
 namespace weft::test {
 namespace {
-
-constexpr double Infinity = std::numeric_limits<double>::infinity();
-
-std::vector<DType> allDTypes() {
-  std::vector<DType> all;
-  for (int i = 0; i <= int(DType::F64); ++i)
-    all.push_back(DType(i));
-  return all;
-}
-
-/// What one rounding to `dtype` can lose, relative to the value.
-double epsilonOf(DType dtype) {
-  return std::ldexp(1, dtype == DType::BF16  ? -8
-                       : dtype == DType::F16 ? -11
-                       : dtype == DType::F32 ? -24
-                                             : -53);
-}
-
-/// Every pair of some awkward values.
-Tensors awkwardPairs(DType dtype) {
-  std::vector<double> values = {0,      1,      -1,  2,     -3,
-                                7,      8,      31,  32,    64,
-                                127,    -128,   255, 32767, -2147483648.0,
-                                0x1p63, -0x1p63};
-  if (isFloat(dtype))
-    values.insert(values.end(),
-                  {-0.0, 0.5, -2.5, 1e-3, Infinity, -Infinity, std::nan("")});
-  Tensor column = Tensor::from(values, {std::ssize(values), 1});
-  return must(jit(
-      [&] {
-        Tensor x =
-            column.astype(isFloat(dtype) ? dtype : DType::I64).astype(dtype);
-        return Tensors{x, swapDims(x, 0, 1)};
-      },
-      {.engine = Engine::Reference})());
-}
-
-Tensors exactOps(const Tensors &x) {
-  const Tensor &a = x[0], &b = x[1];
-  Tensors y = {a + b,
-               a - b,
-               a * b,
-               a / b,
-               a % b,
-               -a,
-               abs(a),
-               sign(a),
-               maximum(a, b),
-               minimum(a, b),
-               a == b,
-               a != b,
-               a<b, a <= b, a>
-                   b,
-               a >= b,
-               floor(a),
-               ceil(a),
-               round(a),
-               sqrt(a)};
-  for (DType dtype : allDTypes())
-    y.push_back(a.astype(dtype));
-  if (!isFloat(a.dtype()))
-    y.insert(y.end(), {a & b, a | b, a ^ b, ~a, floorDivide(a, b)});
-  if (isInteger(a.dtype()))
-    y.insert(y.end(), {shiftLeft(a, b), shiftRight(a, b)});
-  return y;
-}
 
 TEST(Kernel, ExactOpsAgreeOnAwkwardValuesOfEveryDType) {
   for (DType dtype : allDTypes()) {
@@ -110,68 +41,10 @@ TEST(Kernel, FunctionsAreAccurateToAFewRoundings) {
   for (DType dtype : {DType::BF16, DType::F32, DType::F64}) {
     SCOPED_TRACE(dtype);
     auto fn = [&](const Tensor &x) { return functionsOf({x.astype(dtype)}); };
-    expectEachNear(must(jit(fn)(wide)),
+    expectEachNear(must(jit(fn, onTarget())(wide)),
                    must(jit(fn, {.engine = Engine::Reference})(wide)),
                    (dtype == DType::BF16 ? 2 : 8) * epsilonOf(dtype));
   }
-}
-
-TEST(Kernel, CodeForOlderCpusGivesTheSameResults) {
-  auto fn = jit([](const Tensors &x) {
-    Tensors y = exactOps(x),
-            half = exactOps({x[0].astype(DType::F16),
-                             x[1].astype(DType::BF16).astype(DType::F16)});
-    y.insert(y.end(), half.begin(), half.end());
-    y.insert(y.end(), {max(x[0] * x[1], 0), take(x[0], x[1].astype(DType::I32)),
-                       exp(x[0]), log(x[0])});
-    return y;
-  });
-  Tensors inputs = awkwardPairs(DType::F32), expected = must(fn(inputs));
-  NamedTensors named = {{"arg0.0", must(inputs[0].toHost())},
-                        {"arg0.1", must(inputs[1].toHost())}};
-  for (const char *level : {"x86-64", "x86-64-v2", "x86-64-v3", "aarch64"}) {
-    if (!hostSupports(level))
-      continue;
-    Executable executable = must(
-        compile(must(fn.emitIR(inputs)), "test", {.instructionSet = level}));
-    NamedTensors outputs =
-        must(runNamed(Context().runtime(), executable, named));
-    for (const auto &[path, leaf] : treeLeaves(expected))
-      EXPECT_TRUE(isNear(Tensor(outputs.at("result." + path)), leaf, 0))
-          << level << " " << path;
-  }
-}
-
-TEST(Kernel, APartialVectorWritesNothingPastItsResult) {
-  auto fn = jit([](const Tensor &x) {
-    Tensors results;
-    for (int64_t length : {1, 2, 3, 7, 9, 17, 31, 33, 49, 65, 81, 97})
-      for (DType dtype : {DType::BF16, DType::I8, DType::Bool}) {
-        Tensor narrow = slice(x, 1, 0, length).astype(dtype);
-        results.insert(results.end(),
-                       {narrow, narrow + narrow, max(narrow, 0)});
-      }
-    return results;
-  });
-  Tensor input = Tensor::abstract({DType::I32, {3, 100}});
-  Executable executable = must(fn.compile(input)).executable();
-  static constexpr std::byte Untouched{0xa5};
-  struct alignas(Executable::Alignment) Page : std::array<std::byte, 4096> {
-    Page() { fill(Untouched); }
-  };
-  std::vector<Page> pages(executable.outputs.size() + 1);
-  ASSERT_LE(executable.arenaBytes, sizeof(Page));
-  std::vector<int32_t> numbers(input.shape().elements(), 1);
-  Frame frame{.inputs = {numbers.data()}, .arena = &pages.back()};
-  for (size_t i = 0; i < executable.outputs.size(); ++i)
-    frame.outputs.push_back(&pages[i]);
-
-  std::shared_ptr<Backend> backend = createCpuBackend(1);
-  ASSERT_TRUE(must(backend->load(executable))->run({frame}, {}).ok());
-  for (size_t i = 0; const Port &port : executable.outputs)
-    EXPECT_THAT(absl::MakeSpan(pages[i++]).subspan(port.localBytes(), 256),
-                ::testing::Each(Untouched))
-        << port.type;
 }
 
 TEST(Kernel, LongSumsStayAccurate) {
@@ -189,7 +62,7 @@ TEST(Kernel, LongSumsStayAccurate) {
 }
 
 TEST(Kernel, SixteenBitSumsAccumulateInF32) {
-  Tensor total = must(jit([] { return sum(ones({4096}, DType::BF16)); })());
+  Tensor total = must(jit([] { return sum(ones({4096}, DType::BF16)); }, onTarget())());
   EXPECT_EQ(must(total.item<float>()), 4096);
 }
 
@@ -315,18 +188,6 @@ TEST(Kernel, AttentionWithMasksBiasAndDropout) {
          .shardings = {{"arg0.0", padded({"x", none, "y"})}}},
         1);
   }
-}
-
-TEST(Kernel, ResultsDoNotDependOnTheNumberOfThreads) {
-  std::mt19937 random(4);
-  Tensor x = randomTensor(random, {DType::F32, {300, 500}});
-  auto fn = [](const Tensor &v) {
-    return Tensors{sum(v), sum(v, 0), softmax(v), variance(v, 1)};
-  };
-  Tensors one = must(jit(fn, {.context = Context({.threads = 1})})(x));
-  Tensors many = must(jit(fn, {.context = Context({.threads = 5})})(x));
-  for (size_t i = 0; i < one.size(); ++i)
-    EXPECT_TRUE(isNear(many[i], one[i], 0));
 }
 
 } // namespace

@@ -1,0 +1,37 @@
+# CUTLASS's headers calibrate the simulator. NVIDIA's own package has them.
+set(cutlass ${PROJECT_BINARY_DIR}/cutlass)
+set(WEFT_CUTLASS_INCLUDE ${cutlass}/cutlass_library/source/include CACHE PATH
+    "CUTLASS's headers; the build fetches them to the default")
+find_package(Python3 REQUIRED)
+add_custom_command(OUTPUT ${WEFT_CUTLASS_INCLUDE}/cutlass/cutlass.h
+  COMMAND Python3::Interpreter -m venv ${cutlass}/venv
+  COMMAND ${cutlass}/venv/bin/pip install --quiet --disable-pip-version-check --no-deps
+          --no-compile --upgrade --target ${cutlass} nvidia-cutlass==4.2.0.0
+  COMMENT "Fetching CUTLASS from PyPI")
+
+set(source ${CMAKE_CURRENT_SOURCE_DIR}/CutlassGemm.cu)
+set(nvcc ${WEFT_CUDA_TOOLKIT}/bin/nvcc -std=c++17 -arch=sm_80 --expt-relaxed-constexpr
+         -I${WEFT_CUTLASS_INCLUDE} ${source})
+add_custom_command(OUTPUT CutlassGemm.ptx CutlassGemm.launch
+  COMMAND ${nvcc} -DKERNEL -ptx -o CutlassGemm.ptx
+  COMMAND ${nvcc} -o write-launch
+  COMMAND ./write-launch CutlassGemm.launch
+  DEPENDS ${source} ${WEFT_CUTLASS_INCLUDE}/cutlass/cutlass.h)
+
+weft_add_test_program(GpuTests FlashTest.cpp MatmulTest.cpp ModelsTest.cpp RuntimeTest.cpp
+                      SimulatorTest.cpp CutlassGemm.ptx)
+target_link_libraries(GpuTests PRIVATE GTest::gtest_main GpuSimDriver)
+set_source_files_properties(SimulatorTest.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+  COMPILE_DEFINITIONS CUTLASS_GEMM="${CMAKE_CURRENT_BINARY_DIR}/CutlassGemm")
+add_dependencies(GpuTests GpuSimBlas GpuSimNccl)
+
+# weft_add_simulated_test(name program filter)
+function(weft_add_simulated_test name program filter)
+  add_test(NAME ${name} COMMAND ${program} --gtest_filter=${filter})
+  set_tests_properties(${name} PROPERTIES LABELS gpu ENVIRONMENT
+                       "LD_LIBRARY_PATH=${GPUSIM_DIR};WEFT_TEST_TARGET=cuda")
+endfunction()
+
+weft_add_simulated_test(GpuTraining GpuTests GpuTraining.*)
+weft_add_simulated_test(GpuConformance ConformanceTests *)
+weft_add_simulated_test(GpuKernels GpuTests -GpuTraining.*)
