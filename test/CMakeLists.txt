@@ -51,5 +51,5 @@ find_program(WEFT_LIT NAMES lit llvm-lit HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED
 add_test(NAME Lit
          COMMAND ${WEFT_LIT} --succinct --verbose ${CMAKE_CURRENT_SOURCE_DIR}
                  -Dbuild=${PROJECT_BINARY_DIR} -Dllvm=${LLVM_TOOLS_BINARY_DIR}
-                 -Dcmake=${CMAKE_COMMAND} -Dcxx=${CMAKE_CXX_COMPILER}
+                 -Dcuda=${WEFT_HAS_CUDA} -Dcmake=${CMAKE_COMMAND} -Dcxx=${CMAKE_CXX_COMPILER}
                  "-Dflags=${CMAKE_CXX_FLAGS} -Wall -Werror")

@@ -23,9 +23,11 @@ inline JitOptions onTarget(JitOptions options = {}) {
     // A warning would mean that a kernel had been passed over.
     return name ? Context({.target = must(parseTarget(name)),
                            .cuda = {MatmulChoice::Weft},
-                           .sink = [](const Diagnostic &warning) {
-                             EXPECT_THAT(warning.message, Not(HasSubstr("kernel")));
-                           }})
+                           .sink =
+                               [](const Diagnostic &warning) {
+                                 EXPECT_THAT(warning.message,
+                                             Not(HasSubstr("kernel")));
+                               }})
                 : Context();
   }();
   if (options.context.options().target == Target::Cpu)
@@ -35,7 +37,8 @@ inline JitOptions onTarget(JitOptions options = {}) {
 
 /// A simulated GPU gets fewer of a property test's cases.
 inline int casesOnTarget(int usual) {
-  return cases(onTarget().context.options().target == Target::Cpu ? usual : usual / 10);
+  return cases(onTarget().context.options().target == Target::Cpu ? usual
+                                                                  : usual / 10);
 }
 
 /// Uniform in [low, high), converted as C++ would.

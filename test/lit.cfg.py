@@ -21,6 +21,11 @@ config.environment["PATH"] = os.pathsep.join(
     ]
 )
 config.environment["ASAN_OPTIONS"] = os.environ.get("ASAN_OPTIONS", "")
+if params["cuda"] == "ON":
+    config.available_features.add("cuda")
+    config.environment["LD_LIBRARY_PATH"] = os.path.join(
+        params["build"], "test", "gpu-sim"
+    )
 for name in ("build", "cmake", "cxx", "flags"):
     config.substitutions.append((f"%{{{name}}}", params[name]))
 config.substitutions.append(("%{source}", os.path.dirname(config.test_source_root)))

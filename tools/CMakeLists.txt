@@ -6,9 +6,14 @@ target_link_libraries(WeftCommandLine PUBLIC absl::flags absl::flags_parse)
 weft_add_tool(weft-opt MLIR SOURCES weft-opt/weft-opt.cpp DEPENDS Transforms)
 weft_add_tool(weft-compile SOURCES weft-compile/weft-compile.cpp
               DEPENDS Compiler CommandLine)
-weft_add_tool(weft-run SOURCES weft-run/weft-run.cpp
+weft_add_tool(weft-run SOURCES weft-run/weft-run.cpp DeviceFlags.cpp
               DEPENDS CpuRuntime CudaRuntime CommandLine)
 weft_add_tool(weft-train
   SOURCES weft-train/weft-train.cpp weft-train/Flags.cpp weft-train/Progress.cpp
+          DeviceFlags.cpp
   DEPENDS Models CommandLine)
 weft_add_tool(bench-gpt2 SOURCES benchmarks/bench-gpt2.cpp DEPENDS Models)
+
+weft_add_tool(gpu-check-pack SOURCES hardware/Cases.cpp hardware/gpu-check-pack.cpp
+              DEPENDS Models CommandLine)
+weft_add_tool(gpu-check-run SOURCES hardware/gpu-check-run.cpp DEPENDS CudaRuntime CommandLine)

@@ -14,8 +14,7 @@ namespace weft::tools {
 static void printHelp(const std::string &usage) {
   std::map<std::string, std::string> flags;
   for (auto [name, flag] : absl::GetAllFlags())
-    if (flag->Filename().find("weft-") != std::string::npos &&
-        flag->Filename().find("absl/") == std::string::npos) {
+    if (flag->Filename().find("absl/") == std::string::npos) {
       std::string preset = flag->DefaultValue();
       flags[absl::StrReplaceAll(name, {{"_", "-"}})] =
           flag->Help() + (preset.empty() || preset == "false"

@@ -204,10 +204,12 @@ Value ElementEmitter::addressOf(Value pointer, const TensorType &type,
                  evaluate(offsetOf(type.shape, index)));
 }
 
-uint32_t ElementEmitter::alignmentAt(Value pointer, DType dtype, AffineExpr start) const {
+uint32_t ElementEmitter::alignmentAt(Value pointer, DType dtype,
+                                     AffineExpr start) const {
   int64_t width = byteWidth(dtype);
   return std::gcd(state.alignments.lookup_or(pointer, width),
-                  std::gcd(start.getLargestKnownDivisor(), lanes.count) * width);
+                  std::gcd(start.getLargestKnownDivisor(), lanes.count) *
+                      width);
 }
 
 Value ElementEmitter::load(Value pointer, const TensorType &type,
@@ -219,7 +221,8 @@ Value ElementEmitter::load(Value pointer, const TensorType &type,
   if (!varies(offset)) {
     InsertionGuard restore(*this);
     // Inputs do not change while a loop reads them, which LLVM cannot know.
-    if (state.outerLoop && isa<mlir::AffineConstantExpr>(offset) && state.inputs.contains(pointer))
+    if (state.outerLoop && isa<mlir::AffineConstantExpr>(offset) &&
+        state.inputs.contains(pointer))
       setInsertionPoint(state.outerLoop);
     Value position = evaluate(offset);
     if (guard)
@@ -254,7 +257,8 @@ Value ElementEmitter::load(Value pointer, const TensorType &type,
     stored = LLVM::MaskedLoadOp::create(*this, vector, first, active, zero,
                                         alignment);
   else
-    stored = LLVM::LoadOp::create(*this, vector, first, alignmentAt(pointer, type.dtype, start));
+    stored = LLVM::LoadOp::create(*this, vector, first,
+                                  alignmentAt(pointer, type.dtype, start));
   return fromStorage(*this, stored, type.dtype);
 }
 

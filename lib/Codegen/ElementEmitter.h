@@ -65,7 +65,8 @@ public:
   Value load(Value pointer, const TensorType &type,
              ArrayRef<mlir::AffineExpr> index);
   /// For one lane.
-  Value addressOf(Value pointer, const TensorType &type, ArrayRef<mlir::AffineExpr> index);
+  Value addressOf(Value pointer, const TensorType &type,
+                  ArrayRef<mlir::AffineExpr> index);
   /// `value` in every lane, if it is a scalar and there are several.
   Value spread(Value value);
   /// `value` in the active lanes, and `otherwise` in the rest.
@@ -87,7 +88,8 @@ private:
   mlir::AffineExpr startOfRun(mlir::AffineExpr offset) const;
   Value address(Value pointer, Type element, Value offset);
   /// Of a vector that starts at the element `start`.
-  uint32_t alignmentAt(Value pointer, DType dtype, mlir::AffineExpr start) const;
+  uint32_t alignmentAt(Value pointer, DType dtype,
+                       mlir::AffineExpr start) const;
 
   KernelState &state;
   Lanes lanes;

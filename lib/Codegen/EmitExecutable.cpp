@@ -63,7 +63,8 @@ public:
       : function(function), executable{.target = options.target},
         generator(options.target == Target::Cuda
                       ? createGpuGenerator(options.deterministic)
-                      : createCpuGenerator(function.getContext(), options.instructionSet)) {}
+                      : createCpuGenerator(function.getContext(),
+                                           options.instructionSet)) {}
 
   FailureOr<Executable> run() {
     auto arena = function->getAttrOfType<mlir::IntegerAttr>(attr::ArenaBytes);
@@ -273,7 +274,8 @@ private:
 
 } // namespace
 
-FailureOr<Executable> emitExecutable(FuncOp function, const CodeOptions &options) {
+FailureOr<Executable> emitExecutable(FuncOp function,
+                                     const CodeOptions &options) {
   return Emitter(function, options).run();
 }
 

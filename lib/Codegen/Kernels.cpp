@@ -19,6 +19,7 @@
 #include "mlir/Target/LLVMIR/Export.h"
 #include "mlir/Transforms/DialectConversion.h"
 #include "weft/Dialect/ControlFlow.h"
+#include "weft/Dialect/Program.h"
 #include "llvm/IR/Module.h"
 
 namespace weft::ir {
@@ -40,6 +41,7 @@ std::vector<uintptr_t> structureOf(Operation *root) {
   root->walk([&](Operation *op) {
     add(op->getName());
     add(op->getPropertiesAsAttribute());
+    key.push_back(op->hasAttr(attr::Unreplicated));
     if (op != root)
       for (Value operand : op->getOperands())
         key.push_back(numbers.at(operand));
@@ -91,10 +93,11 @@ void loadKernelDialects(MLIRContext *context) {
   mlir::registerLLVMDialectTranslation(*context);
 }
 
-std::unique_ptr<llvm::Module> translateKernels(
-    mlir::ModuleOp module, llvm::LLVMContext &context,
-    llvm::function_ref<void(mlir::LLVMTypeConverter &, mlir::RewritePatternSet &)>
-        addPatterns) {
+std::unique_ptr<llvm::Module>
+translateKernels(mlir::ModuleOp module, llvm::LLVMContext &context,
+                 llvm::function_ref<void(mlir::LLVMTypeConverter &,
+                                         mlir::RewritePatternSet &)>
+                     addPatterns) {
   mlir::LLVMTypeConverter types(module.getContext());
   mlir::RewritePatternSet patterns(module.getContext());
   mlir::populateSCFToControlFlowConversionPatterns(patterns);

@@ -35,10 +35,11 @@ Value combineLanes(ScalarBuilder &b, Value vector, Combiner combiner,
 void loadKernelDialects(MLIRContext *context);
 
 /// Null on failure. `patterns` are the target's own, if it has any.
-std::unique_ptr<llvm::Module> translateKernels(
-    mlir::ModuleOp module, llvm::LLVMContext &context,
-    llvm::function_ref<void(mlir::LLVMTypeConverter &, mlir::RewritePatternSet &)>
-        addPatterns = nullptr);
+std::unique_ptr<llvm::Module>
+translateKernels(mlir::ModuleOp module, llvm::LLVMContext &context,
+                 llvm::function_ref<void(mlir::LLVMTypeConverter &,
+                                         mlir::RewritePatternSet &)>
+                     addPatterns = nullptr);
 
 } // namespace weft::ir
 

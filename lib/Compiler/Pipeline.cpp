@@ -74,7 +74,9 @@ absl::StatusOr<Executable> compileModule(ModuleOp module,
   std::string instructionSet = options.instructionSet.empty()
                                    ? hostInstructionSet()
                                    : options.instructionSet;
-  WEFT_RETURN_IF_ERROR(options.target == Target::Cpu ? checkInstructionSet(instructionSet) : checkGpuToolchain());
+  WEFT_RETURN_IF_ERROR(options.target == Target::Cpu
+                           ? checkInstructionSet(instructionSet)
+                           : checkGpuToolchain());
 
   DiagnosticCollector collector(module.getContext());
   mlir::PassManager prepare(module.getContext()), lower(module.getContext());
@@ -90,7 +92,8 @@ absl::StatusOr<Executable> compileModule(ModuleOp module,
   std::optional<Executable> executable;
   if (succeeded(lower.run(module)))
     executable =
-        emitExecutable(cast<FuncOp>(module.getBody()->front()), {options.target, instructionSet, options.deterministic});
+        emitExecutable(cast<FuncOp>(module.getBody()->front()),
+                       {options.target, instructionSet, options.deterministic});
   if (!executable)
     return explain(collector.diagnostics, *prepared);
   WEFT_RETURN_IF_ERROR(deliver(collector.diagnostics, options));

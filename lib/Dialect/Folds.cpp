@@ -105,9 +105,9 @@ LogicalResult AddOp::canonicalize(AddOp op, PatternRewriter &rewriter) {
         scatter.getCombiner() != Combiner::Sum ||
         !isSplatOf(scatter.getOperand(), 0))
       continue;
-    rewriter.replaceOpWithNewOp<ScatterOp>(
-        op, Combiner::Sum, op->getOperand(1 - side), scatter.getUpdates(),
-        scatter.getIndices(), scatter.getDims(), scatter.getBatch());
+    Operation *onto = rewriter.clone(*scatter);
+    onto->setOperand(0, op->getOperand(1 - side));
+    rewriter.replaceOp(op, onto);
     return success();
   }
   return failure();

@@ -89,11 +89,17 @@ private:
   void visit(HostCode &x) {
     (*this)(x.instructionSet, x.image, x.imports, x.importTable, x.kernels);
   }
-  void visit(GpuKernel &x) { (*this)(x.symbol, x.ptx, x.blocks, x.threads, x.sharedBytes); }
+  void visit(GpuKernel &x) {
+    (*this)(x.symbol, x.ptx, x.blocks, x.threads, x.sharedBytes);
+  }
   void visit(GpuLaunch &x) { (*this)(x.kernel, x.buffers, x.numbers); }
   void visit(GpuRoutine &x) { (*this)(x.kind, x.cleared, x.launches); }
-  void visit(GpuPlan &x) { (*this)(x.description, x.routines, x.dtypes, x.answers, x.alignment); }
-  void visit(GpuCode &x) { (*this)(x.driverVersion, x.deterministic, x.kernels, x.plans); }
+  void visit(GpuPlan &x) {
+    (*this)(x.description, x.routines, x.dtypes, x.answers, x.alignment);
+  }
+  void visit(GpuCode &x) {
+    (*this)(x.driverVersion, x.deterministic, x.kernels, x.plans);
+  }
   void visit(KernelStep &x) { (*this)(x.kernel); }
   void visit(CopyStep &) {}
   void visit(AxisIndexStep &x) { (*this)(x.axes); }
@@ -113,10 +119,13 @@ private:
     (*this)(x.kind, x.operand, x.axes, x.targetAxes, x.splitDim, x.joinDim,
             x.combiner);
   }
-  void visit(Step &x) { (*this)(x.work, x.operands, x.results, x.location, x.plan); }
+  void visit(Step &x) {
+    (*this)(x.work, x.operands, x.results, x.location, x.plan);
+  }
   void visit(Executable &x) {
-    (*this)(x.name, x.target, x.mesh, x.inputs, x.outputs, x.aliases, x.arenaBytes,
-            x.activationBytes, x.constants, x.code, x.gpu, x.steps);
+    (*this)(x.name, x.target, x.mesh, x.inputs, x.outputs, x.aliases,
+            x.arenaBytes, x.activationBytes, x.constants, x.code, x.gpu,
+            x.steps);
   }
 };
 

@@ -77,13 +77,16 @@ std::vector<std::string> largestTemporaries(const Executable &executable) {
   return lines;
 }
 
-static std::string describeWork(const Executable &executable, const Step &step) {
+static std::string describeWork(const Executable &executable,
+                                const Step &step) {
   static constexpr std::array Collectives = {
       "all-gather", "reduce-scatter", "all-reduce", "all-to-all", "permute"};
   return std::visit(
       Overloaded{
           [&](const KernelStep &work) {
-            return step.plan >= 0 ? "kernel" : "kernel " + executable.code.kernels[work.kernel].name;
+            return step.plan >= 0
+                       ? "kernel"
+                       : "kernel " + executable.code.kernels[work.kernel].name;
           },
           [](const CopyStep &) { return std::string("copy"); },
           [](const AxisIndexStep &) { return std::string("axis-index"); },
@@ -125,8 +128,9 @@ std::string describe(const Executable &executable, const Step &step) {
   if (step.plan < 0)
     return work;
   const std::string &how = executable.gpu.plans[step.plan].description;
-  return std::holds_alternative<KernelStep>(step.work) ? work + " " + how
-                                                       : work + " (" + how + ")";
+  return std::holds_alternative<KernelStep>(step.work)
+             ? work + " " + how
+             : work + " (" + how + ")";
 }
 
 std::vector<std::string> plainKernels(const Executable &executable) {

@@ -42,7 +42,8 @@ absl::Status Allocator::checkRoom(const std::string &what, int64_t devices,
   int64_t fullest = std::ranges::max(ledger->liveByDevice);
   if (limit > 0 && bytes > limit - fullest)
     return refuse(limit - fullest, "under the memory limit");
-  int64_t free = found.memory - (found.shareMemory ? ledger->stats.liveBytes : fullest);
+  int64_t free =
+      found.memory - (found.shareMemory ? ledger->stats.liveBytes : fullest);
   if (bytes > (found.shareMemory ? free / devices : free))
     return refuse(free, found.shareMemory ? "on this machine" : "there");
   return absl::OkStatus();

@@ -68,6 +68,11 @@ absl::StatusOr<Devices> Runtime::open(int64_t count) {
   return state->backend->open(count);
 }
 
+absl::Status Runtime::wait() {
+  std::lock_guard lock(state->mutex);
+  return state->backend->wait();
+}
+
 MemoryStats Runtime::memoryStats() const { return state->allocator.stats(); }
 
 absl::StatusOr<DeviceTensor> Runtime::place(const HostTensor &tensor,
@@ -98,7 +103,8 @@ Runtime::load(std::shared_ptr<const Executable> executable) {
   std::lock_guard lock(state->mutex);
   if (executable->target != target())
     return invalidArgument(executable->name, " was compiled for the target ",
-                           toString(executable->target), ", not ", toString(target()));
+                           toString(executable->target), ", not ",
+                           toString(target()));
   WEFT_RETURN_IF_ERROR(state->allocator.checkRoom(
       "running " + executable->name, executable->mesh.deviceCount(), 0));
   WEFT_ASSIGN_OR_RETURN(auto program, state->backend->load(*executable));
@@ -106,7 +112,8 @@ Runtime::load(std::shared_ptr<const Executable> executable) {
       std::move(executable), state->backend, std::move(program)});
 }
 
-static absl::Status checkInputs(const Executable &executable, const Backend &backend,
+static absl::Status checkInputs(const Executable &executable,
+                                const Backend &backend,
                                 const std::vector<DeviceTensor> &inputs) {
   if (inputs.size() != executable.inputs.size())
     return invalidArgument(executable.name, " takes ", executable.inputs.size(),
@@ -123,7 +130,8 @@ static absl::Status checkInputs(const Executable &executable, const Backend &bac
                              toString(describe(port.sharding, executable.mesh)),
                              " on the mesh ", toString(executable.mesh));
     if (!backend.owns(*inputs[i].shards[0].buffer))
-      return invalidArgument("input '", port.name, "' is on other devices; place it first");
+      return invalidArgument("input '", port.name,
+                             "' is on other devices; place it first");
   }
   return absl::OkStatus();
 }

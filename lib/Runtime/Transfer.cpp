@@ -49,7 +49,8 @@ absl::Status upload(const HostTensor &whole, DeviceTensor &tensor) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<HostTensor> Runtime::fetch(const DeviceTensor &tensor, int64_t shard) {
+absl::StatusOr<HostTensor> Runtime::fetch(const DeviceTensor &tensor,
+                                          int64_t shard) {
   const auto &[device, box, buffer] = tensor.shards[shard];
   Shape local = tensor.sharding.localShape(tensor.type.shape);
   HostTensor padded({tensor.type.dtype, local});

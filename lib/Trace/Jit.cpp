@@ -166,10 +166,13 @@ struct JitCache::State {
       };
       WEFT_ASSIGN_OR_RETURN(
           Executable compiled,
-          ir::compileModule(*owned.module,
-                            {.target = options.context.options().target,
- .deterministic = options.context.options().deterministic,
- .uneven = options.uneven, .warnings = options.warnings, .sink = sink}));
+          ir::compileModule(
+              *owned.module,
+              {.target = options.context.options().target,
+               .deterministic = options.context.options().deterministic,
+               .uneven = options.uneven,
+               .warnings = options.warnings,
+               .sink = sink}));
       executable = std::make_shared<Executable>(std::move(compiled));
     } else {
       WEFT_RETURN_IF_ERROR(ir::prepareToInterpret(*owned.module));

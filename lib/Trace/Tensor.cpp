@@ -161,7 +161,8 @@ absl::StatusOr<std::vector<Shard>> Tensor::shards(Site site) const {
   std::vector<Shard> result;
   if (const auto *placed = contentOf<DeviceTensor>(*this)) {
     for (const DeviceShard &shard : placed->shards) {
-      WEFT_ASSIGN_OR_RETURN(HostTensor data, Runtime::fetch(*placed, std::ssize(result)));
+      WEFT_ASSIGN_OR_RETURN(HostTensor data,
+                            Runtime::fetch(*placed, std::ssize(result)));
       result.push_back({shard.device, shard.box, std::move(data)});
     }
     return result;

@@ -54,7 +54,8 @@ static void copyMovedArguments(Block &body, size_t carries) {
 /// What is still being read while an epilogue writes its results.
 static Values matmulOperandsOf(Operation *op) {
   std::optional epilogue = attachedEpilogue(op);
-  return epilogue ? llvm::map_to_vector(epilogue->dot->getOperands(), baseOf) : Values();
+  return epilogue ? llvm::map_to_vector(epilogue->dot->getOperands(), baseOf)
+                  : Values();
 }
 
 static size_t carriesOf(Operation *op) {
@@ -85,7 +86,8 @@ struct Destination {
 
 class Assignment {
 public:
-  Assignment(FuncOp function, bool overlaps) : function(function), overlaps(overlaps) {}
+  Assignment(FuncOp function, bool overlaps)
+      : function(function), overlaps(overlaps) {}
 
   void run() {
     copySharedResults();
@@ -137,7 +139,8 @@ private:
       for (Value input : inputsOf(&op)) {
         Operation *source = baseOf(input).getDefiningOp();
         // A collective runs, and reads its operand, until its result is needed.
-        if (overlaps && source && isCollective(source) && !lastUse.contains(baseOf(input))) {
+        if (overlaps && source && isCollective(source) &&
+            !lastUse.contains(baseOf(input))) {
           int &last = lastUse[baseOf(source->getOperand(0))];
           last = std::max(last, first - 1);
         }

@@ -37,7 +37,8 @@ static bool fitsBehind(FusionOp fusion, int64_t elements, int64_t columns) {
   auto fits = [&](Value value) {
     auto [dtype, shape] = typeOf(value);
     return (dtype == DType::Bool || accumulatorOf(dtype) == DType::F32) &&
-           llvm::is_contained({elements, columns, int64_t(1)}, shape.elements());
+           llvm::is_contained({elements, columns, int64_t(1)},
+                              shape.elements());
   };
   int cost = 0;
   for (Operation &op : fusion.getBody()->without_terminator()) {
@@ -66,16 +67,16 @@ std::optional<Epilogue> asEpilogue(FusionOp fusion) {
         (!found.dot || found.dot->isBeforeInBlock(dot)))
       found = {dot, fusion, unsigned(number)};
   std::optional layout = found.dot ? asMatmul(found.dot) : std::nullopt;
-  if (layout && fitsBehind(fusion, shapeOf(found.dot).elements(), layout->step.n))
+  if (layout &&
+      fitsBehind(fusion, shapeOf(found.dot).elements(), layout->step.n))
     return found;
   return std::nullopt;
 }
 
 std::optional<Epilogue> attachedEpilogue(Operation *op) {
   auto fusion = dyn_cast<FusionOp>(op);
-  std::optional epilogue = fusion && op->hasAttr(attr::Epilogue)
-                               ? asEpilogue(fusion)
-                               : std::nullopt;
+  std::optional epilogue =
+      fusion && op->hasAttr(attr::Epilogue) ? asEpilogue(fusion) : std::nullopt;
   do
     op = op->getPrevNode();
   while (epilogue && isa<ReshapeOp>(op));
@@ -84,7 +85,8 @@ std::optional<Epilogue> attachedEpilogue(Operation *op) {
 
 static void attach(Epilogue epilogue) {
   auto [dot, fusion, product] = epilogue;
-  // The product's reshapes go along; all else that it needs goes before the dot.
+  // The product's reshapes go along; all else that it needs goes before the
+  // dot.
   SmallVector<Operation *> behind = {fusion};
   for (Operation *op = fusion.getOperand(product).getDefiningOp(); op != dot;
        op = op->getOperand(0).getDefiningOp())

@@ -50,7 +50,8 @@ Expr BlockCollective::run(Builder &b, Expr blocks) const {
 }
 
 Expr BlockCollective::unpack(Expr blocks) const {
-  return swapOuter(blocks, ranks, beforeJoin).reshape(shapeOf(op->getResult(0)));
+  return swapOuter(blocks, ranks, beforeJoin)
+      .reshape(shapeOf(op->getResult(0)));
 }
 
 } // namespace weft::ir

@@ -20,7 +20,8 @@ namespace {
 constexpr size_t MaxRoots = 32;
 /// Threads need at least this many rows to share.
 constexpr int64_t MinRows = 16;
-/// A GPU gives a row one block at most, so it needs more of them if they are long.
+/// A GPU gives a row one block at most, so it needs more of them if they are
+/// long.
 constexpr int64_t MinGpuRows = 256, ShortGpuRow = 1 << 14;
 /// Work on this few elements costs less than starting a kernel.
 constexpr int64_t Tiny = 16;
@@ -129,7 +130,8 @@ private:
       alike &= shapeOf(member) == shape;
       byRows &=
           !reduce || reduce.getDims().empty() || reduce.getDims()[0] >= rows;
-      byRows &= !gpu || rowCount >= MinGpuRows || workOf(member) <= rowCount * ShortGpuRow;
+      byRows &= !gpu || rowCount >= MinGpuRows ||
+                workOf(member) <= rowCount * ShortGpuRow;
     }
     if (!tiny && !alike && !(byRows && rowCount >= MinRows))
       return false;

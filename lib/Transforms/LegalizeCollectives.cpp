@@ -34,11 +34,12 @@ static void legalizeDType(Op op) {
   Builder b(op);
   Expr value = b(op.getOperand()), wire;
   if (picksFloat) {
-    Expr bits = bitcast(b, value.wide(),
-                        dtype == DType::F64 ? DType::I64 : DType::I32);
+    Expr bits =
+        bitcast(b, value.wide(), dtype == DType::F64 ? DType::I64 : DType::I32);
     // The integer that always wins is a NaN's.
-    Expr winner = b.identity(
-        typeOf(bits), combiner == Combiner::Max ? Combiner::Min : Combiner::Max);
+    Expr winner =
+        b.identity(typeOf(bits),
+                   combiner == Combiner::Max ? Combiner::Min : Combiner::Max);
     wire = value.equals(value).select(orderBits(b, bits), winner);
   } else {
     wire = value.to(dtype == DType::Bool ? DType::U8 : DType::I32);
@@ -46,10 +47,6 @@ static void legalizeDType(Op op) {
   auto copy = cast<Op>(b.clone(*op));
   copy.setOperand(wire);
   copy.getResult().setType(b.typeFor(wire.dtype(), shapeOf(op)));
-  if (dtype == DType::Bool)
-    copy.setCombiner(combiner == Combiner::Sum || combiner == Combiner::Max
-                         ? Combiner::Max
-                         : Combiner::Min);
   Expr result = b(copy);
   if (picksFloat)
     result = bitcast(b, orderBits(b, result), accumulatorOf(dtype));

@@ -133,6 +133,9 @@ struct Plan {
   void localize(const Locality &where) const {
     maskPadding(op, where);
     setLocalTypes();
+    if (isa<ScatterOp, AttentionGradOp>(op) &&
+        sizeOf(results[0].usedAxes()) == where.mesh.deviceCount())
+      op->setAttr(attr::Unreplicated, mlir::UnitAttr::get(op->getContext()));
     auto uses = llvm::to_vector(llvm::make_pointer_range(op->getUses()));
     if (Value replacement = cast<Shardable>(op).localize(where))
       for (mlir::OpOperand *use : uses)

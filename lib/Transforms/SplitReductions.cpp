@@ -29,22 +29,28 @@ static bool starvesGpu(const Shape &shape, ArrayRef<int64_t> dims) {
 }
 
 /// Leaves one element in `dim` for each `block` of them.
-static Expr reduceBlocks(Expr value, Combiner combiner, int64_t dim, int64_t block) {
+static Expr reduceBlocks(Expr value, Combiner combiner, int64_t dim,
+                         int64_t block) {
   Shape shape = value.shape();
   int64_t blocks = llvm::divideCeilSigned(shape[dim], block);
   std::vector<int64_t> sizes(shape.begin(), shape.end());
   sizes[dim] = block;
   sizes.insert(sizes.begin() + dim, blocks);
-  return value.padTo(dim, blocks * block, combiner).reshape(sizes).reduce(combiner, dim + 1);
+  return value.padTo(dim, blocks * block, combiner)
+      .reshape(sizes)
+      .reduce(combiner, dim + 1);
 }
 
-static Expr reduceColumns(Expr value, Combiner combiner, ArrayRef<int64_t> dims) {
+static Expr reduceColumns(Expr value, Combiner combiner,
+                          ArrayRef<int64_t> dims) {
   Shape shape = value.shape();
   if (!starvesGpu(shape, dims) || shape.rank() == Shape::MaxRank)
     return value.reduce(combiner, dims);
   if (shape[dims.back()] <= 2 * ColumnBlock)
-    return reduceColumns(value.reduce(combiner, dims.back()), combiner, dims.drop_back());
-  return reduceColumns(reduceBlocks(value, combiner, dims.back(), ColumnBlock), combiner, dims);
+    return reduceColumns(value.reduce(combiner, dims.back()), combiner,
+                         dims.drop_back());
+  return reduceColumns(reduceBlocks(value, combiner, dims.back(), ColumnBlock),
+                       combiner, dims);
 }
 
 static Expr reduceInLevels(Expr value, Combiner combiner,
@@ -62,8 +68,8 @@ static Expr reduceInLevels(Expr value, Combiner combiner,
   int64_t dim = dims[0], block = Short / 2;
   while (block > Short / 32 && shape[dim] % block != 0)
     block /= 2;
-  return reduceInLevels(reduceBlocks(value, combiner, dim, block),
-                        combiner, dim);
+  return reduceInLevels(reduceBlocks(value, combiner, dim, block), combiner,
+                        dim);
 }
 
 namespace {
@@ -78,13 +84,14 @@ private:
     for (ReduceOp op : allOps<ReduceOp>(function)) {
       Shape shape = shapeOf(op.getOperand());
       auto *split = gpu && starvesGpu(shape, op.getDims()) ? reduceColumns
-                    : isTooLong(shape, op.getDims())       ? reduceInLevels : nullptr;
+                    : isTooLong(shape, op.getDims())       ? reduceInLevels
+                                                           : nullptr;
       if (!split)
         continue;
       Builder b(op);
-      op.replaceAllUsesWith(split(b(op.getOperand()).wide(),
-                                           op.getCombiner(), op.getDims())
-                                .to(dtypeOf(op)));
+      op.replaceAllUsesWith(
+          split(b(op.getOperand()).wide(), op.getCombiner(), op.getDims())
+              .to(dtypeOf(op)));
       op.erase();
     }
     return success();

@@ -62,7 +62,8 @@ TEST(Kernel, LongSumsStayAccurate) {
 }
 
 TEST(Kernel, SixteenBitSumsAccumulateInF32) {
-  Tensor total = must(jit([] { return sum(ones({4096}, DType::BF16)); }, onTarget())());
+  Tensor total =
+      must(jit([] { return sum(ones({4096}, DType::BF16)); }, onTarget())());
   EXPECT_EQ(must(total.item<float>()), 4096);
 }
 

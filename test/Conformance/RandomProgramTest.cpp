@@ -341,7 +341,8 @@ TEST(RandomProgram, ReshardsBetweenAnyTwoLayouts) {
     JitOptions options{.mesh = generator.mesh,
                        .shardings = {{"arg0", from}, {"result", to}},
                        .uneven = Uneven::Pad};
-    Tensor moved = must(jit([](const Tensor &v) { return v; }, onTarget(options))(x));
+    Tensor moved =
+        must(jit([](const Tensor &v) { return v; }, onTarget(options))(x));
     EXPECT_TRUE(isNear(moved, x, 0));
     EXPECT_TRUE(replicasAgree(moved));
     EXPECT_EQ(moved.sharding(),

@@ -22,7 +22,8 @@ double errorOf(const Tensor &found, const Tensor &truth) {
   std::vector<double> a = valuesOf(found), b = valuesOf(truth);
   double worst = 0;
   for (size_t i = 0; i < a.size(); ++i)
-    worst = std::isnan(a[i]) ? INFINITY : std::max(worst, std::abs(a[i] - b[i]));
+    worst =
+        std::isnan(a[i]) ? INFINITY : std::max(worst, std::abs(a[i] - b[i]));
   return worst;
 }
 
@@ -38,19 +39,27 @@ public:
   /// Every intermediate is rounded to the dtype. The weights, masks and dropout
   /// included, are what attention gives for an identity matrix of values.
   Tensor naive(const Tensors &x) const {
-    auto spread = [&](const Tensor &t) { return take(t, floorDivide(arange(c.heads), c.heads / c.keyHeads), 2); };
-    Tensor scores = einsum("bqhd,bkhd->bhqk", {x[0], spread(x[1])}) / std::sqrt(double(c.size));
+    auto spread = [&](const Tensor &t) {
+      return take(t, floorDivide(arange(c.heads), c.heads / c.keyHeads), 2);
+    };
+    Tensor scores = einsum("bqhd,bkhd->bhqk", {x[0], spread(x[1])}) /
+                    std::sqrt(double(c.size));
     Tensor nothing = zeros({c.batch, c.queries, c.heads, c.keys}, x[0].dtype()),
-           identity = broadcastTo(reshape(oneHot(arange(c.keys), c.keys), {1, c.keys, 1, c.keys}),
-                                  {c.batch, c.keys, c.heads, c.keys}).astype(x[0].dtype());
+           identity = broadcastTo(reshape(oneHot(arange(c.keys), c.keys),
+                                          {1, c.keys, 1, c.keys}),
+                                  {c.batch, c.keys, c.heads, c.keys})
+                          .astype(x[0].dtype());
     AttentionOptions all = options(x[3]);
     all.bias = c.bias.rank() > 0 ? scores + x[3] : scores;
-    return einsum("bqhk,bkhd->bqhd", {attention(nothing, identity, identity, all), spread(x[2])});
+    return einsum("bqhk,bkhd->bqhd",
+                  {attention(nothing, identity, identity, all), spread(x[2])});
   }
 
-  Function withGradients(Tensor (Attention::*forward)(const Tensors &) const, DType dtype) const {
+  Function withGradients(Tensor (Attention::*forward)(const Tensors &) const,
+                         DType dtype) const {
     return [=, this](const Tensors &given) {
-      Tensors x = {given[0].astype(dtype), given[1].astype(dtype), given[2].astype(dtype),
+      Tensors x = {given[0].astype(dtype), given[1].astype(dtype),
+                   given[2].astype(dtype),
                    given[3].astype(accumulatorOf(dtype))};
       auto [out, pullback] = vjp(std::bind_front(forward, this), x);
       Tensors results = pullback(given[4].astype(dtype));
@@ -61,7 +70,10 @@ public:
 
 private:
   AttentionOptions options(const Tensor &bias) const {
-    AttentionOptions all{.causal = c.causal, .window = c.window, .dropout = c.dropout, .key = randomKey(3)};
+    AttentionOptions all{.causal = c.causal,
+                         .window = c.window,
+                         .dropout = c.dropout,
+                         .key = randomKey(3)};
     if (c.segments) {
       // No key is in segment 2.
       all.segments = randomInt(randomKey(1), {c.batch, c.queries}, 0, 3);
@@ -78,19 +90,29 @@ private:
 void check(const Case &c) {
   SCOPED_TRACE(absl::StrCat(c.queries, "x", c.keys, "x", c.size));
   std::mt19937 random(c.size);
-  TensorType q{c.dtype, {c.batch, c.queries, c.heads, c.size}}, k{c.dtype, {c.batch, c.keys, c.keyHeads, c.size}};
-  Shape bias = c.bias.rank() > 0 ? Shape{c.bias[0], c.bias[1], c.queries, c.keys} : Shape();
-  Tensors inputs = {randomTensor(random, q, -2, 2), randomTensor(random, k, -2, 2), randomTensor(random, k),
-                    randomTensor(random, {DType::F32, bias}), randomTensor(random, q)};
+  TensorType q{c.dtype, {c.batch, c.queries, c.heads, c.size}},
+      k{c.dtype, {c.batch, c.keys, c.keyHeads, c.size}};
+  Shape bias = c.bias.rank() > 0
+                   ? Shape{c.bias[0], c.bias[1], c.queries, c.keys}
+                   : Shape();
+  Tensors inputs = {randomTensor(random, q, -2, 2),
+                    randomTensor(random, k, -2, 2), randomTensor(random, k),
+                    randomTensor(random, {DType::F32, bias}),
+                    randomTensor(random, q)};
   Attention a(c);
-  Tensors truth = must(jit(a.withGradients(&Attention::fused, DType::F64), {.engine = Engine::Reference})(inputs));
-  Tensors naive = must(jit(a.withGradients(&Attention::naive, c.dtype))(inputs));
+  Tensors truth = must(jit(a.withGradients(&Attention::fused, DType::F64),
+                           {.engine = Engine::Reference})(inputs));
+  Tensors naive =
+      must(jit(a.withGradients(&Attention::naive, c.dtype))(inputs));
 
   int64_t mmas = simulation().counts.mmas;
-  Tensors flash = must(jit(a.withGradients(&Attention::fused, c.dtype),
-                           {.context = gpus(MatmulChoice::Weft, c.deterministic)})(inputs));
+  Tensors flash =
+      must(jit(a.withGradients(&Attention::fused, c.dtype),
+               {.context = gpus(MatmulChoice::Weft, c.deterministic)})(inputs));
   for (size_t i = 0; i < truth.size(); ++i)
-    EXPECT_LE(errorOf(flash[i], truth[i]), (i == 0 ? 2 : 3) * errorOf(naive[i], truth[i])) << "result " << i;
+    EXPECT_LE(errorOf(flash[i], truth[i]),
+              (i == 0 ? 2 : 3) * errorOf(naive[i], truth[i]))
+        << "result " << i;
   EXPECT_GT(simulation().counts.mmas, mmas);
 }
 
@@ -98,7 +120,11 @@ using Flash = WithoutConflicts;
 
 TEST_F(Flash, HeadSizes) {
   check({.queries = 200, .keys = 200, .causal = true});
-  check({.dtype = DType::F16, .queries = 70, .keys = 130, .heads = 2, .size = 128});
+  check({.dtype = DType::F16,
+         .queries = 70,
+         .keys = 130,
+         .heads = 2,
+         .size = 128});
   check({.queries = 130, .keys = 33, .size = 80, .causal = true});
   check({.queries = 66, .keys = 66, .size = 256, .causal = true});
   check({.queries = 20, .keys = 20, .size = 200});
@@ -109,8 +135,15 @@ TEST_F(Flash, AWindowSkipsTilesAndMayLeaveAQueryNothing) {
 }
 
 TEST_F(Flash, ASharedBiasWithSegmentsAndDropout) {
-  Case c{.batch = 2, .queries = 70, .keys = 50, .heads = 4, .keyHeads = 2, .size = 16,
-         .segments = true, .bias = {1, 4}, .dropout = 0.25};
+  Case c{.batch = 2,
+         .queries = 70,
+         .keys = 50,
+         .heads = 4,
+         .keyHeads = 2,
+         .size = 16,
+         .segments = true,
+         .bias = {1, 4},
+         .dropout = 0.25};
   check(c);
   EXPECT_GT(std::exchange(simulation().counts.atomics, 0), 0);
   c.bias = {1, 1};

@@ -17,39 +17,55 @@ Tensors operandsFor(const std::string &signature, Sizes sizes, DType dtype) {
   Shape shape;
   for (char label : signature.substr(0, signature.find('>')))
     if (std::isalpha(label))
-      shape.push_back(label == 'm' ? sizes.m : label == 'n' ? sizes.n : label == 'k' ? sizes.k : label - 'a' + 1);
+      shape.push_back(label == 'm'   ? sizes.m
+                      : label == 'n' ? sizes.n
+                      : label == 'k' ? sizes.k
+                                     : label - 'a' + 1);
     else
-      operands.push_back(randomTensor(random, {dtype, std::exchange(shape, {})}));
+      operands.push_back(
+          randomTensor(random, {dtype, std::exchange(shape, {})}));
   return operands;
 }
 
-std::string check(const std::string &signature, Sizes sizes, DType dtype, const Context &context = gpus()) {
+std::string check(const std::string &signature, Sizes sizes, DType dtype,
+                  const Context &context = gpus()) {
   SCOPED_TRACE(absl::StrCat(signature, " ", toString(dtype), " m=", sizes.m));
-  return expectMatchesCpu([&](const Tensors &x) { return Tensors{einsum(signature, x, DType::F32)}; },
-                          operandsFor(signature, sizes, dtype), 4e-6, {.context = context});
+  return expectMatchesCpu(
+      [&](const Tensors &x) {
+        return Tensors{einsum(signature, x, DType::F32)};
+      },
+      operandsFor(signature, sizes, dtype), 4e-6, {.context = context});
 }
 
-const std::array Transposes = {"mk,kn->mn", "km,kn->mn", "mk,nk->mn", "km,nk->mn"};
+const std::array Transposes = {"mk,kn->mn", "km,kn->mn", "mk,nk->mn",
+                               "km,nk->mn"};
 
 TEST_F(GpuMatmul, EveryTransposeWithRaggedEdges) {
   for (DType dtype : {DType::BF16, DType::F16})
     for (const char *signature : Transposes)
-      EXPECT_THAT(check(signature, {72, 136, 200}, dtype), HasSubstr("(tensor cores 64x64)"));
+      EXPECT_THAT(check(signature, {72, 136, 200}, dtype),
+                  HasSubstr("(tensor cores 64x64)"));
   EXPECT_GT(simulation().counts.mmas, 0);
-  EXPECT_GT(simulation().counts.wideAccesses, simulation().counts.accesses * 9 / 10);
+  EXPECT_EQ(simulation().counts.wideAccesses, simulation().counts.accesses);
 }
 
 TEST_F(GpuMatmul, LargeTiles) {
-  EXPECT_THAT(check("mk,kn->mn", {1096, 3720, 40}, DType::BF16), HasSubstr("cores 128x256)"));
-  EXPECT_THAT(check("km,nk->mn", {1160, 1544, 40}, DType::BF16), HasSubstr("cores 128x128)"));
-  EXPECT_THAT(check("km,kn->mn", {1161, 1544, 33}, DType::F16), HasSubstr("128x128, unaligned"));
-  EXPECT_THAT(check("mk,nk->mn", {1160, 1544, 9}, DType::F32), HasSubstr("exact 128x128"));
-  EXPECT_THAT(check("km,kn->mn", {650, 771, 9}, DType::F32), HasSubstr("exact 64x64"));
+  EXPECT_THAT(check("mk,kn->mn", {1096, 3720, 40}, DType::BF16),
+              HasSubstr("cores 128x256)"));
+  EXPECT_THAT(check("km,nk->mn", {1160, 1544, 40}, DType::BF16),
+              HasSubstr("cores 128x128)"));
+  EXPECT_THAT(check("km,kn->mn", {1161, 1544, 33}, DType::F16),
+              HasSubstr("128x128, unaligned"));
+  EXPECT_THAT(check("mk,nk->mn", {1160, 1544, 9}, DType::F32),
+              HasSubstr("exact 128x128"));
+  EXPECT_THAT(check("km,kn->mn", {650, 771, 9}, DType::F32),
+              HasSubstr("exact 64x64"));
 }
 
 TEST_F(GpuMatmul, ALongDepthIsSplit) {
   for (DType dtype : {DType::BF16, DType::F32})
-    EXPECT_THAT(check("bkm,bkn->bmn", {24, 40, 2600}, dtype), HasSubstr("k in 5 parts"));
+    EXPECT_THAT(check("bkm,bkn->bmn", {24, 40, 2600}, dtype),
+                HasSubstr("k in 5 parts"));
 }
 
 TEST_F(GpuMatmul, CublasLtTakesEveryLayoutThatHasOneBatchStride) {
@@ -73,18 +89,25 @@ TEST_F(GpuMatmul, EpiloguesGiveWhatSeparateKernelsWould) {
   };
   // Sums of quarters are exact, so the roundings that follow are the same.
   auto quarters = [&](DType dtype, const Shape &shape) {
-    return must(jit([&] { return (randomTensor(random, {DType::I32, shape}, -2, 3) / 4.0).astype(dtype); })());
+    return must(jit([&] {
+      return (randomTensor(random, {DType::I32, shape}, -2, 3) / 4.0)
+          .astype(dtype);
+    })());
   };
-  for (auto [dtype, n, k] : {std::tuple(DType::BF16, 72, 24), {DType::F16, 37, 16},
+  for (auto [dtype, n, k] : {std::tuple(DType::BF16, 72, 24),
+                             {DType::F16, 37, 16},
                              {DType::F32, 36, 1100}}) {
-    Tensors inputs = {quarters(dtype, {3, 7, k}), quarters(dtype, {k, n}), quarters(dtype, {n}),
-                      quarters(dtype, {3, 7, n}), quarters(dtype, {})};
+    Tensors inputs = {quarters(dtype, {3, 7, k}), quarters(dtype, {k, n}),
+                      quarters(dtype, {n}), quarters(dtype, {3, 7, n}),
+                      quarters(dtype, {})};
     auto fused = jit(layer, {.context = gpus()});
     Tensors own = must(fused(inputs)),
-            separate = must(jit(layer, {.context = gpus(MatmulChoice::CublasLt)})(inputs));
+            separate = must(
+                jit(layer, {.context = gpus(MatmulChoice::CublasLt)})(inputs));
     for (size_t i = 0; i < own.size(); ++i)
       EXPECT_TRUE(isNear(own[i], separate[i], 0)) << dtype << " " << i;
-    EXPECT_THAT(expectMatchesCpu(layer, inputs, dtype == DType::F32 ? 1e-6 : 8e-3,
+    EXPECT_THAT(expectMatchesCpu(layer, inputs,
+                                 dtype == DType::F32 ? 1e-6 : 8e-3,
                                  {.context = gpus(MatmulChoice::Auto)}),
                 HasSubstr(", then add"));
   }
@@ -94,20 +117,27 @@ TEST_F(GpuMatmul, AnEpilogueNeverOverwritesWhatItsMatmulStillReads) {
   std::mt19937 random(3);
   Function residual = [](const Tensors &x) {
     Tensor h = tanh(x[0]);
-    return Tensors{sum(h + matmul(h, x[1]) > 0, 1), fold([&](const Tensor &c, const Tensor &) {
-                     return c + matmul(c, x[1]); }, x[0], arange(2))};
+    return Tensors{sum(h + matmul(h, x[1]) > 0, 1),
+                   fold([&](const Tensor &c,
+                            const Tensor &) { return c + matmul(c, x[1]); },
+                        x[0], arange(2))};
   };
-  Tensors inputs = {randomTensor(random, {DType::F32, {70, 96}}), randomTensor(random, {DType::F32, {96, 96}})};
-  EXPECT_THAT(expectMatchesCpu(residual, inputs, 2e-6), HasSubstr(", then add"));
+  Tensors inputs = {randomTensor(random, {DType::F32, {70, 96}}),
+                    randomTensor(random, {DType::F32, {96, 96}})};
+  EXPECT_THAT(expectMatchesCpu(residual, inputs, 2e-6),
+              HasSubstr(", then add"));
 }
 
 TEST_F(GpuMatmul, ALoopsSlicesMayBeUnaligned) {
   std::mt19937 random(4);
   Function each = [](const Tensors &x) {
-    auto body = [&](const Tensor &c, const Tensor &w) { return std::pair(c, matmul(x[0], w) + 1); };
+    auto body = [&](const Tensor &c, const Tensor &w) {
+      return std::pair(c, matmul(x[0], w) + 1);
+    };
     return Tensors{scan(body, zeros({}), x[1]).second};
   };
-  Tensors inputs = {randomTensor(random, {DType::BF16, {3, 5}}), randomTensor(random, {DType::BF16, {4, 5, 3}})};
+  Tensors inputs = {randomTensor(random, {DType::BF16, {3, 5}}),
+                    randomTensor(random, {DType::BF16, {4, 5, 3}})};
   for (MatmulChoice choice : {MatmulChoice::Weft, MatmulChoice::CublasLt})
     expectMatchesCpu(each, inputs, 8e-3, {.context = gpus(choice)});
 }

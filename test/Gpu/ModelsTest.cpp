@@ -11,19 +11,24 @@ namespace {
 
 using namespace models;
 
-Trainer trainerFor(const Recipe &recipe, const std::string &mesh, const Context &context) {
-  return must(Trainer::create(recipe, must(withStandardAxes({.mesh = must(Mesh::parse(mesh)), .context = context}))));
+Trainer trainerFor(const Recipe &recipe, const std::string &mesh,
+                   const Context &context) {
+  return must(Trainer::create(
+      recipe, must(withStandardAxes(
+                  {.mesh = must(Mesh::parse(mesh)), .context = context}))));
 }
 
 /// With plain SGD and no clipping, the momentum after one step is the gradient.
-void expectMatchesCpu(Design design, DType dtype, const std::string &mesh, MatmulChoice matmul) {
+void expectMatchesCpu(Design design, DType dtype, const std::string &mesh,
+                      MatmulChoice matmul) {
   SCOPED_TRACE(toString(dtype) + " on " + mesh);
   Recipe recipe{design, {1, 32, 4, 2, 8, 64, 96, 32, true, 0.1}, 4, 24};
   recipe.model.precision.compute = dtype;
   recipe.method = Recipe::Method::Sgd;
   recipe.learningRate = 0.1;
   recipe.warmup = 0;
-  Trainer cpu = trainerFor(recipe, "", {}), gpu = trainerFor(recipe, mesh, gpus(matmul));
+  Trainer cpu = trainerFor(recipe, "", {}),
+          gpu = trainerFor(recipe, mesh, gpus(matmul));
   Corpus corpus = Corpus::synthetic(1 << 12, 64);
   Trainer::StepResult expected{must(cpu.init())}, actual{must(cpu.init())};
   double tolerance = dtype == DType::F32 ? 1e-4 : 2e-2;
@@ -42,7 +47,9 @@ void expectMatchesCpu(Design design, DType dtype, const std::string &mesh, Matmu
         largest = std::max(largest, std::abs(value));
   EXPECT_GT(largest, 0);
   for (const auto &[name, slot] : actual.state.optimizer) {
-    EXPECT_TRUE(isNear(slot, expected.state.optimizer[name], tolerance, largest)) << name;
+    EXPECT_TRUE(
+        isNear(slot, expected.state.optimizer[name], tolerance, largest))
+        << name;
     EXPECT_TRUE(replicasAgree(slot)) << name;
   }
   EXPECT_EQ(simulation().counts.mmas > mmas, dtype == DType::BF16);
@@ -52,19 +59,25 @@ using GpuTraining = ::testing::TestWithParam<Design>;
 
 TEST_P(GpuTraining, MatchesTheCpu) {
   for (const char *mesh : {"data=2,tensor=2", "fsdp=4"}) {
-    expectMatchesCpu(GetParam(), DType::F32, mesh, mesh[0] == 'd' ? MatmulChoice::Weft : MatmulChoice::CublasLt);
+    expectMatchesCpu(GetParam(), DType::F32, mesh,
+                     mesh[0] == 'd' ? MatmulChoice::Weft
+                                    : MatmulChoice::CublasLt);
     expectMatchesCpu(GetParam(), DType::BF16, mesh, MatmulChoice::Weft);
   }
 }
-INSTANTIATE_TEST_SUITE_P(, GpuTraining, ::testing::Values(Design::Gpt2, Design::Llama, Design::T5));
+INSTANTIATE_TEST_SUITE_P(, GpuTraining,
+                         ::testing::Values(Design::Gpt2, Design::Llama,
+                                           Design::T5));
 
-using TrueSize = ::testing::TestWithParam<std::pair<const char *, const char *>>;
+using TrueSize =
+    ::testing::TestWithParam<std::pair<const char *, const char *>>;
 
 TEST_P(TrueSize, EveryKernelAssemblesAndOursDoNotSpill) {
   Recipe recipe = must(preset(GetParam().first));
   recipe.model.precision.compute = DType::BF16;
   Trainer trainer = trainerFor(recipe, GetParam().second, gpus());
-  Compiled step = must(trainer.step.compile(must(trainer.init.evalShape()), trainer.abstractBatch()));
+  Compiled step = must(trainer.step.compile(must(trainer.init.evalShape()),
+                                            trainer.abstractBatch()));
   EXPECT_THAT(plainKernels(step.executable()), ::testing::IsEmpty());
   auto assembleFor = [&](int architecture) {
     for (const GpuKernel &kernel : step.executable().gpu.kernels) {
@@ -72,15 +85,18 @@ TEST_P(TrueSize, EveryKernelAssemblesAndOursDoNotSpill) {
       EXPECT_TRUE(assembly.isValid) << assembly.log;
       EXPECT_LE(kernel.sharedBytes, 99 << 10) << kernel.symbol;
       EXPECT_LE(assembly.registers * kernel.threads, 1 << 16) << kernel.symbol;
-      if (recipe.model.headSize <= 128 || !kernel.symbol.starts_with("weftFlash"))
+      if (recipe.model.headSize <= 128 ||
+          !kernel.symbol.starts_with("weftFlash"))
         EXPECT_EQ(assembly.spillBytes, 0) << assembly.log;
     }
   };
   std::future<void> hopper = std::async(assembleFor, 90);
   assembleFor(80);
 }
-INSTANTIATE_TEST_SUITE_P(, TrueSize, ::testing::Values(std::pair("gpt2", ""), std::pair("llama3-8b", "fsdp=64"),
-                                                       std::pair("gpt-j-6b", "tensor=8")));
+INSTANTIATE_TEST_SUITE_P(, TrueSize,
+                         ::testing::Values(std::pair("gpt2", ""),
+                                           std::pair("llama3-8b", "fsdp=64"),
+                                           std::pair("gpt-j-6b", "tensor=8")));
 
 } // namespace
 } // namespace weft::test

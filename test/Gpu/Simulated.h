@@ -11,9 +11,14 @@ namespace weft::test {
 using gpusim::simulation;
 
 /// Any warning about a kernel fails the test.
-inline Context gpus(MatmulChoice matmul = MatmulChoice::Weft, bool deterministic = false) {
-  return Context({.target = Target::Cuda, .deterministic = deterministic, .cuda = {matmul},
-                  .sink = [](const Diagnostic &warning) { ADD_FAILURE() << toString(warning); }});
+inline Context gpus(MatmulChoice matmul = MatmulChoice::Weft,
+                    bool deterministic = false) {
+  return Context({.target = Target::Cuda,
+                  .deterministic = deterministic,
+                  .cuda = {matmul},
+                  .sink = [](const Diagnostic &warning) {
+                    ADD_FAILURE() << toString(warning);
+                  }});
 }
 
 /// One line for each step.
@@ -26,10 +31,12 @@ inline std::string stepsOf(const Executable &executable) {
 
 /// Runs `fn` on the GPUs of `options`, and compares it with the CPU. Returns
 /// its steps.
-inline std::string expectMatchesCpu(const Function &fn, const Tensors &inputs, double tolerance,
-                                    const JitOptions &options = {.context = gpus()}) {
+inline std::string
+expectMatchesCpu(const Function &fn, const Tensors &inputs, double tolerance,
+                 const JitOptions &options = {.context = gpus()}) {
   auto compiled = jit(fn, options);
-  Tensors expected = must(jit(fn, {.mesh = options.mesh})(inputs)), actual = must(compiled(inputs));
+  Tensors expected = must(jit(fn, {.mesh = options.mesh})(inputs)),
+          actual = must(compiled(inputs));
   for (size_t i = 0; i < expected.size(); ++i)
     EXPECT_TRUE(isNear(actual[i], expected[i], tolerance)) << "result " << i;
   return stepsOf(must(compiled.compile(inputs)).executable());

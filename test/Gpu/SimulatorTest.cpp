@@ -22,7 +22,8 @@ protected:
   uint64_t upload(const std::vector<T> &values, int device = 0) {
     auto size = int64_t(values.size() * sizeof(T));
     uint64_t address = memory.allocate(device, size);
-    std::memcpy(memory.find(device, address, size).write(), values.data(), size);
+    std::memcpy(memory.find(device, address, size).write(), values.data(),
+                size);
     return address;
   }
 
@@ -40,34 +41,49 @@ protected:
     size_t m = 0, n = 0, k = 0;
     Launch launch;
     std::ifstream file(CUTLASS_GEMM ".launch");
-    file >> m >> n >> k >> launch.grid[0] >> launch.grid[1] >> launch.block[0] >> launch.sharedBytes;
+    file >> m >> n >> k >> launch.grid[0] >> launch.grid[1] >>
+        launch.block[0] >> launch.sharedBytes;
     std::mt19937 random(1);
     std::vector<BFloat16> a(m * k), b(n * k);
     for (auto *operand : {&a, &b})
       for (BFloat16 &value : *operand)
         value = BFloat16(float(random() % 15) - 7);
     auto bytes = int64_t(m * n * 4);
-    std::map<uint64_t, uint64_t> addresses = {{0xaaaa, upload(a)}, {0xbbbb, upload(b)}, {0xcccc, memory.allocate(0, bytes)}};
+    std::map<uint64_t, uint64_t> addresses = {
+        {0xaaaa, upload(a)},
+        {0xbbbb, upload(b)},
+        {0xcccc, memory.allocate(0, bytes)}};
     for (uint64_t word = 0; file >> word;)
-      for (uint8_t byte : std::bit_cast<std::array<uint8_t, 8>>(addresses.contains(word) ? addresses[word] : word))
+      for (uint8_t byte : std::bit_cast<std::array<uint8_t, 8>>(
+               addresses.contains(word) ? addresses[word] : word))
         launch.parameters.push_back(byte);
     std::string fault = faultOf(ptx, launch);
     if (fault != "no fault")
       return fault;
-    const auto *found = reinterpret_cast<const float *>(memory.find(0, addresses[0xcccc], bytes).read());
+    const auto *found = reinterpret_cast<const float *>(
+        memory.find(0, addresses[0xcccc], bytes).read());
     for (size_t i = 0; i < m * n; ++i)
-      if (found[i] != std::inner_product(&a[i / n * k], &a[i / n * k] + k, &b[i % n * k], 0.F))
+      if (found[i] != std::inner_product(&a[i / n * k], &a[i / n * k] + k,
+                                         &b[i % n * k], 0.F))
         return "a wrong product";
     return "the right product";
   }
 
-  /// Runs two warps of `body`, where %t is the thread and %p points to 256 bytes.
-  std::string faultIn(const std::string &body, const std::string &header = "", int owner = 0) {
+  /// Runs two warps of `body`, where %t is the thread and %p points to 256
+  /// bytes.
+  std::string faultIn(const std::string &body, const std::string &header = "",
+                      int owner = 0) {
     pointer = upload(std::vector<uint32_t>(64), owner);
-    Launch launch{.block = {64, 1, 1}, .sharedBytes = 8192, .parameters = std::vector<uint8_t>(8)};
+    Launch launch{.block = {64, 1, 1},
+                  .sharedBytes = 8192,
+                  .parameters = std::vector<uint8_t>(8)};
     std::memcpy(launch.parameters.data(), &pointer, 8);
-    return faultOf(header + "\n.entry k(.param .u64 p) { ld.param.u64 %p, [p]; mov.u32 %t, %tid.x;"
-                            "shl.b32 %own, %t, 2;" + body + "}", launch);
+    return faultOf(header +
+                       "\n.entry k(.param .u64 p) { ld.param.u64 %p, [p]; "
+                       "mov.u32 %t, %tid.x;"
+                       "shl.b32 %own, %t, 2;" +
+                       body + "}",
+                   launch);
   }
 
   uint32_t wordAt(uint64_t index) {
@@ -88,7 +104,8 @@ TEST_F(Simulator, RunsCutlassToTheRightProduct) {
 }
 
 /// Replaces the `n`-th `text`.
-std::string planted(std::string ptx, const std::string &text, int n, const std::string &with = "") {
+std::string planted(std::string ptx, const std::string &text, int n,
+                    const std::string &with = "") {
   size_t at = ptx.find(text);
   for (; n > 0; --n)
     at = ptx.find(text, at + 1);
@@ -98,29 +115,44 @@ std::string planted(std::string ptx, const std::string &text, int n, const std::
 TEST_F(Simulator, CatchesEachFaultPlantedInCutlass) {
   // After the prologue, in the main loop, and in the epilogue.
   for (int barrier : {0, 1, 4})
-    EXPECT_THAT(multiply(planted(cutlass, "bar.sync \t0;", barrier)),
-                ::testing::ContainsRegex("races in shared memory|before a cp.async"))
+    EXPECT_THAT(
+        multiply(planted(cutlass, "bar.sync \t0;", barrier)),
+        ::testing::ContainsRegex("races in shared memory|before a cp.async"))
         << barrier;
   for (int wait : {0, 1})
-    EXPECT_THAT(multiply(planted(cutlass, "cp.async.wait_group 1;", wait)), HasSubstr("before a cp.async")) << wait;
-  EXPECT_THAT(multiply(absl::StrReplaceAll(cutlass, {{"@p st.global", "st.global"}})), HasSubstr("outside every allocation"));
-  EXPECT_THAT(multiply(std::regex_replace(cutlass, std::regex(R"(\], 16, %r\d+;)"), "], 16;")),
+    EXPECT_THAT(multiply(planted(cutlass, "cp.async.wait_group 1;", wait)),
+                HasSubstr("before a cp.async"))
+        << wait;
+  EXPECT_THAT(
+      multiply(absl::StrReplaceAll(cutlass, {{"@p st.global", "st.global"}})),
+      HasSubstr("outside every allocation"));
+  EXPECT_THAT(multiply(std::regex_replace(
+                  cutlass, std::regex(R"(\], 16, %r\d+;)"), "], 16;")),
               HasSubstr("outside every allocation"));
-  EXPECT_THAT(multiply(planted(cutlass, "xor.b32", 0, "xnor.b32")), HasSubstr("unknown instruction xnor.b32"));
+  EXPECT_THAT(multiply(planted(cutlass, "xor.b32", 0, "xnor.b32")),
+              HasSubstr("unknown instruction xnor.b32"));
 }
 
 TEST_F(Simulator, ChecksGlobalMemory) {
-  EXPECT_EQ(faultIn("ld.global.u32 %x, [%p+252];", "// buffers: r256"), "no fault");
-  EXPECT_THAT(faultIn("ld.global.u32 %x, [%p+128];", "// buffers: r128"), HasSubstr("outside buffer 0"));
-  EXPECT_THAT(faultIn("st.global.u32 [%p], %t;", "// buffers: r128"), HasSubstr("writes to the operand"));
-  EXPECT_THAT(faultIn("ld.global.v4.u32 {%a, %b, %c, %d}, [%p+8];"), HasSubstr("misaligned"));
-  EXPECT_THAT(faultIn("ld.global.u32 %x, [%p];", "", 1), HasSubstr("another GPU"));
-  EXPECT_THAT(faultIn("ld.global.u32 %x, [" + std::to_string(memory.allocate(0, 4)) + "];"), HasSubstr("never written"));
+  EXPECT_EQ(faultIn("ld.global.u32 %x, [%p+252];", "// buffers: r256"),
+            "no fault");
+  EXPECT_THAT(faultIn("ld.global.u32 %x, [%p+128];", "// buffers: r128"),
+              HasSubstr("outside buffer 0"));
+  EXPECT_THAT(faultIn("st.global.u32 [%p], %t;", "// buffers: r128"),
+              HasSubstr("writes to the operand"));
+  EXPECT_THAT(faultIn("ld.global.v4.u32 {%a, %b, %c, %d}, [%p+8];"),
+              HasSubstr("misaligned"));
+  EXPECT_THAT(faultIn("ld.global.u32 %x, [%p];", "", 1),
+              HasSubstr("another GPU"));
+  EXPECT_THAT(faultIn("ld.global.u32 %x, [" +
+                      std::to_string(memory.allocate(0, 4)) + "];"),
+              HasSubstr("never written"));
 }
 
 TEST_F(Simulator, ChecksSharedMemory) {
   auto exchange = [&](const std::string &sync, const std::string &distance) {
-    return faultIn("st.shared.u32 [%own], %t;" + sync + "xor.b32 %other, %own, " + distance +
+    return faultIn("st.shared.u32 [%own], %t;" + sync +
+                   "xor.b32 %other, %own, " + distance +
                    "; ld.shared.u32 %x, [%other];");
   };
   EXPECT_THAT(exchange("", "4"), HasSubstr("races"));
@@ -128,27 +160,37 @@ TEST_F(Simulator, ChecksSharedMemory) {
   EXPECT_THAT(exchange("bar.warp.sync -1;", "128"), Not(HasSubstr("no fault")));
   EXPECT_EQ(exchange("bar.sync 0;", "128"), "no fault");
   EXPECT_THAT(exchange("bar.sync 0;", "256"), HasSubstr("never written"));
-  EXPECT_THAT(exchange("bar.sync 0;", "8192"), HasSubstr("outside shared memory"));
+  EXPECT_THAT(exchange("bar.sync 0;", "8192"),
+              HasSubstr("outside shared memory"));
   EXPECT_EQ(counts.bankConflicts, 0);
   faultIn("shl.b32 %far, %t, 7; st.shared.u32 [%far], %t;");
   EXPECT_EQ(counts.bankConflicts, 2);
 }
 
 TEST_F(Simulator, NoticesDeadlocksAndMissingLanes) {
-  auto split = [&](const char *below, const std::string &first, const std::string &second) {
-    return faultIn(absl::StrCat("setp.lt.u32 %low, %t, ", below, "; @%low bra OTHER;", first, "ret; OTHER:", second));
+  auto split = [&](const char *below, const std::string &first,
+                   const std::string &second) {
+    return faultIn(absl::StrCat("setp.lt.u32 %low, %t, ", below,
+                                "; @%low bra OTHER;", first,
+                                "ret; OTHER:", second));
   };
   EXPECT_THAT(split("32", "bar.sync 0;", "bar.sync 1;"), HasSubstr("deadlock"));
-  EXPECT_THAT(split("8", "bar.sync 0;", "shfl.sync.bfly.b32 %x, %t, 1, 31, -1;"), HasSubstr("deadlock"));
-  EXPECT_THAT(split("8", "", "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%x}, [0];"), HasSubstr("all 32 lanes"));
+  EXPECT_THAT(
+      split("8", "bar.sync 0;", "shfl.sync.bfly.b32 %x, %t, 1, 31, -1;"),
+      HasSubstr("deadlock"));
+  EXPECT_THAT(
+      split("8", "", "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%x}, [0];"),
+      HasSubstr("all 32 lanes"));
 }
 
 TEST_F(Simulator, DoesNotInheritTheHostsArithmetic) {
-  ASSERT_EQ(faultIn("cvt.rzi.s32.f32 %a, 0f5F000000; cvt.rzi.s32.f32 %b, 0f7FC00000;"
-                    "min.f32 %c, 0f3F800000, 0f7FC00000; shl.b32 %d, 1, 33;"
-                    "st.global.v4.u32 [%p], {%a, %b, %c, %d};"),
-            "no fault");
-  EXPECT_THAT((std::array{wordAt(0), wordAt(1), wordAt(2), wordAt(3)}), ElementsAre(INT32_MAX, 0, 0x3f800000, 0));
+  ASSERT_EQ(
+      faultIn("cvt.rzi.s32.f32 %a, 0f5F000000; cvt.rzi.s32.f32 %b, 0f7FC00000;"
+              "min.f32 %c, 0f3F800000, 0f7FC00000; shl.b32 %d, 1, 33;"
+              "st.global.v4.u32 [%p], {%a, %b, %c, %d};"),
+      "no fault");
+  EXPECT_THAT((std::array{wordAt(0), wordAt(1), wordAt(2), wordAt(3)}),
+              ElementsAre(INT32_MAX, 0, 0x3f800000, 0));
 }
 
 } // namespace

@@ -7,11 +7,20 @@
 
 namespace gpusim {
 
-enum class Space : int8_t { Generic = -1, Global, Shared, Local, Parameter, Constant };
+enum class Space : int8_t {
+  Generic = -1,
+  Global,
+  Shared,
+  Local,
+  Parameter,
+  Constant
+};
 
-void countConflicts(Warp &warp, const Lanes &addresses, int64_t offset, int size, uint32_t lanes) {
+void countConflicts(Warp &warp, const Lanes &addresses, int64_t offset,
+                    int size, uint32_t lanes) {
   // Shared memory serves 128 bytes at once.
-  for (int first = 0, count = std::min(32, 128 / size); first < 32; first += count) {
+  for (int first = 0, count = std::min(32, 128 / size); first < 32;
+       first += count) {
     std::array<uint32_t, 32> rowOfBank{};
     bool collides = false;
     for (int l = first; l < first + count; ++l)
@@ -23,19 +32,23 @@ void countConflicts(Warp &warp, const Lanes &addresses, int64_t offset, int size
   }
 }
 
-static uint8_t *within(const std::vector<uint8_t> &all, uint64_t at, int size, const char *what) {
+static uint8_t *within(const std::vector<uint8_t> &all, uint64_t at, int size,
+                       const char *what) {
   if (at > all.size() || at + size > all.size())
     throw Fault(std::string("goes outside ") + what);
   return const_cast<uint8_t *>(&all[at]);
 }
 
-static uint8_t *globalAt(Block &block, uint64_t address, int size, bool writes) {
+static uint8_t *globalAt(Block &block, uint64_t address, int size,
+                         bool writes) {
   if (address >> 32 == TableWindow >> 32 && !writes)
-    return within(block.kernel.tables, address - TableWindow, size, "the module's tables");
+    return within(block.kernel.tables, address - TableWindow, size,
+                  "the module's tables");
   ++block.counts.accesses;
   block.counts.wideAccesses += size == 16;
   Bytes bytes;
-  if (uint64_t tag = address >> TagShift; tag == 0 || tag > block.buffers.size()) {
+  if (uint64_t tag = address >> TagShift;
+      tag == 0 || tag > block.buffers.size()) {
     bytes = block.memory.find(block.launch.device, address, size);
   } else {
     const auto &[start, buffer] = block.buffers[tag - 1];
@@ -51,20 +64,24 @@ static uint8_t *globalAt(Block &block, uint64_t address, int size, bool writes) 
 
 static void expectAligned(uint64_t address, int size) {
   if (address & (size - 1))
-    throw Fault("makes a misaligned access of " + std::to_string(size) + " bytes");
+    throw Fault("makes a misaligned access of " + std::to_string(size) +
+                " bytes");
 }
 
-static uint8_t *bytesAt(Warp &warp, Space space, uint64_t address, int size, bool writes) {
+static uint8_t *bytesAt(Warp &warp, Space space, uint64_t address, int size,
+                        bool writes) {
   expectAligned(address, size);
   Block &block = warp.block;
   if (space == Space::Generic)
     space = address >> 32 == SharedWindow >> 32  ? Space::Shared
-            : address >> 32 == LocalWindow >> 32 ? Space::Local : Space::Global;
+            : address >> 32 == LocalWindow >> 32 ? Space::Local
+                                                 : Space::Global;
   auto low = uint32_t(address);
   switch (space) {
   case Space::Shared:
     return writes ? block.shared.write(warp.thread(), low, size)
-                  : const_cast<uint8_t *>(block.shared.read(warp.thread(), low, size));
+                  : const_cast<uint8_t *>(
+                        block.shared.read(warp.thread(), low, size));
   case Space::Local:
     if (int64_t(low) + size > block.kernel.localBytes)
       throw Fault("goes outside local memory");
@@ -91,14 +108,17 @@ static void copyElement(void *to, const void *from, int width) {
 static Action decodeLoadOrStore(Opcode &op) {
   Space space = takeSpace(op);
   op.takeOneOf({"nc", "L2::128B"});
-  int count = 1 << (op.takeOneOf({"v2", "v4"}) + 1), width = op.types[0].bits / 8;
+  int count = 1 << (op.takeOneOf({"v2", "v4"}) + 1),
+      width = op.types[0].bits / 8;
   bool writes = op.name == "st";
   return [=, type = op.types[0]](Warp &warp, const Instruction &in) {
     const Lanes &addresses = warp[in.slots[writes ? 0 : count]];
     if (space == Space::Shared)
-      countConflicts(warp, addresses, in.offsets[0], count * width, warp.active);
+      countConflicts(warp, addresses, in.offsets[0], count * width,
+                     warp.active);
     warp.forEachLane([&](int l) {
-      uint8_t *at = bytesAt(warp, space, addresses[l] + in.offsets[0], count * width, writes);
+      uint8_t *at = bytesAt(warp, space, addresses[l] + in.offsets[0],
+                            count * width, writes);
       for (int i = 0; i < count; ++i, at += width) {
         uint64_t &value = warp[in.slots[i + writes]][l], loaded = 0;
         if (writes) {
@@ -118,17 +138,20 @@ static Action decodeAtomicAdd(Opcode &op) {
   op.take("gpu");
   if (!op.take("add") || op.types[0].kind != 'f' || op.types[0].bits != 32)
     return {};
-  return [=, address = int(op.name == "atom")](Warp &warp, const Instruction &in) {
-    warp.forEachLane([&](int l) {
-      uint64_t at = warp[in.slots[address]][l] + in.offsets[0];
-      float before = 0;
-      std::memcpy(&before, bytesAt(warp, space, at, 4, false), 4);
-      float sum = before + std::bit_cast<float>(uint32_t(warp[in.slots[address + 1]][l]));
-      std::memcpy(bytesAt(warp, space, at, 4, true), &sum, 4);
-      warp[address ? in.slots[0] : Kernel::Sink][l] = std::bit_cast<uint32_t>(before);
-      ++warp.block.counts.atomics;
-    });
-  };
+  return
+      [=, address = int(op.name == "atom")](Warp &warp, const Instruction &in) {
+        warp.forEachLane([&](int l) {
+          uint64_t at = warp[in.slots[address]][l] + in.offsets[0];
+          float before = 0;
+          std::memcpy(&before, bytesAt(warp, space, at, 4, false), 4);
+          float sum = before + std::bit_cast<float>(
+                                   uint32_t(warp[in.slots[address + 1]][l]));
+          std::memcpy(bytesAt(warp, space, at, 4, true), &sum, 4);
+          warp[address ? in.slots[0] : Kernel::Sink][l] =
+              std::bit_cast<uint32_t>(before);
+          ++warp.block.counts.atomics;
+        });
+      };
 }
 
 /// A copy lands only when its own thread waits for it.
@@ -137,22 +160,27 @@ static void landCopies(Warp &warp, int lane, int groups) {
     if (copy.group >= groups)
       return false;
     uint8_t *to = warp.block.shared.land(warp.thread(), copy.to, copy.size);
-    std::fill_n(std::copy_n(copy.from, copy.sourceSize, to), copy.size - copy.sourceSize, 0);
+    std::fill_n(std::copy_n(copy.from, copy.sourceSize, to),
+                copy.size - copy.sourceSize, 0);
     return true;
   });
 }
 
 static Action decodeAsyncCopy(Opcode &op) {
-  if (int kind = op.takeOneOf({"commit_group", "wait_group", "wait_all"}); kind >= 0)
+  if (int kind = op.takeOneOf({"commit_group", "wait_group", "wait_all"});
+      kind >= 0)
     return [kind](Warp &warp, const Instruction &in) {
       warp.forEachLane([&](int l) {
         warp.commits[l] += kind != 1;
         if (kind != 0)
-          landCopies(warp, l, warp.commits[l] - (kind == 1 ? int(warp[in.slots[0]][l]) : 0));
+          landCopies(warp, l,
+                     warp.commits[l] -
+                         (kind == 1 ? int(warp[in.slots[0]][l]) : 0));
       });
     };
   op.take("L2::128B");
-  if (op.takeOneOf({"ca", "cg"}) < 0 || !op.take("shared") || !op.take("global"))
+  if (op.takeOneOf({"ca", "cg"}) < 0 || !op.take("shared") ||
+      !op.take("global"))
     return {};
   return [last = op.sizes.size() - 1](Warp &warp, const Instruction &in) {
     auto size = int(warp[in.slots[2]][0]);
@@ -180,8 +208,11 @@ Action decodeAccess(Opcode &op) {
   if (op.name != "cvta")
     return {};
   Space space = takeSpace(op);
-  uint64_t window = space == Space::Shared ? SharedWindow : space == Space::Local ? LocalWindow : 0;
-  return lanewise([by = op.take("to") ? -window : window](uint64_t a) { return a + by; });
+  uint64_t window = space == Space::Shared  ? SharedWindow
+                    : space == Space::Local ? LocalWindow
+                                            : 0;
+  return lanewise(
+      [by = op.take("to") ? -window : window](uint64_t a) { return a + by; });
 }
 
 } // namespace gpusim

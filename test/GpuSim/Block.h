@@ -11,10 +11,11 @@
 namespace gpusim {
 
 /// Where the other spaces lie among generic addresses.
-constexpr uint64_t SharedWindow = uint64_t(1) << 32, LocalWindow = uint64_t(2) << 32,
+constexpr uint64_t SharedWindow = uint64_t(1) << 32,
+                   LocalWindow = uint64_t(2) << 32,
                    TableWindow = uint64_t(3) << 32;
-/// A pointer parameter carries its number from this bit up, so that an access is
-/// checked against the buffer that it came from, even inside an arena.
+/// A pointer parameter carries its number from this bit up, so that an access
+/// is checked against the buffer that it came from, even inside an arena.
 constexpr int TagShift = 48;
 
 struct Block {
@@ -68,8 +69,10 @@ struct Warp {
   std::array<int, 32> commits{};
 };
 
-/// Counts each part of the warp whose accesses of `size` bytes collide in a bank.
-void countConflicts(Warp &warp, const Lanes &addresses, int64_t offset, int size, uint32_t lanes);
+/// Counts each part of the warp whose accesses of `size` bytes collide in a
+/// bank.
+void countConflicts(Warp &warp, const Lanes &addresses, int64_t offset,
+                    int size, uint32_t lanes);
 
 } // namespace gpusim
 

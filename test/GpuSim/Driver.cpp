@@ -24,7 +24,8 @@ struct CUevent_st {
   int device;
   bool isTimed, wasAsked = false;
   Position position;
-  std::shared_ptr<Clock::time_point> time = std::make_shared<Clock::time_point>();
+  std::shared_ptr<Clock::time_point> time =
+      std::make_shared<Clock::time_point>();
 };
 
 struct CUfunc_st {
@@ -73,7 +74,8 @@ void require(bool holds, CUresult otherwise = CUDA_ERROR_INVALID_VALUE) {
 
 template <class Handle>
 Handle own(Handle handle) {
-  require(handle && handle->device == current->device, CUDA_ERROR_INVALID_HANDLE);
+  require(handle && handle->device == current->device,
+          CUDA_ERROR_INVALID_HANDLE);
   return handle;
 }
 
@@ -81,7 +83,8 @@ Handle own(Handle handle) {
 void expectPinned(const void *pointer, size_t size) {
   const auto *start = static_cast<const uint8_t *>(pointer);
   auto found = state.pinned.lower_bound(start);
-  if (found == state.pinned.end() || start + size > found->first + found->second)
+  if (found == state.pinned.end() ||
+      start + size > found->first + found->second)
     throw Fault("an asynchronous copy uses host memory that is not pinned");
 }
 
@@ -124,9 +127,10 @@ CUresult cuDriverGetVersion(int *version) {
 }
 
 CUresult cuGetErrorString(CUresult error, const char **text) {
-  *text = error == CUDA_ERROR_OUT_OF_MEMORY     ? "out of memory"
-          : error == CUDA_ERROR_ILLEGAL_ADDRESS ? "an illegal memory access was encountered"
-                                                : nullptr;
+  *text = error == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory"
+          : error == CUDA_ERROR_ILLEGAL_ADDRESS
+              ? "an illegal memory access was encountered"
+              : nullptr;
   return *text ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
@@ -143,7 +147,9 @@ CUresult cuDeviceGetCount(int *count) {
 
 CUresult cuDeviceGet(CUdevice *device, int ordinal) {
   *device = ordinal;
-  return state.isInitialized && ordinal < simulation().devices ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+  return state.isInitialized && ordinal < simulation().devices
+             ? CUDA_SUCCESS
+             : CUDA_ERROR_INVALID_DEVICE;
 }
 
 CUresult cuDeviceGetName(char *name, int size, CUdevice) {
@@ -151,15 +157,20 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice) {
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute,
+                              CUdevice) {
   bool isMajor = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
-  *value = int(isMajor ? simulation().architecture / 10 : simulation().architecture % 10);
-  return isMajor || attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
+  *value = int(isMajor ? simulation().architecture / 10
+                       : simulation().architecture % 10);
+  return isMajor || attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
+             ? CUDA_SUCCESS
+             : CUDA_ERROR_NOT_SUPPORTED;
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
   std::lock_guard lock(simulation().mutex);
-  *context = &state.contexts.try_emplace(device, CUctx_st{device}).first->second;
+  *context =
+      &state.contexts.try_emplace(device, CUctx_st{device}).first->second;
   ++(*context)->retains;
   return CUDA_SUCCESS;
 }
@@ -190,7 +201,9 @@ CUresult cuMemGetInfo(size_t *free, size_t *total) {
 CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
   return inContext([&](System &s) {
     require(size > 0);
-    require(s.fault != "out-of-memory" && int64_t(size) <= s.memoryBytes - s.memory.usedOn(current->device),
+    require(s.fault != "out-of-memory" &&
+                int64_t(size) <=
+                    s.memoryBytes - s.memory.usedOn(current->device),
             CUDA_ERROR_OUT_OF_MEMORY);
     *address = s.memory.allocate(current->device, int64_t(size));
   });
@@ -218,41 +231,53 @@ CUresult cuMemFreeHost(void *pointer) {
   });
 }
 
-CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstream stream) {
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size,
+                           CUstream stream) {
   return inContext([&](System &) {
     expectPinned(from, size);
-    own(stream)->add([=, bytes = bytesLater(to, size)] { std::memcpy(bytes().write(), from, size); });
-  });
-}
-
-CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream stream) {
-  return inContext([&](System &) {
-    expectPinned(to, size);
-    own(stream)->add([=, bytes = bytesLater(from, size)] { std::memcpy(to, bytes().read(), size); });
-  });
-}
-
-CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
-  return inContext([&](System &) {
-    if (to < from + size && from < to + size)
-      throw Fault("the two sides of a copy overlap");
-    own(stream)->add([=, source = bytesLater(from, size), target = bytesLater(to, size)] {
-      std::memcpy(target().data, source().data, size);
-      std::memcpy(target().isWritten, source().isWritten, size);
+    own(stream)->add([=, bytes = bytesLater(to, size)] {
+      std::memcpy(bytes().write(), from, size);
     });
   });
 }
 
-CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream stream) {
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size,
+                           CUstream stream) {
+  return inContext([&](System &) {
+    expectPinned(to, size);
+    own(stream)->add([=, bytes = bytesLater(from, size)] {
+      std::memcpy(to, bytes().read(), size);
+    });
+  });
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size,
+                           CUstream stream) {
+  return inContext([&](System &) {
+    if (to < from + size && from < to + size)
+      throw Fault("the two sides of a copy overlap");
+    own(stream)->add(
+        [=, source = bytesLater(from, size), target = bytesLater(to, size)] {
+          std::memcpy(target().data, source().data, size);
+          std::memcpy(target().isWritten, source().isWritten, size);
+        });
+  });
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count,
+                         CUstream stream) {
   return fill(to, value, count, stream);
 }
 
-CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream) {
+CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count,
+                          CUstream stream) {
   return fill(to, value, count, stream);
 }
 
 CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned, int) {
-  return inContext([&](System &) { *stream = &current->streams.emplace_back(CUstream_st{current->device}); });
+  return inContext([&](System &) {
+    *stream = &current->streams.emplace_back(CUstream_st{current->device});
+  });
 }
 
 /// Events may still point into it, so it stays.
@@ -266,7 +291,8 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
 
 CUresult cuEventCreate(CUevent *event, unsigned flags) {
   return inContext([&](System &) {
-    *event = new CUevent_st{current->device, !(flags & CU_EVENT_DISABLE_TIMING)};
+    *event =
+        new CUevent_st{current->device, !(flags & CU_EVENT_DISABLE_TIMING)};
   });
 }
 
@@ -287,8 +313,9 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
 CUresult cuEventQuery(CUevent event) {
   return inContext([&](System &s) {
     auto [stream, count] = event->position;
-    bool isDone = !stream || stream->done >= count ||
-                  (std::exchange(event->wasAsked, true) && s.reach(event->position));
+    bool isDone =
+        !stream || stream->done >= count ||
+        (std::exchange(event->wasAsked, true) && s.reach(event->position));
     require(s.poison == CUDA_SUCCESS, s.poison);
     require(isDone, CUDA_ERROR_NOT_READY);
   });
@@ -298,14 +325,19 @@ CUresult cuEventQuery(CUevent event) {
 CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
   return inContext([&](System &) {
     for (CUevent event : {start, end}) {
-      require(event->isTimed && event->position.stream, CUDA_ERROR_INVALID_HANDLE);
-      require(event->position.stream->done >= event->position.count, CUDA_ERROR_NOT_READY);
+      require(event->isTimed && event->position.stream,
+              CUDA_ERROR_INVALID_HANDLE);
+      require(event->position.stream->done >= event->position.count,
+              CUDA_ERROR_NOT_READY);
     }
-    *milliseconds = std::chrono::duration<float, std::milli>(*end->time - *start->time).count();
+    *milliseconds =
+        std::chrono::duration<float, std::milli>(*end->time - *start->time)
+            .count();
   });
 }
 
-CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned, CUjit_option *, void **) {
+CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned,
+                            CUjit_option *, void **) {
   return inContext([&](System &s) {
     std::string text = static_cast<const char *>(image);
     Assembly assembly = assemble(text, int(s.architecture));
@@ -313,7 +345,8 @@ CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned, CUjit
       require(System::complain(false, assembly.log), CUDA_ERROR_INVALID_PTX);
     std::shared_ptr kernel = state.kernels[text].lock();
     if (!kernel)
-      state.kernels[text] = kernel = std::make_shared<Kernel>(parseKernel(text));
+      state.kernels[text] = kernel =
+          std::make_shared<Kernel>(parseKernel(text));
     *module = new CUmod_st{{current->device, assembly.registers, kernel}};
   });
 }
@@ -322,72 +355,109 @@ CUresult cuModuleUnload(CUmodule module) {
   return inContext([&](System &) { delete own(module); });
 }
 
-CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module,
+                             const char *name) {
   return inContext([&](System &) {
     require(own(module)->kernel->name == name, CUDA_ERROR_NOT_FOUND);
     *function = module;
   });
 }
 
-CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
+                            int value) {
   return inContext([&](System &s) {
-    require(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, CUDA_ERROR_NOT_SUPPORTED);
+    require(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+            CUDA_ERROR_NOT_SUPPORTED);
     require(own(function)->kernel->staticSharedBytes + value <= maxShared(s));
     function->maxDynamicShared = value;
   });
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY, unsigned gridZ,
-                        unsigned blockX, unsigned blockY, unsigned blockZ, unsigned sharedBytes,
-                        CUstream stream, void **parameters, void **extra) {
+CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY,
+                        unsigned gridZ, unsigned blockX, unsigned blockY,
+                        unsigned blockZ, unsigned sharedBytes, CUstream stream,
+                        void **parameters, void **extra) {
   return inContext([&](System &s) {
     const Kernel &kernel = *own(function)->kernel;
     int64_t threads = int64_t(blockX) * blockY * blockZ;
-    require(gridX > 0 && gridX <= INT32_MAX && gridY > 0 && gridY <= 65535 && gridZ > 0 && gridZ <= 65535);
+    require(gridX > 0 && gridX <= INT32_MAX && gridY > 0 && gridY <= 65535 &&
+            gridZ > 0 && gridZ <= 65535);
     require(threads > 0 && threads <= kernel.maxThreads && blockZ <= 64);
     require(sharedBytes <= function->maxDynamicShared);
     // Registers go to whole warps, eight at a time.
-    require((threads + 31) / 32 * 32 * ((function->registers + 7) / 8) * 8 <= 65536,
+    require((threads + 31) / 32 * 32 * ((function->registers + 7) / 8) * 8 <=
+                65536,
             CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
-    require(!parameters && extra && std::bit_cast<uintptr_t>(extra[0]) == CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT &&
-                std::bit_cast<uintptr_t>(extra[2]) == CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT && !extra[4],
+    require(!parameters && extra &&
+                std::bit_cast<uintptr_t>(extra[0]) ==
+                    CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT &&
+                std::bit_cast<uintptr_t>(extra[2]) ==
+                    CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT &&
+                !extra[4],
             CUDA_ERROR_NOT_SUPPORTED);
     require(*static_cast<size_t *>(extra[3]) == size_t(kernel.parameterBytes));
 
     const auto *first = static_cast<uint8_t *>(extra[1]);
-    Launch launch{{gridX, gridY, gridZ}, {blockX, blockY, blockZ}, sharedBytes,
-                  {first, first + kernel.parameterBytes}, current->device,
-                  uint32_t(s.seed + s.launches++), s.fault == "wrong-mma"};
-    own(stream)->add([&s, launch, code = function->kernel] { run(*code, launch, s.memory, s.counts); });
+    Launch launch{{gridX, gridY, gridZ}, {blockX, blockY, blockZ},
+                  sharedBytes,           {first, first + kernel.parameterBytes},
+                  current->device,       uint32_t(s.seed + s.launches++),
+                  s.fault == "wrong-mma"};
+    own(stream)->add([&s, launch, code = function->kernel] {
+      run(*code, launch, s.memory, s.counts);
+    });
   });
 }
 
 /// NVRTC asks for the driver's cache, and does without it.
-CUresult cuGetExportTable(const void **, const CUuuid *) { return CUDA_ERROR_NOT_SUPPORTED; }
+CUresult cuGetExportTable(const void **, const CUuuid *) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
 
 /// A version older than the one listed would need another signature.
-CUresult cuGetProcAddress(const char *symbol, void **function, int version, cuuint64_t,
-                          CUdriverProcAddressQueryResult *) {
-#define GPUSIM_SINCE(since, name) {#name, {since, reinterpret_cast<void *>(name)}}
+CUresult cuGetProcAddress(const char *symbol, void **function, int version,
+                          cuuint64_t, CUdriverProcAddressQueryResult *) {
+#define GPUSIM_SINCE(since, name)                                              \
+  {                                                                            \
+    #name, { since, reinterpret_cast<void *>(name) }                           \
+  }
   static const std::map<std::string, std::pair<int, void *>> functions = {
-      GPUSIM_SINCE(2000, cuInit), GPUSIM_SINCE(6000, cuGetErrorString),
-      GPUSIM_SINCE(2000, cuDeviceGetCount), GPUSIM_SINCE(2000, cuDeviceGet),
-      GPUSIM_SINCE(2000, cuDeviceGetName), GPUSIM_SINCE(2000, cuDeviceGetAttribute),
-      GPUSIM_SINCE(7000, cuDevicePrimaryCtxRetain), GPUSIM_SINCE(11000, cuDevicePrimaryCtxRelease),
-      GPUSIM_SINCE(4000, cuCtxGetCurrent), GPUSIM_SINCE(4000, cuCtxSetCurrent),
-      GPUSIM_SINCE(3020, cuMemGetInfo), GPUSIM_SINCE(3020, cuMemAlloc), GPUSIM_SINCE(3020, cuMemFree),
-      GPUSIM_SINCE(2020, cuMemHostAlloc), GPUSIM_SINCE(2000, cuMemFreeHost),
-      GPUSIM_SINCE(3020, cuMemcpyHtoDAsync), GPUSIM_SINCE(3020, cuMemcpyDtoHAsync),
-      GPUSIM_SINCE(3020, cuMemcpyDtoDAsync), GPUSIM_SINCE(3020, cuMemsetD8Async),
-      GPUSIM_SINCE(3020, cuMemsetD32Async), GPUSIM_SINCE(5050, cuStreamCreateWithPriority),
-      GPUSIM_SINCE(4000, cuStreamDestroy), GPUSIM_SINCE(3020, cuStreamWaitEvent),
-      GPUSIM_SINCE(2000, cuEventCreate), GPUSIM_SINCE(4000, cuEventDestroy),
-      GPUSIM_SINCE(2000, cuEventRecord), GPUSIM_SINCE(2000, cuEventQuery),
-      GPUSIM_SINCE(2000, cuEventElapsedTime), GPUSIM_SINCE(2010, cuModuleLoadDataEx),
-      GPUSIM_SINCE(2000, cuModuleUnload), GPUSIM_SINCE(2000, cuModuleGetFunction),
-      GPUSIM_SINCE(9000, cuFuncSetAttribute), GPUSIM_SINCE(4000, cuLaunchKernel)};
+      GPUSIM_SINCE(2000, cuInit),
+      GPUSIM_SINCE(6000, cuGetErrorString),
+      GPUSIM_SINCE(2000, cuDeviceGetCount),
+      GPUSIM_SINCE(2000, cuDeviceGet),
+      GPUSIM_SINCE(2000, cuDeviceGetName),
+      GPUSIM_SINCE(2000, cuDeviceGetAttribute),
+      GPUSIM_SINCE(7000, cuDevicePrimaryCtxRetain),
+      GPUSIM_SINCE(11000, cuDevicePrimaryCtxRelease),
+      GPUSIM_SINCE(4000, cuCtxGetCurrent),
+      GPUSIM_SINCE(4000, cuCtxSetCurrent),
+      GPUSIM_SINCE(3020, cuMemGetInfo),
+      GPUSIM_SINCE(3020, cuMemAlloc),
+      GPUSIM_SINCE(3020, cuMemFree),
+      GPUSIM_SINCE(2020, cuMemHostAlloc),
+      GPUSIM_SINCE(2000, cuMemFreeHost),
+      GPUSIM_SINCE(3020, cuMemcpyHtoDAsync),
+      GPUSIM_SINCE(3020, cuMemcpyDtoHAsync),
+      GPUSIM_SINCE(3020, cuMemcpyDtoDAsync),
+      GPUSIM_SINCE(3020, cuMemsetD8Async),
+      GPUSIM_SINCE(3020, cuMemsetD32Async),
+      GPUSIM_SINCE(5050, cuStreamCreateWithPriority),
+      GPUSIM_SINCE(4000, cuStreamDestroy),
+      GPUSIM_SINCE(3020, cuStreamWaitEvent),
+      GPUSIM_SINCE(2000, cuEventCreate),
+      GPUSIM_SINCE(4000, cuEventDestroy),
+      GPUSIM_SINCE(2000, cuEventRecord),
+      GPUSIM_SINCE(2000, cuEventQuery),
+      GPUSIM_SINCE(2000, cuEventElapsedTime),
+      GPUSIM_SINCE(2010, cuModuleLoadDataEx),
+      GPUSIM_SINCE(2000, cuModuleUnload),
+      GPUSIM_SINCE(2000, cuModuleGetFunction),
+      GPUSIM_SINCE(9000, cuFuncSetAttribute),
+      GPUSIM_SINCE(4000, cuLaunchKernel)};
 #undef GPUSIM_SINCE
   auto found = functions.find(symbol);
-  *function = found != functions.end() && version >= found->second.first ? found->second.second : nullptr;
+  *function = found != functions.end() && version >= found->second.first
+                  ? found->second.second
+                  : nullptr;
   return CUDA_SUCCESS;
 }

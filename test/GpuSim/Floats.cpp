@@ -31,13 +31,15 @@ static float flushed(float value) {
 }
 
 static double valueOf(Type t, U bits) {
-  return t.kind != 'f' ? decodeHalf(t.kind, bits)
-         : t.bits == 32 ? single(bits) : std::bit_cast<double>(bits);
+  return t.kind != 'f'  ? decodeHalf(t.kind, bits)
+         : t.bits == 32 ? single(bits)
+                        : std::bit_cast<double>(bits);
 }
 
 static U bitsOf(Type t, double value) {
-  return t.kind != 'f' ? encodeHalf(t.kind, value)
-         : t.bits == 32 ? std::bit_cast<uint32_t>(float(value)) : std::bit_cast<U>(value);
+  return t.kind != 'f'  ? encodeHalf(t.kind, value)
+         : t.bits == 32 ? std::bit_cast<uint32_t>(float(value))
+                        : std::bit_cast<U>(value);
 }
 
 /// Runs `action` with the opcode's rounding.
@@ -46,7 +48,8 @@ static Action rounded(Opcode &op, Action action) {
   if (mode <= 0 || !action)
     return action;
   return [=](Warp &warp, const Instruction &in) {
-    std::fesetround(std::array{FE_TOWARDZERO, FE_DOWNWARD, FE_UPWARD}[mode - 1]);
+    std::fesetround(
+        std::array{FE_TOWARDZERO, FE_DOWNWARD, FE_UPWARD}[mode - 1]);
     action(warp, in);
     std::fesetround(FE_TONEAREST);
   };
@@ -60,8 +63,8 @@ static Action arithmetic(Opcode &op, F f) {
   bool flushes = op.take("ftz");
   if (t.kind == 'f' && t.bits == 32 && flushes)
     return lanewise([f](U a, U b, U c) -> U {
-      return std::bit_cast<uint32_t>(
-          flushed(f(flushed(single(a)), flushed(single(b)), flushed(single(c)))));
+      return std::bit_cast<uint32_t>(flushed(
+          f(flushed(single(a)), flushed(single(b)), flushed(single(c)))));
     });
   if (t.kind == 'f' && t.bits == 32)
     return lanewise([f](U a, U b, U c) -> U {
@@ -70,7 +73,9 @@ static Action arithmetic(Opcode &op, F f) {
   return lanewise([f, t](U a, U b, U c) {
     U result = 0;
     for (int by = 0; by <= 16 * t.isPair; by += 16)
-      result |= bitsOf(t, f(valueOf(t, a >> by), valueOf(t, b >> by), valueOf(t, c >> by))) << by;
+      result |= bitsOf(t, f(valueOf(t, a >> by), valueOf(t, b >> by),
+                            valueOf(t, c >> by)))
+                << by;
     return result;
   });
 }
@@ -86,19 +91,28 @@ static U saturate(Type to, double value) {
 static Action decodeConvert(Opcode &op) {
   Type to = op.types[0], from = op.types[1];
   if (to.isPair)
-    return lanewise([=](U a, U b) { return bitsOf(to, single(a)) << 16 | bitsOf(to, single(b)); });
+    return lanewise([=](U a, U b) {
+      return bitsOf(to, single(a)) << 16 | bitsOf(to, single(b));
+    });
   if (!from.isFloat())
     return lanewise([=](U a) {
       // One rounding only: an f32 is not made by way of an f64.
-      auto convert = [&](auto number) { return to.bits == 32 ? float(number) : double(number); };
-      return bitsOf(to, from.kind == 's' ? convert(int64_t(from.extend(a))) : convert(from.extend(a)));
+      auto convert = [&](auto number) {
+        return to.bits == 32 ? float(number) : double(number);
+      };
+      return bitsOf(to, from.kind == 's' ? convert(int64_t(from.extend(a)))
+                                         : convert(from.extend(a)));
     });
   int whole = op.takeOneOf({"rni", "rzi", "rmi", "rpi"});
   bool flushes = op.take("ftz"), clamps = op.take("sat");
   return lanewise([=](U a) {
-    double x = flushes && from.bits == 32 ? flushed(single(a)) : valueOf(from, a);
-    x = whole < 0 ? x : whole == 0 ? std::nearbyint(x) : whole == 1 ? std::trunc(x)
-        : whole == 2 ? std::floor(x) : std::ceil(x);
+    double x =
+        flushes && from.bits == 32 ? flushed(single(a)) : valueOf(from, a);
+    x = whole < 0    ? x
+        : whole == 0 ? std::nearbyint(x)
+        : whole == 1 ? std::trunc(x)
+        : whole == 2 ? std::floor(x)
+                     : std::ceil(x);
     if (!to.isFloat())
       return saturate(to, x);
     return bitsOf(to, !clamps ? x : x > 0 ? std::min(x, 1.0) : 0);
@@ -108,10 +122,15 @@ static Action decodeConvert(Opcode &op) {
 static Action decodeCompare(Opcode &op) {
   // Bits 0 to 3 of its position, plus one, say whether less, equal, greater and
   // unordered pass.
-  int passes = op.takeOneOf({"lt", "eq", "le", "gt", "ne", "ge", "num", "nan", "ltu", "equ",
-                             "leu", "gtu", "neu", "geu"}) + 1;
+  int passes = op.takeOneOf({"lt", "eq", "le", "gt", "ne", "ge", "num", "nan",
+                             "ltu", "equ", "leu", "gtu", "neu", "geu"}) +
+               1;
   auto test = [passes](auto x, auto y) -> U {
-    return (x < y ? passes : x == y ? passes >> 1 : x > y ? passes >> 2 : passes >> 3) & 1;
+    return (x < y    ? passes
+            : x == y ? passes >> 1
+            : x > y  ? passes >> 2
+                     : passes >> 3) &
+           1;
   };
   Type t = op.types[0];
   if (t.isPair || op.sizes[0] > 1)
@@ -132,7 +151,8 @@ static T extreme(T a, T b, bool isMin, bool keepsNan) {
 static Action decodeArithmetic(Opcode &op) {
 #define GPUSIM_FLOAT(text, ...)                                                \
   if (op.name == text)                                                         \
-    return arithmetic(op, [=]<class T>(T a, T b, T c) -> T { return __VA_ARGS__; });
+    return arithmetic(                                                         \
+        op, [=]<class T>(T a, T b, T c) -> T { return __VA_ARGS__; });
   bool keepsNan = (op.name == "min" || op.name == "max") && op.take("NaN");
   GPUSIM_FLOAT("add", a + b)
   GPUSIM_FLOAT("sub", a - b)
@@ -158,7 +178,8 @@ Action decodeFloat(Opcode &op) {
     return {};
   if (op.name == "setp")
     return decodeCompare(op);
-  return rounded(op, op.name == "cvt" ? decodeConvert(op) : decodeArithmetic(op));
+  return rounded(op,
+                 op.name == "cvt" ? decodeConvert(op) : decodeArithmetic(op));
 }
 
 } // namespace gpusim

@@ -25,7 +25,8 @@ static S keyOf(Type t, U value) {
 }
 
 static Action decodeMove(Opcode &op) {
-  int parts = std::max(op.sizes[0], op.sizes[1]), bits = op.types[0].bits / parts;
+  int parts = std::max(op.sizes[0], op.sizes[1]),
+      bits = op.types[0].bits / parts;
   U mask = ~U(0) >> (64 - bits);
   if (parts == 1)
     return lanewise([](U a) { return a; });
@@ -67,7 +68,8 @@ static Action withCarry(Opcode &op, Type t) {
 
 static Action decodeArithmetic(Opcode &op, Type t) {
   const std::string &name = op.name;
-  if (name == "addc" || name == "subc" || name == "madc" || std::ranges::count(op.modifiers, "cc"))
+  if (name == "addc" || name == "subc" || name == "madc" ||
+      std::ranges::count(op.modifiers, "cc"))
     return withCarry(op, t);
   if (name == "add")
     return lanewise([](U a, U b) { return a + b; });
@@ -80,8 +82,10 @@ static Action decodeArithmetic(Opcode &op, Type t) {
   if (name == "mul" || name == "mad") {
     U adds = name == "mad" ? ~U(0) : 0;
     if (op.takeOneOf({"lo", "wide", "hi"}) == 2)
-      return lanewise([=](U a, U b, U c) { return highProduct(t, a, b) + (c & adds); });
-    return lanewise([=](U a, U b, U c) { return t.extend(a) * t.extend(b) + (c & adds); });
+      return lanewise(
+          [=](U a, U b, U c) { return highProduct(t, a, b) + (c & adds); });
+    return lanewise(
+        [=](U a, U b, U c) { return t.extend(a) * t.extend(b) + (c & adds); });
   }
   if (name == "div" || name == "rem")
     return lanewise([t, isRest = name == "rem"](U a, U b) {
@@ -123,20 +127,24 @@ static Action decodeBits(Opcode &op, Type t) {
   if (name == "not")
     return lanewise([](U a) { return ~a; });
   if (name == "shl")
-    return lanewise([](U a, U b) { return uint32_t(b) < 64 ? a << uint32_t(b) : 0; });
+    return lanewise(
+        [](U a, U b) { return uint32_t(b) < 64 ? a << uint32_t(b) : 0; });
   if (name == "shr")
     return lanewise([t](U a, U b) { return shiftRight(t, a, b); });
   if (name == "shf") {
-    bool isLeft = op.takeOneOf({"l", "r"}) == 0, wraps = op.takeOneOf({"wrap", "clamp"}) == 0;
+    bool isLeft = op.takeOneOf({"l", "r"}) == 0,
+         wraps = op.takeOneOf({"wrap", "clamp"}) == 0;
     return lanewise([=](U a, U b, U c) {
-      U both = uint32_t(a) | b << 32, by = wraps ? c & 31 : std::min<uint32_t>(c, 32);
+      U both = uint32_t(a) | b << 32,
+        by = wraps ? c & 31 : std::min<uint32_t>(c, 32);
       return isLeft ? both << by >> 32 : both >> by;
     });
   }
   if (name == "prmt")
     return lanewise([](U a, U b, U c) { return permute(a, b, c); });
   if (name == "clz")
-    return lanewise([t](U a) { return U(t.bits - std::bit_width(a & t.mask())); });
+    return lanewise(
+        [t](U a) { return U(t.bits - std::bit_width(a & t.mask())); });
   if (name == "popc")
     return lanewise([t](U a) { return U(std::popcount(a & t.mask())); });
   if (name == "bfe")
@@ -146,7 +154,8 @@ static Action decodeBits(Opcode &op, Type t) {
     });
   if (name == "bfi")
     return lanewise([](U a, U b, U start, U length) {
-      U field = lowBits((start & 0xff) + (length & 0xff)) & ~lowBits(start & 0xff);
+      U field =
+          lowBits((start & 0xff) + (length & 0xff)) & ~lowBits(start & 0xff);
       return (b & ~field) | (a << (start & 63) & field);
     });
   return {};
@@ -163,9 +172,11 @@ Action decodeInteger(Opcode &op) {
   if (t.isFloat())
     return {};
   if (op.name == "cvt")
-    return lanewise([t, from = op.types[1]](U a) { return t.extend(from.extend(a)); });
+    return lanewise(
+        [t, from = op.types[1]](U a) { return t.extend(from.extend(a)); });
   if (op.name == "setp" && op.sizes[0] == 1) {
-    // Bits 0 to 2 of its position, plus one, say whether less, equal and greater pass.
+    // Bits 0 to 2 of its position, plus one, say whether less, equal and
+    // greater pass.
     int passes = op.takeOneOf({"lt", "eq", "le", "gt", "ne", "ge"}) + 1;
     return lanewise([=](U a, U b) {
       S x = keyOf(t, a), y = keyOf(t, b);

@@ -53,8 +53,14 @@ struct Instruction {
 struct Kernel {
   /// The first slots. Those of x, y and z follow each other.
   enum Slot : uint8_t {
-    Sink, Carry, LaneId, ThreadId, BlockSize = ThreadId + 3,
-    BlockId = BlockSize + 3, GridSize = BlockId + 3, FirstFree = GridSize + 3
+    Sink,
+    Carry,
+    LaneId,
+    ThreadId,
+    BlockSize = ThreadId + 3,
+    BlockId = BlockSize + 3,
+    GridSize = BlockId + 3,
+    FirstFree = GridSize + 3
   };
   struct Buffer {
     int64_t bytes;
@@ -67,7 +73,8 @@ struct Kernel {
   std::vector<std::pair<int, uint64_t>> constants;
   /// The module's initialized variables.
   std::vector<uint8_t> tables;
-  int64_t parameterBytes = 0, localBytes = 0, staticSharedBytes = 0, maxThreads = 1024;
+  int64_t parameterBytes = 0, localBytes = 0, staticSharedBytes = 0,
+          maxThreads = 1024;
   /// From the line "// buffers:", if there is one: what the first parameters
   /// point to.
   std::vector<Buffer> buffers;

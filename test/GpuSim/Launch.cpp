@@ -1,6 +1,6 @@
-// Blocks run one after another, and a block's warps each up to its next barrier,
-// both in a seeded order. Of a warp's diverged lanes, those furthest behind go
-// first, so that they meet again.
+// Blocks run one after another, and a block's warps each up to its next
+// barrier, both in a seeded order. Of a warp's diverged lanes, those furthest
+// behind go first, so that they meet again.
 
 #include "Block.h"
 
@@ -84,7 +84,8 @@ static void runBlock(Block &block, std::vector<Warp> &warps, uint64_t number,
   block.shared.reset(block.kernel.staticSharedBytes + launch.sharedBytes);
   std::vector<Warp *> waiting;
   for (Warp &warp : warps) {
-    warp.live = ~0U >> std::max<int64_t>(0, 32 * (warp.number + int64_t(1)) - countOf(launch.block));
+    warp.live = ~0U >> std::max<int64_t>(0, 32 * (warp.number + int64_t(1)) -
+                                                countOf(launch.block));
     warp.paths = {{0, warp.live}};
     for (int lane = 0; lane < 32; ++lane) {
       setCoordinates(warp, Kernel::BlockId, lane, number, launch.grid);
@@ -105,9 +106,10 @@ static void runBlock(Block &block, std::vector<Warp> &warps, uint64_t number,
         barrier = reached ? reached : barrier;
         return !reached;
       } catch (const Fault &fault) {
-        throw Fault(block.kernel.name.substr(0, 60) + ", line " + std::to_string(line) +
-                    ", block " + std::to_string(number) + ", thread " +
-                    std::to_string(warp->thread()) + ": " + fault.what());
+        throw Fault(block.kernel.name.substr(0, 60) + ", line " +
+                    std::to_string(line) + ", block " + std::to_string(number) +
+                    ", thread " + std::to_string(warp->thread()) + ": " +
+                    fault.what());
       }
     });
   }
@@ -118,13 +120,16 @@ static void tagBuffers(Block &block) {
     uint64_t address = 0;
     std::memcpy(&address, &block.parameters.at(8 * i), 8);
     block.buffers.emplace_back(
-        address, buffer.bytes > 0 ? block.memory.find(block.launch.device, address, buffer.bytes) : Bytes());
+        address, buffer.bytes > 0 ? block.memory.find(block.launch.device,
+                                                      address, buffer.bytes)
+                                  : Bytes());
     address |= (i + 1) << TagShift;
     std::memcpy(&block.parameters[8 * i++], &address, 8);
   }
 }
 
-void run(const Kernel &kernel, const Launch &launch, Memory &memory, Counts &counts) {
+void run(const Kernel &kernel, const Launch &launch, Memory &memory,
+         Counts &counts) {
   Block block{kernel, launch, memory, counts, launch.parameters};
   tagBuffers(block);
   int64_t threads = countOf(launch.block);
@@ -136,12 +141,14 @@ void run(const Kernel &kernel, const Launch &launch, Memory &memory, Counts &cou
   for (int number = 0; number < (threads + 31) / 32; ++number) {
     if (std::ssize(registers[number]) < kernel.slotCount)
       registers[number].resize(kernel.slotCount);
-    Warp &warp = warps.emplace_back(Warp{block, number, registers[number].data()});
+    Warp &warp =
+        warps.emplace_back(Warp{block, number, registers[number].data()});
     for (auto [slot, value] : kernel.constants)
       warp[slot].fill(value);
     for (int lane = 0; lane < 32; ++lane) {
       warp[Kernel::LaneId][lane] = lane;
-      setCoordinates(warp, Kernel::ThreadId, lane, 32 * number + lane, launch.block);
+      setCoordinates(warp, Kernel::ThreadId, lane, 32 * number + lane,
+                     launch.block);
     }
   }
 

@@ -26,7 +26,8 @@ struct Launch {
 };
 
 /// Throws a Fault that names the kernel, line, block and thread.
-void run(const Kernel &kernel, const Launch &launch, Memory &memory, Counts &counts);
+void run(const Kernel &kernel, const Launch &launch, Memory &memory,
+         Counts &counts);
 
 } // namespace gpusim
 

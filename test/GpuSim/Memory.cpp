@@ -20,7 +20,10 @@ uint64_t Memory::allocate(int device, int64_t size) {
   uint64_t address = next + 256;
   next += (size / 4096 + 256) * 4096;
   allocations.emplace(
-      address, Allocation{device, size, {static_cast<uint8_t *>(std::calloc(2, size)), std::free}});
+      address,
+      Allocation{device,
+                 size,
+                 {static_cast<uint8_t *>(std::calloc(2, size)), std::free}});
   return address;
 }
 

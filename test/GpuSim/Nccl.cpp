@@ -1,7 +1,8 @@
 // The stand-in for NCCL, for one thread that drives every rank through groups.
 //
-// Nothing is buffered: a group's calls on one set of communicators are one piece
-// of work that all their streams wait in, for ever if a call has no partner.
+// Nothing is buffered: a group's calls on one set of communicators are one
+// piece of work that all their streams wait in, for ever if a call has no
+// partner.
 
 #include "Decode.h"
 #include "System.h"
@@ -29,7 +30,14 @@ struct ncclComm {
 namespace {
 
 struct Call {
-  enum Kind : uint8_t { Connect, AllReduce, ReduceScatter, AllGather, Send, Receive } kind;
+  enum Kind : uint8_t {
+    Connect,
+    AllReduce,
+    ReduceScatter,
+    AllGather,
+    Send,
+    Receive
+  } kind;
   ncclComm_t comm;
   const void *from = nullptr;
   void *to = nullptr;
@@ -42,14 +50,16 @@ struct Call {
   int rank = comm->rank, device = comm->device;
 
   int64_t width() const {
-    return type == ncclInt8 || type == ncclUint8 ? 1
-           : type == ncclFloat16 || type == ncclBfloat16 ? 2
-           : type == ncclInt32 || type == ncclUint32 || type == ncclFloat32 ? 4 : 8;
+    return type == ncclInt8 || type == ncclUint8                            ? 1
+           : type == ncclFloat16 || type == ncclBfloat16                    ? 2
+           : type == ncclInt32 || type == ncclUint32 || type == ncclFloat32 ? 4
+                                                                            : 8;
   }
   int64_t bytes() const { return int64_t(count) * width(); }
   /// The `part`-th run of `count` elements.
   Bytes at(const void *start, int64_t part = 0) const {
-    return simulation().memory.find(device, reinterpret_cast<uint64_t>(start) + part * bytes(), bytes());
+    return simulation().memory.find(
+        device, reinterpret_cast<uint64_t>(start) + part * bytes(), bytes());
   }
 };
 
@@ -67,13 +77,18 @@ T apply(ncclRedOp_t operation, T a, T b) {
 uint64_t combine(const Call &call, uint64_t a, uint64_t b) {
   ncclRedOp_t op = call.operation;
   if (char kind = call.type == ncclFloat16 ? 'h' : 'n'; call.width() == 2)
-    return encodeHalf(kind, apply(op, decodeHalf(kind, a), decodeHalf(kind, b)));
+    return encodeHalf(kind,
+                      apply(op, decodeHalf(kind, a), decodeHalf(kind, b)));
   if (call.type == ncclFloat32)
-    return std::bit_cast<uint32_t>(apply(op, std::bit_cast<float>(uint32_t(a)), std::bit_cast<float>(uint32_t(b))));
+    return std::bit_cast<uint32_t>(apply(op, std::bit_cast<float>(uint32_t(a)),
+                                         std::bit_cast<float>(uint32_t(b))));
   if (call.type == ncclFloat64)
-    return std::bit_cast<uint64_t>(apply(op, std::bit_cast<double>(a), std::bit_cast<double>(b)));
+    return std::bit_cast<uint64_t>(
+        apply(op, std::bit_cast<double>(a), std::bit_cast<double>(b)));
   Type type{'s', int(8 * call.width())};
-  if ((call.type == ncclInt8 || call.type == ncclInt32 || call.type == ncclInt64) && (op == ncclMax || op == ncclMin))
+  if ((call.type == ncclInt8 || call.type == ncclInt32 ||
+       call.type == ncclInt64) &&
+      (op == ncclMax || op == ncclMin))
     return apply(op, int64_t(type.extend(a)), int64_t(type.extend(b)));
   return apply(op, a, b);
 }
@@ -99,16 +114,23 @@ std::vector<uint8_t> reducePart(const std::vector<Call> &ranks, int part) {
 
 void runCollective(const std::vector<Call> &ranks) {
   Call::Kind kind = ranks[0].kind;
-  for (int part = 0; part < (kind == Call::AllReduce ? 1 : std::ssize(ranks)); ++part) {
-    std::vector<uint8_t> sums = kind == Call::AllGather ? std::vector<uint8_t>() : reducePart(ranks, part);
-    const uint8_t *data = sums.empty() ? ranks[part].at(ranks[part].from).read() : sums.data();
+  for (int part = 0; part < (kind == Call::AllReduce ? 1 : std::ssize(ranks));
+       ++part) {
+    std::vector<uint8_t> sums = kind == Call::AllGather
+                                    ? std::vector<uint8_t>()
+                                    : reducePart(ranks, part);
+    const uint8_t *data =
+        sums.empty() ? ranks[part].at(ranks[part].from).read() : sums.data();
     for (const Call &call : ranks)
       if (kind != Call::ReduceScatter || call.rank == part)
-        std::memcpy(call.at(call.to, kind == Call::AllGather ? part : 0).write(), data, call.bytes());
+        std::memcpy(
+            call.at(call.to, kind == Call::AllGather ? part : 0).write(), data,
+            call.bytes());
   }
 }
 
-/// Pairs up the calls of one clique, in each rank's order. Empty if one is left.
+/// Pairs up the calls of one clique, in each rank's order. Empty if one is
+/// left.
 std::vector<std::function<void()>> match(std::vector<Call> left) {
   std::vector<std::function<void()>> actions;
   while (!left.empty()) {
@@ -123,15 +145,18 @@ std::vector<std::function<void()>> match(std::vector<Call> left) {
                             call.peer == (isFirst ? first.peer : first.rank)
                       : call.rank == i && call.kind < Call::Send;
       });
-      if (found == left.end() || found->count != first.count || found->type != first.type ||
-          found->operation != first.operation || (!isPair && found->kind != first.kind))
-        return System::complain(decltype(actions)(), "NCCL's ranks made different calls");
+      if (found == left.end() || found->count != first.count ||
+          found->type != first.type || found->operation != first.operation ||
+          (!isPair && found->kind != first.kind))
+        return System::complain(decltype(actions)(),
+                                "NCCL's ranks made different calls");
       party.push_back(*found);
       left.erase(found);
     }
     actions.emplace_back([=] {
       if (isPair)
-        std::memcpy(party[1].at(party[1].to).write(), party[0].at(party[0].from).read(), first.bytes());
+        std::memcpy(party[1].at(party[1].to).write(),
+                    party[0].at(party[0].from).read(), first.bytes());
       else if (first.kind != Call::Connect)
         runCollective(party);
     });
@@ -153,7 +178,8 @@ void enqueue(const std::vector<Call> &clique) {
   for (CUstream stream : streams)
     stream->queue.push_back(work);
 
-  bool breaks = !streams.empty() && ++s.collectives == 3 && s.fault.starts_with("nccl-");
+  bool breaks =
+      !streams.empty() && ++s.collectives == 3 && s.fault.starts_with("nccl-");
   work->isStuck = breaks || actions.empty();
   if (work->isStuck)
     clique.back().comm->stuck = work;
@@ -164,15 +190,23 @@ void enqueue(const std::vector<Call> &clique) {
 }
 
 ncclResult_t submit(const Call &call) {
-  if (call.type >= ncclNumTypes || call.peer < 0 || call.peer >= call.comm->size ||
+  if (call.type >= ncclNumTypes || call.peer < 0 ||
+      call.peer >= call.comm->size ||
       (call.stream && call.stream->device != call.device))
     return ncclInvalidArgument;
   if (depth == 0 || call.comm->busyAnswers > 0)
-    return System::complain(ncclInvalidUsage, "an NCCL call is outside a group, or its communicator is busy");
-  auto from = reinterpret_cast<uint64_t>(call.from), to = reinterpret_cast<uint64_t>(call.to);
-  auto spanOf = [&](Call::Kind wide) { return call.bytes() * (call.kind == wide ? call.comm->size : 1); };
-  if (from && to && from < to + spanOf(Call::AllGather) && to < from + spanOf(Call::ReduceScatter))
-    return System::complain(ncclInvalidArgument, "a collective's operand and result overlap");
+    return System::complain(
+        ncclInvalidUsage,
+        "an NCCL call is outside a group, or its communicator is busy");
+  auto from = reinterpret_cast<uint64_t>(call.from),
+       to = reinterpret_cast<uint64_t>(call.to);
+  auto spanOf = [&](Call::Kind wide) {
+    return call.bytes() * (call.kind == wide ? call.comm->size : 1);
+  };
+  if (from && to && from < to + spanOf(Call::AllGather) &&
+      to < from + spanOf(Call::ReduceScatter))
+    return System::complain(ncclInvalidArgument,
+                            "a collective's operand and result overlap");
   calls.push_back(call);
   return ncclSuccess;
 }
@@ -180,7 +214,9 @@ ncclResult_t submit(const Call &call) {
 } // namespace
 
 const char *ncclGetErrorString(ncclResult_t result) {
-  return result == ncclRemoteError ? "remote process exited or there was a network error" : "invalid usage";
+  return result == ncclRemoteError
+             ? "remote process exited or there was a network error"
+             : "invalid usage";
 }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
@@ -191,12 +227,14 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int size, ncclUniqueId id, int rank, ncclConfig_t *config) {
+ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int size, ncclUniqueId id,
+                                    int rank, ncclConfig_t *config) {
   uint64_t clique = 0;
   std::memcpy(&clique, &id, sizeof clique);
-  if (config->size != sizeof *config || config->blocking != 0 || currentDevice() < 0 ||
-      std::ranges::any_of(calls, [&](const Call &call) {
-        return call.kind != Call::Connect || (call.comm->clique == clique && call.device == currentDevice());
+  if (config->size != sizeof *config || config->blocking != 0 ||
+      currentDevice() < 0 || std::ranges::any_of(calls, [&](const Call &call) {
+        return call.kind != Call::Connect ||
+               (call.comm->clique == clique && call.device == currentDevice());
       }))
     return ncclInvalidUsage;
   *comm = new ncclComm{clique, rank, size, currentDevice()};
@@ -231,11 +269,14 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *state) {
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommFinalize(ncclComm_t comm) { return submit({Call::Connect, comm}); }
+ncclResult_t ncclCommFinalize(ncclComm_t comm) {
+  return submit({Call::Connect, comm});
+}
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   if (comm->stuck)
-    return System::complain(ncclInvalidUsage, "destroying a stuck communicator would hang");
+    return System::complain(ncclInvalidUsage,
+                            "destroying a stuck communicator would hang");
   delete comm;
   return ncclSuccess;
 }
@@ -251,26 +292,35 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
   return ncclSuccess;
 }
 
-ncclResult_t ncclAllReduce(const void *from, void *to, size_t count, ncclDataType_t type, ncclRedOp_t operation,
+ncclResult_t ncclAllReduce(const void *from, void *to, size_t count,
+                           ncclDataType_t type, ncclRedOp_t operation,
                            ncclComm_t comm, cudaStream_t stream) {
-  return submit({Call::AllReduce, comm, from, to, count, type, operation, 0, stream});
+  return submit(
+      {Call::AllReduce, comm, from, to, count, type, operation, 0, stream});
 }
 
-ncclResult_t ncclReduceScatter(const void *from, void *to, size_t count, ncclDataType_t type,
-                               ncclRedOp_t operation, ncclComm_t comm, cudaStream_t stream) {
-  return submit({Call::ReduceScatter, comm, from, to, count, type, operation, 0, stream});
+ncclResult_t ncclReduceScatter(const void *from, void *to, size_t count,
+                               ncclDataType_t type, ncclRedOp_t operation,
+                               ncclComm_t comm, cudaStream_t stream) {
+  return submit(
+      {Call::ReduceScatter, comm, from, to, count, type, operation, 0, stream});
 }
 
-ncclResult_t ncclAllGather(const void *from, void *to, size_t count, ncclDataType_t type, ncclComm_t comm,
+ncclResult_t ncclAllGather(const void *from, void *to, size_t count,
+                           ncclDataType_t type, ncclComm_t comm,
                            cudaStream_t stream) {
-  return submit({Call::AllGather, comm, from, to, count, type, ncclSum, 0, stream});
+  return submit(
+      {Call::AllGather, comm, from, to, count, type, ncclSum, 0, stream});
 }
 
-ncclResult_t ncclSend(const void *from, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
-                      cudaStream_t stream) {
-  return submit({Call::Send, comm, from, nullptr, count, type, ncclSum, peer, stream});
+ncclResult_t ncclSend(const void *from, size_t count, ncclDataType_t type,
+                      int peer, ncclComm_t comm, cudaStream_t stream) {
+  return submit(
+      {Call::Send, comm, from, nullptr, count, type, ncclSum, peer, stream});
 }
 
-ncclResult_t ncclRecv(void *to, size_t count, ncclDataType_t type, int peer, ncclComm_t comm, cudaStream_t stream) {
-  return submit({Call::Receive, comm, nullptr, to, count, type, ncclSum, peer, stream});
+ncclResult_t ncclRecv(void *to, size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t comm, cudaStream_t stream) {
+  return submit(
+      {Call::Receive, comm, nullptr, to, count, type, ncclSum, peer, stream});
 }

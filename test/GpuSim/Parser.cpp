@@ -71,11 +71,14 @@ std::vector<Token> tokenize(const std::string &ptx) {
 class Parser {
 public:
   explicit Parser(const std::string &ptx) : tokens(tokenize(ptx)) {
-    std::istringstream header(ptx.starts_with("// buffers:") ? ptx.substr(11, ptx.find('\n') - 11) : "");
+    std::istringstream header(ptx.starts_with("// buffers:")
+                                  ? ptx.substr(11, ptx.find('\n') - 11)
+                                  : "");
     for (std::string word; header >> word;)
       kernel.buffers.push_back({std::stoll(word.substr(1)), word[0] == 'w'});
     slots = {{"_", Kernel::Sink}, {"%laneid", Kernel::LaneId}};
-    for (int slot = Kernel::ThreadId; const char *name : {"%tid", "%ntid", "%ctaid", "%nctaid"})
+    for (int slot = Kernel::ThreadId;
+         const char *name : {"%tid", "%ntid", "%ctaid", "%nctaid"})
       for (const char *axis : {".x", ".y", ".z"})
         slots[std::string(name) + axis] = slot++;
   }
@@ -171,7 +174,8 @@ private:
     accept("{");
     do {
       uint64_t value = number();
-      std::memcpy(&kernel.tables.at(std::exchange(start, start + width)), &value, width);
+      std::memcpy(&kernel.tables.at(std::exchange(start, start + width)),
+                  &value, width);
     } while (accept(","));
   }
 
@@ -229,11 +233,13 @@ private:
     if (opcode.name == "bra" || opcode.name == "ret" || opcode.name == "exit") {
       opcode.take("uni");
       in.flow = opcode.name == "bra" ? Branch : Exit;
-    } else if ((word == "bar.sync" || word == "barrier.sync") && opcode.sizes.size() == 1) {
+    } else if ((word == "bar.sync" || word == "barrier.sync") &&
+               opcode.sizes.size() == 1) {
       opcode.take("sync");
       in.flow = Barrier;
     } else {
-      for (auto *decode : {decodeCollective, decodeAccess, decodeFloat, decodeInteger})
+      for (auto *decode :
+           {decodeCollective, decodeAccess, decodeFloat, decodeInteger})
         if (!in.action) {
           in.action = decode(opcode);
           in.flow = decode == decodeCollective ? Converged : Plain;

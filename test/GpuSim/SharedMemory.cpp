@@ -13,12 +13,14 @@ void SharedMemory::reset(int64_t size) {
 }
 
 template <class Visit>
-uint8_t *SharedMemory::touch(int thread, uint32_t address, int size, Visit visit) {
+uint8_t *SharedMemory::touch(int thread, uint32_t address, int size,
+                             Visit visit) {
   if (uint64_t(address) + size > bytes.size())
     throw Fault("goes outside shared memory");
   for (uint32_t at = address / 4; at < (address + size + 3) / 4; ++at) {
     if (words[at].isInFlight)
-      throw Fault("touches shared memory before a cp.async to it was waited for");
+      throw Fault(
+          "touches shared memory before a cp.async to it was waited for");
     if (!isBefore(words[at].writer, thread))
       race(words[at].writer.thread);
     visit(words[at]);
@@ -26,12 +28,14 @@ uint8_t *SharedMemory::touch(int thread, uint32_t address, int size, Visit visit
   return &bytes[address];
 }
 
-const uint8_t *SharedMemory::read(int thread, uint32_t address, int size, bool mayBeUnwritten) {
+const uint8_t *SharedMemory::read(int thread, uint32_t address, int size,
+                                  bool mayBeUnwritten) {
   return touch(thread, address, size, [&](Word &word) {
     if (word.writer.thread < 0 && !mayBeUnwritten)
       throw Fault("reads shared memory that was never written");
     // Another warp's read takes more to order than a neighbour's.
-    bool keepsRival = word.rival.time >= lastBarrier && word.rival.thread / 32 != thread / 32;
+    bool keepsRival =
+        word.rival.time >= lastBarrier && word.rival.thread / 32 != thread / 32;
     if (word.reader.thread != thread && !keepsRival)
       word.rival = word.reader;
     word.reader = {clock, thread};

@@ -8,16 +8,18 @@
 namespace gpusim {
 
 /// Two threads race if they touch one 4-byte word, one of them writes, and no
-/// barrier of theirs lies between. The lanes of a warp are not assumed to run in
-/// step.
+/// barrier of theirs lies between. The lanes of a warp are not assumed to run
+/// in step.
 class SharedMemory {
 public:
   void reset(int64_t size);
   void syncBlock() { lastBarrier = ++clock; }
   void syncWarp(int warp) { lastWarpSync[warp] = ++clock; }
 
-  /// If `mayBeUnwritten`, such bytes are NaNs of every float type rather than a fault.
-  const uint8_t *read(int thread, uint32_t address, int size, bool mayBeUnwritten = false);
+  /// If `mayBeUnwritten`, such bytes are NaNs of every float type rather than a
+  /// fault.
+  const uint8_t *read(int thread, uint32_t address, int size,
+                      bool mayBeUnwritten = false);
   uint8_t *write(int thread, uint32_t address, int size);
   /// Until `land`, nothing may touch the bytes.
   void reserve(int thread, uint32_t address, int size);
@@ -36,7 +38,8 @@ private:
 
   bool isBefore(Stamp stamp, int thread) const {
     return stamp.time < lastBarrier || stamp.thread == thread ||
-           (stamp.thread / 32 == thread / 32 && stamp.time < lastWarpSync[thread / 32]);
+           (stamp.thread / 32 == thread / 32 &&
+            stamp.time < lastWarpSync[thread / 32]);
   }
   template <class Visit>
   uint8_t *touch(int thread, uint32_t address, int size, Visit visit);

@@ -12,18 +12,21 @@ static int64_t setting(const char *name, int64_t usual) {
 
 static void printCounts() {
   const System &s = simulation();
-  std::fprintf(stderr,
-               "simulated GPU: %ld launches, %ld mmas, %ld bank conflicts, %ld atomics, "
-               "%ld%% wide accesses, %ld cuBLASLt matmuls, %ld collectives\n",
-               s.launches, s.counts.mmas, s.counts.bankConflicts, s.counts.atomics,
-               100 * s.counts.wideAccesses / std::max<int64_t>(s.counts.accesses, 1),
-               s.libraryMatmuls, s.collectives);
+  std::fprintf(
+      stderr,
+      "simulated GPU: %ld launches, %ld mmas, %ld bank conflicts, %ld atomics, "
+      "%ld%% wide accesses, %ld cuBLASLt matmuls, %ld collectives\n",
+      s.launches, s.counts.mmas, s.counts.bankConflicts, s.counts.atomics,
+      100 * s.counts.wideAccesses / std::max<int64_t>(s.counts.accesses, 1),
+      s.libraryMatmuls, s.collectives);
 }
 
 System::System()
-    : devices(setting("GPUSIM_DEVICES", 8)), memoryBytes(setting("GPUSIM_MEMORY", 4096) << 20),
+    : devices(setting("GPUSIM_DEVICES", 8)),
+      memoryBytes(setting("GPUSIM_MEMORY", 4096) << 20),
       driverVersion(setting("GPUSIM_DRIVER", CUDA_VERSION)),
-      architecture(setting("GPUSIM_ARCHITECTURE", 80)), seed(setting("GPUSIM_SEED", 0)) {
+      architecture(setting("GPUSIM_ARCHITECTURE", 80)),
+      seed(setting("GPUSIM_SEED", 0)) {
   if (const char *name = std::getenv("GPUSIM_FAULT"))
     fault = name;
   if (setting("GPUSIM_COUNTS", 0) && std::atexit(printCounts) != 0)
@@ -43,11 +46,13 @@ bool System::reach(Position position) {
     return complain(false, "deadlock: streams wait for each other");
   while (stream->done < count) {
     Work &work = *stream->queue.front();
-    if (work.isStuck ||
-        !std::ranges::all_of(work.after, [&](Position other) { return reach(other); }))
+    if (work.isStuck || !std::ranges::all_of(work.after, [&](Position other) {
+          return reach(other);
+        }))
       break;
     try {
-      if (std::function run = std::exchange(work.run, {}); run && poison == CUDA_SUCCESS)
+      if (std::function run = std::exchange(work.run, {});
+          run && poison == CUDA_SUCCESS)
         run();
     } catch (const Fault &error) {
       poison = complain(CUDA_ERROR_ILLEGAL_ADDRESS, error.what());

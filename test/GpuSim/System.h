@@ -66,8 +66,10 @@ int currentDevice();
 // NOLINTBEGIN(readability-identifier-naming): cuda.h names it.
 struct CUstream_st {
   gpusim::Position end() { return {this, done + queue.size()}; }
-  void add(std::function<void()> run, std::vector<gpusim::Position> after = {}) {
-    queue.push_back(std::make_shared<gpusim::Work>(gpusim::Work{std::move(after), std::move(run)}));
+  void add(std::function<void()> run,
+           std::vector<gpusim::Position> after = {}) {
+    queue.push_back(std::make_shared<gpusim::Work>(
+        gpusim::Work{std::move(after), std::move(run)}));
   }
 
   int device;

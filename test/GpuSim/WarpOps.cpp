@@ -27,10 +27,14 @@ static Action decodeShuffle(Opcode &op) {
     expectMembers(warp, operand[3]);
     Lanes values{}, isInside{};
     warp.forEachLane([&](int l) {
-      int b = int(warp[operand[1]][l] & 31), c = int(warp[operand[2]][l] & 0x1f1f);
-      int segment = c >> 8, first = l & segment, last = first | (c & 31 & ~segment);
-      int from = mode == Up ? l - b : mode == Down ? l + b
-                 : mode == Butterfly ? l ^ b : first | (b & ~segment);
+      int b = int(warp[operand[1]][l] & 31),
+          c = int(warp[operand[2]][l] & 0x1f1f);
+      int segment = c >> 8, first = l & segment,
+          last = first | (c & 31 & ~segment);
+      int from = mode == Up          ? l - b
+                 : mode == Down      ? l + b
+                 : mode == Butterfly ? l ^ b
+                                     : first | (b & ~segment);
       isInside[l] = mode == Up ? from >= last : from <= last;
       from = isInside[l] ? from : l;
       if (!(warp.active >> from & 1))
@@ -62,12 +66,16 @@ static Action decodeLoadMatrix(Opcode &op) {
         if (address % 16 != 0)
           throw Fault("makes a misaligned access of a matrix row");
         // CUTLASS multiplies rows past the edge, and drops their products.
-        std::memcpy(&matrix[j], warp.block.shared.read(warp.thread(), address, 16, /*mayBeUnwritten=*/true), 16);
+        std::memcpy(&matrix[j],
+                    warp.block.shared.read(warp.thread(), address, 16,
+                                           /*mayBeUnwritten=*/true),
+                    16);
       }
       for (int l = 0; l < 32; ++l) {
         int g = l / 4, i = l % 4 * 2;
-        warp[in.slots[r]][l] = transposes ? matrix[i][g] | uint32_t(matrix[i + 1][g]) << 16
-                                          : matrix[g][i] | uint32_t(matrix[g][i + 1]) << 16;
+        warp[in.slots[r]][l] =
+            transposes ? matrix[i][g] | uint32_t(matrix[i + 1][g]) << 16
+                       : matrix[g][i] | uint32_t(matrix[g][i + 1]) << 16;
       }
     }
   };
@@ -93,7 +101,8 @@ static void multiply(Warp &warp, const Instruction &in) {
       a[g + 8 * (i / 2 % 2)][2 * t + i % 2 + 8 * (i / 4)] = element(4, i);
     for (int i = 0; i < 4; ++i) {
       b[2 * t + i % 2 + 8 * (i / 2)][g] = element(8, i);
-      c[g + 8 * (i / 2)][2 * t + i % 2] = std::bit_cast<float>(uint32_t(warp[in.slots[10 + i]][l]));
+      c[g + 8 * (i / 2)][2 * t + i % 2] =
+          std::bit_cast<float>(uint32_t(warp[in.slots[10 + i]][l]));
     }
   }
   for (int k = 0; k < (warp.block.launch.breaksMma ? 8 : 16); ++k)
@@ -102,7 +111,8 @@ static void multiply(Warp &warp, const Instruction &in) {
         c[m][n] += a[m][k] * b[k][n];
   for (int l = 0; l < 32; ++l)
     for (int i = 0; i < 4; ++i)
-      warp[in.slots[i]][l] = std::bit_cast<uint32_t>(c[l / 4 + 8 * (i / 2)][l % 4 * 2 + i % 2]);
+      warp[in.slots[i]][l] =
+          std::bit_cast<uint32_t>(c[l / 4 + 8 * (i / 2)][l % 4 * 2 + i % 2]);
 }
 
 Action decodeCollective(Opcode &op) {
@@ -115,8 +125,9 @@ Action decodeCollective(Opcode &op) {
     };
   if (op.name == "ldmatrix" && op.take("sync") && op.take("aligned"))
     return decodeLoadMatrix(op);
-  if (op.name == "mma" && op.take("sync") && op.take("aligned") && op.take("m16n8k16") &&
-      op.take("row") && op.take("col") && op.types[0].kind == 'f')
+  if (op.name == "mma" && op.take("sync") && op.take("aligned") &&
+      op.take("m16n8k16") && op.take("row") && op.take("col") &&
+      op.types[0].kind == 'f')
     return op.types[1].kind == 'h' ? multiply<'h'> : multiply<'n'>;
   return {};
 }

@@ -14,7 +14,8 @@ ABSL_FLAG(std::string, o, "", "the .weft file to write");
 ABSL_FLAG(std::string, report, "",
           "a .json or .txt file for the program's costs and shardings");
 ABSL_FLAG(std::string, target, "cpu", "cpu or cuda");
-ABSL_FLAG(bool, deterministic, false, "on GPUs, give the same bits in every run");
+ABSL_FLAG(bool, deterministic, false,
+          "on GPUs, give the same bits in every run");
 ABSL_FLAG(std::string, uneven, "reject",
           "reject or pad an annotation that does not divide");
 ABSL_FLAG(std::string, instruction_set, "",
@@ -27,7 +28,8 @@ static absl::Status compileFile(const std::vector<std::string> &arguments) {
               report = absl::GetFlag(FLAGS_report);
   if (output.empty() && report.empty())
     return invalidArgument("nothing to write: give -o or --report");
-  WEFT_ASSIGN_OR_RETURN(Target target, parseTarget(absl::GetFlag(FLAGS_target)));
+  WEFT_ASSIGN_OR_RETURN(Target target,
+                        parseTarget(absl::GetFlag(FLAGS_target)));
   WEFT_ASSIGN_OR_RETURN(Uneven uneven,
                         tools::parseUneven(absl::GetFlag(FLAGS_uneven)));
   WEFT_ASSIGN_OR_RETURN(std::string text, readFile(arguments[0]));
@@ -35,7 +37,8 @@ static absl::Status compileFile(const std::vector<std::string> &arguments) {
   auto start = std::chrono::steady_clock::now();
   WEFT_ASSIGN_OR_RETURN(Executable executable,
                         compile(text, arguments[0],
-                                {target, absl::GetFlag(FLAGS_deterministic), uneven, absl::GetFlag(FLAGS_instruction_set),
+                                {target, absl::GetFlag(FLAGS_deterministic),
+                                 uneven, absl::GetFlag(FLAGS_instruction_set),
                                  Warnings::Report, tools::printWarning}));
   std::chrono::duration<double> elapsed =
       std::chrono::steady_clock::now() - start;

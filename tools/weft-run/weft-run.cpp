@@ -1,10 +1,10 @@
 // Runs a .weft file. It links no compiler.
 
 #include "CommandLine.h"
+#include "DeviceFlags.h"
 #include "absl/flags/flag.h"
 #include "weft/Executable/Format.h"
 #include "weft/Runtime/CPU/CpuBackend.h"
-#include "weft/Runtime/CUDA/CudaBackend.h"
 #include "weft/Runtime/RunNamed.h"
 #include "weft/Support/File.h"
 #include "weft/Support/Status.h"
@@ -12,8 +12,6 @@
 ABSL_FLAG(std::string, inputs, "",
           "a safetensors file with a whole tensor for each input");
 ABSL_FLAG(std::string, outputs, "", "the safetensors file to write");
-ABSL_FLAG(int, threads, 0, "0 for one on each core");
-ABSL_FLAG(std::string, matmul, "auto", "on GPUs: auto, weft or cublaslt");
 
 using namespace weft;
 
@@ -30,10 +28,10 @@ static absl::Status runFile(const std::vector<std::string> &arguments) {
                                                  ? NamedTensors()
                                                  : readSafetensors(inputPath));
 
-  WEFT_ASSIGN_OR_RETURN(MatmulChoice matmul, parseMatmulChoice(absl::GetFlag(FLAGS_matmul)));
+  WEFT_ASSIGN_OR_RETURN(tools::DeviceFlags devices, tools::readDeviceFlags());
   Runtime runtime(executable->target == Target::Cuda
-      ? createCudaBackend({matmul}, tools::printWarning)
-      : createCpuBackend(std::max(absl::GetFlag(FLAGS_threads), 0)));
+                      ? createCudaBackend(devices.cuda, tools::printWarning)
+                      : createCpuBackend(devices.threads));
   WEFT_ASSIGN_OR_RETURN(NamedTensors outputs,
                         runNamed(runtime, *executable, inputs));
   return writeSafetensors(outputPath, outputs);

@@ -1,10 +1,10 @@
 #include "Flags.h"
 
 #include "CommandLine.h"
+#include "DeviceFlags.h"
 #include "absl/flags/flag.h"
 #include "absl/strings/str_join.h"
 
-using weft::CudaOptions;
 using Size = absl::optional<int64_t>;
 
 ABSL_FLAG(std::string, model, "gpt-mini",
@@ -43,16 +43,10 @@ ABSL_FLAG(double, clip, 1, "the largest gradient norm");
 ABSL_FLAG(std::string, mesh, "",
           "sizes of data, fsdp and tensor, as in data=2,tensor=2");
 ABSL_FLAG(std::string, target, "cpu", "cpu or cuda");
-ABSL_FLAG(std::string, matmul, "auto",
-          "on GPUs: weft, cublaslt, or auto for the faster");
-ABSL_FLAG(bool, deterministic, false, "on GPUs, give the same bits in every run");
-ABSL_FLAG(std::string, kernel_cache, "",
-          "a folder that keeps which GPU kernels were fastest");
-ABSL_FLAG(double, timeout, CudaOptions().timeoutSeconds,
-          "seconds without progress after which GPUs are given up on");
+ABSL_FLAG(bool, deterministic, false,
+          "on GPUs, give the same bits in every run");
 ABSL_FLAG(std::string, uneven, "reject",
           "reject or pad a size that the mesh does not divide");
-ABSL_FLAG(int, threads, 0, "0 for one on each core");
 
 ABSL_FLAG(std::string, data, "synthetic",
           "a text file, a .bin file of 16-bit tokens, or synthetic");
@@ -151,17 +145,16 @@ static absl::StatusOr<JitOptions> readOptions(const Recipe &recipe) {
   JitOptions options{.checkFinite = GetFlag(FLAGS_check_finite),
                      .profile = !GetFlag(FLAGS_profile).empty()};
   WEFT_ASSIGN_OR_RETURN(Target target, parseTarget(GetFlag(FLAGS_target)));
-  WEFT_ASSIGN_OR_RETURN(MatmulChoice matmul, parseMatmulChoice(GetFlag(FLAGS_matmul)));
-  if (!(GetFlag(FLAGS_timeout) > 0))
-    return invalidArgument("--timeout must be more than 0");
+  WEFT_ASSIGN_OR_RETURN(DeviceFlags devices, readDeviceFlags());
   WEFT_ASSIGN_OR_RETURN(options.mesh, Mesh::parse(GetFlag(FLAGS_mesh)));
   if (options.mesh.axes().empty() && GetFlag(FLAGS_dry_run))
     options.mesh = recipe.publishedMesh;
   WEFT_ASSIGN_OR_RETURN(options.uneven, parseUneven(GetFlag(FLAGS_uneven)));
-  options.context =
-      Context({.target = target, .deterministic = GetFlag(FLAGS_deterministic),
-  .cuda = {matmul, GetFlag(FLAGS_timeout), GetFlag(FLAGS_kernel_cache)},
-  .threads = GetFlag(FLAGS_threads), .sink = printWarning});
+  options.context = Context({.target = target,
+                             .deterministic = GetFlag(FLAGS_deterministic),
+                             .cuda = devices.cuda,
+                             .threads = devices.threads,
+                             .sink = printWarning});
   return models::withStandardAxes(std::move(options));
 }
 
@@ -174,10 +167,8 @@ absl::StatusOr<TrainSettings> readFlags() {
                          .evalEvery = GetFlag(FLAGS_eval_every),
                          .sample = GetFlag(FLAGS_sample),
                          .dryRun = GetFlag(FLAGS_dry_run)};
-  if (settings.evalEvery < 0 || settings.sample < 0 ||
-      GetFlag(FLAGS_threads) < 0)
-    return invalidArgument(
-        "--eval-every, --sample and --threads cannot be negative");
+  if (settings.evalEvery < 0 || settings.sample < 0)
+    return invalidArgument("--eval-every and --sample cannot be negative");
   WEFT_ASSIGN_OR_RETURN(settings.recipe, readRecipe());
   WEFT_ASSIGN_OR_RETURN(settings.options, readOptions(settings.recipe));
   return settings;

@@ -29,7 +29,8 @@ static absl::StatusOr<Corpus> loadCorpus(const Trainer &trainer,
 
 /// Needs no memory, so that every refusal comes before any work.
 static absl::StatusOr<Compiled> compileStep(const Trainer &trainer,
-                                            const TrainSettings &settings, const std::string &deviceName) {
+                                            const TrainSettings &settings,
+                                            const std::string &deviceName) {
   WEFT_ASSIGN_OR_RETURN(Trainer::State state, trainer.init.evalShape());
   if (!settings.emitIR.empty()) {
     WEFT_ASSIGN_OR_RETURN(
@@ -123,11 +124,14 @@ static absl::Status run(const std::vector<std::string> &) {
   Runtime &runtime = settings.options.context.runtime();
   if (settings.dryRun)
     return compileStep(trainer, settings,
-                       runtime.target() == Target::Cpu ? "CPU" : "GPU").status();
+                       runtime.target() == Target::Cpu ? "CPU" : "GPU")
+        .status();
 
   WEFT_ASSIGN_OR_RETURN(Corpus corpus, loadCorpus(trainer, settings));
-  WEFT_ASSIGN_OR_RETURN(Devices devices, runtime.open(settings.options.mesh.deviceCount()));
-  WEFT_ASSIGN_OR_RETURN(Compiled step, compileStep(trainer, settings, devices.name));
+  WEFT_ASSIGN_OR_RETURN(Devices devices,
+                        runtime.open(settings.options.mesh.deviceCount()));
+  WEFT_ASSIGN_OR_RETURN(Compiled step,
+                        compileStep(trainer, settings, devices.name));
   WEFT_ASSIGN_OR_RETURN(Trainer::State state, train(trainer, corpus, settings));
   if (!settings.profile.empty())
     WEFT_RETURN_IF_ERROR(writeProfile(step, settings));

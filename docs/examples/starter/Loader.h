@@ -33,7 +33,7 @@ public:
 
 private:
   std::string text;
-  std::mt19937_64 random{std::random_device()()};
+  std::mt19937_64 random{0};
 };
 
 } // namespace starter

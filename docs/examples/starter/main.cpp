@@ -21,7 +21,8 @@ static absl::Status train(const std::string &path, int64_t steps) {
   // All that decides where things lie. Another layout gives the same losses.
   JitOptions layout{
       .mesh = {{"data", 2}, {"tensor", 2}},
-      .rules = {{"heads", "tensor"}, {"mlp", "tensor"}, {"embed", "data"}}};
+      .rules = {{"heads", "tensor"}, {"mlp", "tensor"}, {"embed", "data"}},
+      .context = Context({.target = Target::Cpu})}; // Or Target::Cuda.
   auto init = jit(
       [&](const Tensor &seed) { return adamw.init(Transformer::create(seed)); },
       layout);

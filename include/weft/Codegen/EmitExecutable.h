@@ -20,7 +20,8 @@ struct CodeOptions {
 absl::Status checkGpuToolchain();
 
 /// The function must have been through --weft-lower for the same target.
-FailureOr<Executable> emitExecutable(FuncOp function, const CodeOptions &options);
+FailureOr<Executable> emitExecutable(FuncOp function,
+                                     const CodeOptions &options);
 
 } // namespace weft::ir
 

@@ -41,6 +41,9 @@ inline constexpr llvm::StringLiteral Like = "weft.like";
 inline constexpr llvm::StringLiteral Partitioned = "weft.partitioned";
 /// On a partitioned argument or result: the type of the whole tensor.
 inline constexpr llvm::StringLiteral Global = "weft.global";
+/// On a scatter or an attention's gradient: no two devices do the same work, so
+/// its sums may be taken in any order.
+inline constexpr llvm::StringLiteral Unreplicated = "weft.unreplicated";
 /// On a fusion that runs as part of the dot before it.
 inline constexpr llvm::StringLiteral Epilogue = "weft.epilogue";
 /// On an op: a #weft.buffer for each result.

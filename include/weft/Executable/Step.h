@@ -112,8 +112,9 @@ struct BranchStep {
 };
 
 /// Exchanges one operand for one result among the devices that differ only
-/// along `axes`, as the ReshardStep of the same name does. Every replica gets the same bits.
-/// CPUs combine values in the order of their positions, in accumulatorOf(dtype).
+/// along `axes`, as the ReshardStep of the same name does. Every replica gets
+/// the same bits. CPUs combine values in the order of their positions, in
+/// accumulatorOf(dtype).
 struct CollectiveStep {
   enum class Kind : uint8_t {
     AllGather,

@@ -50,6 +50,8 @@ public:
   /// Whether its programs can use the buffer as it is.
   virtual bool owns(const Buffer &buffer) const = 0;
   virtual absl::StatusOr<Devices> open(int64_t count) = 0;
+  /// Until all that has been started is done.
+  virtual absl::Status wait() { return absl::OkStatus(); }
   virtual absl::StatusOr<std::unique_ptr<Buffer>> allocate(int64_t device,
                                                            int64_t bytes) = 0;
   /// `executable` must outlive the program.

@@ -55,7 +55,8 @@ public:
   /// Copies the whole tensor to the host, once it has been computed.
   static absl::StatusOr<HostTensor> fetch(const DeviceTensor &tensor);
   /// Copies the box that the `shard`-th shard holds.
-  static absl::StatusOr<HostTensor> fetch(const DeviceTensor &tensor, int64_t shard);
+  static absl::StatusOr<HostTensor> fetch(const DeviceTensor &tensor,
+                                          int64_t shard);
 
   absl::StatusOr<std::shared_ptr<const LoadedExecutable>>
   load(std::shared_ptr<const Executable> executable);
@@ -69,6 +70,9 @@ public:
   absl::StatusOr<std::vector<DeviceTensor>>
   run(const LoadedExecutable &executable, std::vector<DeviceTensor> &inputs,
       absl::Span<double> stepSeconds = {});
+
+  /// Until every run so far is done. Reading a tensor waits by itself.
+  absl::Status wait();
 
   MemoryStats memoryStats() const;
 

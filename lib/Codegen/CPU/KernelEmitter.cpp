@@ -341,8 +341,7 @@ HostKernel KernelEmitter::emit(const std::string &symbol) {
   // Vectors do several of the ops for the price of one trip to memory.
   kernel.unitCost =
       (largest + work / 8) / std::max<int64_t>(kernel.units, 1) + 1;
-  kernel.name =
-      nameOf(fusion) + " " + toString(typeOf(plan.roots().back()));
+  kernel.name = nameOf(fusion) + " " + toString(typeOf(plan.roots().back()));
   return kernel;
 }
 

@@ -20,9 +20,9 @@ public:
                                value > INT32_MAX ? "i64" : "int", name, value));
   }
   CudaConfig &setReal(const char *name, double value) {
-    return add(absl::StrFormat(
-        "constexpr f64 %s = __builtin_bit_cast(f64, %#xULL);", name,
-        std::bit_cast<uint64_t>(value)));
+    return add(
+        absl::StrFormat("constexpr f64 %s = __builtin_bit_cast(f64, %#xULL);",
+                        name, std::bit_cast<uint64_t>(value)));
   }
   CudaConfig &setType(const char *name, DType dtype) {
     return add(absl::StrFormat("using %s = %s;", name, cudaTypeOf(dtype)));
@@ -35,12 +35,13 @@ public:
   /// The kernel in Kernels/`name`.cu.
   KernelDraft draft(const std::string &name, size_t buffers, int64_t blocks,
                     int64_t threads, int64_t sharedBytes = 0) const {
-    return {{"weft" + name, "", blocks, int(threads), int(sharedBytes)},
-            compileCuda(name + ".cu",
-                        absl::StrFormat("#pragma once\n#include \"Common.cuh\"\n"
-"using Buffers = BufferList<%d>;\n"
-                                        "constexpr int Threads = %d;\n%s",
-                                        buffers, threads, text))};
+    return {
+        {"weft" + name, "", blocks, int(threads), int(sharedBytes)},
+        compileCuda(name + ".cu",
+                    absl::StrFormat("#pragma once\n#include \"Common.cuh\"\n"
+                                    "using Buffers = BufferList<%d>;\n"
+                                    "constexpr int Threads = %d;\n%s",
+                                    buffers, threads, text))};
   }
 
 private:

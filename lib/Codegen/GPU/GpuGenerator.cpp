@@ -30,7 +30,8 @@ public:
       llvm::append_range(key, structureOf(epilogue->dot));
       key.push_back(epilogue->product);
       values.erase(values.begin() + epilogue->product);
-      values.insert(values.begin(), {epilogue->dot.getLhs(), epilogue->dot.getRhs()});
+      values.insert(values.begin(),
+                    {epilogue->dot.getLhs(), epilogue->dot.getRhs()});
       values.push_back(epilogue->dot);
     }
     llvm::append_range(values, op->getResults());
@@ -41,7 +42,8 @@ public:
       key.push_back(PlanBuilder::alignmentOf(buffer));
     auto [entry, isNew] = numbers.try_emplace(key, int(scratchBytes.size()));
     if (isNew) {
-      PlanBuilder builder(step, values, deterministic, drafts);
+      PlanBuilder builder(step, values, !deterministic && isUnreplicated(op),
+                          drafts);
       plan(builder, op, step, epilogue);
       executable.gpu.plans.push_back(std::move(builder.plan));
       scratchBytes.push_back(builder.scratchBytes);
@@ -74,6 +76,14 @@ public:
   }
 
 private:
+  /// Replicas that added in different orders would drift apart.
+  static bool isUnreplicated(Operation *op) {
+    bool found = false;
+    op->walk(
+        [&](Operation *inner) { found |= inner->hasAttr(attr::Unreplicated); });
+    return found;
+  }
+
   static bool hasEpilogue(Operation *op) {
     Operation *next = op->getNextNode();
     while (isa<ReshapeOp>(next))

@@ -53,7 +53,8 @@ static absl::Status linkLibdevice(llvm::Module &module) {
   std::unique_ptr<llvm::Module> library =
       llvm::getLazyIRFileModule(libdevicePath(), error, module.getContext());
   if (!library)
-    return absl::InternalError(libdevicePath() + ": " + error.getMessage().str());
+    return absl::InternalError(libdevicePath() + ": " +
+                               error.getMessage().str());
   library->setTargetTriple(module.getTargetTriple());
   library->setDataLayout(module.getDataLayout());
   if (llvm::Linker::linkModules(module, std::move(library),
@@ -81,7 +82,8 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   builder.registerFunctionAnalyses(functions);
   builder.registerLoopAnalyses(loops);
   builder.crossRegisterProxies(loops, functions, graphs, modules);
-  // Only loads and stores stay vectors. Known ranges narrow the index arithmetic.
+  // Only loads and stores stay vectors. Known ranges narrow the index
+  // arithmetic.
   llvm::ModulePassManager passes;
   llvm::cantFail(builder.parsePassPipeline(
       passes, "nvvm-reflect,always-inline,globaldce,function(nvvm-intr-range,"

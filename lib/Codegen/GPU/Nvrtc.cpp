@@ -73,16 +73,20 @@ absl::StatusOr<std::string> compile(const std::string &file,
 
   // Without fused multiply-adds, an epilogue gives what its own kernel would.
   // No kernel uses every constant in its Config.h (177).
-  std::array options = {"--gpu-architecture=compute_80", "--std=c++20",
-                        "--fmad=false", "--minimal", "--diag-suppress=177",
+  std::array options = {"--gpu-architecture=compute_80",
+                        "--std=c++20",
+                        "--fmad=false",
+                        "--minimal",
+                        "--diag-suppress=177",
                         "--device-as-default-execution-space"};
   nvrtcResult result =
       nvrtc().nvrtcCompileProgram(program, options.size(), options.data());
   if (result != NVRTC_SUCCESS)
-    return absl::InternalError(absl::StrCat(
-        "NVRTC cannot compile ", file, ": ",
-        textOf(program, nvrtc().nvrtcGetProgramLogSize, nvrtc().nvrtcGetProgramLog)
-            .substr(0, 2000)));
+    return absl::InternalError(
+        absl::StrCat("NVRTC cannot compile ", file, ": ",
+                     textOf(program, nvrtc().nvrtcGetProgramLogSize,
+                            nvrtc().nvrtcGetProgramLog)
+                         .substr(0, 2000)));
   return textOf(program, nvrtc().nvrtcGetPTXSize, nvrtc().nvrtcGetPTX);
 }
 
@@ -105,7 +109,8 @@ int gpu::driverVersion() {
   return 1000 * major + 10 * minor;
 }
 
-gpu::PtxJob gpu::compileCuda(const std::string &file, const std::string &config) {
+gpu::PtxJob gpu::compileCuda(const std::string &file,
+                             const std::string &config) {
   return [=] { return compile(file, config); };
 }
 

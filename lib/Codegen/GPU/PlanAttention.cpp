@@ -15,19 +15,22 @@ class AttentionPlanner {
 public:
   AttentionPlanner(PlanBuilder &builder, const AttentionStep &step)
       : builder(builder), step(step), slots(step),
-        width(std::max<int64_t>(32, int64_t(llvm::PowerOf2Ceil(step.headSize)))) {}
+        width(std::max<int64_t>(32,
+                                int64_t(llvm::PowerOf2Ceil(step.headSize)))) {}
 
   void plan() {
     std::string obstacle = whyPlain();
-    builder.plan.description = obstacle.empty() ? "flash" : "plain kernel: " + obstacle;
+    builder.plan.description =
+        obstacle.empty() ? "flash" : "plain kernel: " + obstacle;
     if (obstacle.empty())
       builder.plan.routines.push_back(
           routineOf(GpuRoutine::Kind::Weft,
                     step.gradient ? std::vector{flashQueries(), flashKeys()}
                                   : std::vector{flashForward()}));
-    builder.plan.routines.push_back(routineOf(
-        GpuRoutine::Kind::Plain,
-        step.gradient ? std::vector{plain(Queries), plain(Keys)} : std::vector{plain(Forward)}));
+    builder.plan.routines.push_back(
+        routineOf(GpuRoutine::Kind::Plain,
+                  step.gradient ? std::vector{plain(Queries), plain(Keys)}
+                                : std::vector{plain(Forward)}));
   }
 
 private:
@@ -37,17 +40,20 @@ private:
     if (byteWidth(step.dtype) != 2)
       return "the fast one takes bf16 and f16";
     if (step.headSize % 8 != 0 || step.headSize > MaxHeadSize)
-      return absl::StrCat("the fast one takes head sizes that are multiples of 8, up to ",
-                          MaxHeadSize);
+      return absl::StrCat(
+          "the fast one takes head sizes that are multiples of 8, up to ",
+          MaxHeadSize);
     return "";
   }
 
-  GpuRoutine routineOf(GpuRoutine::Kind kind, const std::vector<KernelDraft> &drafts) {
+  GpuRoutine routineOf(GpuRoutine::Kind kind,
+                       const std::vector<KernelDraft> &drafts) {
     GpuRoutine routine{kind};
     if (step.biasGradient)
       routine.cleared = {slots.results + 3};
     for (const KernelDraft &draft : drafts)
-      routine.launches.push_back(builder.addKernel(draft, builder.buffers(), slots.results));
+      routine.launches.push_back(
+          builder.addKernel(draft, builder.buffers(), slots.results));
     return routine;
   }
 
@@ -58,32 +64,48 @@ private:
     int64_t count() const { return examples * heads; }
   };
   Turns sharers() const {
-    return step.biasGradient ? Turns{step.batch / step.biasBatch, step.heads / step.biasHeads}
-                             : Turns();
+    return step.biasGradient
+               ? Turns{step.batch / step.biasBatch, step.heads / step.biasHeads}
+               : Turns();
   }
 
   CudaConfig configure(Turns turns) const {
     CudaConfig config;
-    return config.setType("Operand", step.dtype).setType("Real", accumulatorOf(step.dtype))
-        .set("Examples", step.batch).set("Queries", step.queries).set("Keys", step.keys)
-        .set("Heads", step.heads).set("KeyHeads", step.keyHeads).set("HeadSize", step.headSize)
-        .setReal("Scale", step.scale).set("IsCausal", step.causal)
+    return config.setType("Operand", step.dtype)
+        .setType("Real", accumulatorOf(step.dtype))
+        .set("Examples", step.batch)
+        .set("Queries", step.queries)
+        .set("Keys", step.keys)
+        .set("Heads", step.heads)
+        .set("KeyHeads", step.keyHeads)
+        .set("HeadSize", step.headSize)
+        .setReal("Scale", step.scale)
+        .set("IsCausal", step.causal)
         .set("Window", std::min(step.window, step.queries + step.keys))
-        .set("BiasExamples", step.biasBatch).set("BiasHeads", step.biasHeads)
-        .set("HasBiasGradient", step.biasGradient).set("HasSegments", step.segments)
+        .set("BiasExamples", step.biasBatch)
+        .set("BiasHeads", step.biasHeads)
+        .set("HasBiasGradient", step.biasGradient)
+        .set("HasSegments", step.segments)
         .setReal("Dropout", step.dropout)
-        .set("BiasSlot", slots.bias).set("SegmentSlot", slots.segments)
-        .set("SeedSlot", slots.seeds).set("ResultSlot", slots.results)
-        .set("ExampleTurns", turns.examples).set("HeadTurns", turns.heads)
+        .set("BiasSlot", slots.bias)
+        .set("SegmentSlot", slots.segments)
+        .set("SeedSlot", slots.seeds)
+        .set("ResultSlot", slots.results)
+        .set("ExampleTurns", turns.examples)
+        .set("HeadTurns", turns.heads)
         .set("BiasIsContended", turns.count() < sharers().count());
   }
 
   KernelDraft plain(Pass pass) const {
     constexpr int64_t Warps = 4;
     Turns turns = pass == Queries ? sharers() : Turns();
-    int64_t rows = step.batch * (pass == Keys ? step.keys * step.keyHeads
-                                              : step.queries * step.heads) / turns.count();
-    return configure(turns).set("Pass", pass).set("Rows", rows)
+    int64_t rows =
+        step.batch *
+        (pass == Keys ? step.keys * step.keyHeads : step.queries * step.heads) /
+        turns.count();
+    return configure(turns)
+        .set("Pass", pass)
+        .set("Rows", rows)
         .draft("PlainAttention", builder.buffers().size(),
                llvm::divideCeilSigned(rows, Warps), 32 * Warps);
   }
@@ -96,34 +118,47 @@ private:
   };
 
   KernelDraft flash(const char *name, Tiles tiles, Turns turns, int64_t length,
-                    int64_t heads, int64_t sharedRows, int64_t moreBytes = 0) const {
-    return configure(turns).set("Width", width).set("Held", tiles.held)
-        .set("WarpRows", tiles.warpRows).set("Streamed", tiles.streamed).set("Parts", tiles.parts)
+                    int64_t heads, int64_t sharedRows,
+                    int64_t moreBytes = 0) const {
+    return configure(turns)
+        .set("Width", width)
+        .set("Held", tiles.held)
+        .set("WarpRows", tiles.warpRows)
+        .set("Streamed", tiles.streamed)
+        .set("Parts", tiles.parts)
         .draft(name, builder.buffers().size(),
                step.batch * heads / turns.count() * tiles.parts *
                    llvm::divideCeilSigned(length, tiles.held),
-               32 * tiles.held / tiles.warpRows, sharedRows * width * 2 + moreBytes);
+               32 * tiles.held / tiles.warpRows,
+               sharedRows * width * 2 + moreBytes);
   }
 
-  int64_t heldRows(int64_t length) const { return width > 128 || length <= 64 ? 64 : 128; }
+  int64_t heldRows(int64_t length) const {
+    return width > 128 || length <= 64 ? 64 : 128;
+  }
   /// Each takes registers for every score that a thread has.
-  bool hasOptions() const { return step.biasBatch > 0 || step.segments || step.dropout > 0; }
+  bool hasOptions() const {
+    return step.biasBatch > 0 || step.segments || step.dropout > 0;
+  }
 
   KernelDraft flashForward() const {
     int64_t held = heldRows(step.queries);
-    Tiles tiles{held, held == 128 && !hasOptions() ? 32 : 16, width > 64 ? 32 : 64};
+    Tiles tiles{held, held == 128 && !hasOptions() ? 32 : 16,
+                width > 64 ? 32 : 64};
     return flash("FlashForward", tiles, {}, step.queries, step.heads,
                  held + 2 * tiles.streamed);
   }
 
   Tiles gradientTiles(int64_t length) const {
-    return {heldRows(length), 16, std::min<int64_t>(hasOptions() ? 32 : 64, 4096 / width)};
+    return {heldRows(length), 16,
+            std::min<int64_t>(hasOptions() ? 32 : 64, 4096 / width)};
   }
 
   KernelDraft flashQueries() const {
     Tiles tiles = gradientTiles(step.queries);
-    return flash("FlashQueryGradient", tiles, builder.deterministic ? sharers() : Turns(),
-                 step.queries, step.heads, 2 * tiles.held + 4 * tiles.streamed);
+    return flash("FlashQueryGradient", tiles,
+                 builder.allowsAtomics ? Turns() : sharers(), step.queries,
+                 step.heads, 2 * tiles.held + 4 * tiles.streamed);
   }
 
   KernelDraft flashKeys() const {

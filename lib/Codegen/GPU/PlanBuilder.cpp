@@ -10,8 +10,8 @@ int64_t PlanBuilder::alignmentOf(const BufferRef &buffer) {
 }
 
 PlanBuilder::PlanBuilder(const Step &step, ValueRange values,
-                         bool deterministic, std::vector<KernelDraft> &drafts)
-    : deterministic(deterministic), drafts(drafts) {
+                         bool allowsAtomics, std::vector<KernelDraft> &drafts)
+    : allowsAtomics(allowsAtomics), drafts(drafts) {
   for (const BufferRef &buffer :
        llvm::concat<const BufferRef>(step.operands, step.results)) {
     if (sizes.size() >= step.operands.size())
@@ -34,7 +34,8 @@ GpuLaunch PlanBuilder::addKernel(KernelDraft draft, std::vector<int> buffers,
   std::string header = "// buffers:";
   for (auto [i, buffer] : llvm::enumerate(buffers))
     absl::StrAppend(&header, i < firstWritten ? " r" : " w", sizes[buffer]);
-  draft.job = [header, job = std::move(draft.job)]() -> absl::StatusOr<std::string> {
+  draft.job = [header,
+               job = std::move(draft.job)]() -> absl::StatusOr<std::string> {
     WEFT_ASSIGN_OR_RETURN(std::string ptx, job());
     return header + "\n" + ptx;
   };

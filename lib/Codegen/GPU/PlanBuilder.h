@@ -22,7 +22,7 @@ struct KernelDraft {
 class PlanBuilder {
 public:
   /// `values` are the step's operands followed by its results.
-  PlanBuilder(const Step &step, ValueRange values, bool deterministic,
+  PlanBuilder(const Step &step, ValueRange values, bool allowsAtomics,
               std::vector<KernelDraft> &drafts);
 
   /// The largest power of two, up to 16, that the buffer's address is a
@@ -42,7 +42,7 @@ public:
   GpuLaunch addKernel(KernelDraft draft, std::vector<int> buffers,
                       size_t firstWritten);
 
-  const bool deterministic;
+  const bool allowsAtomics;
   GpuPlan plan;
   int64_t scratchBytes = 0;
 

@@ -25,8 +25,13 @@ struct Tiling {
 
 Tiling tensorTiling(int64_t rows, int64_t columns, int64_t warpColumns) {
   constexpr int64_t Depth = 32, Stages = 4;
-  return {rows, columns, Depth, 64 * columns / warpColumns,
-          Stages * (rows + columns) * Depth * 2, warpColumns, Stages};
+  return {rows,
+          columns,
+          Depth,
+          64 * columns / warpColumns,
+          Stages * (rows + columns) * Depth * 2,
+          warpColumns,
+          Stages};
 }
 
 Tiling exactTiling(int64_t size, int64_t threads) {
@@ -34,8 +39,8 @@ Tiling exactTiling(int64_t size, int64_t threads) {
 }
 
 /// Whether every run of 8 elements along the operand's memory is aligned.
-bool isAligned(const MatmulStep::Strides &strides, int64_t rows, int64_t columns,
-               int64_t alignment) {
+bool isAligned(const MatmulStep::Strides &strides, int64_t rows,
+               int64_t columns, int64_t alignment) {
   // The other strides are multiples of the innermost size.
   return alignment == 16 && (strides.column == 1 ? columns : rows) % 8 == 0;
 }
@@ -46,7 +51,8 @@ std::string startFunction(const char *name, const MatmulStep &step,
   std::string sum = "0";
   for (auto [size, inner, stride] :
        llvm::zip(step.batch, Shape(step.batch).strides(), strides.batch))
-    absl::StrAppendFormat(&sum, " + batch / %d %% %d * %dLL", inner, size, stride);
+    absl::StrAppendFormat(&sum, " + batch / %d %% %d * %dLL", inner, size,
+                          stride);
   return absl::StrFormat("inline i64 %s(u32 batch) { return %s; }", name, sum);
 }
 
@@ -64,8 +70,8 @@ public:
 
   void plan() {
     GpuPlan &plan = builder.plan;
-    plan.description = absl::StrCat(isExact ? "exact " : "tensor cores ", tiling.rows,
-                                    "x", tiling.columns);
+    plan.description = absl::StrCat(isExact ? "exact " : "tensor cores ",
+                                    tiling.rows, "x", tiling.columns);
     if (!isExact && !(lhsAligned && rhsAligned))
       plan.description += ", unaligned";
     if (splits > 1)
@@ -84,16 +90,19 @@ public:
 private:
   int64_t splitsFor(const Tiling &candidate) const {
     return std::clamp<int64_t>(
-        std::min(2 * EnoughBlocks / candidate.blocksFor(step), step.k / MinDepth), 1,
-        candidate.blocksFor(step) < EnoughBlocks ? MaxSplits : 1);
+        std::min(2 * EnoughBlocks / candidate.blocksFor(step),
+                 step.k / MinDepth),
+        1, candidate.blocksFor(step) < EnoughBlocks ? MaxSplits : 1);
   }
 
   /// The largest that fills the GPU and is not mostly padding.
   Tiling chooseTiling() const {
     std::vector<Tiling> choices = {tensorTiling(128, 256, 64),
-                                   tensorTiling(128, 128, 64), tensorTiling(64, 64, 32)};
+                                   tensorTiling(128, 128, 64),
+                                   tensorTiling(64, 64, 32)};
     if (isExact)
-      choices = {exactTiling(128, 256), exactTiling(64, 256), exactTiling(32, 64)};
+      choices = {exactTiling(128, 256), exactTiling(64, 256),
+                 exactTiling(32, 64)};
     else if (!lhsAligned || !rhsAligned) // Those loads pass through registers.
       choices = {tensorTiling(128, 128, 32), tensorTiling(64, 64, 32)};
     for (const Tiling &choice : choices)
@@ -106,7 +115,8 @@ private:
   /// What `finish` reads and writes.
   std::vector<int> finishBuffers() const {
     std::vector<int> buffers = builder.buffers();
-    std::erase_if(buffers, [&](int i) { return i < 2 || (epilogue && i == product); });
+    std::erase_if(buffers,
+                  [&](int i) { return i < 2 || (epilogue && i == product); });
     return buffers;
   }
 
@@ -114,24 +124,34 @@ private:
   CudaConfig configure(int first, bool isFinal) const {
     CudaConfig config;
     config.setType("Operand", step.operandType)
-        .set("M", step.m).set("N", step.n).set("K", step.k)
+        .set("M", step.m)
+        .set("N", step.n)
+        .set("K", step.k)
         .set("Products", Shape(step.batch).elements() * step.m * step.n)
-        .set("Run", run).set("Splits", splits)
-        .set("TileM", tiling.rows).set("TileN", tiling.columns).set("TileK", tiling.depth)
-        .set("WarpN", tiling.warpColumns).set("Stages", tiling.stages)
-        .set("LhsIsAligned", lhsAligned).set("RhsIsAligned", rhsAligned)
-        .set("LhsRow", step.lhs.row).set("LhsColumn", step.lhs.column)
-        .set("RhsRow", step.rhs.row).set("RhsColumn", step.rhs.column)
+        .set("Run", run)
+        .set("Splits", splits)
+        .set("TileM", tiling.rows)
+        .set("TileN", tiling.columns)
+        .set("TileK", tiling.depth)
+        .set("WarpN", tiling.warpColumns)
+        .set("Stages", tiling.stages)
+        .set("LhsIsAligned", lhsAligned)
+        .set("RhsIsAligned", rhsAligned)
+        .set("LhsRow", step.lhs.row)
+        .set("LhsColumn", step.lhs.column)
+        .set("RhsRow", step.rhs.row)
+        .set("RhsColumn", step.rhs.column)
         .set("ResultRow", step.result.row)
         .add(startFunction("lhsStart", step, step.lhs))
         .add(startFunction("rhsStart", step, step.rhs))
         .add(startFunction("resultStart", step, step.result));
     return config.add(absl::StrCat(
-        "inline void finish(const Buffers &buffers, const Pack<f32, Run> &product, "
+        "inline void finish(const Buffers &buffers, const Pack<f32, Run> "
+        "&product, "
         "i64 position, i64 column) {\n",
-        epilogue && isFinal
-            ? epilogueCode(*epilogue, first)
-            : absl::StrCat("store(buffers.as<f32>(", first, ") + position, product);"),
+        epilogue && isFinal ? epilogueCode(*epilogue, first)
+                            : absl::StrCat("store(buffers.as<f32>(", first,
+                                           ") + position, product);"),
         "}"));
   }
 
@@ -147,13 +167,15 @@ private:
     routine.launches.push_back(builder.addKernel(
         configure(2, splits == 1)
             .draft(isExact ? "ExactMatmul" : "TensorMatmul", first.size(),
-                   tiling.blocksFor(step) * splits, tiling.threads, tiling.sharedBytes),
+                   tiling.blocksFor(step) * splits, tiling.threads,
+                   tiling.sharedBytes),
         first, splits > 1 ? 2 : 2 + extraReads));
     if (splits > 1) {
       last.insert(last.begin(), first.back());
       routine.launches.push_back(builder.addKernel(
           configure(1, true).draft("SumSplits", last.size(),
-                                   llvm::divideCeilSigned(elements / run, 128), 128),
+                                   llvm::divideCeilSigned(elements / run, 128),
+                                   128),
           last, 1 + extraReads));
     }
     return routine;

@@ -13,9 +13,13 @@ void planSort(PlanBuilder &builder, const SortStep &step) {
   if (passes % 2 == 0)
     std::swap(from, to);
   GpuLaunch launch = builder.addKernel(
-      CudaConfig().setType("Operand", dtype).set("Elements", shape.elements())
-          .set("Length", shape[-1]).set("IsDescending", step.descending)
-          .draft("Merge", 3, llvm::divideCeilSigned(shape.elements(), Threads), Threads),
+      CudaConfig()
+          .setType("Operand", dtype)
+          .set("Elements", shape.elements())
+          .set("Length", shape[-1])
+          .set("IsDescending", step.descending)
+          .draft("Merge", 3, llvm::divideCeilSigned(shape.elements(), Threads),
+                 Threads),
       {0, from, to}, 2);
 
   GpuRoutine &routine = builder.plan.routines.emplace_back();

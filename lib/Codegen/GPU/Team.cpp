@@ -24,9 +24,8 @@ Team::Team(ScalarBuilder &b, TeamShape shape) : shape(shape), b(b) {
   };
   thread = widen(NVVM::ThreadIdXOp::create(b, b.getI32Type()));
   Value block = widen(NVVM::BlockIdXOp::create(b, b.getI32Type()));
-  Value inBlock =
-      with<arith::RemUIOp>(b, with<arith::DivUIOp>(b, thread, shape.width),
-                           shape.teamsPerBlock());
+  Value inBlock = with<arith::RemUIOp>(
+      b, with<arith::DivUIOp>(b, thread, shape.width), shape.teamsPerBlock());
   number = arith::AddIOp::create(
       b, with<arith::MulIOp>(b, block, shape.teamsPerBlock()), inBlock);
   Value warp =
@@ -66,7 +65,8 @@ static Value fromWords(ScalarBuilder &b, ValueRange words, Type type) {
   if (mlir::getElementTypeOrSelf(type).getIntOrFloatBitWidth() >= 32)
     return LLVM::BitcastOp::create(b, type, all);
   return arith::TruncIOp::create(
-      b, type, LLVM::BitcastOp::create(b, shapedLike(type, b.getI32Type()), all));
+      b, type,
+      LLVM::BitcastOp::create(b, shapedLike(type, b.getI32Type()), all));
 }
 
 /// Where the thread `owner` puts a word for the other warps.
@@ -76,23 +76,29 @@ Value Team::slot(int64_t word, Value owner) {
     auto top = ScalarBuilder::atBlockBegin(b.getLoc(), module.getBody());
     LLVM::GlobalOp::create(top, LLVM::LLVMArrayType::get(b.getI32Type(), 0),
                            /*isConstant=*/false, LLVM::Linkage::External,
-                           SharedSymbol, Attribute(), /*alignment=*/16, SharedSpace);
+                           SharedSymbol, Attribute(), /*alignment=*/16,
+                           SharedSpace);
   }
-  sharedBytes = std::max(sharedBytes, int(4 * (word + 1) * shape.threadsPerBlock()));
+  sharedBytes =
+      std::max(sharedBytes, int(4 * (word + 1) * shape.threadsPerBlock()));
   Type pointer = b.getType<LLVM::LLVMPointerType>(SharedSpace);
   return LLVM::GEPOp::create(
-      b, pointer, b.getI32Type(), LLVM::AddressOfOp::create(b, pointer, SharedSymbol),
+      b, pointer, b.getI32Type(),
+      LLVM::AddressOfOp::create(b, pointer, SharedSymbol),
       with<arith::AddIOp>(b, owner, word * shape.threadsPerBlock()));
 }
 
 Value Team::combine(Value value, Combiner combiner, DType dtype) {
   auto word = [&](int64_t bits) { return integer(b, b.getI32Type(), bits); };
   for (int64_t distance = shape.width / 2; distance > 0; distance /= 2) {
-    Values theirs = llvm::map_to_vector(toWords(b, value), [&](Value own) -> Value {
-      return NVVM::ShflOp::create(b, own.getType(), word(-1), own, word(distance),
-                                  word(31), NVVM::ShflKind::bfly, mlir::UnitAttr());
-    });
-    value = ir::combine(b, combiner, dtype, value, fromWords(b, theirs, value.getType()));
+    Values theirs =
+        llvm::map_to_vector(toWords(b, value), [&](Value own) -> Value {
+          return NVVM::ShflOp::create(b, own.getType(), word(-1), own,
+                                      word(distance), word(31),
+                                      NVVM::ShflKind::bfly, mlir::UnitAttr());
+        });
+    value = ir::combine(b, combiner, dtype, value,
+                        fromWords(b, theirs, value.getType()));
   }
   if (shape.warps == 1)
     return value;
@@ -105,7 +111,8 @@ Value Team::combine(Value value, Combiner combiner, DType dtype) {
   for (int64_t warp = 0; warp < shape.warps; ++warp) {
     for (auto [i, theirs] : llvm::enumerate(words))
       theirs = LLVM::LoadOp::create(
-          b, b.getI32Type(), slot(int64_t(i), with<arith::AddIOp>(b, lane, 32 * warp)));
+          b, b.getI32Type(),
+          slot(int64_t(i), with<arith::AddIOp>(b, lane, 32 * warp)));
     Value term = fromWords(b, words, value.getType());
     value = warp == 0 ? term : ir::combine(b, combiner, dtype, value, term);
   }

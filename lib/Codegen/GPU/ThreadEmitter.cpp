@@ -44,9 +44,9 @@ struct Domain {
 
 class ThreadEmitter {
 public:
-  ThreadEmitter(ModuleOp module, FusionOp fusion, bool deterministic)
+  ThreadEmitter(ModuleOp module, FusionOp fusion, bool allowsAtomics)
       : b(ScalarBuilder::atBlockEnd(module.getLoc(), module.getBody())),
-        fusion(fusion), plan(fusion), deterministic(deterministic) {
+        fusion(fusion), plan(fusion), allowsAtomics(allowsAtomics) {
     state.hasMaskedLoads = false;
   }
 
@@ -79,7 +79,7 @@ private:
   ScalarBuilder b;
   FusionOp fusion;
   FusionPlan plan;
-  bool deterministic;
+  bool allowsAtomics;
   KernelState state;
   DenseMap<Value, Value> outputs;
   std::optional<Team> team;
@@ -152,6 +152,8 @@ Value ThreadEmitter::loop(const Domain &domain, const Index &index, Value first,
 /// If `isShared`, each member takes its turns; otherwise all of them.
 Value ThreadEmitter::forEach(const Domain &domain, const Index &index,
                              bool isShared, Value carried, Body body) {
+  if (team->shape.size() == 1 && domain.open.empty())
+    return body(index, carried);
   Value end = arith::SelectOp::create(b, isActive, constant(domain.vectors()),
                                       constant(0));
   return loop(domain, index, isShared ? team->member : constant(0), end,
@@ -204,18 +206,21 @@ void ThreadEmitter::reduceOne(ReduceOp op, const Index &kept, bool isShared) {
   Value total =
       ElementEmitter(b, state, {count, count})
           .spread(splatValue(b, identityOf(op.getType(), combiner), dtype));
-  total = forEach(reduced, index, isShared, total, [&](const Index &at, Value sum) {
-    ElementEmitter e = elements();
-    return combine(b, combiner, dtype, sum, e.spread(e.element(op.getOperand(), at)));
-  });
+  total =
+      forEach(reduced, index, isShared, total, [&](const Index &at, Value sum) {
+        ElementEmitter e = elements();
+        return combine(b, combiner, dtype, sum,
+                       e.spread(e.element(op.getOperand(), at)));
+      });
   if (reduced.lanes > 1)
     total = combineLanes(b, total, combiner, dtype);
   Value stores = isActive;
   if (isShared) {
     total = team->combine(total, combiner, dtype);
-    stores = arith::AndIOp::create(
-        b, stores,
-        arith::CmpIOp::create(b, arith::CmpIPredicate::eq, team->member, constant(0)));
+    stores =
+        arith::AndIOp::create(b, stores,
+                              arith::CmpIOp::create(b, arith::CmpIPredicate::eq,
+                                                    team->member, constant(0)));
   }
   when(stores, [&] {
     elements().store(roundTo(b, total, dtype), outputs[op], typeOf(op), kept);
@@ -294,28 +299,31 @@ void ThreadEmitter::emitScatter(ScatterOp op) {
   Dims colliding = llvm::to_vector(llvm::seq<int64_t>(
       int64_t(op.getBatch().size()), shapeOf(op.getIndices()[0]).rank()));
   Domain serial{shape, colliding};
-  bool isAtomic = !deterministic && type.dtype == DType::F32 &&
+  bool isAtomic = allowsAtomics && type.dtype == DType::F32 &&
                   op.getCombiner() == Combiner::Sum && serial.vectors() > 1;
   if (isAtomic)
     serial.open.clear();
   Domain parallel = domainOf(shape, otherDims(shape.rank(), serial.open));
-  if (isAtomic ||
-      !llvm::is_contained(windowDims(type.shape.rank(), op.getDims(), op.getBatch()),
-                          innermost(type.shape)))
+  if (isAtomic || !llvm::is_contained(windowDims(type.shape.rank(),
+                                                 op.getDims(), op.getBatch()),
+                                      innermost(type.shape)))
     parallel.lanes = 1;
   int64_t owners = serial.vectors() >= ManyUpdates ? Owners : 1;
 
   start(owners * parallel.vectors(), {});
   AffineExpr number = state.symbolFor(team->number);
-  Index unit = place(parallel, elements().evaluate(number % parallel.vectors()), {});
+  Index unit =
+      place(parallel, elements().evaluate(number % parallel.vectors()), {});
   lanes = parallel.lanes;
   forEach(serial, unit, /*isShared=*/false, {}, [&](const Index &index, Value) {
     ElementEmitter e = elements();
     auto [target, applies] = lookupIndex(e, type.shape, op.getIndices(),
                                          op.getDims(), op.getBatch(), index);
     if (owners > 1)
-      applies = e.andInRange(
-          applies, target[op.getDims()[0]] % owners - number.floorDiv(parallel.vectors()), 1);
+      applies = e.andInRange(applies,
+                             target[op.getDims()[0]] % owners -
+                                 number.floorDiv(parallel.vectors()),
+                             1);
     e.setInsertionPointToStart(
         scf::IfOp::create(e, applies, /*withElseRegion=*/false).thenBlock());
     Value update = e.spread(e.element(op.getUpdates(), index));
@@ -338,7 +346,8 @@ GpuKernel ThreadEmitter::emit(ArrayRef<int64_t> alignments) {
       b, symbol,
       LLVM::LLVMFunctionType::get(
           b.getType<LLVM::LLVMVoidType>(),
-          SmallVector<Type>(alignments.size(), b.getType<LLVM::LLVMPointerType>())));
+          SmallVector<Type>(alignments.size(),
+                            b.getType<LLVM::LLVMPointerType>())));
   b.setInsertionPointToStart(function.addEntryBlock(b));
   b.setInsertionPoint(LLVM::ReturnOp::create(b, ValueRange()));
 
@@ -352,7 +361,8 @@ GpuKernel ThreadEmitter::emit(ArrayRef<int64_t> alignments) {
     (i < fusion->getNumOperands() ? state.pointers : outputs)[value] = pointer;
     state.alignments[pointer] = alignment;
     if (shapeOf(value).elements() == largest)
-      maxLanes = std::clamp<int64_t>(16 / byteWidth(dtypeOf(value)), maxLanes, 8);
+      maxLanes =
+          std::clamp<int64_t>(16 / byteWidth(dtypeOf(value)), maxLanes, 8);
   }
 
   if (auto scatter = plan.roots()[0].getDefiningOp<ScatterOp>())
@@ -360,11 +370,13 @@ GpuKernel ThreadEmitter::emit(ArrayRef<int64_t> alignments) {
   else
     emitStages();
   auto threads = int32_t(team->shape.threadsPerBlock());
-  function->setAttr(mlir::NVVM::NVVMDialect::getKernelFuncAttrName(), b.getUnitAttr());
+  function->setAttr(mlir::NVVM::NVVMDialect::getKernelFuncAttrName(),
+                    b.getUnitAttr());
   function->setAttr(mlir::NVVM::NVVMDialect::getMaxntidAttrName(),
                     b.getDenseI32ArrayAttr(threads));
-  return {symbol, "", llvm::divideCeilSigned(units, team->shape.teamsPerBlock()),
-          threads, team->sharedBytes};
+  return {symbol, "",
+          llvm::divideCeilSigned(units, team->shape.teamsPerBlock()), threads,
+          team->sharedBytes};
 }
 
 GpuLaunch launchFusion(PlanBuilder &builder, FusionOp fusion,
@@ -376,10 +388,10 @@ GpuLaunch launchFusion(PlanBuilder &builder, FusionOp fusion,
     mlir::registerNVVMDialectTranslation(*context);
   }
   mlir::OwningOpRef module = ModuleOp::create(mlir::UnknownLoc::get(context));
-  GpuKernel kernel =
-      ThreadEmitter(*module, fusion, builder.deterministic)
-          .emit(llvm::map_to_vector(
-              buffers, [&](int buffer) { return builder.alignmentOf(buffer); }));
+  GpuKernel kernel = ThreadEmitter(*module, fusion, builder.allowsAtomics)
+                         .emit(llvm::map_to_vector(buffers, [&](int buffer) {
+                           return builder.alignmentOf(buffer);
+                         }));
   return builder.addKernel({kernel, compileMlir(*module)}, std::move(buffers),
                            fusion->getNumOperands());
 }

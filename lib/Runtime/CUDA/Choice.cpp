@@ -36,8 +36,11 @@ static absl::StatusOr<int> holdTrial(const std::shared_ptr<Machine> &machine,
     return agree ? Default : Other;
   if (!agree)
     return absl::InternalError(absl::StrCat(
-        toString(step.location), ": error: Weft's matmul and cuBLASLt's "
-        "disagree on this ", launcher.gpu.name, "\n  help: please report it; "
+        toString(step.location),
+        ": error: Weft's matmul and cuBLASLt's "
+        "disagree on this ",
+        launcher.gpu.name,
+        "\n  help: please report it; "
         "tools/gpu-check shows which is wrong, and --matmul forces the other"));
   WEFT_ASSIGN_OR_RETURN(float own, trial.milliseconds(Default));
   WEFT_ASSIGN_OR_RETURN(float library, trial.milliseconds(Other));

@@ -1,4 +1,5 @@
-// Feeds an executable's steps to the GPUs, and returns without waiting for them.
+// Feeds an executable's steps to the GPUs, and returns without waiting for
+// them.
 //
 // A collective goes to the exchange stream, behind the kernels before it. Later
 // kernels run beside it, up to the first that touches its memory.
@@ -92,9 +93,9 @@ private:
                             launchers[d].prepare(step, routine));
       if (isPossible)
         return absl::OkStatus();
-      return absl::FailedPreconditionError(absl::StrCat(
-          "cuBLASLt can do a matmul on GPU 0, but not on GPU ", d, ", ",
-          gpu.name, "\n  help: choose Weft's matmul"));
+      return absl::FailedPreconditionError(
+          absl::StrCat("cuBLASLt can do a matmul on GPU 0, but not on GPU ", d,
+                       ", ", gpu.name, "\n  help: choose Weft's matmul"));
     });
   }
 
@@ -212,6 +213,11 @@ public:
     return machine->open(count);
   }
 
+  absl::Status wait() override {
+    Machine::Turn turn(*machine);
+    return machine->finishAll();
+  }
+
   absl::StatusOr<std::unique_ptr<Buffer>> allocate(int64_t device,
                                                    int64_t bytes) override {
     return GpuBuffer::allocate(machine, device, bytes);
@@ -232,6 +238,7 @@ private:
 } // namespace weft::cuda
 
 std::shared_ptr<weft::Backend>
-weft::createCudaBackend(const CudaOptions &options, const DiagnosticSink &sink) {
+weft::createCudaBackend(const CudaOptions &options,
+                        const DiagnosticSink &sink) {
   return std::make_shared<cuda::CudaBackend>(options, sink);
 }

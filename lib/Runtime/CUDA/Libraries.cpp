@@ -8,9 +8,9 @@ static absl::Status missing(const char *what, const SharedLibrary &library,
                             const char *help) {
   if (library.status().ok())
     return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      absl::StrCat("cannot load ", what, ": ", library.status().message(),
-                   "\n  help: ", help));
+  return absl::FailedPreconditionError(absl::StrCat("cannot load ", what, ": ",
+                                                    library.status().message(),
+                                                    "\n  help: ", help));
 }
 
 absl::Status expectDriver(int found, int version) {
@@ -19,9 +19,11 @@ absl::Status expectDriver(int found, int version) {
   };
   if (found >= version)
     return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrCat(
-      "the NVIDIA driver supports CUDA ", name(found), ", but this program "
-      "needs ", name(version), "\n  help: install a newer driver"));
+  return absl::FailedPreconditionError(
+      absl::StrCat("the NVIDIA driver supports CUDA ", name(found),
+                   ", but this program "
+                   "needs ",
+                   name(version), "\n  help: install a newer driver"));
 }
 
 static absl::Status loadDriver(Driver &table) {

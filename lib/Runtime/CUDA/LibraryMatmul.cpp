@@ -52,10 +52,10 @@ absl::StatusOr<bool> LibraryMatmul::prepare(const MatmulStep &step,
     int64_t rows, columns;
     cudaDataType_t type;
   };
-  for (size_t i = 0; const Matrix &matrix :
-                     {Matrix{step.rhs, step.k, step.n, type},
-                      {step.lhs, step.m, step.k, type},
-                      {step.result, step.m, step.n, CUDA_R_32F}}) {
+  for (size_t i = 0;
+       const Matrix &matrix : {Matrix{step.rhs, step.k, step.n, type},
+                               {step.lhs, step.m, step.k, type},
+                               {step.result, step.m, step.n, CUDA_R_32F}}) {
     std::optional<int64_t> stride = batchStride(step, matrix.strides);
     if (!stride)
       return false;
@@ -91,8 +91,9 @@ absl::StatusOr<bool> LibraryMatmul::chooseAlgorithm(uint32_t alignment) {
   WEFT_RETURN_IF_ERROR(prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
                               uint64_t(workspaceBytes())));
   // The other schemes add partial sums in any order.
-  WEFT_RETURN_IF_ERROR(prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-                              uint32_t(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE)));
+  WEFT_RETURN_IF_ERROR(
+      prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+             uint32_t(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE)));
   for (auto what : {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
                     CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
                     CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
@@ -114,11 +115,10 @@ absl::StatusOr<bool> LibraryMatmul::chooseAlgorithm(uint32_t alignment) {
 absl::Status LibraryMatmul::run(const void *lhs, const void *rhs,
                                 void *result) const {
   const float one = 1, zero = 0;
-  WEFT_BLAS(cublasLtMatmul(gpu.blasHandle, operation, &one, rhs, layouts[0],
-                           lhs, layouts[1], &zero, result, layouts[2], result,
-                           layouts[2], &algorithm,
-                           std::bit_cast<void *>(gpu.blasWorkspace),
-                           workspaceBytes(), gpu.compute));
+  WEFT_BLAS(cublasLtMatmul(
+      gpu.blasHandle, operation, &one, rhs, layouts[0], lhs, layouts[1], &zero,
+      result, layouts[2], result, layouts[2], &algorithm,
+      std::bit_cast<void *>(gpu.blasWorkspace), workspaceBytes(), gpu.compute));
   return absl::OkStatus();
 }
 

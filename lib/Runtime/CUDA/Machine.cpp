@@ -88,7 +88,8 @@ std::string Machine::describeStall() const {
   for (size_t i = 0; i < marks.size(); ++i) {
     const Mark &mark = marks[(markCount + i) % marks.size()];
     for (size_t device = 0; device < mark.events.size(); ++device)
-      if (gpus[device]->makeCurrent().ok() && driver().cuEventQuery(mark.events[device]) == CUDA_ERROR_NOT_READY)
+      if (gpus[device]->makeCurrent().ok() &&
+          driver().cuEventQuery(mark.events[device]) == CUDA_ERROR_NOT_READY)
         return absl::StrCat("\n  GPU ", device, " has not finished the ",
                             mark.label);
   }

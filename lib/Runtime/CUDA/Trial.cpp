@@ -6,7 +6,8 @@
 
 namespace weft::cuda {
 
-/// Operands repeat after this many elements. It is a prime, so that rows differ.
+/// Operands repeat after this many elements. It is a prime, so that rows
+/// differ.
 constexpr int64_t Period = 65521;
 /// A long answer is compared in three windows of this many elements.
 constexpr int64_t Window = 1 << 18;

@@ -13,12 +13,14 @@ constexpr int DQ = ResultSlot, DK = DQ + 1, DV = DQ + 2, DBias = DQ + 3;
 constexpr bool HasBias = BiasExamples > 0, HasDropout = Dropout > 0;
 constexpr int Group = Heads / KeyHeads;
 /// The logsumexp of a query that sees nothing.
-constexpr Real Lowest = sizeof(Real) == 4 ? -0x1.fffffep127 : -0x1.fffffffffffffp1023;
+constexpr Real Lowest =
+    sizeof(Real) == 4 ? -0x1.fffffep127 : -0x1.fffffffffffffp1023;
 
 /// The low word of weft.threefry, for a counter below 2^32.
 inline u32 randomWord(u64 seed, u32 counter) {
   constexpr int Rotations[] = {13, 15, 26, 6, 17, 29, 16, 24};
-  u32 keys[] = {u32(seed >> 32), u32(seed), u32(seed >> 32 ^ seed) ^ 0x1bd11bda};
+  u32 keys[] = {u32(seed >> 32), u32(seed),
+                u32(seed >> 32 ^ seed) ^ 0x1bd11bda};
   u32 high = keys[0], low = counter + keys[1];
   UNROLL for (int round = 0; round < 20; ++round) {
     high += low;
@@ -38,10 +40,14 @@ struct Range {
 /// What any of the queries from `first` to `last` can see, and the converse.
 inline Range keysFor(int first, int last) {
   return {Window ? max(first - Window + 1, 0) : 0,
-          IsCausal ? min(last + 1, Keys) : Window ? min(last + Window, Keys) : Keys};
+          IsCausal ? min(last + 1, Keys)
+          : Window ? min(last + Window, Keys)
+                   : Keys};
 }
 inline Range queriesFor(int first, int last) {
-  return {IsCausal ? first : Window ? max(first - Window + 1, 0) : 0,
+  return {IsCausal ? first
+          : Window ? max(first - Window + 1, 0)
+                   : 0,
           Window ? min(last + Window, Queries) : Queries};
 }
 
@@ -59,7 +65,9 @@ struct Head {
     return {buffers, example + turn / HeadTurns, head + turn % HeadTurns};
   }
 
-  i64 rowOf(int query) const { return (i64(example) * Queries + query) * Heads + head; }
+  i64 rowOf(int query) const {
+    return (i64(example) * Queries + query) * Heads + head;
+  }
   Operand *queryRow(int slot, int query) const {
     return buffers.as<Operand>(slot) + rowOf(query) * HeadSize;
   }
@@ -67,19 +75,24 @@ struct Head {
     return buffers.as<Operand>(slot) +
            ((i64(example) * Keys + key) * KeyHeads + head / Group) * HeadSize;
   }
-  Real &statistic(int slot, int query) const { return buffers.as<Real>(slot)[rowOf(query)]; }
+  Real &statistic(int slot, int query) const {
+    return buffers.as<Real>(slot)[rowOf(query)];
+  }
 
   bool sees(int query, int key) const {
-    bool isNear = query < Queries && key < Keys && (!IsCausal || key <= query) &&
+    bool isNear = query < Queries && key < Keys &&
+                  (!IsCausal || key <= query) &&
                   (!Window || abs(query - key) < Window);
     if constexpr (HasSegments)
-      return isNear && buffers.as<i32>(SegmentSlot)[i64(example) * Queries + query] ==
-                           buffers.as<i32>(SegmentSlot + 1)[i64(example) * Keys + key];
+      return isNear &&
+             buffers.as<i32>(SegmentSlot)[i64(example) * Queries + query] ==
+                 buffers.as<i32>(SegmentSlot + 1)[i64(example) * Keys + key];
     return isNear;
   }
 
   Real *biasAt(int slot, int query, int key) const {
-    i64 matrix = (BiasExamples > 1 ? example : 0) * BiasHeads + (BiasHeads > 1 ? head : 0);
+    i64 matrix = (BiasExamples > 1 ? example : 0) * BiasHeads +
+                 (BiasHeads > 1 ? head : 0);
     return buffers.as<Real>(slot) + (matrix * Queries + query) * Keys + key;
   }
 
@@ -100,7 +113,9 @@ struct Head {
   Real keptPart(int query, int key) const {
     if constexpr (HasDropout) {
       u64 seed = buffers.as<u64>(SeedSlot)[rowOf(min(query, Queries - 1))];
-      return randomWord(seed, key) >= u32(Dropout * 0x1p32) ? Real(1 / (1 - Dropout)) : 0;
+      return randomWord(seed, key) >= u32(Dropout * 0x1p32)
+                 ? Real(1 / (1 - Dropout))
+                 : 0;
     }
     return 1;
   }

@@ -1,7 +1,8 @@
 // Types and wide accesses for all kernels.
 //
 // Each .cu file here is one kernel. NVRTC compiles it for every shape, with a
-// generated Config.h that holds the sizes as constants, `Threads` and `Buffers`.
+// generated Config.h that holds the sizes as constants, `Threads` and
+// `Buffers`.
 
 #ifndef WEFT_CODEGEN_GPU_KERNELS_COMMON_CUH
 #define WEFT_CODEGEN_GPU_KERNELS_COMMON_CUH
@@ -100,7 +101,13 @@ Pack<T, Count> load(const T *from) {
 template <class T, int Count>
 void store(T *to, const Pack<T, Count> &values) {
   using Word = decltype(wordOf<sizeof(T) * Count>());
-  *reinterpret_cast<Word *>(to) = bitCast<Word>(values);
+  Word word = bitCast<Word>(values);
+  // Left to itself, the compiler may still halve the widest store.
+  if constexpr (sizeof word == 16)
+    asm volatile("st.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(word.x),
+                 "r"(word.y), "r"(word.z), "r"(word.w));
+  else
+    *reinterpret_cast<Word *>(to) = word;
 }
 
 extern __shared__ __align__(128) u8 sharedMemory[];
@@ -116,7 +123,9 @@ constexpr f32 Infinity = __builtin_bit_cast(f32, 0x7f800000U);
 inline u32 lane() { return threadIdx.x % 32; }
 inline u32 warp() { return threadIdx.x / 32; }
 
-constexpr i64 divideUp(i64 count, i64 size) { return (count + size - 1) / size; }
+constexpr i64 divideUp(i64 count, i64 size) {
+  return (count + size - 1) / size;
+}
 
 /// Takes the lowest digit, of this base, off `number`.
 inline u32 takeDigit(u32 &number, u32 base) {

@@ -25,7 +25,8 @@ struct Panel {
     UNROLL for (int i = 0; i < Share; ++i) {
       u32 at = i * Threads + threadIdx.x;
       next[i] = indexOf(at) < count && depthOf(at) < depth
-                    ? from[indexOf(at) * Step + depthOf(at) * DepthStep] : 0;
+                    ? from[indexOf(at) * Step + depthOf(at) * DepthStep]
+                    : 0;
     }
   }
 
@@ -38,9 +39,12 @@ struct Panel {
 };
 
 /// Where a thread's i-th row or column is in the tile.
-inline u32 spread(u32 thread, int i) { return (i / 4 * Side + thread) * 4 + i % 4; }
+inline u32 spread(u32 thread, int i) {
+  return (i / 4 * Side + thread) * 4 + i % 4;
+}
 
-extern "C" __global__ void __launch_bounds__(Threads) weftExactMatmul(Buffers buffers) {
+extern "C" __global__ void __launch_bounds__(Threads)
+    weftExactMatmul(Buffers buffers) {
   BlockTask task(buffers);
   Panel<LhsRow, LhsColumn> lhs{sharedAt<f32>(0)};
   Panel<RhsColumn, RhsRow> rhs{lhs.tile + TileK * Pitch};
@@ -64,17 +68,16 @@ extern "C" __global__ void __launch_bounds__(Threads) weftExactMatmul(Buffers bu
         right[p] = load<4>(rhs.tile + k * Pitch + spread(x, 4 * p));
       }
       UNROLL for (int m = 0; m < 4 * Patches; ++m)
-        UNROLL for (int n = 0; n < 4 * Patches; ++n)
-          sums[m][n] = fmaf(left[m / 4].at[m % 4], right[n / 4].at[n % 4], sums[m][n]);
+          UNROLL for (int n = 0; n < 4 * Patches; ++n) sums[m][n] =
+              fmaf(left[m / 4].at[m % 4], right[n / 4].at[n % 4], sums[m][n]);
     }
     __syncthreads();
   }
 
   UNROLL for (int m = 0; m < 4 * Patches; ++m)
-    UNROLL for (int n = 0; n < 4 * Patches; n += Run) {
-      Pack<f32, Run> product;
-      UNROLL for (int i = 0; i < Run; ++i)
-        product.at[i] = sums[m][n + i];
-      task.finishAt(buffers, spread(y, m), spread(x, n), product);
-    }
+      UNROLL for (int n = 0; n < 4 * Patches; n += Run) {
+    Pack<f32, Run> product;
+    UNROLL for (int i = 0; i < Run; ++i) product.at[i] = sums[m][n + i];
+    task.finishAt(buffers, spread(y, m), spread(x, n), product);
+  }
 }

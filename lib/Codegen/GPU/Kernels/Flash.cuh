@@ -15,7 +15,8 @@ using StreamedTile = Tile<Streamed, Width>;
 
 constexpr int Bands = WarpRows / 16, Depth = divideUp(HeadSize, 16) * 16;
 constexpr int OutColumns = Parts > 1 ? Width / Parts : Depth;
-constexpr i64 QueryPitch = i64(Heads) * HeadSize, KeyPitch = i64(KeyHeads) * HeadSize;
+constexpr i64 QueryPitch = i64(Heads) * HeadSize,
+              KeyPitch = i64(KeyHeads) * HeadSize;
 
 /// The warp's rows against the streamed ones, and against the head's elements.
 using Scores = f32[Bands][Streamed / 8][4];
@@ -32,7 +33,9 @@ inline f32 power2(f32 exponent) {
 }
 
 /// The row in the held tile of a lane's sum `i` in a band.
-inline int heldRow(int band, int i) { return warp() * WarpRows + 16 * band + rowOfSum(i); }
+inline int heldRow(int band, int i) {
+  return warp() * WarpRows + 16 * band + rowOfSum(i);
+}
 
 template <class T>
 void fillQueries(T tile, const Head &head, int slot, int first) {
@@ -48,9 +51,9 @@ void fillKeys(T tile, const Head &head, int slot, int first) {
 template <class Body>
 void forEachScore(Body body) {
   UNROLL for (int band = 0; band < Bands; ++band)
-    UNROLL for (int n = 0; n < Streamed / 8; ++n)
-      UNROLL for (int i = 0; i < 4; ++i)
-        body(band, n, i, int(8 * n + columnOfSum(i)));
+      UNROLL for (int n = 0; n < Streamed / 8; ++n)
+          UNROLL for (int i = 0; i < 4; ++i)
+              body(band, n, i, int(8 * n + columnOfSum(i)));
 }
 
 /// scores += held streamed^T
@@ -58,30 +61,30 @@ inline void multiplyRows(Scores &scores, HeldTile held, StreamedTile streamed) {
   UNROLL for (int k = 0; k < Depth; k += 16) {
     Fragment left[Bands], right;
     UNROLL for (int band = 0; band < Bands; ++band)
-      held.loadLeft(left[band], warp() * WarpRows + 16 * band, k);
+        held.loadLeft(left[band], warp() * WarpRows + 16 * band, k);
     UNROLL for (int n = 0; n < Streamed / 16; ++n) {
       streamed.loadRight(right, 16 * n, k);
       UNROLL for (int band = 0; band < Bands; ++band)
-        multiplyAdd(scores[band], n, left[band], right);
+          multiplyAdd(scores[band], n, left[band], right);
     }
   }
 }
 
 /// outputs += weights streamed. Two pieces of sums lie in the lanes just as a
 /// left operand does.
-inline void multiplyWeights(Outputs &outputs, const Scores &weights, StreamedTile streamed,
-                            u32 firstColumn = 0) {
+inline void multiplyWeights(Outputs &outputs, const Scores &weights,
+                            StreamedTile streamed, u32 firstColumn = 0) {
   UNROLL for (int k = 0; k < Streamed / 16; ++k) {
     Fragment left[Bands], right;
     UNROLL for (int band = 0; band < Bands; ++band)
-      UNROLL for (int i = 0; i < 4; ++i) {
-        const f32 *pair = &weights[band][2 * k + i / 2][i % 2 * 2];
-        left[band][i] = Operand::pair(pair[0], pair[1]);
-      }
+        UNROLL for (int i = 0; i < 4; ++i) {
+      const f32 *pair = &weights[band][2 * k + i / 2][i % 2 * 2];
+      left[band][i] = Operand::pair(pair[0], pair[1]);
+    }
     UNROLL for (int n = 0; n < OutColumns / 16; ++n) {
       streamed.loadRight<true>(right, firstColumn + 16 * n, 16 * k);
       UNROLL for (int band = 0; band < Bands; ++band)
-        multiplyAdd(outputs[band], n, left[band], right);
+          multiplyAdd(outputs[band], n, left[band], right);
     }
   }
 }
@@ -89,7 +92,8 @@ inline void multiplyWeights(Outputs &outputs, const Scores &weights, StreamedTil
 /// Turns products into scores in `Unit`s, and hides what cannot be seen. Most
 /// tiles need neither.
 template <bool HoldsKeys>
-void maskScores(Scores &scores, const Head &head, int firstQuery, int firstKey) {
+void maskScores(Scores &scores, const Head &head, int firstQuery,
+                int firstKey) {
   int lastQuery = firstQuery + (HoldsKeys ? Streamed : Held) - 1,
       lastKey = firstKey + (HoldsKeys ? Held : Streamed) - 1;
   if (FoldsScale && !HasSegments && head.sees(firstQuery, lastKey) &&
@@ -99,27 +103,32 @@ void maskScores(Scores &scores, const Head &head, int firstQuery, int firstKey) 
     int query = firstQuery + (HoldsKeys ? streamed : heldRow(band, i)),
         key = firstKey + (HoldsKeys ? heldRow(band, i) : streamed);
     f32 &score = scores[band][n][i];
-    score = !head.sees(query, key) ? -Infinity : FoldsScale ? score : head.score(score, query, key);
+    score = !head.sees(query, key) ? -Infinity
+            : FoldsScale           ? score
+                                   : head.score(score, query, key);
   });
 }
 
 /// Turns a score into the weight that was applied, and that weight's gradient
 /// into the score's.
-inline void differentiate(f32 &score, f32 &gradient, f32 kept, f32 lse, f32 delta) {
+inline void differentiate(f32 &score, f32 &gradient, f32 kept, f32 lse,
+                          f32 delta) {
   f32 weight = power2(atMostZero(fmaf(score, Unit, -lse)) * Log2E);
   gradient = weight * (gradient * kept - delta);
   score = weight * kept;
 }
 
 /// Passes through the warp's own rows of `tile`, so that the stores are wide.
-inline void storeOutputs(const Outputs &outputs, f32 factor, HeldTile tile, Operand *to,
-                         i64 pitch, int rows, int columns = HeadSize) {
+inline void storeOutputs(const Outputs &outputs, f32 factor, HeldTile tile,
+                         Operand *to, i64 pitch, int rows,
+                         int columns = HeadSize) {
   __syncwarp();
   UNROLL for (int band = 0; band < Bands; ++band)
-    UNROLL for (int n = 0; n < OutColumns / 8; ++n)
-      UNROLL for (int i = 0; i < 4; i += 2)
-        *sharedAt<u32>(tile.offsetOf(heldRow(band, i), n) + 2 * columnOfSum(i)) =
-            Operand::pair(outputs[band][n][i] * factor, outputs[band][n][i + 1] * factor);
+          UNROLL for (int n = 0; n < OutColumns / 8; ++n)
+              UNROLL for (int i = 0; i < 4; i += 2) *
+      sharedAt<u32>(tile.offsetOf(heldRow(band, i), n) + 2 * columnOfSum(i)) =
+      Operand::pair(outputs[band][n][i] * factor,
+                    outputs[band][n][i + 1] * factor);
   __syncwarp();
   constexpr u32 Chunks = Width / Parts / 8;
   for (u32 at = lane(); at < WarpRows * Chunks; at += 32) {

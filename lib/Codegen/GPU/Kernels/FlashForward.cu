@@ -16,24 +16,24 @@ struct Softmax {
   f32 largest = -Infinity, total = 0;
 
   /// Turns the row's scores into weights, and rescales what came before.
-  void absorb(f32 (&scores)[Streamed / 8][4], f32 (&outputs)[OutColumns / 8][4], int half) {
+  void absorb(f32 (&scores)[Streamed / 8][4], f32 (&outputs)[OutColumns / 8][4],
+              int half) {
     f32 before = largest;
-    UNROLL for (auto &piece : scores)
-      largest = fmaxf(largest, fmaxf(piece[2 * half], piece[2 * half + 1]));
+    UNROLL for (auto &piece : scores) largest =
+        fmaxf(largest, fmaxf(piece[2 * half], piece[2 * half + 1]));
     largest = acrossRow(largest, [](f32 a, f32 b) { return fmaxf(a, b); });
     // A row that has seen nothing must not compute -inf - -inf.
     f32 base = largest == -Infinity ? 0 : largest;
     auto weightOf = [&](f32 score) {
-      return power2(FoldsScale ? fmaf(score, Unit * Log2E, -base * (Unit * Log2E))
-                               : (score - base) * Log2E);
+      return power2(FoldsScale
+                        ? fmaf(score, Unit * Log2E, -base * (Unit * Log2E))
+                        : (score - base) * Log2E);
     };
     f32 keep = power2((before - base) * (Unit * Log2E));
     total *= keep;
     UNROLL for (int i = 2 * half; i < 2 * half + 2; ++i) {
-      UNROLL for (auto &piece : scores)
-        total += piece[i] = weightOf(piece[i]);
-      UNROLL for (auto &piece : outputs)
-        piece[i] *= keep;
+      UNROLL for (auto &piece : scores) total += piece[i] = weightOf(piece[i]);
+      UNROLL for (auto &piece : outputs) piece[i] *= keep;
     }
   }
 
@@ -49,7 +49,8 @@ struct Softmax {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(Threads) weftFlashForward(Buffers buffers) {
+extern "C" __global__ void __launch_bounds__(Threads)
+    weftFlashForward(Buffers buffers) {
   // The last queries see the most keys, so they start first.
   constexpr u32 Tiles = divideUp(Queries, Held);
   u32 number = blockIdx.x;
@@ -77,10 +78,11 @@ extern "C" __global__ void __launch_bounds__(Threads) weftFlashForward(Buffers b
       fillKeys(k, head, K, key + Streamed);
     commitCopies();
     maskScores<false>(scores, head, first, key);
-    UNROLL for (int i = 0; i < 2 * Bands; ++i)
-      rows[i / 2][i % 2].absorb(scores[i / 2], outputs[i / 2], i % 2);
+    UNROLL for (int i = 0; i < 2 * Bands; ++i) rows[i / 2][i % 2].absorb(
+        scores[i / 2], outputs[i / 2], i % 2);
     forEachScore([&](int band, int n, int i, int streamed) {
-      scores[band][n][i] *= head.keptPart(first + heldRow(band, i), key + streamed);
+      scores[band][n][i] *=
+          head.keptPart(first + heldRow(band, i), key + streamed);
     });
     multiplyWeights(outputs, scores, v);
   }
@@ -88,8 +90,10 @@ extern "C" __global__ void __launch_bounds__(Threads) weftFlashForward(Buffers b
 
   UNROLL for (int i = 0; i < 2 * Bands; ++i) {
     f32 lse = rows[i / 2][i % 2].finish(outputs[i / 2], i % 2);
-    if (int query = first + heldRow(i / 2, i % 2 * 2); query < Queries && lane() % 4 == 0)
+    if (int query = first + heldRow(i / 2, i % 2 * 2);
+        query < Queries && lane() % 4 == 0)
       head.statistic(LseOut, query) = lse;
   }
-  storeOutputs(outputs, 1, q, head.queryRow(Out, first), QueryPitch, Queries - first);
+  storeOutputs(outputs, 1, q, head.queryRow(Out, first), QueryPitch,
+               Queries - first);
 }

@@ -10,7 +10,8 @@ struct Stage {
   u32 statistics;
 
   explicit Stage(u32 round)
-      : q{2 * HeldTile::Bytes + round % 2 * Bytes}, dOut{q.start + StreamedTile::Bytes},
+      : q{2 * HeldTile::Bytes + round % 2 * Bytes},
+        dOut{q.start + StreamedTile::Bytes},
         statistics(dOut.start + StreamedTile::Bytes) {}
 
   void fill(const Head &head, int first) const {
@@ -26,14 +27,19 @@ struct Stage {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(Threads) weftFlashKeyGradient(Buffers buffers) {
+extern "C" __global__ void __launch_bounds__(Threads)
+    weftFlashKeyGradient(Buffers buffers) {
   u32 number = blockIdx.x, firstColumn = takeDigit(number, Parts) * OutColumns;
   int first = takeDigit(number, divideUp(Keys, Held)) * Held;
   u32 firstHead = takeDigit(number, KeyHeads) * Group, example = number;
   auto [begin, end] = queriesFor(first, first + Held - 1);
   u32 rounds = end > begin ? divideUp(end - begin, Streamed) * Group : 0;
-  auto headAt = [&](u32 round) { return Head{buffers, example, firstHead + round % Group}; };
-  auto queryAt = [&, begin = begin](u32 round) { return begin + int(round / Group) * Streamed; };
+  auto headAt = [&](u32 round) {
+    return Head{buffers, example, firstHead + round % Group};
+  };
+  auto queryAt = [&, begin = begin](u32 round) {
+    return begin + int(round / Group) * Streamed;
+  };
 
   HeldTile k{0}, v{HeldTile::Bytes};
   fillKeys(k, headAt(0), K, first);
@@ -55,15 +61,15 @@ extern "C" __global__ void __launch_bounds__(Threads) weftFlashKeyGradient(Buffe
     const f32 *lse = sharedAt<f32>(stage.statistics), *delta = lse + Streamed;
     forEachScore([&](int band, int n, int i, int streamed) {
       differentiate(scores[band][n][i], gradients[band][n][i],
-                    head.keptPart(query + streamed, first + heldRow(band, i)), lse[streamed],
-                    delta[streamed]);
+                    head.keptPart(query + streamed, first + heldRow(band, i)),
+                    lse[streamed], delta[streamed]);
     });
     multiplyWeights(dV, scores, stage.dOut, firstColumn);
     multiplyWeights(dK, gradients, stage.q, firstColumn);
   }
   awaitCopies<0>();
-  storeOutputs(dK, Scale, k, headAt(0).keyRow(DK, first) + firstColumn, KeyPitch, Keys - first,
-               HeadSize - firstColumn);
-  storeOutputs(dV, 1, v, headAt(0).keyRow(DV, first) + firstColumn, KeyPitch, Keys - first,
-               HeadSize - firstColumn);
+  storeOutputs(dK, Scale, k, headAt(0).keyRow(DK, first) + firstColumn,
+               KeyPitch, Keys - first, HeadSize - firstColumn);
+  storeOutputs(dV, 1, v, headAt(0).keyRow(DV, first) + firstColumn, KeyPitch,
+               Keys - first, HeadSize - firstColumn);
 }

@@ -44,18 +44,21 @@ inline void queryGradient(const Head &head, int first) {
     forEachScore([&](int band, int n, int i, int streamed) {
       int query = first + heldRow(band, i);
       f32 &gradient = gradients[band][n][i];
-      differentiate(scores[band][n][i], gradient, head.keptPart(query, key + streamed),
-                    lse[i / 2], delta[i / 2]);
+      differentiate(scores[band][n][i], gradient,
+                    head.keptPart(query, key + streamed), lse[i / 2],
+                    delta[i / 2]);
       if (query < Queries && key + streamed < Keys)
         head.addBiasGradient(query, key + streamed, gradient);
     });
     multiplyWeights(dQ, gradients, stage.k);
   }
   awaitCopies<0>();
-  storeOutputs(dQ, Scale, q, head.queryRow(DQ, first), QueryPitch, Queries - first);
+  storeOutputs(dQ, Scale, q, head.queryRow(DQ, first), QueryPitch,
+               Queries - first);
 }
 
-extern "C" __global__ void __launch_bounds__(Threads) weftFlashQueryGradient(Buffers buffers) {
+extern "C" __global__ void __launch_bounds__(Threads)
+    weftFlashQueryGradient(Buffers buffers) {
   constexpr u32 Tiles = divideUp(Queries, Held);
   u32 number = blockIdx.x;
   int first = (Tiles - 1 - takeDigit(number, Tiles)) * Held;

@@ -31,11 +31,13 @@ struct BlockTask {
     i64 m = i64(top + inBand % height) * TileM, k = split * Rounds * TileK;
     firstColumn = i64(inBand / height) * TileN;
     lhs = buffers.as<Operand>(0) + lhsStart(batch) + m * LhsRow + k * LhsColumn;
-    rhs = buffers.as<Operand>(1) + rhsStart(batch) + k * RhsRow + firstColumn * RhsColumn;
+    rhs = buffers.as<Operand>(1) + rhsStart(batch) + k * RhsRow +
+          firstColumn * RhsColumn;
     rows = M % TileM == 0 ? TileM : M - m;
     columns = N % TileN == 0 ? TileN : N - firstColumn;
     depth = min(K - k, Rounds * TileK);
-    firstPosition = i64(split) * Products + resultStart(batch) + m * ResultRow + firstColumn;
+    firstPosition = i64(split) * Products + resultStart(batch) + m * ResultRow +
+                    firstColumn;
   }
 
   void advance() {
@@ -44,9 +46,11 @@ struct BlockTask {
     depth -= TileK;
   }
 
-  void finishAt(const Buffers &buffers, u32 row, u32 column, const Pack<f32, Run> &product) const {
+  void finishAt(const Buffers &buffers, u32 row, u32 column,
+                const Pack<f32, Run> &product) const {
     if (row < rows && column < columns)
-      finish(buffers, product, firstPosition + i64(row) * ResultRow + column, firstColumn + column);
+      finish(buffers, product, firstPosition + i64(row) * ResultRow + column,
+             firstColumn + column);
   }
 };
 

@@ -6,13 +6,16 @@
 inline bool isLess(Operand a, Operand b) { return a < b || (b != b && a == a); }
 
 /// The runs in buffer 1 have `width` elements. At 1, that buffer is not read.
-extern "C" __global__ void __launch_bounds__(Threads) weftMerge(Buffers buffers, i64 width) {
+extern "C" __global__ void __launch_bounds__(Threads)
+    weftMerge(Buffers buffers, i64 width) {
   i64 position = i64(blockIdx.x) * Threads + threadIdx.x;
   if (position >= Elements)
     return;
   i64 place = position % Length, row = position - place;
   const Operand *values = buffers.as<Operand>(0) + row;
-  auto indexAt = [&](i64 at) { return width == 1 ? i32(at) : buffers.as<i32>(1)[row + at]; };
+  auto indexAt = [&](i64 at) {
+    return width == 1 ? i32(at) : buffers.as<i32>(1)[row + at];
+  };
   auto precedes = [&](i32 i, i32 j) {
     Operand a = values[IsDescending ? j : i], b = values[IsDescending ? i : j];
     return isLess(a, b) || (i < j && !isLess(b, a));

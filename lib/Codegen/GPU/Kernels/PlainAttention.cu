@@ -63,11 +63,14 @@ struct Pair {
   Real weight, dScore;
 
   Pair(const Head &head, int query, int key)
-      : q(head.queryRow(Q, query)), k(head.keyRow(K, key)), dOut(head.queryRow(DOut, query)) {
+      : q(head.queryRow(Q, query)), k(head.keyRow(K, key)),
+        dOut(head.queryRow(DOut, query)) {
     Real kept = head.keptPart(query, key);
-    Real p = exp(atMostZero(head.score(q.dot(k), query, key) - head.statistic(Lse, query)));
+    Real p = exp(atMostZero(head.score(q.dot(k), query, key) -
+                            head.statistic(Lse, query)));
     weight = p * kept;
-    dScore = p * (dOut.dot(Row(head.keyRow(V, key))) * kept - head.statistic(Delta, query));
+    dScore = p * (dOut.dot(Row(head.keyRow(V, key))) * kept -
+                  head.statistic(Delta, query));
   }
 };
 
@@ -101,12 +104,14 @@ inline void keyGradient(const Head &first, int key) {
   dV.storeTo(first.keyRow(DV, key), 1);
 }
 
-extern "C" __global__ void __launch_bounds__(Threads) weftPlainAttention(Buffers buffers) {
+extern "C" __global__ void __launch_bounds__(Threads)
+    weftPlainAttention(Buffers buffers) {
   u32 number = blockIdx.x * (Threads / 32) + warp();
   if (number >= Rows)
     return;
   if constexpr (Pass == 2) {
-    u32 head = takeDigit(number, KeyHeads) * Group, example = takeDigit(number, Examples);
+    u32 head = takeDigit(number, KeyHeads) * Group,
+        example = takeDigit(number, Examples);
     keyGradient({buffers, example, head}, number);
   } else if constexpr (Pass == 1) {
     Head head = Head::take(buffers, number);

@@ -18,16 +18,22 @@ inline u32 sharedAddress(u32 offset) {
 
 /// Starts to copy 16 bytes, or to write zeros without touching `from`.
 inline void copyAsync(u32 offset, const void *from, bool isReal) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(sharedAddress(offset)),
-               "l"(__cvta_generic_to_global(from)), "r"(isReal ? 16 : 0) : "memory");
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
+                   sharedAddress(offset)),
+               "l"(__cvta_generic_to_global(from)), "r"(isReal ? 16 : 0)
+               : "memory");
 }
 
 inline void copyWordAsync(u32 offset, const void *from, bool isReal) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(sharedAddress(offset)),
-               "l"(__cvta_generic_to_global(from)), "r"(isReal ? 4 : 0) : "memory");
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(
+                   sharedAddress(offset)),
+               "l"(__cvta_generic_to_global(from)), "r"(isReal ? 4 : 0)
+               : "memory");
 }
 
-inline void commitCopies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+inline void commitCopies() {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+}
 
 /// Until the whole block sees all but the last `Pending` commits.
 template <int Pending>
@@ -54,7 +60,8 @@ inline void multiplyAdd(f32 (&sums)[4], const Fragment &a, u32 b0, u32 b1) {
 
 /// Adds a 16x16 product to the pieces `2 * n` and `2 * n + 1` of a row of them.
 template <int Pieces>
-void multiplyAdd(f32 (&sums)[Pieces][4], int n, const Fragment &a, const Fragment &b) {
+void multiplyAdd(f32 (&sums)[Pieces][4], int n, const Fragment &a,
+                 const Fragment &b) {
   multiplyAdd(sums[2 * n], a, b[0], b[1]);
   multiplyAdd(sums[2 * n + 1], a, b[2], b[3]);
 }
@@ -71,22 +78,26 @@ struct Tile {
     return start + (row * Chunks + (chunk ^ twist)) * 16;
   }
 
-  /// The whole block calls it. What lies past `rows` and `columns` becomes zero.
+  /// The whole block calls it. What lies past `rows` and `columns` becomes
+  /// zero.
   template <bool IsAligned = true>
   void fill(const Operand *from, i64 pitch, i64 rows, i64 columns) const {
     UNROLL for (u32 first = 0; first < Rows * Chunks; first += Threads) {
-      u32 row = first / Chunks + threadIdx.x / Chunks, chunk = threadIdx.x % Chunks;
+      u32 row = first / Chunks + threadIdx.x / Chunks,
+          chunk = threadIdx.x % Chunks;
       if (first + Threads > Rows * Chunks && row >= Rows)
         return;
       const Operand *source = from + row * pitch + chunk * 8;
       if constexpr (IsAligned) {
-        copyAsync(offsetOf(row, chunk), source, row < rows && chunk * 8 < columns);
+        copyAsync(offsetOf(row, chunk), source,
+                  row < rows && chunk * 8 < columns);
       } else {
         u32 words[4] = {};
-        UNROLL for (int i = 0; i < 8; ++i)
-          if (row < rows && chunk * 8 + i < columns)
+        UNROLL for (int i = 0; i < 8;
+                    ++i) if (row < rows && chunk * 8 + i < columns)
             words[i / 2] |= u32(source[i].bits) << i % 2 * 16;
-        *sharedAt<uint4>(offsetOf(row, chunk)) = {words[0], words[1], words[2], words[3]};
+        *sharedAt<uint4>(offsetOf(row, chunk)) = {words[0], words[1], words[2],
+                                                  words[3]};
       }
     }
   }
@@ -122,9 +133,11 @@ private:
   }
 
 #define WEFT_LDMATRIX(how)                                                     \
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" how                             \
+               ".shared.b16 {%0, %1, %2, %3}, [%4];"                           \
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])            \
-               : "r"(sharedAddress(offset)) : "memory")
+               : "r"(sharedAddress(offset))                                    \
+               : "memory")
 
   template <bool IsTransposed>
   static void loadMatrices(Fragment &to, u32 offset) {

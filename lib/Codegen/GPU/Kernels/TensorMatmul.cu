@@ -8,10 +8,13 @@
 #include "TensorCore.cuh"
 
 constexpr int WarpM = TileM / 2, Slices = TileK / 16;
-constexpr bool LhsIsTransposed = LhsColumn != 1, RhsIsTransposed = RhsColumn == 1;
+constexpr bool LhsIsTransposed = LhsColumn != 1,
+               RhsIsTransposed = RhsColumn == 1;
 /// Each lies as it does in global memory.
-using LhsTile = Tile<LhsIsTransposed ? TileK : TileM, LhsIsTransposed ? TileM : TileK>;
-using RhsTile = Tile<RhsIsTransposed ? TileK : TileN, RhsIsTransposed ? TileN : TileK>;
+using LhsTile =
+    Tile<LhsIsTransposed ? TileK : TileM, LhsIsTransposed ? TileM : TileK>;
+using RhsTile =
+    Tile<RhsIsTransposed ? TileK : TileN, RhsIsTransposed ? TileN : TileK>;
 using Sums = f32[WarpM / 16][WarpN / 8][4];
 
 inline u32 warpRow() { return warp() % 2 * WarpM; }
@@ -45,42 +48,45 @@ struct Slice {
 
   void loadFrom(const Stage &stage, u32 k) {
     UNROLL for (int m = 0; m < WarpM / 16; ++m)
-      stage.lhs.loadLeft<LhsIsTransposed>(left[m], warpRow() + 16 * m, k);
+        stage.lhs.loadLeft<LhsIsTransposed>(left[m], warpRow() + 16 * m, k);
     UNROLL for (int n = 0; n < WarpN / 16; ++n)
-      stage.rhs.loadRight<RhsIsTransposed>(right[n], warpColumn() + 16 * n, k);
+        stage.rhs.loadRight<RhsIsTransposed>(right[n], warpColumn() + 16 * n,
+                                             k);
   }
 
   void addTo(Sums &sums) const {
     UNROLL for (int m = 0; m < WarpM / 16; ++m)
-      UNROLL for (int n = 0; n < WarpN / 16; ++n)
-        multiplyAdd(sums[m], n, left[m], right[n]);
+        UNROLL for (int n = 0; n < WarpN / 16; ++n)
+            multiplyAdd(sums[m], n, left[m], right[n]);
   }
 };
 
 /// Sixteen rows at a time pass through shared memory, after which neighbouring
 /// lanes hold neighbouring columns.
-inline void finishSums(const Buffers &buffers, const BlockTask &task, const Sums &sums) {
+inline void finishSums(const Buffers &buffers, const BlockTask &task,
+                       const Sums &sums) {
   constexpr int Pitch = WarpN + 8;
   f32 *slab = sharedAt<f32>(0) + warp() * 16 * Pitch;
 #pragma unroll 1
   for (int turn = 0; turn < WarpM / 16; ++turn) {
     // Registers cannot be indexed, and the epilogue should be compiled once.
-    UNROLL for (int m = 0; m < WarpM / 16; ++m)
-      if (m == turn)
+    UNROLL for (int m = 0; m < WarpM / 16; ++m) if (m == turn)
         UNROLL for (int n = 0; n < WarpN / 8; ++n)
-          UNROLL for (int i = 0; i < 4; i += 2)
-            store(slab + rowOfSum(i) * Pitch + 8 * n + columnOfSum(i),
-                  Pack<f32, 2>{sums[m][n][i], sums[m][n][i + 1]});
+            UNROLL for (int i = 0; i < 4; i += 2)
+                store(slab + rowOfSum(i) * Pitch + 8 * n + columnOfSum(i),
+                      Pack<f32, 2>{sums[m][n][i], sums[m][n][i + 1]});
     __syncwarp();
 #pragma unroll 2
     for (u32 at = lane() * Run; at < 16 * WarpN; at += 32 * Run)
-      task.finishAt(buffers, warpRow() + 16 * turn + at / WarpN, warpColumn() + at % WarpN,
+      task.finishAt(buffers, warpRow() + 16 * turn + at / WarpN,
+                    warpColumn() + at % WarpN,
                     load<Run>(slab + at / WarpN * Pitch + at % WarpN));
     __syncwarp();
   }
 }
 
-extern "C" __global__ void __launch_bounds__(Threads) weftTensorMatmul(Buffers buffers) {
+extern "C" __global__ void __launch_bounds__(Threads)
+    weftTensorMatmul(Buffers buffers) {
   BlockTask task(buffers);
 #pragma unroll 1
   for (u32 round = 0; round < Stages - 1; ++round)
@@ -96,7 +102,8 @@ extern "C" __global__ void __launch_bounds__(Threads) weftTensorMatmul(Buffers b
       bool isLast = i + 1 == Slices;
       if (isLast)
         awaitCopies<Stages - 2>();
-      slices[(i + 1) % 2].loadFrom(Stage(round + isLast), (i + 1) % Slices * 16);
+      slices[(i + 1) % 2].loadFrom(Stage(round + isLast),
+                                   (i + 1) % Slices * 16);
       // Every warp was done with this stage at the last round's barrier.
       if (i == 0)
         Stage(round + Stages - 1).fillFrom(task);

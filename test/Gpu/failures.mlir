@@ -1,0 +1,67 @@
+// What a user is told when a machine cannot run a program, or stops.
+// REQUIRES: cuda
+
+// RUN: rm -rf %t && mkdir %t
+// RUN: weft-compile %s --target=cuda -o %t/step.weft --report=%t/plan.txt
+// RUN: FileCheck %s --input-file=%t/plan.txt --check-prefix=PLAN
+// PLAN: slow: attention f32[1, 2, 1, 4] (plain kernel: the fast one takes bf16 and f16) at {{.*}}failures.mlir
+// PLAN: matmul f32 m=8 n=8 k=8 TN (exact 32x32)
+
+// DEFINE: %{run} = weft-run %t/step.weft --outputs=%t/out.safetensors
+// RUN: %{run}
+
+// RUN: env GPUSIM_DEVICES=1 not %{run} 2>&1 | FileCheck %s --check-prefix=FEW
+// FEW:      error: the mesh needs 2 GPUs, but the driver shows 1
+// FEW-NEXT: help: use a smaller mesh
+// RUN: env GPUSIM_DEVICES=0 not %{run} 2>&1 | FileCheck %s --check-prefix=NONE
+// NONE: the driver shows 0
+// RUN: env GPUSIM_DRIVER=12040 not %{run} 2>&1 | FileCheck %s --check-prefix=DRIVER
+// DRIVER: error: the NVIDIA driver supports CUDA 12.4, but this program needs
+// RUN: env GPUSIM_ARCHITECTURE=75 not %{run} 2>&1 | FileCheck %s --check-prefix=OLD
+// OLD: error: GPU 0, simulated GPU, is sm_75, but Weft needs sm_80 or newer
+// RUN: env GPUSIM_FAULT=out-of-memory not %{run} 2>&1 | FileCheck %s --check-prefix=FULL
+// FULL: error: GPU 0 has no room for
+
+// A library that is no driver stands for a missing one on any machine.
+// RUN: cp %{build}/test/gpu-sim/libgpusim.so.1 %t/libcuda.so.1
+// RUN: env LD_LIBRARY_PATH=%t not %{run} 2>&1 | FileCheck %s --check-prefix=ABSENT
+// ABSENT:      error: cannot load the NVIDIA driver
+// ABSENT-NEXT: help: install it, or choose the target cpu
+
+// RUN: env GPUSIM_FAULT=no-algorithm %{run} --matmul=cublaslt 2>&1 | FileCheck %s --check-prefix=ALGORITHM
+// ALGORITHM: failures.mlir:{{.*}} warning: cuBLASLt has no algorithm for this matmul, so Weft's kernel runs
+// RUN: env GPUSIM_FAULT=wrong-product not %{run} 2>&1 | FileCheck %s --check-prefix=DISAGREE
+// DISAGREE: failures.mlir:{{.*}} error: Weft's matmul and cuBLASLt's disagree
+
+// A choice that is kept, or fixed, needs no trial.
+// RUN: %{run} --kernel-cache=%t/cache && ls %t/cache | count 1
+// RUN: env GPUSIM_FAULT=wrong-product %{run} --kernel-cache=%t/cache
+// RUN: weft-compile %s --target=cuda --deterministic -o %t/fixed.weft
+// RUN: env GPUSIM_COUNTS=1 weft-run %t/fixed.weft --outputs=%t/out.safetensors 2>&1 | FileCheck %s --check-prefix=FIXED
+// FIXED: 0 atomics, {{.*}}, 0 cuBLASLt matmuls
+
+// RUN: env GPUSIM_FAULT=nccl-error not %{run} 2>&1 | FileCheck %s --check-prefix=NCCL
+// NCCL: error: NCCL failed: remote process exited
+// RUN: env GPUSIM_FAULT=nccl-hang not %{run} --timeout=0.2 2>&1 | FileCheck %s --check-prefix=HANG
+// HANG:      error: the GPUs made no progress for 0.2 s
+// HANG-NEXT: GPU {{[01]}} has not finished the all-reduce f32[8, 8] over x at {{.*}}failures.mlir
+
+// RUN: env GPUSIM_MEMORY=64 not weft-train --target=cuda --matmul=weft --layers=1 --width=16 --heads=1 --vocab=2000000 --batch=1 --seq=8 2>&1 | FileCheck %s --check-prefix=SMALL
+// SMALL: error: {{.*}} needs {{.*}} MiB more on its device, but only {{.*}} is free there
+
+module attributes {weft.mesh = #weft.mesh<x=2>} {
+  func.func @main() -> (tensor<8x8xf32>, tensor<1x2x1x4xf32>) {
+    %start = weft.constant dense<0.125> : tensor<8x8xf32>
+    %end = weft.scan 4 carry(%start) over() : (tensor<8x8xf32>) -> tensor<8x8xf32> {
+    ^bb0(%c: tensor<8x8xf32>):
+      %rows = weft.concatenate %c, %c dim 0 : (tensor<8x8xf32>, tensor<8x8xf32>) -> tensor<16x8xf32>
+      %split = weft.constraint %rows [x, -] : tensor<16x8xf32>
+      %next = weft.dot "km,kn->mn" %split, %split : (tensor<16x8xf32>, tensor<16x8xf32>) -> tensor<8x8xf32>
+      %whole = weft.constraint %next [-, -] : tensor<8x8xf32>
+      weft.yield %whole : tensor<8x8xf32>
+    }
+    %q = weft.constant dense<1.0> : tensor<1x2x1x4xf32>
+    %out, %lse = weft.attention %q, %q, %q scale 1.0 : (tensor<1x2x1x4xf32>, tensor<1x2x1x4xf32>, tensor<1x2x1x4xf32>) -> (tensor<1x2x1x4xf32>, tensor<1x2x1xf32>)
+    return %end, %out : tensor<8x8xf32>, tensor<1x2x1x4xf32>
+  }
+}

@@ -1,0 +1,19 @@
+// The flags of the tools that run programs.
+
+#ifndef WEFT_TOOLS_DEVICEFLAGS_H
+#define WEFT_TOOLS_DEVICEFLAGS_H
+
+#include "weft/Runtime/CUDA/CudaBackend.h"
+
+namespace weft::tools {
+
+struct DeviceFlags {
+  int threads = 0;
+  CudaOptions cuda;
+};
+
+absl::StatusOr<DeviceFlags> readDeviceFlags();
+
+} // namespace weft::tools
+
+#endif // WEFT_TOOLS_DEVICEFLAGS_H

@@ -1,0 +1,269 @@
+#include "Cases.h"
+
+#include "weft/Models/Trainer.h"
+
+namespace weft::tools {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+using models::Design;
+using models::Recipe;
+using models::Trainer;
+
+/// Made where the program runs, the same on any target, so no file holds them.
+Tensor noise(int stream, const Shape &shape, DType dtype) {
+  return (randomInt(randomKey(stream), shape, -8, 9) / 8.0).astype(dtype);
+}
+
+/// Two short vectors that any wrong element of `x` changes.
+Tensors digest(const Tensor &x) {
+  Tensor weighted = optimizationBarrier(x).astype(DType::F32) *
+                    noise(9, x.shape(), DType::F32);
+  return {sum(weighted, -1), sum(weighted, -2)};
+}
+
+Tensors elementwise() {
+  Tensor x = noise(0, {37, 1000}, DType::F32) * 9,
+         rows = randomInt(randomKey(1), {400}, 0, 37);
+  return {exp(x),
+          log(abs(x) + 1),
+          tanh(x),
+          erf(x),
+          sin(x),
+          pow(abs(x), 1.5),
+          softmax(x),
+          sum(x, 0),
+          argmax(x, 1),
+          argsort(x),
+          cumsum(x, 0),
+          (x * 30).astype(DType::I8),
+          scatter(x, {rows}, {0}, take(x, rows), Combiner::Sum),
+          whileLoop([](const Tensor &c) { return c < 100; },
+                    [](const Tensor &c) { return c * 3; }, ones({}))};
+}
+
+Tensors reshards() {
+  Tensor x = constrain(optimizationBarrier(noise(0, {64, 96}, DType::F32)),
+                       {"x", none});
+  Tensor columns = constrain(optimizationBarrier(x), {none, "x"});
+  return {constrain(optimizationBarrier(columns), {none, none}), max(x, 0),
+          constrain(sum(x, 0), {"x"})};
+}
+
+class CaseMaker {
+public:
+  /// `cpu` and `gpu` are one function on the two targets.
+  template <class Fn, class... Args>
+  void check(const std::string &name, double tolerance, const Fn &cpu,
+             const Fn &gpu, const Args &...args) {
+    status.Update([&]() -> absl::Status {
+      WEFT_ASSIGN_OR_RETURN(Compiled compiled, gpu.compile(args...));
+      WEFT_ASSIGN_OR_RETURN(auto results, cpu(args...));
+      HardwareCase &made = cases.emplace_back(
+          HardwareCase{name, compiled.executable(), {}, {}, tolerance});
+      WEFT_RETURN_IF_ERROR(
+          record(made.inputs, made.executable.inputs, std::tuple(args...)));
+      return record(made.expected, made.executable.outputs, results);
+    }());
+  }
+
+  void checkFunction(const std::string &name, double tolerance,
+                     const std::function<Tensors()> &fn,
+                     const Mesh &mesh = {}) {
+    check(name, tolerance, jit(fn, {.mesh = mesh}),
+          jit(fn, {.mesh = mesh, .context = gpus}));
+  }
+
+  void checkMatmul(const std::string &lhs, const std::string &rhs, DType dtype,
+                   int64_t m, int64_t n, int64_t k) {
+    checkFunction(
+        absl::StrCat("matmul-", lhs, "-", rhs, "-", toString(dtype), "-", m,
+                     "-", n, "-", k),
+        1e-5, [=] {
+          Tensor a = noise(0, lhs == "mk" ? Shape{m, k} : Shape{k, m}, dtype),
+                 b = noise(1, rhs == "kn" ? Shape{k, n} : Shape{n, k}, dtype);
+          return digest(
+              maximum(einsum(lhs + "," + rhs + "->mn", {a, b}, DType::F32) +
+                          optimizationBarrier(noise(2, {n}, dtype)),
+                      -1));
+        });
+  }
+
+  void checkAttention(DType dtype, int64_t length, int64_t size,
+                      bool hasOptions) {
+    checkFunction(
+        absl::StrCat("attention-", toString(dtype), "-", length, "-", size,
+                     hasOptions ? "-options" : ""),
+        dtype == DType::F32 ? 1e-4 : 2e-2, [=] {
+          Tensors x = {noise(0, {2, length, 2, size}, dtype),
+                       noise(1, {2, length, 1, size}, dtype),
+                       noise(2, {2, length, 1, size}, dtype),
+                       noise(3, {1, 2, length, length}, DType::F32)};
+          auto [out, pullback] = vjp(
+              [&](const Tensors &in) {
+                return attention(
+                    in[0], in[1], in[2],
+                    hasOptions
+                        ? AttentionOptions{.window = 90,
+                                           .segments = randomInt(
+                                               randomKey(4), {2, length}, 0, 2),
+                                           .bias = in[3],
+                                           .dropout = 0.2,
+                                           .key = randomKey(5)}
+                        : AttentionOptions{.causal = true});
+              },
+              x);
+          Tensors results = pullback(x[0]);
+          results.resize(hasOptions ? 4 : 3);
+          results.push_back(out);
+          return results;
+        });
+  }
+
+  void checkStep(const std::string &name, Design design, DType dtype,
+                 const std::string &mesh) {
+    Recipe recipe{design, {1, 64, 4, 2, 16, 128, 96, 32}, 4, 24};
+    recipe.model.precision.compute = dtype;
+    recipe.method = Recipe::Method::Sgd;
+    status.Update([&]() -> absl::Status {
+      WEFT_ASSIGN_OR_RETURN(Trainer cpu, Trainer::create(recipe, {}));
+      WEFT_ASSIGN_OR_RETURN(Trainer gpu, trainerOn(recipe, mesh));
+      WEFT_ASSIGN_OR_RETURN(Trainer::State state, cpu.init());
+      WEFT_ASSIGN_OR_RETURN(TokenBatch batch,
+                            cpu.batchAt(Corpus::synthetic(1 << 12, 64), 0));
+      check(absl::StrCat("step-", name, "-", toString(dtype),
+                         mesh.empty() ? "" : "-", mesh),
+            dtype == DType::F32 ? 1e-4 : 2e-2, cpu.step, gpu.step, state,
+            batch);
+      return absl::OkStatus();
+    }());
+  }
+
+  void time(const std::string &kind, const std::vector<int64_t> &sizes,
+            double flops, const absl::StatusOr<Compiled> &compiled) {
+    status.Update(compiled.status());
+    if (compiled.ok())
+      cases.push_back({.name = kind + "-" + absl::StrJoin(sizes, "-"),
+                       .executable = compiled->executable(),
+                       .flops = flops});
+  }
+
+  void timeMatmul(int64_t m, int64_t n, int64_t k) {
+    auto fn = jit([](const Tensor &a, const Tensor &b) { return matmul(a, b); },
+                  {.context = gpus});
+    const Tensor a = Tensor::abstract({DType::BF16, {m, k}}),
+                 b = Tensor::abstract({DType::BF16, {k, n}});
+    time("matmul", {m, n, k}, 2 * double(m * n * k), fn.compile(a, b));
+  }
+
+  /// Causal, so half the scores count. The gradient counts as five products.
+  void timeAttention(int64_t batch, int64_t length, int64_t heads,
+                     int64_t size) {
+    auto attend = [](const Tensors &x) {
+      return attention(x[0], x[1], x[2], {.causal = true});
+    };
+    const Tensors inputs(
+        3, Tensor::abstract({DType::BF16, {batch, length, heads, size}}));
+    for (bool gradient : {false, true})
+      time("attention", {batch, length, heads, size, gradient},
+           (gradient ? 7 : 2) * double(batch * heads * length * length * size),
+           jit(
+               [&](const Tensors &x) {
+                 return gradient ? vjp(attend, x).second(x[0])
+                                 : Tensors{attend(x)};
+               },
+               {.context = gpus})
+               .compile(inputs));
+  }
+
+  void timeStep(Recipe recipe) {
+    models::ModelConfig &model = recipe.model;
+    model.precision.compute = DType::BF16;
+    status.Update([&]() -> absl::Status {
+      WEFT_ASSIGN_OR_RETURN(Trainer trainer, trainerOn(recipe, ""));
+      WEFT_ASSIGN_OR_RETURN(Trainer::State state, trainer.init.evalShape());
+      time("gpt2",
+           {recipe.batch, recipe.length, model.layers, model.width, model.heads,
+            model.vocabulary},
+           6 * double(treeSize(state.params) * recipe.batch * recipe.length),
+           trainer.step.compile(abstractOf(state), trainer.abstractBatch()));
+      return absl::OkStatus();
+    }());
+  }
+
+  std::vector<HardwareCase> cases;
+  absl::Status status;
+
+private:
+  template <class Tree>
+  static absl::Status record(NamedTensors &named,
+                             const std::vector<Port> &ports, const Tree &tree) {
+    for (const auto &[path, leaf] : treeLeaves(tree)) {
+      WEFT_ASSIGN_OR_RETURN(named[ports[named.size()].name], leaf.toHost());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Trainer> trainerOn(const Recipe &recipe,
+                                    const std::string &text) const {
+    WEFT_ASSIGN_OR_RETURN(Mesh mesh, Mesh::parse(text));
+    WEFT_ASSIGN_OR_RETURN(
+        JitOptions options,
+        models::withStandardAxes({.mesh = mesh, .context = gpus}));
+    return Trainer::create(recipe, options);
+  }
+
+  Context gpus{{.target = Target::Cuda}};
+};
+
+void addFullCases(CaseMaker &make, Recipe gpt2) {
+  using enum DType;
+  make.checkFunction("elementwise", 1e-5, elementwise);
+  for (const char *lhs : {"mk", "km"})
+    for (const char *rhs : {"kn", "nk"}) {
+      make.checkMatmul(lhs, rhs, BF16, 1096, 3720, 200);
+      make.checkMatmul(lhs, rhs, F16, 1160, 1544, 200);
+      make.checkMatmul(lhs, rhs, BF16, 1161, 1543, 99);
+      make.checkMatmul(lhs, rhs, BF16, 72, 136, 4200);
+      make.checkMatmul(lhs, rhs, F32, 1160, 1544, 35);
+    }
+  make.checkMatmul("mk", "kn", F32, 650, 771, 35);
+  make.checkMatmul("km", "kn", F32, 30, 50, 3000);
+  for (int64_t size : {32, 64, 80, 128, 256})
+    make.checkAttention(BF16, 200, size, false);
+  make.checkAttention(F16, 200, 64, true);
+  make.checkAttention(BF16, 200, 128, true);
+  make.checkAttention(F32, 100, 20, true);
+  make.checkStep("gpt2", Design::Gpt2, F32, "");
+  make.checkStep("gpt2", Design::Gpt2, BF16, "");
+  make.checkStep("t5", Design::T5, BF16, "");
+  make.checkStep("llama", Design::Llama, F32, "fsdp=2");
+  make.checkStep("llama", Design::Llama, BF16, "tensor=2");
+
+  make.timeMatmul(8192, 8192, 8192);
+  make.timeMatmul(8192, 3072, 768);
+  make.timeAttention(8, 1024, 12, 64);
+  make.timeAttention(2, 8192, 16, 128);
+  gpt2.batch = 8;
+  gpt2.length = 1024;
+  make.timeStep(gpt2);
+}
+
+} // namespace
+
+absl::StatusOr<std::vector<HardwareCase>> hardwareCases(bool isSmall) {
+  CaseMaker make;
+  make.checkFunction("collectives", 1e-6, reshards, {{"x", 2}});
+  make.checkMatmul("mk", "kn", DType::BF16, 72, 40, 24);
+  make.checkAttention(DType::BF16, 40, 16, false);
+  make.timeMatmul(64, 64, 64);
+  WEFT_ASSIGN_OR_RETURN(Recipe gpt2, models::preset("gpt2"));
+  if (isSmall)
+    make.timeStep({Design::Gpt2, {1, 16, 1, 1, 16, 32, 32, 8}, 1, 8});
+  else
+    addFullCases(make, gpt2);
+  WEFT_RETURN_IF_ERROR(make.status);
+  return std::move(make.cases);
+}
+
+} // namespace weft::tools
