@@ -9,7 +9,7 @@ ABSL_FLAG(std::string, matmul, "auto",
 ABSL_FLAG(std::string, kernel_cache, "",
           "a folder that keeps which GPU kernels were fastest");
 ABSL_FLAG(double, timeout, weft::CudaOptions().timeoutSeconds,
-          "seconds without progress after which GPUs are given up on");
+          "seconds that a wait for GPUs which communicate may take");
 
 namespace weft::tools {
 

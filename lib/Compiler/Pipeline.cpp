@@ -88,7 +88,7 @@ absl::StatusOr<Executable> compileModule(ModuleOp module,
 
   mlir::OwningOpRef<ModuleOp> prepared = module.clone();
   addShardPhase(lower);
-  addLowerPhase(lower, options.target);
+  addLowerPhase(lower, options.target, options.deterministic);
   std::optional<Executable> executable;
   if (succeeded(lower.run(module)))
     executable =

@@ -59,7 +59,7 @@ LogicalResult WeftDialect::verifyOperationAttribute(Operation *op,
       (name == attr::ReductionType && type &&
        (type.getValue().isBF16() || type.getValue().isF16())) ||
 
-      (name == attr::Unreplicated && isa<ScatterOp, AttentionGradOp>(op)) ||
+      (name == attr::Unreplicated && sumsInAnyOrder(op)) ||
       (name == attr::Epilogue && isa<FusionOp>(op)) ||
       (name == attr::CheckFinite && isa<ModuleOp>(op)) ||
       (name == attr::Partitioned && isa<FuncOp>(op)) ||

@@ -4,9 +4,9 @@
 
 namespace weft {
 
-absl::StatusOr<NamedTensors> runNamed(Runtime &runtime,
-                                      const Executable &executable,
-                                      const NamedTensors &inputs) {
+absl::StatusOr<std::vector<DeviceTensor>>
+runOnDevices(Runtime &runtime, const Executable &executable,
+             const NamedTensors &inputs) {
   std::vector<DeviceTensor> placed;
   for (const Port &port : executable.inputs) {
     auto given = inputs.find(port.name);
@@ -22,7 +22,14 @@ absl::StatusOr<NamedTensors> runNamed(Runtime &runtime,
   }
   WEFT_ASSIGN_OR_RETURN(auto loaded,
                         runtime.load(std::make_shared<Executable>(executable)));
-  WEFT_ASSIGN_OR_RETURN(std::vector results, runtime.run(*loaded, placed));
+  return runtime.run(*loaded, placed);
+}
+
+absl::StatusOr<NamedTensors> runNamed(Runtime &runtime,
+                                      const Executable &executable,
+                                      const NamedTensors &inputs) {
+  WEFT_ASSIGN_OR_RETURN(std::vector results,
+                        runOnDevices(runtime, executable, inputs));
   NamedTensors outputs;
   for (size_t i = 0; i < results.size(); ++i) {
     const std::string &name = executable.outputs[i].name;

@@ -25,6 +25,10 @@ static void combine(ArrayRef<Operation *> parts) {
     blocks.push_back(BlockCollective(part).pack(b(part->getOperand(0))));
     length += shapeOf(blocks.back())[1];
   }
+  if (!llvm::all_of(parts, [](Operation *part) {
+        return part->hasAttr(attr::Unreplicated);
+      }))
+    parts[0]->removeAttr(attr::Unreplicated);
   Expr all = BlockCollective(parts[0]).run(
       b, b.make<ConcatenateOp>(
              b.typeFor(dtypeOf(blocks[0]), shapeOf(blocks[0]).with(1, length)),

@@ -68,6 +68,13 @@ static void maskPadding(Operation *op, const Locality &where) {
     }
 }
 
+/// `work` says how the op's work is shared out.
+static void markIfUnreplicated(Operation *op, const Sharding &work,
+                               const Mesh &mesh) {
+  if (sumsInAnyOrder(op) && sizeOf(work.usedAxes()) == mesh.deviceCount())
+    op->setAttr(attr::Unreplicated, mlir::UnitAttr::get(op->getContext()));
+}
+
 static void setLocalType(Value value, const Sharding &sharding) {
   value.setType(toMLIR(value.getContext(),
                        {dtypeOf(value), sharding.localShape(shapeOf(value))}));
@@ -123,9 +130,14 @@ struct Plan {
     Builder b(op);
     Shape shape = shapeOf(op->getResult(0));
     Expr value = b(op->getOperand(0));
-    for (const ReshardStep &step : planReshard(shape, operands[0], results[0]))
+    Sharding before = operands[0];
+    for (const ReshardStep &step :
+         planReshard(shape, operands[0], results[0])) {
       value = emitStep(b, mesh, step, value, step.result.localShape(shape),
                        operands[0].combiner);
+      markIfUnreplicated(value.getDefiningOp(),
+                         std::exchange(before, step.result), mesh);
+    }
     op->getResult(0).replaceAllUsesWith(value);
     op->erase();
   }
@@ -133,9 +145,7 @@ struct Plan {
   void localize(const Locality &where) const {
     maskPadding(op, where);
     setLocalTypes();
-    if (isa<ScatterOp, AttentionGradOp>(op) &&
-        sizeOf(results[0].usedAxes()) == where.mesh.deviceCount())
-      op->setAttr(attr::Unreplicated, mlir::UnitAttr::get(op->getContext()));
+    markIfUnreplicated(op, results[0], where.mesh);
     auto uses = llvm::to_vector(llvm::make_pointer_range(op->getUses()));
     if (Value replacement = cast<Shardable>(op).localize(where))
       for (mlir::OpOperand *use : uses)

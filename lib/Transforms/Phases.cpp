@@ -25,12 +25,14 @@ void addShardPhase(mlir::OpPassManager &passes) {
   passes.addPass(createSimplify());
 }
 
-void addLowerPhase(mlir::OpPassManager &passes, Target target) {
+void addLowerPhase(mlir::OpPassManager &passes, Target target,
+                   bool deterministic) {
   bool gpu = target == Target::Cuda;
   passes.addPass(createLegalizeDots({gpu}));
   if (gpu) {
     passes.addPass(createLegalizeCollectives());
     passes.addPass(createCombineCollectives());
+    passes.addPass(createOrderReductions({deterministic}));
   }
   passes.addPass(createSplitReductions({gpu}));
   passes.addPass(createFuse({gpu}));

@@ -134,6 +134,16 @@ TEST_F(Flash, AWindowSkipsTilesAndMayLeaveAQueryNothing) {
   check({.queries = 300, .keys = 140, .size = 8, .window = 9});
 }
 
+TEST_F(Flash, HugeScoresStayFinite) {
+  std::mt19937 random(1);
+  TensorType type{DType::BF16, {1, 20, 1, 16}};
+  expectMatchesCpu(
+      [](const Tensors &x) { return Tensors{attention(x[0], x[1], x[2])}; },
+      {randomTensor(random, type, -1e5, 1e5),
+       randomTensor(random, type, -1e5, 1e5), randomTensor(random, type)},
+      0);
+}
+
 TEST_F(Flash, ASharedBiasWithSegmentsAndDropout) {
   Case c{.batch = 2,
          .queries = 70,

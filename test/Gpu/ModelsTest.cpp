@@ -92,6 +92,7 @@ TEST_P(TrueSize, EveryKernelAssemblesAndOursDoNotSpill) {
   };
   std::future<void> hopper = std::async(assembleFor, 90);
   assembleFor(80);
+  hopper.get();
 }
 INSTANTIATE_TEST_SUITE_P(, TrueSize,
                          ::testing::Values(std::pair("gpt2", ""),

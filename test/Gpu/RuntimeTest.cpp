@@ -139,6 +139,43 @@ TEST(GpuRuntime, SmallCollectivesAreCombinedAndLargeOnesOverlapMatmuls) {
   EXPECT_EQ(hidden, large - 2) << stepsOf(executable);
 }
 
+TEST(GpuRuntime, GroupsThatAddTheSameTermsGetTheSameBits) {
+  std::mt19937 random(5);
+  expectMatchesReference(
+      [](const Tensors &x) {
+        return Tensors{constrain(sum(x[0], 0), {none}),
+                       constrain(sum(x[0], 0), {"x"}),
+                       constrain(sum(x[1], 0), {none})};
+      },
+      {randomTensor(random, {DType::F32, {3, 600}}),
+       randomTensor(random, {DType::F32, {3, 20002}})},
+      1e-6,
+      {.mesh = {{"x", 3}, {"y", 2}},
+       .shardings = {{"arg0.*", {"x", none}}},
+       .context = gpus()});
+}
+
+TEST(GpuKernels, IntegerScattersAreAtomicAndOtherLongOnesAreReported) {
+  std::mt19937 random(6);
+  Tensor bins = randomTensor(random, {DType::I32, {70000}}, 0, 9);
+  auto histograms = [&](DType dtype) -> Function {
+    return [=](const Tensors &x) {
+      Tensors results;
+      for (Combiner combiner : {Combiner::Sum, Combiner::Max, Combiner::Min})
+        results.push_back(scatter(zeros({9}, dtype), {x[0]}, {0},
+                                  (x[0] - 4).astype(dtype), combiner));
+      return results;
+    };
+  };
+  for (DType dtype : {DType::I32, DType::U64})
+    EXPECT_THAT(expectMatchesCpu(histograms(dtype), {bins}, 0),
+                Not(HasSubstr("plain")));
+  EXPECT_THAT(plainKernels(must(jit(histograms(DType::F32), {.context = gpus()})
+                                    .compile(Tensors{bins}))
+                               .executable()),
+              ElementsAre(HasSubstr("in order"), HasSubstr("in order")));
+}
+
 TEST(GpuKernels, MapsUseWideAccesses) {
   simulation().counts = {};
   std::mt19937 random(2);

@@ -43,7 +43,8 @@
 // RUN: env GPUSIM_FAULT=nccl-error not %{run} 2>&1 | FileCheck %s --check-prefix=NCCL
 // NCCL: error: NCCL failed: remote process exited
 // RUN: env GPUSIM_FAULT=nccl-hang not %{run} --timeout=0.2 2>&1 | FileCheck %s --check-prefix=HANG
-// HANG:      error: the GPUs made no progress for 0.2 s
+// HANG-NOT:  simulated GPU:
+// HANG:      error: the GPUs were waited for in vain for 0.2 s
 // HANG-NEXT: GPU {{[01]}} has not finished the all-reduce f32[8, 8] over x at {{.*}}failures.mlir
 
 // RUN: env GPUSIM_MEMORY=64 not weft-train --target=cuda --matmul=weft --layers=1 --width=16 --heads=1 --vocab=2000000 --batch=1 --seq=8 2>&1 | FileCheck %s --check-prefix=SMALL

@@ -132,23 +132,31 @@ static Action decodeLoadOrStore(Opcode &op) {
   };
 }
 
-static Action decodeAtomicAdd(Opcode &op) {
+static Action decodeAtomic(Opcode &op) {
+  enum Kind : uint8_t { Add, Min, Max };
   Space space = takeSpace(op);
   op.take("relaxed");
   op.take("gpu");
-  if (!op.take("add") || op.types[0].kind != 'f' || op.types[0].bits != 32)
+  Type t = op.types[0];
+  int kind = op.takeOneOf({"add", "min", "max"}), size = t.bits / 8;
+  if (kind < 0 || (t.isFloat() && (size != 4 || kind != Add)))
     return {};
+  auto combine = [=](uint64_t a, uint64_t b) -> uint64_t {
+    if (t.isFloat())
+      return std::bit_cast<uint32_t>(std::bit_cast<float>(uint32_t(a)) +
+                                     std::bit_cast<float>(uint32_t(b)));
+    return kind == Add                                  ? a + b
+           : (t.keyOf(a) < t.keyOf(b)) == (kind == Min) ? a
+                                                        : b;
+  };
   return
       [=, address = int(op.name == "atom")](Warp &warp, const Instruction &in) {
         warp.forEachLane([&](int l) {
-          uint64_t at = warp[in.slots[address]][l] + in.offsets[0];
-          float before = 0;
-          std::memcpy(&before, bytesAt(warp, space, at, 4, false), 4);
-          float sum = before + std::bit_cast<float>(
-                                   uint32_t(warp[in.slots[address + 1]][l]));
-          std::memcpy(bytesAt(warp, space, at, 4, true), &sum, 4);
-          warp[address ? in.slots[0] : Kernel::Sink][l] =
-              std::bit_cast<uint32_t>(before);
+          uint64_t at = warp[in.slots[address]][l] + in.offsets[0], before = 0;
+          std::memcpy(&before, bytesAt(warp, space, at, size, false), size);
+          uint64_t after = combine(before, warp[in.slots[address + 1]][l]);
+          std::memcpy(bytesAt(warp, space, at, size, true), &after, size);
+          warp[address ? in.slots[0] : Kernel::Sink][l] = before;
           ++warp.block.counts.atomics;
         });
       };
@@ -202,7 +210,7 @@ Action decodeAccess(Opcode &op) {
   if (op.name == "ld" || op.name == "st")
     return decodeLoadOrStore(op);
   if (op.name == "atom" || op.name == "red")
-    return decodeAtomicAdd(op);
+    return decodeAtomic(op);
   if (op.name == "cp" && op.take("async"))
     return decodeAsyncCopy(op);
   if (op.name != "cvta")

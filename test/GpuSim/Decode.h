@@ -22,6 +22,10 @@ struct Type {
     uint64_t sign = kind == 's' ? uint64_t(1) << (bits - 1) : 0;
     return ((value & mask()) ^ sign) - sign;
   }
+  /// Orders values as signed 64-bit numbers.
+  int64_t keyOf(uint64_t value) const {
+    return int64_t(extend(value) ^ (kind == 's' ? 0 : uint64_t(1) << 63));
+  }
 };
 
 /// "ld.global.v4.f32" has the name ld, two modifiers and one type.

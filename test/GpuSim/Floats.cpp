@@ -1,4 +1,5 @@
-// The instructions on floats. An approximate one gives the exact result.
+// The instructions on floats. An approximate one on f32 may be off in its last
+// bit.
 
 #include "Decode.h"
 
@@ -59,8 +60,19 @@ static Action rounded(Opcode &op, Action action) {
 template <class F>
 static Action arithmetic(Opcode &op, F f) {
   Type t = op.types[0];
-  op.takeOneOf({"approx", "full"});
-  bool flushes = op.take("ftz");
+  bool isRough = op.takeOneOf({"approx", "full"}) >= 0,
+       flushes = op.take("ftz");
+  if (t.kind == 'f' && t.bits == 32 && isRough)
+    return lanewise([=](U a, U b) -> U {
+      float exact =
+          flushes ? flushed(f(flushed(single(a)), flushed(single(b)), 0.F))
+                  : f(single(a), single(b), 0.F);
+      auto bits = std::bit_cast<uint32_t>(exact);
+      // Zeros, infinities and powers of two come out exactly.
+      return bits << 9 == 0 || !std::isnormal(exact)
+                 ? bits
+                 : bits ^ (std::popcount(uint32_t(a)) & 1);
+    });
   if (t.kind == 'f' && t.bits == 32 && flushes)
     return lanewise([f](U a, U b, U c) -> U {
       return std::bit_cast<uint32_t>(flushed(

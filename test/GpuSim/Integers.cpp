@@ -19,11 +19,6 @@ static U highProduct(Type t, U a, U b) {
   return U(__uint128_t(wideOf(t, a)) * __uint128_t(wideOf(t, b)) >> t.bits);
 }
 
-/// Orders values as signed 64-bit numbers.
-static S keyOf(Type t, U value) {
-  return S(t.extend(value) ^ (t.kind == 's' ? 0 : U(1) << 63));
-}
-
 static Action decodeMove(Opcode &op) {
   int parts = std::max(op.sizes[0], op.sizes[1]),
       bits = op.types[0].bits / parts;
@@ -94,7 +89,7 @@ static Action decodeArithmetic(Opcode &op, Type t) {
     });
   if (name == "min" || name == "max")
     return lanewise([t, isMin = name == "min"](U a, U b) {
-      return (keyOf(t, a) < keyOf(t, b)) == isMin ? a : b;
+      return (t.keyOf(a) < t.keyOf(b)) == isMin ? a : b;
     });
   return {};
 }
@@ -179,7 +174,7 @@ Action decodeInteger(Opcode &op) {
     // greater pass.
     int passes = op.takeOneOf({"lt", "eq", "le", "gt", "ne", "ge"}) + 1;
     return lanewise([=](U a, U b) {
-      S x = keyOf(t, a), y = keyOf(t, b);
+      S x = t.keyOf(a), y = t.keyOf(b);
       return U(x < y ? passes : x == y ? passes >> 1 : passes >> 2) & 1;
     });
   }

@@ -20,8 +20,8 @@ using namespace gpusim;
 struct ncclComm {
   uint64_t clique;
   int rank, size, device;
-  /// How often it still answers ncclInProgress. The last time, `start` runs.
-  int busyAnswers = 0;
+  /// It answers ncclInProgress once, and only then runs `start`.
+  bool isBusy = false;
   std::function<void()> start;
   ncclResult_t error = ncclSuccess;
   std::shared_ptr<Work> stuck;
@@ -47,6 +47,7 @@ struct Call {
   int peer = 0;
   CUstream stream = nullptr;
   /// The communicator may be gone when the work runs.
+  uint64_t clique = comm->clique;
   int rank = comm->rank, device = comm->device;
 
   int64_t width() const {
@@ -93,11 +94,11 @@ uint64_t combine(const Call &call, uint64_t a, uint64_t b) {
   return apply(op, a, b);
 }
 
-/// A ring ends at the rank that keeps the part.
+/// Each communicator has a ring of its own.
 std::vector<uint8_t> reducePart(const std::vector<Call> &ranks, int part) {
   std::vector<uint8_t> sums;
   for (size_t i = 1; i <= ranks.size(); ++i) {
-    const Call &call = ranks[(part + i) % ranks.size()];
+    const Call &call = ranks[(ranks[0].clique + part + i) % ranks.size()];
     const uint8_t *terms = call.at(call.from, part).read();
     if (i == 1)
       sums.assign(terms, terms + call.bytes());
@@ -194,7 +195,7 @@ ncclResult_t submit(const Call &call) {
       call.peer >= call.comm->size ||
       (call.stream && call.stream->device != call.device))
     return ncclInvalidArgument;
-  if (depth == 0 || call.comm->busyAnswers > 0)
+  if (depth == 0 || call.comm->isBusy)
     return System::complain(
         ncclInvalidUsage,
         "an NCCL call is outside a group, or its communicator is busy");
@@ -255,7 +256,7 @@ ncclResult_t ncclGroupEnd() {
     cliques[call.comm->clique].push_back(call);
   for (const auto &[id, clique] : cliques) {
     for (const Call &call : clique)
-      call.comm->busyAnswers = 1;
+      call.comm->isBusy = true;
     clique.back().comm->start = [all = clique] { enqueue(all); };
   }
   return ncclInProgress;
@@ -263,8 +264,8 @@ ncclResult_t ncclGroupEnd() {
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *state) {
   std::lock_guard lock(simulation().mutex);
-  *state = comm->busyAnswers > 0 ? ncclInProgress : comm->error;
-  if (comm->busyAnswers > 0 && --comm->busyAnswers == 0 && comm->start)
+  *state = std::exchange(comm->isBusy, false) ? ncclInProgress : comm->error;
+  if (comm->start)
     std::exchange(comm->start, {})();
   return ncclSuccess;
 }
@@ -283,6 +284,10 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   std::lock_guard lock(simulation().mutex);
+  if (depth == 0)
+    return System::complain(
+        ncclInvalidUsage,
+        "an abort outside a group may wait for a stuck kernel");
   // What was behind it then runs on results that were never written.
   if (comm->stuck) {
     *comm->stuck = {};

@@ -27,6 +27,7 @@ Tensors elementwise() {
          rows = randomInt(randomKey(1), {400}, 0, 37);
   return {exp(x),
           log(abs(x) + 1),
+          floor(sqrt(x * x * 64)),
           tanh(x),
           erf(x),
           sin(x),
@@ -48,6 +49,18 @@ Tensors reshards() {
   Tensor columns = constrain(optimizationBarrier(x), {none, "x"});
   return {constrain(optimizationBarrier(columns), {none, none}), max(x, 0),
           constrain(sum(x, 0), {"x"})};
+}
+
+/// Several communicators at once, a permute, and sums that replicas share.
+Tensors twoAxes() {
+  Tensor x =
+      constrain(optimizationBarrier(randomUniform(randomKey(0), {64, 96})),
+                {AxisNames{"x", "y"}, none});
+  Tensor swapped =
+      constrain(optimizationBarrier(x), {AxisNames{"y", "x"}, none});
+  return {swapped,
+          constrain(sum(constrain(optimizationBarrier(x), {"x", none}), 0),
+                    {none})};
 }
 
 class CaseMaker {
@@ -193,6 +206,7 @@ public:
 
   std::vector<HardwareCase> cases;
   absl::Status status;
+  Context gpus{{.target = Target::Cuda}};
 
 private:
   template <class Tree>
@@ -212,8 +226,6 @@ private:
         models::withStandardAxes({.mesh = mesh, .context = gpus}));
     return Trainer::create(recipe, options);
   }
-
-  Context gpus{{.target = Target::Cuda}};
 };
 
 void addFullCases(CaseMaker &make, Recipe gpt2) {
@@ -239,6 +251,9 @@ void addFullCases(CaseMaker &make, Recipe gpt2) {
   make.checkStep("t5", Design::T5, BF16, "");
   make.checkStep("llama", Design::Llama, F32, "fsdp=2");
   make.checkStep("llama", Design::Llama, BF16, "tensor=2");
+  make.checkStep("gpt2", Design::Gpt2, F32, "data=2,tensor=2");
+  make.checkStep("gpt2", Design::Gpt2, F32, "data=4,tensor=2");
+  make.checkFunction("two-axes", 1e-6, twoAxes, {{"x", 4}, {"y", 2}});
 
   make.timeMatmul(8192, 8192, 8192);
   make.timeMatmul(8192, 3072, 768);
@@ -247,6 +262,10 @@ void addFullCases(CaseMaker &make, Recipe gpt2) {
   gpt2.batch = 8;
   gpt2.length = 1024;
   make.timeStep(gpt2);
+
+  make.gpus = Context({.target = Target::Cuda, .deterministic = true});
+  make.checkFunction("deterministic-elementwise", 1e-5, elementwise);
+  make.checkAttention(BF16, 200, 32, true);
 }
 
 } // namespace

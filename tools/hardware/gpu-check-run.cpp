@@ -38,6 +38,19 @@ static double errorOf(const NamedTensors &found, const NamedTensors &expected) {
   return worst;
 }
 
+static absl::Status expectEqualReplicas(const DeviceTensor &tensor) {
+  for (const DeviceShard &shard : tensor.shards) {
+    int64_t first =
+        std::ranges::find(tensor.shards, shard.box, &DeviceShard::box)->device;
+    WEFT_ASSIGN_OR_RETURN(HostTensor own, Runtime::fetch(tensor, shard.device));
+    WEFT_ASSIGN_OR_RETURN(HostTensor other, Runtime::fetch(tensor, first));
+    if (own != other)
+      return absl::InternalError(
+          absl::StrCat("GPUs ", first, " and ", shard.device, " differ"));
+  }
+  return absl::OkStatus();
+}
+
 static absl::StatusOr<std::string> check(Runtime &runtime,
                                          const Executable &executable,
                                          const std::string &name,
@@ -45,8 +58,14 @@ static absl::StatusOr<std::string> check(Runtime &runtime,
   WEFT_ASSIGN_OR_RETURN(NamedTensors inputs, readSafetensors(name + ".inputs"));
   WEFT_ASSIGN_OR_RETURN(NamedTensors expected,
                         readSafetensors(name + ".expected"));
-  WEFT_ASSIGN_OR_RETURN(NamedTensors found,
-                        runNamed(runtime, executable, inputs));
+  WEFT_ASSIGN_OR_RETURN(std::vector results,
+                        runOnDevices(runtime, executable, inputs));
+  NamedTensors found;
+  for (size_t i = 0; i < results.size(); ++i) {
+    WEFT_RETURN_IF_ERROR(expectEqualReplicas(results[i]));
+    WEFT_ASSIGN_OR_RETURN(found[executable.outputs[i].name],
+                          Runtime::fetch(results[i]));
+  }
   double error = errorOf(found, expected);
   std::string text =
       absl::StrFormat("error %.1e of %.0e allowed", error, tolerance);
@@ -128,7 +147,9 @@ static absl::Status runCases(const std::vector<std::string> &arguments) {
           (!hasMatmul || (matmul == "auto" && action == "check")))
         continue;
       absl::StatusOr<std::string> outcome = "skipped: too few GPUs";
-      if (runtime.open(executable.mesh.deviceCount()).ok())
+      if (absl::Status opened =
+              runtime.open(executable.mesh.deviceCount()).status();
+          opened.message().find("but the driver shows") == std::string::npos)
         outcome = action == "check" ? check(runtime, executable, name, figure)
                                     : measure(runtime, executable, figure);
       failures += !outcome.ok();

@@ -12,7 +12,7 @@ struct CodeOptions {
   Target target = Target::Cpu;
   /// For CPUs: one that hostInstructionSet() could name.
   std::string instructionSet;
-  /// For GPUs: use no atomics.
+  /// For GPUs: add no floats atomically.
   bool deterministic = false;
 };
 

@@ -41,8 +41,8 @@ inline constexpr llvm::StringLiteral Like = "weft.like";
 inline constexpr llvm::StringLiteral Partitioned = "weft.partitioned";
 /// On a partitioned argument or result: the type of the whole tensor.
 inline constexpr llvm::StringLiteral Global = "weft.global";
-/// On a scatter or an attention's gradient: no two devices do the same work, so
-/// its sums may be taken in any order.
+/// On an op that sumsInAnyOrder: no two devices do the same work, so no
+/// replicas can come to differ by it.
 inline constexpr llvm::StringLiteral Unreplicated = "weft.unreplicated";
 /// On a fusion that runs as part of the dot before it.
 inline constexpr llvm::StringLiteral Epilogue = "weft.epilogue";
@@ -69,6 +69,11 @@ FailureOr<FuncOp> entryOf(ModuleOp module);
 
 /// The mesh of the enclosing module; one device if it has none.
 const Mesh &meshOf(Operation *op);
+
+/// Whether a GPU's fastest way to run the op leaves the order of its sums open.
+inline bool sumsInAnyOrder(Operation *op) {
+  return isa<ScatterOp, AttentionGradOp, AllReduceOp, ReduceScatterOp>(op);
+}
 
 std::optional<DType> reductionTypeOf(Operation *op);
 /// The dtype that terms of `type` are summed in, over devices and microbatches.

@@ -63,7 +63,7 @@ struct GpuPlan {
 struct GpuCode {
   /// The oldest driver that reads the PTX, as in 13000 for CUDA 13.0.
   int driverVersion = 0;
-  /// No kernel uses atomics, and no routine is chosen by timing.
+  /// Every float sum has a fixed order, and no routine is chosen by timing.
   bool deterministic = false;
   std::vector<GpuKernel> kernels;
   std::vector<GpuPlan> plans;

@@ -13,6 +13,11 @@ absl::StatusOr<NamedTensors> runNamed(Runtime &runtime,
                                       const Executable &executable,
                                       const NamedTensors &inputs);
 
+/// The same, but the results stay on the devices, in the order of the outputs.
+absl::StatusOr<std::vector<DeviceTensor>>
+runOnDevices(Runtime &runtime, const Executable &executable,
+             const NamedTensors &inputs);
+
 } // namespace weft
 
 #endif // WEFT_RUNTIME_RUNNAMED_H

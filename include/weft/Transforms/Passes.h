@@ -18,7 +18,8 @@ void addPreparePhase(mlir::OpPassManager &passes, Uneven uneven);
 /// From there to the program that each device runs.
 void addShardPhase(mlir::OpPassManager &passes);
 /// From there to kernels and library calls on assigned buffers.
-void addLowerPhase(mlir::OpPassManager &passes, Target target);
+void addLowerPhase(mlir::OpPassManager &passes, Target target,
+                   bool deterministic = false);
 
 /// Gives each pass and phase its command-line flag.
 void registerPassesAndPhases();

@@ -117,6 +117,15 @@ def CombineCollectives : Weft_Pass<"combine-collectives"> {
   let summary = "Send small collectives of one kind, axes and dtype as one";
 }
 
+def OrderReductions : Weft_Pass<"order-reductions"> {
+  let summary = "Fix the order of the float sums that replicas must agree on";
+  let description = [{
+    A reduction that another group of devices also does becomes an exchange and a
+    local sum.
+  }];
+  let options = [Option<"all", "all", "bool", "false", "Fix the order of every sum">];
+}
+
 def SplitReductions : Weft_Pass<"split-reductions"> {
   let summary = "Do long reductions in two levels";
   let description = "That gives threads work to share, and keeps sums accurate.";

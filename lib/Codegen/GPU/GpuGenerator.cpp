@@ -112,6 +112,10 @@ private:
         nameOf(fusion) + " " + toString(typeOf(fusion.getResults().back()));
     builder.plan.routines = {
         {.launches = {launchFusion(builder, fusion, builder.buffers())}}};
+    if (!builder.obstacle.empty()) {
+      builder.plan.routines[0].kind = GpuRoutine::Kind::Plain;
+      builder.plan.description += " (plain kernel: " + builder.obstacle + ")";
+    }
   }
 
   bool deterministic;

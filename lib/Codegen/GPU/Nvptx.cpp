@@ -3,6 +3,8 @@
 #include "../Kernels.h"
 #include "Toolchain.h"
 #include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "weft/Support/SharedLibrary.h"
 #include "weft/Support/Status.h"
 #include "llvm/IR/LegacyPassManager.h"
@@ -120,6 +122,13 @@ PtxJob compileMlir(ModuleOp module) {
     llvm::LLVMContext context;
     std::unique_ptr<llvm::Module> module;
   };
+  // libdevice would take an approximate one.
+  module.walk([](mlir::math::SqrtOp op) {
+    ScalarBuilder b(op.getLoc(), op);
+    op.replaceAllUsesWith(
+        mlir::LLVM::SqrtOp::create(b, op.getOperand()).getResult());
+    op.erase();
+  });
   auto translation = std::make_shared<Translation>();
   translation->module = translateKernels(
       module, translation->context,

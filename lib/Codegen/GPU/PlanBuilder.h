@@ -44,6 +44,8 @@ public:
 
   const bool allowsAtomics;
   GpuPlan plan;
+  /// Why a generated kernel is slow, if it is.
+  std::string obstacle;
   int64_t scratchBytes = 0;
 
 private:

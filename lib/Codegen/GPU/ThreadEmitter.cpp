@@ -28,7 +28,7 @@ using mlir::AffineExpr;
 using Index = ElementBuilder::Index;
 
 /// Updates that may collide are shared among this many owners of their targets.
-constexpr int64_t Owners = 64, ManyUpdates = 256;
+constexpr int64_t Owners = 64, ManyUpdates = 256, TooManyUpdates = 1 << 16;
 
 namespace {
 
@@ -51,6 +51,8 @@ public:
   }
 
   GpuKernel emit(ArrayRef<int64_t> alignments);
+
+  std::string obstacle;
 
 private:
   /// Takes and returns the value that a loop carries, which may be null.
@@ -289,7 +291,24 @@ void ThreadEmitter::emitStages() {
   }
 }
 
-/// Updates may collide. Either each has a thread and adds atomically, or a
+/// Integers give the same in any order.
+static std::optional<LLVM::AtomicBinOp> atomicFor(ScatterOp op, bool mayRound) {
+  using enum LLVM::AtomicBinOp;
+  DType dtype = dtypeOf(op);
+  Combiner combiner = op.getCombiner();
+  if (dtype == DType::F32 && combiner == Combiner::Sum && mayRound)
+    return fadd;
+  if (!isInteger(dtype) || byteWidth(dtype) < 4 ||
+      combiner == Combiner::Product || combiner == Combiner::Replace)
+    return std::nullopt;
+  if (combiner == Combiner::Sum)
+    return add;
+  if (combiner == Combiner::Max)
+    return isSignedInteger(dtype) ? max : umax;
+  return isSignedInteger(dtype) ? min : umin;
+}
+
+/// Updates may collide. Either each has a thread and is atomic, or a
 /// thread goes through all of them in order, and applies those that it owns.
 void ThreadEmitter::emitScatter(ScatterOp op) {
   TensorType type = typeOf(op);
@@ -299,8 +318,10 @@ void ThreadEmitter::emitScatter(ScatterOp op) {
   Dims colliding = llvm::to_vector(llvm::seq<int64_t>(
       int64_t(op.getBatch().size()), shapeOf(op.getIndices()[0]).rank()));
   Domain serial{shape, colliding};
-  bool isAtomic = allowsAtomics && type.dtype == DType::F32 &&
-                  op.getCombiner() == Combiner::Sum && serial.vectors() > 1;
+  std::optional atomic = atomicFor(op, allowsAtomics);
+  bool isAtomic = atomic && serial.vectors() > 1;
+  if (!isAtomic && serial.vectors() > TooManyUpdates)
+    obstacle = "its updates must apply in order";
   if (isAtomic)
     serial.open.clear();
   Domain parallel = domainOf(shape, otherDims(shape.rank(), serial.open));
@@ -328,7 +349,7 @@ void ThreadEmitter::emitScatter(ScatterOp op) {
         scf::IfOp::create(e, applies, /*withElseRegion=*/false).thenBlock());
     Value update = e.spread(e.element(op.getUpdates(), index));
     if (isAtomic) {
-      LLVM::AtomicRMWOp::create(e, LLVM::AtomicBinOp::fadd,
+      LLVM::AtomicRMWOp::create(e, *atomic,
                                 e.addressOf(outputs[op], type, target), update,
                                 LLVM::AtomicOrdering::monotonic, "device");
       return Value();
@@ -388,10 +409,10 @@ GpuLaunch launchFusion(PlanBuilder &builder, FusionOp fusion,
     mlir::registerNVVMDialectTranslation(*context);
   }
   mlir::OwningOpRef module = ModuleOp::create(mlir::UnknownLoc::get(context));
-  GpuKernel kernel = ThreadEmitter(*module, fusion, builder.allowsAtomics)
-                         .emit(llvm::map_to_vector(buffers, [&](int buffer) {
-                           return builder.alignmentOf(buffer);
-                         }));
+  ThreadEmitter emitter(*module, fusion, builder.allowsAtomics);
+  GpuKernel kernel = emitter.emit(llvm::map_to_vector(
+      buffers, [&](int buffer) { return builder.alignmentOf(buffer); }));
+  builder.obstacle = emitter.obstacle;
   return builder.addKernel({kernel, compileMlir(*module)}, std::move(buffers),
                            fusion->getNumOperands());
 }

@@ -45,8 +45,6 @@ public:
       return constants[d]->write(executable.constants);
     }));
     for (const Step &step : executable.steps) {
-      if (step.plan >= 0 && routines[step.plan] < 0)
-        WEFT_RETURN_IF_ERROR(preparePlan(step));
       if (const auto *work = std::get_if<CollectiveStep>(&step.work)) {
         WEFT_ASSIGN_OR_RETURN(const std::vector<ncclComm_t> *members,
                               machine->connect(groupsOf(*work, devices)));
@@ -54,7 +52,10 @@ public:
                                       toString(step.location)};
       }
     }
-    return releaseSpare(*machine, 0);
+    for (const Step &step : executable.steps)
+      if (step.plan >= 0 && routines[step.plan] < 0)
+        WEFT_RETURN_IF_ERROR(preparePlan(step));
+    return absl::OkStatus();
   }
 
   absl::Status run(absl::Span<const Frame> frames,
@@ -88,6 +89,8 @@ private:
     int &routine = routines[step.plan];
     WEFT_RETURN_IF_ERROR(machine->use(0).status());
     WEFT_ASSIGN_OR_RETURN(routine, chooseRoutine(machine, launchers[0], step));
+    // What a trial took.
+    WEFT_RETURN_IF_ERROR(releaseSpare(*machine, 0));
     return machine->forEach(devices, [&](int64_t d, Gpu &gpu) -> absl::Status {
       WEFT_ASSIGN_OR_RETURN(bool isPossible,
                             launchers[d].prepare(step, routine));

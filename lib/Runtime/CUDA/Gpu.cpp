@@ -35,7 +35,7 @@ absl::Status Gpu::open(int ordinal) {
   WEFT_RETURN_IF_ERROR(makeCurrent());
   size_t free = 0, total = 0;
   WEFT_CU(cuMemGetInfo(&free, &total));
-  memory = int64_t(free);
+  memory = int64_t(total);
 
   // A collective that waits behind kernels holds up every other GPU.
   for (auto [stream, priority] : {std::pair(&compute, 0), {&exchange, -1}}) {

@@ -33,7 +33,7 @@ public:
   std::string name;
   /// As in 80 for sm_80.
   int architecture = 0;
-  /// What was free when it was opened.
+  /// All of it. What others take changes, so only allocating can tell.
   int64_t memory = 0;
   /// Kernels and copies go to the first, and collectives to the second.
   CUstream compute = nullptr, exchange = nullptr;

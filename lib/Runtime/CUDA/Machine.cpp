@@ -108,13 +108,16 @@ absl::Status Machine::poll(absl::FunctionRef<absl::StatusOr<bool>()> isDone) {
     for (const auto &[groups, members] : communicators)
       trouble.Update(areReady(members).status());
     if (!communicators.empty() && waited.count() > options.timeoutSeconds)
-      trouble.Update(absl::DeadlineExceededError(absl::StrCat(
-          "the GPUs made no progress for ", options.timeoutSeconds, " s")));
+      trouble.Update(absl::DeadlineExceededError(
+          absl::StrCat("the GPUs were waited for in vain for ",
+                       options.timeoutSeconds, " s")));
     if (!trouble.ok())
-      return fail({trouble.code(),
-                   absl::StrCat(trouble.message(), describeStall(),
-                                "\n  help: NCCL_DEBUG=WARN tells more; start "
-                                "again with a new context")});
+      return fail(
+          {trouble.code(),
+           absl::StrCat(
+               trouble.message(), describeStall(),
+               "\n  help: NCCL_DEBUG=WARN tells more, such as that a GPU's "
+               "memory is full; start again with a new context")});
     // Sleeping would add its own length to a short wait.
     if (waited < 20ms)
       std::this_thread::yield();
@@ -228,10 +231,15 @@ absl::Status Machine::fail(const absl::Status &error) {
   if (error.ok() || !failure.ok())
     return error;
   failure = error;
+  if (communicators.empty())
+    return error;
+  // One abort alone would wait for the stuck kernel of another communicator.
+  nccl().ncclGroupStart();
   for (auto &[groups, members] : communicators)
     for (ncclComm_t &member : members)
       if (member)
         nccl().ncclCommAbort(std::exchange(member, nullptr));
+  nccl().ncclGroupEnd();
   return error;
 }
 

@@ -25,7 +25,8 @@ absl::StatusOr<MatmulChoice> parseMatmulChoice(const std::string &name);
 
 struct CudaOptions {
   MatmulChoice matmul = MatmulChoice::Auto;
-  /// GPUs that communicate are given up on after this long without progress.
+  /// GPUs that communicate are given up on if one wait for them takes longer. A
+  /// wait covers at most 200 of an executable's steps.
   double timeoutSeconds = 600;
   /// Keeps the results of timing and checking kernels for later processes.
   /// Empty keeps them only as long as the backend.

@@ -113,7 +113,7 @@ void maskScores(Scores &scores, const Head &head, int firstQuery,
 /// into the score's.
 inline void differentiate(f32 &score, f32 &gradient, f32 kept, f32 lse,
                           f32 delta) {
-  f32 weight = power2(atMostZero(fmaf(score, Unit, -lse)) * Log2E);
+  f32 weight = power2(atMostZero(score * Unit - lse) * Log2E);
   gradient = weight * (gradient * kept - delta);
   score = weight * kept;
 }

@@ -24,12 +24,12 @@ struct Softmax {
     largest = acrossRow(largest, [](f32 a, f32 b) { return fmaxf(a, b); });
     // A row that has seen nothing must not compute -inf - -inf.
     f32 base = largest == -Infinity ? 0 : largest;
+    // One fused multiply-add would leave a rounding of `base` in the exponent,
+    // which overflows when scores are large.
     auto weightOf = [&](f32 score) {
-      return power2(FoldsScale
-                        ? fmaf(score, Unit * Log2E, -base * (Unit * Log2E))
-                        : (score - base) * Log2E);
+      return power2((score - base) * (Unit * Log2E));
     };
-    f32 keep = power2((before - base) * (Unit * Log2E));
+    f32 keep = weightOf(before);
     total *= keep;
     UNROLL for (int i = 2 * half; i < 2 * half + 2; ++i) {
       UNROLL for (auto &piece : scores) total += piece[i] = weightOf(piece[i]);
@@ -45,7 +45,7 @@ struct Softmax {
       piece[2 * half] *= factor;
       piece[2 * half + 1] *= factor;
     }
-    return sum == 0 ? Lowest : fmaf(largest, Unit, logf(sum));
+    return sum == 0 ? Lowest : largest * Unit + logf(sum);
   }
 };
 
