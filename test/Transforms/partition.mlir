@@ -18,7 +18,7 @@ module attributes {weft.mesh = #weft.mesh<x=2, y=2>} {
     %columns = weft.constraint %a [-, x] : !t
     // CHECK-DAG: weft.permute %arg1 over
     %swapped = weft.constraint %b [y, x] : !t
-    // CHECK-DAG: weft.all_reduce max %{{.*}} over (x, y) : tensor<f32>
+    // CHECK-DAG: weft.all_reduce max %{{.*}} over (x, y) {weft.unreplicated} : tensor<f32>
     %top = weft.reduce max %b dims [0, 1] : !t -> tensor<f32>
     // CHECK-DAG: weft.reduce_scatter sum %{{.*}} over x split 0 : tensor<8xf32> -> tensor<4xf32>
     %square = weft.dot "ij,ij->j" %a, %a : (!t, !t) -> tensor<8xf32>
