@@ -212,12 +212,34 @@ uint32_t ElementEmitter::alignmentAt(Value pointer, DType dtype,
                       width);
 }
 
+Value ElementEmitter::loadGuarded(Value pointer, DType dtype,
+                                  AffineExpr offset) {
+  auto inLanes = [&](Value value) -> Value {
+    return createOrFold<mlir::vector::BroadcastOp>(
+        VectorType::get(lanes.count, mlir::getElementTypeOrSelf(value)), value);
+  };
+  Type scalar = storageType(getContext(), dtype);
+  Value zero = inLanes(number(*this, scalar, 0));
+  Value stored = LLVM::masked_gather::create(
+      *this, zero.getType(),
+      address(pointer, scalar, inLanes(evaluate(offset))), inLanes(guard),
+      ValueRange(zero), uint32_t(byteWidth(dtype)));
+  return fromStorage(*this,
+                     lanes.count > 1
+                         ? stored
+                         : mlir::vector::ExtractOp::create(*this, stored, 0),
+                     dtype);
+}
+
 Value ElementEmitter::load(Value pointer, const TensorType &type,
                            ArrayRef<AffineExpr> index) {
   Type scalar = storageType(getContext(), type.dtype);
   auto alignment = uint32_t(byteWidth(type.dtype));
   AffineExpr offset = offsetOf(type.shape, index);
 
+  // Another thread may be about to write the rest of a result.
+  if (guard && !state.hasMaskedLoads && !state.inputs.contains(pointer))
+    return loadGuarded(pointer, type.dtype, offset);
   if (!varies(offset)) {
     InsertionGuard restore(*this);
     // Inputs do not change while a loop reads them, which LLVM cannot know.

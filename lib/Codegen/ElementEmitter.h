@@ -26,7 +26,7 @@ struct KernelState {
   Operation *outerLoop = nullptr;
   /// For the pointers that are aligned to more than their elements.
   DenseMap<Value, int64_t> alignments;
-  /// Without them, a lane that is not wanted loads the first element.
+  /// Without them, a lane that is not wanted loads an input's first element.
   bool hasMaskedLoads = true;
 
   mlir::AffineExpr symbolFor(Value value) {
@@ -87,6 +87,8 @@ private:
   /// Lane 0's offset if the others follow it; otherwise null.
   mlir::AffineExpr startOfRun(mlir::AffineExpr offset) const;
   Value address(Value pointer, Type element, Value offset);
+  /// Touches no memory in a lane whose guard is false.
+  Value loadGuarded(Value pointer, DType dtype, mlir::AffineExpr offset);
   /// Of a vector that starts at the element `start`.
   uint32_t alignmentAt(Value pointer, DType dtype,
                        mlir::AffineExpr start) const;

@@ -82,6 +82,12 @@ static Action decodeArithmetic(Opcode &op, Type t) {
     return lanewise(
         [=](U a, U b, U c) { return t.extend(a) * t.extend(b) + (c & adds); });
   }
+  if (name == "dp2a" && op.take("lo"))
+    return lanewise([half = Type{t.kind, 16},
+                     byte = Type{op.types[1].kind, 8}](U a, U b, U c) {
+      return half.extend(a) * byte.extend(b) +
+             half.extend(a >> 16) * byte.extend(b >> 8) + c;
+    });
   if (name == "div" || name == "rem")
     return lanewise([t, isRest = name == "rem"](U a, U b) {
       Wide x = wideOf(t, a), y = wideOf(t, b);

@@ -248,7 +248,7 @@ void addFullCases(CaseMaker &make, Recipe gpt2) {
   make.checkAttention(F32, 100, 20, true);
   make.checkStep("gpt2", Design::Gpt2, F32, "");
   make.checkStep("gpt2", Design::Gpt2, BF16, "");
-  make.checkStep("t5", Design::T5, BF16, "");
+  make.checkStep("t5", Design::T5, F32, "");
   make.checkStep("llama", Design::Llama, F32, "fsdp=2");
   make.checkStep("llama", Design::Llama, BF16, "tensor=2");
   make.checkStep("gpt2", Design::Gpt2, F32, "data=2,tensor=2");

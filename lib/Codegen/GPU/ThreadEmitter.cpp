@@ -380,6 +380,8 @@ GpuKernel ThreadEmitter::emit(ArrayRef<int64_t> alignments) {
   for (auto [i, value, pointer, alignment] :
        llvm::enumerate(values, function.getArguments(), alignments)) {
     (i < fusion->getNumOperands() ? state.pointers : outputs)[value] = pointer;
+    if (i < fusion->getNumOperands())
+      state.inputs.insert(pointer);
     state.alignments[pointer] = alignment;
     if (shapeOf(value).elements() == largest)
       maxLanes =
