@@ -15,7 +15,8 @@ target_include_directories(WeftMLIR SYSTEM INTERFACE
 if(TARGET MLIR AND TARGET LLVM)
   target_link_libraries(WeftMLIR INTERFACE MLIR LLVM)
 else()
-  llvm_map_components_to_libnames(llvm_libraries native passes runtimedyld)
+  llvm_map_components_to_libnames(llvm_libraries native nvptx irreader linker passes
+                                  runtimedyld)
   target_link_libraries(WeftMLIR INTERFACE ${MLIR_ALL_LIBS} ${llvm_libraries})
 endif()
 if(NOT LLVM_ENABLE_RTTI)

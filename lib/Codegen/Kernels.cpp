@@ -20,7 +20,9 @@
 #include "mlir/Transforms/DialectConversion.h"
 #include "weft/Dialect/ControlFlow.h"
 #include "weft/Dialect/Program.h"
+#include "llvm/Analysis/TargetLibraryInfo.h"
 #include "llvm/IR/Module.h"
+#include "llvm/Passes/PassBuilder.h"
 
 namespace weft::ir {
 
@@ -115,6 +117,27 @@ translateKernels(mlir::ModuleOp module, llvm::LLVMContext &context,
   if (failed(mlir::applyFullConversion(module, target, std::move(patterns))))
     return nullptr;
   return mlir::translateModuleToLLVMIR(module, context);
+}
+
+void optimize(llvm::Module &module, llvm::TargetMachine &machine,
+              StringRef pipeline) {
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager graphs;
+  llvm::ModuleAnalysisManager modules;
+  llvm::TargetLibraryInfoImpl library(module.getTargetTriple());
+  library.disableAllFunctions();
+  functions.registerPass([&] { return llvm::TargetLibraryAnalysis(library); });
+
+  llvm::PassBuilder builder(&machine);
+  builder.registerModuleAnalyses(modules);
+  builder.registerCGSCCAnalyses(graphs);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, graphs, modules);
+  llvm::ModulePassManager passes;
+  llvm::cantFail(builder.parsePassPipeline(passes, pipeline));
+  passes.run(module, modules);
 }
 
 } // namespace weft::ir

@@ -8,6 +8,7 @@
 namespace llvm {
 class LLVMContext;
 class Module;
+class TargetMachine;
 } // namespace llvm
 
 namespace mlir {
@@ -40,6 +41,10 @@ translateKernels(mlir::ModuleOp module, llvm::LLVMContext &context,
                  llvm::function_ref<void(mlir::LLVMTypeConverter &,
                                          mlir::RewritePatternSet &)>
                      addPatterns = nullptr);
+
+/// Runs LLVM's passes, which add no calls to the C library.
+void optimize(llvm::Module &module, llvm::TargetMachine &machine,
+              StringRef pipeline);
 
 } // namespace weft::ir
 

@@ -1,14 +1,13 @@
 #include "MachineCode.h"
 
+#include "../Kernels.h"
 #include "absl/strings/str_format.h"
 #include "weft/Support/Status.h"
-#include "llvm/Analysis/TargetLibraryInfo.h"
 #include "llvm/ExecutionEngine/Orc/CompileUtils.h"
 #include "llvm/ExecutionEngine/RuntimeDyld.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Object/ObjectFile.h"
-#include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/TargetParser/Host.h"
@@ -46,27 +45,9 @@ createMachine(const std::string &instructionSet) {
 }
 
 /// The kernels are already vectorized, and need only tidying.
-static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
-  llvm::LoopAnalysisManager loops;
-  llvm::FunctionAnalysisManager functions;
-  llvm::CGSCCAnalysisManager graphs;
-  llvm::ModuleAnalysisManager modules;
-  llvm::TargetLibraryInfoImpl library(module.getTargetTriple());
-  library.disableAllFunctions();
-  functions.registerPass([&] { return llvm::TargetLibraryAnalysis(library); });
-
-  llvm::PassBuilder builder(&machine);
-  builder.registerModuleAnalyses(modules);
-  builder.registerCGSCCAnalyses(graphs);
-  builder.registerFunctionAnalyses(functions);
-  builder.registerLoopAnalyses(loops);
-  builder.crossRegisterProxies(loops, functions, graphs, modules);
-  llvm::ModulePassManager passes;
-  llvm::cantFail(builder.parsePassPipeline(
-      passes, "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
-              "loop-mssa(loop-rotate,licm),simplifycfg)"));
-  passes.run(module, modules);
-}
+constexpr const char *Pipeline =
+    "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
+    "loop-mssa(loop-rotate,licm),simplifycfg)";
 
 /// Defines each C function that the code may call as a jump through a table,
 /// so that the object refers to nothing outside itself.
@@ -175,7 +156,7 @@ absl::StatusOr<HostCode> compileToImage(llvm::Module &module,
     function.setDoesNotThrow();
     function.addFnAttr("prefer-vector-width", "512");
   }
-  optimize(module, *machine);
+  optimize(module, *machine, Pipeline);
 
   auto object = llvm::orc::SimpleCompiler(*machine)(module);
   if (!object)

@@ -12,7 +12,6 @@
 #include "llvm/IRReader/IRReader.h"
 #include "llvm/Linker/Linker.h"
 #include "llvm/MC/TargetRegistry.h"
-#include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
@@ -73,28 +72,14 @@ static absl::Status linkLibdevice(llvm::Module &module) {
   return absl::OkStatus();
 }
 
-static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
-  llvm::LoopAnalysisManager loops;
-  llvm::FunctionAnalysisManager functions;
-  llvm::CGSCCAnalysisManager graphs;
-  llvm::ModuleAnalysisManager modules;
-  llvm::PassBuilder builder(&machine);
-  builder.registerModuleAnalyses(modules);
-  builder.registerCGSCCAnalyses(graphs);
-  builder.registerFunctionAnalyses(functions);
-  builder.registerLoopAnalyses(loops);
-  builder.crossRegisterProxies(loops, functions, graphs, modules);
-  // Only loads and stores stay vectors. Known ranges narrow the index
-  // arithmetic.
-  llvm::ModulePassManager passes;
-  llvm::cantFail(builder.parsePassPipeline(
-      passes, "nvvm-reflect,always-inline,globaldce,function(nvvm-intr-range,"
-              "scalarize-masked-mem-intrin,scalarizer,sroa,early-cse,"
-              "instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(loop-"
-              "rotate,licm),loop(indvars,loop-deletion),correlated-propagation,"
-              "early-cse,instcombine<no-verify-fixpoint>,simplifycfg)"));
-  passes.run(module, modules);
-}
+/// Only loads and stores stay vectors. Known ranges narrow the index
+/// arithmetic.
+constexpr const char *Pipeline =
+    "nvvm-reflect,always-inline,globaldce,function(nvvm-intr-range,"
+    "scalarize-masked-mem-intrin,scalarizer,sroa,early-cse,"
+    "instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(loop-rotate,licm),"
+    "loop(indvars,loop-deletion),correlated-propagation,early-cse,"
+    "instcombine<no-verify-fixpoint>,simplifycfg)";
 
 static absl::StatusOr<std::string> toPtx(llvm::Module &module) {
   for (const llvm::Function &function : module)
@@ -106,7 +91,7 @@ static absl::StatusOr<std::string> toPtx(llvm::Module &module) {
   module.setTargetTriple(machine->getTargetTriple());
   module.setDataLayout(machine->createDataLayout());
   WEFT_RETURN_IF_ERROR(linkLibdevice(module));
-  optimize(module, *machine);
+  optimize(module, *machine, Pipeline);
 
   llvm::SmallString<0> text;
   llvm::raw_svector_ostream stream(text);
