@@ -24,7 +24,7 @@ install(TARGETS ${tools})
 # The headers that need MLIR are not part of the API.
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/weft TYPE INCLUDE
         FILES_MATCHING PATTERN *.h
-        REGEX "/(Codegen|Dialect|Reference|Transforms|Pipeline\\.h)$" EXCLUDE)
+        REGEX "/(Codegen|Dialect|Reference|Transforms|Pipeline\\.h|Verifier\\.h)$" EXCLUDE)
 
 install(FILES ${PROJECT_BINARY_DIR}/include/weft/Dialect/Ops.md
               ${PROJECT_BINARY_DIR}/include/weft/Transforms/Passes.md

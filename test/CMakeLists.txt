@@ -5,14 +5,17 @@ add_compile_options(-O0)
 weft_add_precompiled_header(WeftTestHeader ${PROJECT_SOURCE_DIR}/cmake/TestHeader.h
                             GTest::gmock)
 
+function(weft_configure_test_program name)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/test)
+  target_precompile_headers(${name} REUSE_FROM WeftTestHeader)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
+endfunction()
+
 # Tests link the library as it is installed.
 function(weft_add_test_program name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE Weft::weft GTest::gmock)
-  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/test)
-  target_precompile_headers(${name} REUSE_FROM WeftTestHeader)
-  set_target_properties(${name} PROPERTIES
-                        RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  weft_configure_test_program(${name})
 endfunction()
 
 # Builds NameTests from sources in Name/, and runs it as one CTest test.
@@ -24,17 +27,18 @@ function(weft_add_unit_test name)
 endfunction()
 
 weft_add_unit_test(Support SupportTest.cpp)
-weft_add_unit_test(Sharding ShardingTest.cpp)
+weft_add_unit_test(Sharding ShardingTest.cpp TopologyTest.cpp)
 weft_add_unit_test(Runtime RuntimeTest.cpp)
 weft_add_unit_test(Compiler CpuCodeTest.cpp)
-weft_add_unit_test(Conformance KernelTest.cpp RandomProgramTest.cpp)
+weft_add_unit_test(Conformance KernelTest.cpp PartitionTest.cpp PerDeviceTest.cpp)
 weft_add_unit_test(Trace ChecksTest.cpp ControlFlowTest.cpp ErrorsTest.cpp
-                   GradTest.cpp JitTest.cpp MicrobatchTest.cpp OpsTest.cpp)
+                   GradTest.cpp JitTest.cpp MicrobatchTest.cpp OpsTest.cpp PlanTest.cpp)
 weft_add_unit_test(NN LayersTest.cpp)
 weft_add_unit_test(Optim OptimizerTest.cpp)
 weft_add_unit_test(Data CorpusTest.cpp)
 weft_add_unit_test(Models TrainerTest.cpp)
 weft_add_unit_test(Project ProjectTest.cpp)
+add_subdirectory(Fuzz)
 
 
 if(WEFT_HAS_CUDA)

@@ -3,7 +3,7 @@ weft_configure_target(WeftCommandLine OFF)
 target_include_directories(WeftCommandLine PUBLIC .)
 target_link_libraries(WeftCommandLine PUBLIC absl::flags absl::flags_parse)
 
-weft_add_tool(weft-opt MLIR SOURCES weft-opt/weft-opt.cpp DEPENDS Transforms)
+weft_add_tool(weft-opt MLIR SOURCES weft-opt/weft-opt.cpp DEPENDS Compiler)
 weft_add_tool(weft-compile SOURCES weft-compile/weft-compile.cpp
               DEPENDS Compiler CommandLine)
 weft_add_tool(weft-run SOURCES weft-run/weft-run.cpp DeviceFlags.cpp

@@ -22,6 +22,16 @@ static Tensor forward(const Mlp &mlp, const Tensor &x) {
   return mlp.down(nn::gelu(hidden));
 }
 
+static Tensor byHand(const Tensor &x, const Tensor &up, const Tensor &down) {
+  auto layer = shardMap(
+      [&](const Tensor &columns, const Tensor &rows) {
+        return allReduce(matmul(nn::gelu(matmul(x, columns)), rows), "tensor");
+      },
+      {.axes = {"tensor"},
+       .shardings = {{"arg0", {none, "tensor"}}, {"arg1", {"tensor", none}}}});
+  return layer(up, down);
+}
+
 static absl::Status run() {
   Tensor host = Tensor::from(std::vector<float>(48), {8, 6});
 
@@ -52,6 +62,12 @@ static absl::Status run() {
                    describe(compiled.executable().inputs[0].sharding, mesh))
             << "\n";
   std::cout << "names " << toString(mlp.up.weight.sharding()) << "\n";
+
+  WEFT_ASSIGN_OR_RETURN(Tensor y,
+                        jit(byHand, {.verify = true})(
+                            Tensor::from(std::vector<float>(32), {4, 8}),
+                            mlp.up.weight, mlp.down.weight));
+  std::cout << "by hand " << y.type() << "\n";
 
   byName.mesh = {{"data", 1}, {"tensor", 4}};
   std::cout << jit(createMlp, byName)(randomKey(0)).status().message() << "\n";

@@ -22,6 +22,7 @@
 #include "weft/Trace/Indexing.h"
 #include "weft/Trace/Inspection.h"
 #include "weft/Trace/Jit.h"
+#include "weft/Trace/PerDevice.h"
 #include "weft/Trace/Placement.h"
 #include "weft/Trace/Random.h"
 #include "weft/Trace/Reductions.h"

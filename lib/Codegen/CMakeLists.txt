@@ -6,7 +6,8 @@ if(WEFT_HAS_CUDA)
 endif()
 
 weft_add_layer(Codegen MLIR
-  SOURCES ElementEmitter.cpp EmitExecutable.cpp Kernels.cpp CPU/CpuGenerator.cpp
+  SOURCES CodeGenerator.cpp Temporaries.cpp
+          ElementEmitter.cpp EmitExecutable.cpp Kernels.cpp CPU/CpuGenerator.cpp
           CPU/KernelEmitter.cpp CPU/MachineCode.cpp ${gpu_sources}
   DEPENDS Transforms
   LINK WeftCudaHeaders)

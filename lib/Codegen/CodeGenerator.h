@@ -21,6 +21,12 @@ public:
 std::unique_ptr<CodeGenerator>
 createCpuGenerator(MLIRContext *context, const std::string &instructionSet);
 std::unique_ptr<CodeGenerator> createGpuGenerator(bool deterministic);
+/// Leaves the steps as a GPU's would be, but with no code.
+std::unique_ptr<CodeGenerator> createNoGenerator();
+
+/// Makes the last step a part of the matmul before it, whose result is its
+/// operand number `product`.
+void mergeEpilogue(std::vector<Step> &steps, unsigned product);
 
 } // namespace weft::ir
 

@@ -1,6 +1,7 @@
 #include "weft/Codegen/EmitExecutable.h"
 
 #include "CodeGenerator.h"
+#include "Temporaries.h"
 #include "weft/Dialect/ControlFlow.h"
 #include "weft/Dialect/Diagnostics.h"
 #include "weft/Transforms/MatmulLayout.h"
@@ -27,15 +28,18 @@ static AttentionStep attentionStep(Op op) {
           .biasHeads = bias[1],
           .biasGradient = op->getNumResults() == 4,
           .segments = bool(op.getQSegments()),
-          .dropout = op.getDropout().convertToDouble()};
+          .dropout = op.getDropout().convertToDouble(),
+          .offsets = bool(op.getOffsets())};
 }
 
 template <class Op>
 static CollectiveStep collectiveStep(Op op, CollectiveStep::Kind kind) {
   CollectiveStep step{kind, typeOf(op.getOperand()),
                       resolveIn(op, op.getAxes())};
-  if constexpr (requires { op.getTarget(); })
+  if constexpr (requires { op.getTarget(); }) {
     step.targetAxes = resolveIn(op, op.getTarget());
+    step.sources = op.getSources().value_or(ArrayRef<int64_t>());
+  }
   if constexpr (requires { op.getSplit(); })
     step.splitDim = int(op.getSplit());
   if constexpr (requires { op.getJoin(); })
@@ -55,13 +59,43 @@ static BufferRef toBufferRef(Attribute attribute, Value value) {
           buffer.getStrides()};
 }
 
+template <class Origins>
+static std::vector<Reason> toReasons(const Origins &origins) {
+  std::vector<Reason> reasons;
+  for (OriginAttr origin : origins)
+    reasons.push_back({origin.getRule().str(),
+                       {origin.getFile().str(), int(origin.getLine()),
+                        int(origin.getColumn())}});
+  return reasons;
+}
+
+static weft::Port toPort(Port port) {
+  using Role = weft::Port::Role;
+  weft::Port result{port.name(), port.globalType(), port.sharding(),
+                    port.get(attr::Parameter) ? Role::Parameter
+                    : port.get(attr::Batch)   ? Role::Batch
+                                              : Role::Other};
+  auto origins = port.get<mlir::ArrayAttr>(attr::Origin);
+  if (origins)
+    result.reasons = toReasons(origins.getAsRange<OriginAttr>());
+  // A spec may leave dimensions out at its end.
+  result.reasons.resize(
+      result.type.shape.rank(),
+      !result.reasons.empty() ? result.reasons.back()
+      : meshOf(port.function).deviceCount() == 1
+          ? Reason{"there is one device"}
+          : Reason{"its annotation", toSource(port.value().getLoc())});
+  return result;
+}
+
 namespace {
 
 class Emitter {
 public:
   Emitter(FuncOp function, const CodeOptions &options)
       : function(function), executable{.target = options.target},
-        generator(options.target == Target::Cuda
+        generator(options.planOnly ? createNoGenerator()
+                  : options.target == Target::Cuda
                       ? createGpuGenerator(options.deterministic)
                       : createCpuGenerator(function.getContext(),
                                            options.instructionSet)) {}
@@ -82,15 +116,29 @@ public:
     if (failed(addBlock(function.front())))
       return failure();
 
+    if (auto all = function->getAttrOfType<mlir::ArrayAttr>(attr::NamedValues))
+      for (auto named : all.getAsRange<NamedValueAttr>())
+        addNamedValue(named);
+    executable.temporaries = listTemporaries(function, stepsOf, buffers);
     if (failed(generator->finish(executable)))
       return failure();
     return std::move(executable);
   }
 
 private:
+  void addNamedValue(NamedValueAttr named) {
+    TensorType type = fromMLIR(named.getType()).value_or(TensorType());
+    weft::Port &port = executable.namedValues.emplace_back(
+        weft::Port{named.getName().str(), type,
+                   resolveIn(function, named.getSharding().getValue(),
+                             type.shape.rank())});
+    port.reasons = toReasons(named.getOrigins());
+    port.reasons.resize(type.shape.rank());
+  }
+
   void addPort(Port port) {
     (port.isResult ? executable.outputs : executable.inputs)
-        .push_back({port.name(), port.globalType(), port.sharding()});
+        .push_back(toPort(port));
     if (!port.isResult)
       buffers[port.value()] = {BufferRef::Space::Input, port.index,
                                typeOf(port.value()).bytes()};
@@ -108,9 +156,14 @@ private:
   }
 
   LogicalResult addBlock(mlir::Block &block) {
-    return success(llvm::all_of(block.without_terminator(), [&](Operation &op) {
-      return succeeded(add(&op));
-    }));
+    for (Operation &op : block.without_terminator()) {
+      int64_t first = std::ssize(executable.steps);
+      if (failed(add(&op)))
+        return failure();
+      int64_t last = std::max<int64_t>(std::ssize(executable.steps) - 1, 0);
+      stepsOf[&op] = {std::min(first, last), last};
+    }
+    return success();
   }
 
   void addCopy(const BufferRef &from, const BufferRef &to,
@@ -267,6 +320,7 @@ private:
   FuncOp function;
   Executable executable;
   DenseMap<Value, BufferRef> buffers;
+  DenseMap<Operation *, StepRange> stepsOf;
   std::unique_ptr<CodeGenerator> generator;
   /// How many loops enclose the op being added.
   size_t depth = 0;

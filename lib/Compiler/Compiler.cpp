@@ -3,6 +3,9 @@
 #include "mlir/Parser/Parser.h"
 #include "weft/Compiler/Pipeline.h"
 #include "weft/Dialect/Diagnostics.h"
+#include "weft/Support/Status.h"
+
+#include <chrono>
 
 namespace weft {
 
@@ -10,6 +13,7 @@ namespace weft {
 template <class Use>
 static std::invoke_result_t<Use, ir::ModuleOp>
 withModule(std::string_view text, const std::string &fileName, Use use) {
+  WEFT_RETURN_IF_ERROR(ir::checkNesting(text, fileName));
   std::unique_ptr context = ir::createContext();
   ir::DiagnosticCollector collector(context.get());
   // The lexer relies on a final null, which a view need not have.
@@ -24,6 +28,20 @@ absl::StatusOr<Executable> compile(std::string_view text,
   return withModule(text, fileName, [&](ir::ModuleOp module) {
     return ir::compileModule(module, options);
   });
+}
+
+absl::StatusOr<Plan> plan(std::string_view text, const std::string &fileName,
+                          const Topology &topology,
+                          const CompileOptions &options) {
+  auto start = std::chrono::steady_clock::now();
+  WEFT_ASSIGN_OR_RETURN(Plan made,
+                        withModule(text, fileName, [&](ir::ModuleOp module) {
+                          return ir::planModule(module, topology, options);
+                        }));
+  made.compileSeconds =
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start)
+          .count();
+  return made;
 }
 
 absl::StatusOr<std::vector<HostTensor>>

@@ -30,6 +30,32 @@ std::string print(ModuleOp module) {
   return text;
 }
 
+absl::Status checkNesting(std::string_view text, const std::string &fileName) {
+  constexpr int MaxDepth = 256;
+  int depth = 0, line = 1;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"') {
+      for (++i; i < text.size() && text[i] != '"' && text[i] != '\n'; ++i)
+        i += text[i] == '\\';
+    } else if (text.substr(i, 2) == "//") {
+      i = std::min(text.find('\n', i), text.size()) - 1;
+    } else if (text.substr(i, 2) == "->") {
+      ++i;
+    } else {
+      line += text[i] == '\n';
+      depth = std::max(depth + StringRef("([{<").contains(text[i]) -
+                           StringRef(")]}>").contains(text[i]),
+                       0);
+    }
+    if (depth > MaxDepth)
+      return toStatus(
+          {Diagnostic{.location = {fileName, line},
+                      .message = absl::StrCat(
+                          "brackets nest past the limit of ", MaxDepth)}});
+  }
+  return absl::OkStatus();
+}
+
 static absl::Status checkInstructionSet(const std::string &name) {
   constexpr std::array X86 = {"x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4"};
   bool isX86 = llvm::is_contained(X86, hostInstructionSet());
@@ -40,22 +66,30 @@ static absl::Status checkInstructionSet(const std::string &name) {
       isX86 ? absl::StrJoin(X86, ", ") : hostInstructionSet());
 }
 
-/// A failure that offers the user no way out is a fault in Weft.
-static absl::Status explain(const std::vector<Diagnostic> &diagnostics,
-                            ModuleOp prepared) {
-  absl::Status status = toStatus(diagnostics);
-  if (llvm::any_of(diagnostics,
-                   [](const Diagnostic &d) { return !d.help.empty(); }))
-    return status;
+std::string reportAsFault(ModuleOp module) {
   llvm::SmallString<128> path;
   bool saved =
       !llvm::sys::fs::createTemporaryFile("weft-reproducer", "mlir", path) &&
-      writeFile(std::string(path), print(prepared)).ok();
-  return absl::InternalError(absl::StrCat(
-      status.message(), "\n  help: this is a fault in Weft; please report it",
+      writeFile(std::string(path), print(module)).ok();
+  return absl::StrCat(
+      "this is a fault in Weft; please report it",
       saved ? absl::StrCat(" with ", path.c_str(),
                            ", which weft-opt and weft-compile read")
-            : ""));
+            : "");
+}
+
+/// A failure that offers the user no way out is a fault in Weft.
+static absl::Status explain(std::vector<Diagnostic> diagnostics,
+                            ModuleOp reproducer) {
+  std::erase_if(diagnostics, [](const Diagnostic &d) {
+    return d.severity != Diagnostic::Severity::Error;
+  });
+  if (llvm::any_of(diagnostics,
+                   [](const Diagnostic &d) { return !d.help.empty(); }))
+    return toStatus(diagnostics);
+  return absl::InternalError(
+      absl::StrCat(toStatus(diagnostics).message(),
+                   "\n  help: ", reportAsFault(reproducer)));
 }
 
 static absl::Status deliver(std::vector<Diagnostic> warnings,
@@ -69,43 +103,107 @@ static absl::Status deliver(std::vector<Diagnostic> warnings,
   return toStatus(warnings);
 }
 
-absl::StatusOr<Executable> compileModule(ModuleOp module,
-                                         const CompileOptions &options) {
+/// Verifying after every pass takes a quarter of a large compile, so only
+/// builds with assertions do.
+static bool runAndVerify(mlir::PassManager &passes, ModuleOp module) {
+#ifdef NDEBUG
+  passes.enableVerifier(false);
+#endif
+  return succeeded(passes.run(module)) && succeeded(mlir::verify(module));
+}
+
+static absl::Status prepare(ModuleOp module, const CompileOptions &options) {
+  DiagnosticCollector collector(module.getContext());
+  mlir::PassManager passes(module.getContext());
+  addPreparePhase(passes, options.uneven);
+  if (failed(mlir::verify(module)) || !runAndVerify(passes, module))
+    return toStatus(collector.diagnostics);
+  return deliver(collector.diagnostics, options);
+}
+
+/// Runs what `addSharding` adds, and all that follows.
+static absl::StatusOr<Executable>
+finish(ModuleOp module, void (*addSharding)(mlir::OpPassManager &),
+       const CompileOptions &options, const CodeOptions &code) {
+  DiagnosticCollector collector(module.getContext());
+  mlir::OwningOpRef<ModuleOp> reproducer = module.clone();
+  mlir::PassManager sharding(module.getContext()),
+      lowering(module.getContext());
+  addSharding(sharding);
+  addLowerPhase(lowering, code.target, options.deterministic);
+  std::optional<Executable> executable;
+  if (runAndVerify(sharding, module) && runAndVerify(lowering, module))
+    executable = emitExecutable(cast<FuncOp>(module.getBody()->front()), code);
+  if (!executable)
+    return explain(collector.diagnostics, *reproducer);
+  WEFT_RETURN_IF_ERROR(deliver(collector.diagnostics, options));
+  return *std::move(executable);
+}
+
+static absl::StatusOr<CodeOptions>
+codeOptionsFor(const CompileOptions &options) {
   std::string instructionSet = options.instructionSet.empty()
                                    ? hostInstructionSet()
                                    : options.instructionSet;
   WEFT_RETURN_IF_ERROR(options.target == Target::Cpu
                            ? checkInstructionSet(instructionSet)
                            : checkGpuToolchain());
+  return CodeOptions{options.target, instructionSet, options.deterministic};
+}
 
+absl::StatusOr<Executable> compileModule(ModuleOp module,
+                                         const CompileOptions &options) {
+  WEFT_ASSIGN_OR_RETURN(CodeOptions code, codeOptionsFor(options));
+  WEFT_RETURN_IF_ERROR(prepare(module, options));
+  return finish(module, addShardPhase, options, code);
+}
+
+absl::Status reshardModule(ModuleOp module, const CompileOptions &options) {
+  WEFT_RETURN_IF_ERROR(prepare(module, options));
   DiagnosticCollector collector(module.getContext());
-  mlir::PassManager prepare(module.getContext()), lower(module.getContext());
-  addPreparePhase(prepare, options.uneven);
-  if (failed(mlir::verify(module)) || failed(prepare.run(module)))
-    return toStatus(collector.diagnostics);
-  WEFT_RETURN_IF_ERROR(
-      deliver(std::exchange(collector.diagnostics, {}), options));
+  mlir::PassManager passes(module.getContext());
+  addReshardPasses(passes);
+  return succeeded(passes.run(module)) ? deliver(collector.diagnostics, options)
+                                       : toStatus(collector.diagnostics);
+}
 
-  mlir::OwningOpRef<ModuleOp> prepared = module.clone();
-  addShardPhase(lower);
-  addLowerPhase(lower, options.target, options.deterministic);
-  std::optional<Executable> executable;
-  if (succeeded(lower.run(module)))
-    executable =
-        emitExecutable(cast<FuncOp>(module.getBody()->front()),
-                       {options.target, instructionSet, options.deterministic});
-  if (!executable)
-    return explain(collector.diagnostics, *prepared);
-  WEFT_RETURN_IF_ERROR(deliver(collector.diagnostics, options));
-  return *std::move(executable);
+absl::StatusOr<Executable> compileResharded(ModuleOp module,
+                                            const CompileOptions &options) {
+  WEFT_ASSIGN_OR_RETURN(CodeOptions code, codeOptionsFor(options));
+  return finish(module, addPartitionPasses, options, code);
+}
+
+absl::StatusOr<Plan> planModule(ModuleOp module, const Topology &topology,
+                                const CompileOptions &options) {
+  WEFT_RETURN_IF_ERROR(topology.validate());
+  if (const Mesh &mesh = meshOf(module);
+      mesh.deviceCount() != topology.deviceCount())
+    return toStatus({Diagnostic{
+        .location = toSource(module.getLoc()),
+        .message = absl::StrCat(
+            mesh.axes().empty()
+                ? "the program is for one device"
+                : absl::StrCat("the mesh ", toString(mesh), " has ",
+                               mesh.deviceCount(), " devices"),
+            ", but ", topology.name, " has ", topology.deviceCount()),
+        .help = {absl::StrCat("use a mesh whose sizes multiply to ",
+                              topology.deviceCount(),
+                              ", such as data=", topology.deviceCount())}}});
+  WEFT_RETURN_IF_ERROR(prepare(module, options));
+  // A TPU's steps are taken to be fused and overlapped as a GPU's are.
+  WEFT_ASSIGN_OR_RETURN(Executable executable,
+                        finish(module, addShardPhase, options,
+                               {.target = Target::Cuda, .planOnly = true}));
+  return Plan::of(std::make_shared<Executable>(std::move(executable)), 0,
+                  topology);
 }
 
 absl::Status prepareToInterpret(ModuleOp module) {
   DiagnosticCollector collector(module.getContext());
   mlir::PassManager passes(module.getContext());
-  for (auto create :
-       {createCheckBranches, createCheckCarries, createCheckBarriers,
-        createAutodiff, createLiftTaps, createWatchFinite})
+  for (auto create : {createCheckBranches, createCheckCarries,
+                      createCheckBarriers, createExpandPerDevice,
+                      createAutodiff, createLiftTaps, createWatchFinite})
     passes.addPass(create());
   bool isReady =
       succeeded(mlir::verify(module)) && succeeded(passes.run(module));

@@ -1,6 +1,7 @@
 // The rules of weft.attention and its gradient.
 
 #include "weft/Dialect/Backward.h"
+#include "weft/Dialect/Program.h"
 
 namespace weft::ir {
 
@@ -17,6 +18,7 @@ static LogicalResult verifyAttention(Op op) {
   std::tuple<const char *, Value, TensorType> expected[] = {
       {"lse", op.getLse(), *lse},
       {"seeds", op.getSeeds(), {DType::U64, lse->shape}},
+      {"offsets", op.getOffsets(), {DType::I32, {2}}},
       {"q_segments", op.getQSegments(), {DType::I32, {q[0], q[1]}}},
       {"k_segments", op.getKSegments(), {DType::I32, {q[0], keys}}},
       {"bias",
@@ -26,6 +28,9 @@ static LogicalResult verifyAttention(Op op) {
   for (const auto &[name, value, type] : expected)
     if (value && typeOf(value) != type)
       return op.emitOpError("expected ") << name << " to be " << toString(type);
+  if (auto function = op->template getParentOfType<FuncOp>();
+      op.getOffsets() && !(function && function->hasAttr(attr::Partitioned)))
+    return op.emitOpError("expected offsets only in a device's program");
   double rate = op.getDropout().convertToDouble();
   bool isRate = rate >= 0 && rate < 1;
   if (!op.getQSegments() != !op.getKSegments() || op.getWindow() < 0 ||
@@ -57,9 +62,12 @@ struct Factors {
     heads = keyHeads;
     if (int64_t group = queries[2] / keys[2]; group > 1)
       heads.push_back(rule.add(group, Kind::Reduction)[0]);
-    q = {batch, {}, heads, {}};
-    k = {batch, {}, keyHeads, {}};
-    rows = {batch, {}, heads};
+    sequence = rule.add(std::max(queries[1], keys[1]),
+                        std::min(queries[1], keys[1]) > 0 ? Kind::Shifted
+                                                          : Kind::Whole);
+    q = {batch, sequence, heads, {}};
+    k = {batch, sequence, keyHeads, {}};
+    rows = {batch, sequence, heads};
   }
 
   template <class Op>
@@ -67,7 +75,7 @@ struct Factors {
     Shape shape = shapeOf(op.getBias()), queries = shapeOf(op.getQ());
     return {shape[0] == queries[0] ? batch : FactorRule::Dim(),
             shape[1] == queries[2] ? heads : FactorRule::Dim(),
-            {},
+            sequence,
             {}};
   }
 
@@ -76,12 +84,12 @@ struct Factors {
     if (op.getBias())
       rule.operands.push_back(bias(op));
     if (op.getQSegments())
-      rule.operands.insert(rule.operands.end(), 2, {batch, {}});
+      rule.operands.insert(rule.operands.end(), 2, {batch, sequence});
     if (op.getSeeds())
       rule.operands.push_back(rows);
   }
 
-  FactorRule::Dim batch, heads;
+  FactorRule::Dim batch, sequence, heads;
   FactorRule::Dims q, k, rows;
 };
 
@@ -140,7 +148,8 @@ void AttentionOp::backward(Backward &b) {
   auto gradient = AttentionGradOp::create(
       b, getQ().getType(), getK().getType(), getK().getType(), dBias, getQ(),
       getK(), getV(), d, getLse(), delta, bias, getQSegments(), getKSegments(),
-      getSeeds(), getScale(), getCausal(), getWindow(), getDropout());
+      getSeeds(), getOffsets(), getScale(), getCausal(), getWindow(),
+      getDropout());
   for (unsigned i = 0; i < gradient.getNumResults(); ++i)
     b.add(getOperand(i), [&] {
       return sumTo(b(gradient.getResult(i)), shapeOf(getOperand(i)));

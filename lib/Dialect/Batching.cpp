@@ -16,15 +16,13 @@ static Dims prepend(int64_t first, ArrayRef<int64_t> rest) {
   return all;
 }
 
-static Shape shapeFrom(mlir::RankedTensorType type) {
-  return {type.getShape().begin(), type.getShape().end()};
+Expr Batcher::repeated(Expr value) const {
+  return value.broadcast(batchedShape(value),
+                         shifted(otherDims(value.shape().rank(), {})));
 }
 
 Expr Batcher::batched(Value value) {
-  if (isBatched(value))
-    return asIs(value);
-  return asIs(value).broadcast(shapeFrom(batchedType(value)),
-                               shifted(otherDims(shapeOf(value).rank(), {})));
+  return isBatched(value) ? asIs(value) : repeated(asIs(value));
 }
 
 Values Batcher::batchAll(Operation *op) {
@@ -70,9 +68,22 @@ Values ConcatenateOp::batch(Batcher &b) {
   return adjusted(b, *this, [&](ConcatenateOp op) { op.setDim(getDim() + 1); });
 }
 
+Values ReverseOp::batch(Batcher &b) {
+  return adjusted(b, *this, [&](ReverseOp op) { op.setDim(getDim() + 1); });
+}
+
+Values ReorderOp::batch(Batcher &b) {
+  return adjusted(b, *this, [&](ReorderOp op) { op.setDim(getDim() + 1); });
+}
+
+Values PinOp::batch(Batcher &b) {
+  return adjusted(b, *this,
+                  [&](PinOp op) { op.setDim(getDim() + (getDim() >= 0)); });
+}
+
 Values ConstraintOp::batch(Batcher &b) {
   PartitionSpec spec = getSharding();
-  spec.dims.insert(spec.dims.begin(), none);
+  spec.dims.insert(spec.dims.begin(), b.axes);
   return adjusted(b, *this, [&](ConstraintOp op) {
     op.setShardingAttr(b.getAttr<ShardingAttr>(spec));
   });
@@ -80,13 +91,13 @@ Values ConstraintOp::batch(Batcher &b) {
 
 Values SliceOp::batch(Batcher &b) {
   return {b.batched(getOperand())
-              .slice(shapeFrom(b.batchedType(*this)), prepend(0, getStart()),
+              .slice(b.batchedShape(*this), prepend(0, getStart()),
                      prepend(1, getStride()))};
 }
 
 Values PadOp::batch(Batcher &b) {
   Expr operand = b.batched(getOperand());
-  Shape shape = shapeFrom(b.batchedType(*this));
+  Shape shape = b.batchedShape(*this);
   auto pad = [&](Expr inner, Expr fill) {
     return b.make<PadOp>(b.typeFor(inner.dtype(), shape), inner, fill,
                          prepend(0, getStart()), prepend(1, getStride()));
@@ -101,7 +112,7 @@ Values PadOp::batch(Batcher &b) {
 
 Values DynamicSliceOp::batch(Batcher &b) {
   Expr operand = b.batched(getOperand());
-  int64_t dim = getDim() + 1, rank = operand.shape().rank();
+  int64_t dim = getDim() + 1;
   if (!b.isBatched(getStart()))
     return {b.make<DynamicSliceOp>(b.batchedType(*this), operand,
                                    b.asIs(getStart()), dim)};
@@ -109,11 +120,10 @@ Values DynamicSliceOp::batch(Batcher &b) {
   Value indices = b.batched(getStart()).broadcast(positions, 0) +
                   b.iota(DType::I32, positions, 1);
   Shape shape = *inferGather(operand.shape(), indices, dim, 0);
-  Dims order = otherDims(rank, 1);
-  order.insert(order.begin() + dim, 1);
+
   return {b.make<GatherOp>(b.typeFor(operand.dtype(), shape), operand,
                            ValueRange(indices), Dims{dim}, Dims{0})
-              .transpose(order)};
+              .move(1, dim)};
 }
 
 template <class Op>
@@ -168,7 +178,7 @@ static Values batchAttention(Batcher &b, Op op) {
   for (auto [result, original] :
        llvm::zip(copy->getResults(), op->getResults())) {
     result.setType(b.typeFor(dtypeOf(result), merged(result)));
-    Shape wanted = shapeFrom(b.batchedType(original));
+    Shape wanted = b.batchedShape(original);
     Expr split = b(result).reshape(wanted.with(1, batch));
     results.push_back(wanted[1] == batch
                           ? split

@@ -14,6 +14,11 @@ Expr Builder::iota(DType dtype, const Shape &shape, int64_t dim) {
   return make<IotaOp>(typeFor(dtype, shape), dim);
 }
 
+Expr Builder::indices(ArrayRef<int64_t> values) {
+  return make<ConstantOp>(
+      getI32TensorAttr(llvm::to_vector_of<int32_t>(values)));
+}
+
 Expr Builder::dot(const DotLabels &labels, Value lhs, Value rhs) {
   Shape shape = *inferDot(labels, shapeOf(lhs), shapeOf(rhs));
   return make<DotOp>(typeFor(accumulatorOf(dtypeOf(lhs)), shape), labels.str(),
@@ -75,6 +80,12 @@ Expr Expr::transpose(ArrayRef<int64_t> dims) const {
       builder->typeFor(dtype(), pick(shape(), dims)), *this, dims);
 }
 
+Expr Expr::move(int64_t from, int64_t to) const {
+  Dims order = otherDims(shape().rank(), from);
+  order.insert(order.begin() + to, from);
+  return transpose(order);
+}
+
 Expr Expr::reduce(Combiner combiner, ArrayRef<int64_t> dims) const {
   if (dims.empty())
     return *this;
@@ -95,6 +106,13 @@ Expr Expr::slice(int64_t dim, int64_t start, int64_t size) const {
   Dims starts(shape().rank(), 0);
   starts[dim] = start;
   return slice(shape().with(dim, size), starts, Dims(starts.size(), 1));
+}
+
+Expr Expr::sliceAt(int64_t dim, Value start, int64_t size) const {
+  if (size == shape()[dim] && isSplatOf(start, 0))
+    return *this;
+  return builder->make<DynamicSliceOp>(
+      builder->typeFor(dtype(), shape().with(dim, size)), *this, start, dim);
 }
 
 Expr Expr::padTo(int64_t dim, int64_t size, Combiner combiner) const {

@@ -1,6 +1,7 @@
 weft_add_layer(Dialect MLIR
   SOURCES Ops.cpp Attributes.cpp Attention.cpp Batching.cpp Builder.cpp
-          ControlFlow.cpp ControlOps.cpp Derivatives.cpp Diagnostics.cpp
-          Elements.cpp FactorRules.cpp Folds.cpp FusionPlan.cpp Inference.cpp
+          Collectives.cpp ControlFlow.cpp ControlOps.cpp Derivatives.cpp Diagnostics.cpp
+          Elements.cpp Exchange.cpp Localize.cpp RingAttention.cpp
+          FactorRules.cpp Folds.cpp FusionPlan.cpp Inference.cpp
           Program.cpp Scalars.cpp Types.cpp VerifyAttributes.cpp VerifyOps.cpp
   DEPENDS Sharding)

@@ -1,6 +1,7 @@
 // The constraints, edges and simplifications of ops that hold regions.
 
 #include "weft/Dialect/ControlFlow.h"
+#include "weft/Dialect/Program.h"
 
 #include "llvm/ADT/SmallBitVector.h"
 
@@ -99,6 +100,39 @@ LogicalResult CustomVjpOp::verifyRegions() {
   if (getResultTypes() != getValues().getTypes())
     return emitOpError("expected results of the types of its values");
   return expectYields(*this, getResultTypes(), getInputs().getTypes());
+}
+
+/// Whether each of `wholes` is `ways` of its part, joined along its one of
+/// `dims`.
+static bool areJoined(ValueRange wholes, ValueRange parts,
+                      ArrayRef<int64_t> dims, int64_t ways) {
+  return llvm::all_of_zip(
+      wholes, parts, dims, [&](Value whole, Value part, int64_t dim) {
+        TensorType type = typeOf(whole);
+        if (dim < -1 || dim >= type.shape.rank() ||
+            (dim >= 0 && type.shape[dim] % ways != 0))
+          return false;
+        if (dim >= 0)
+          type.shape = type.shape.with(dim, type.shape[dim] / ways);
+        return fromMLIR(part.getType()) == type;
+      });
+}
+
+LogicalResult PerDeviceOp::verifyRegions() {
+  absl::StatusOr axes = resolve(getAxes(), meshOf(*this));
+  if (!axes.ok())
+    return emitIfError(*this, axes.status());
+  if (getAxes().names.size() != 1 || getAxes().names[0].size != 0)
+    return emitOpError("expected one whole axis");
+  Block &body = *getBody();
+  if (failed(expectBody(*this, body, body.getArgumentTypes())))
+    return failure();
+  if (!areJoined(getInputs(), body.getArguments(), getSplits(),
+                 sizeOf(*axes)) ||
+      !areJoined(getResults(), yieldsOf(body), getJoins(), sizeOf(*axes)))
+    return emitOpError("expected its body to take and yield equal parts of its "
+                       "inputs and results");
+  return success();
 }
 
 static SmallVector<Edge> loopEdges(Operation *loop, unsigned carries) {

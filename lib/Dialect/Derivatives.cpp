@@ -117,6 +117,14 @@ void ConstraintOp::backward(Backward &b) {
   });
 }
 
+/// The cotangent of a replicated value may be a sum that its user wants
+/// scattered.
+void PinOp::backward(Backward &b) {
+  Expr d = b.incoming(*this);
+  b.add(getOperand(),
+        [&] { return getDim() < 0 ? d : d.apply<PinOp>(getAxes(), getDim()); });
+}
+
 void ShardLikeOp::backward(Backward &b) {
   b.add(getOperand(),
         [&] { return b.incoming(*this).apply<ShardLikeOp>(getModel()); });
@@ -134,11 +142,16 @@ void ReshapeOp::backward(Backward &b) {
         [&] { return b.incoming(*this).reshape(shapeOf(getOperand())); });
 }
 
+static Dims inverseOf(ArrayRef<int64_t> order) {
+  Dims inverse(order.size());
+  for (auto [position, source] : llvm::enumerate(order))
+    inverse[source] = int64_t(position);
+  return inverse;
+}
+
 void TransposeOp::backward(Backward &b) {
-  Dims inverse(getDims().size());
-  for (auto [position, dim] : llvm::enumerate(getDims()))
-    inverse[dim] = int64_t(position);
-  b.add(getOperand(), [&] { return b.incoming(*this).transpose(inverse); });
+  b.add(getOperand(),
+        [&] { return b.incoming(*this).transpose(inverseOf(getDims())); });
 }
 
 void SliceOp::backward(Backward &b) {
@@ -170,6 +183,18 @@ void ConcatenateOp::backward(Backward &b) {
     b.add(part, [&] { return b.incoming(*this).slice(getDim(), start, size); });
     start += size;
   }
+}
+
+void ReverseOp::backward(Backward &b) {
+  Expr d = b.incoming(*this);
+  b.add(getOperand(),
+        [&] { return b.make<ReverseOp>(d.getType(), d, getDim()); });
+}
+
+void ReorderOp::backward(Backward &b) {
+  b.add(getOperand(), [&] {
+    return b.incoming(*this).apply<ReorderOp>(getDim(), inverseOf(getOrder()));
+  });
 }
 
 /// These two index as the gather or scatter `op` does.
@@ -283,10 +308,9 @@ void DotOp::backward(Backward &b) {
 
 /// Out of range a slice reads zeros, so its inverse is a slice too.
 void DynamicSliceOp::backward(Backward &b) {
-  Expr d = b.incoming(*this);
   b.add(getOperand(), [&] {
-    return b.make<DynamicSliceOp>(b.typeFor(d.dtype(), shapeOf(getOperand())),
-                                  d, -b(getStart()), getDim());
+    return b.incoming(*this).sliceAt(getDim(), -b(getStart()),
+                                     shapeOf(getOperand())[getDim()]);
   });
 }
 

@@ -1,5 +1,7 @@
 #include "weft/Dialect/Diagnostics.h"
 
+#include "weft/Dialect/Program.h"
+
 namespace weft::ir {
 
 SourceLocation toSource(Location location) {
@@ -8,6 +10,15 @@ SourceLocation toSource(Location location) {
     return {};
   return {place.getFilename().str(), int(place.getLine()),
           int(place.getColumn())};
+}
+
+std::string describeScope(Location location) {
+  std::string text;
+  for (auto name = dyn_cast<mlir::NameLoc>(location); name;
+       name = dyn_cast<mlir::NameLoc>(name.getChildLoc()))
+    text += name.getName() == BackwardScope ? ", in the gradient of this line"
+                                            : ", in " + name.getName().str();
+  return text;
 }
 
 Diagnostic fromMLIR(mlir::Diagnostic &diagnostic) {

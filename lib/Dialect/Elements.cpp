@@ -86,6 +86,12 @@ Value SliceOp::emitElement(ElementBuilder &b, ArrayRef<AffineExpr> index) {
   return b.element(getOperand(), source);
 }
 
+Value ReverseOp::emitElement(ElementBuilder &b, ArrayRef<AffineExpr> index) {
+  Index source(index);
+  source[getDim()] = shapeOf(*this)[getDim()] - 1 - index[getDim()];
+  return b.element(getOperand(), source);
+}
+
 Value PadOp::emitElement(ElementBuilder &b, ArrayRef<AffineExpr> index) {
   Shape inner = shapeOf(getOperand());
   Index source(index);

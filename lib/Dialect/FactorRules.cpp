@@ -14,19 +14,6 @@ static FactorRule::Dims pick(const FactorRule::Dims &all,
   return picked;
 }
 
-/// The global index at which this device's shard of `dim` starts, in every
-/// element of a tensor like `like`. Null if the dimension is whole.
-static Expr startOf(Builder &b, const Locality &where,
-                    const FactorRule::Dim &dim, Value like) {
-  const Axes &axes = where.axes[dim.front()];
-  if (axes.empty())
-    return {};
-  int64_t size = shardSize(where.rule.factors[dim.front()].size, axes);
-  return b.shardStart(where.mesh, axes, size)
-      .to(dtypeOf(like))
-      .broadcast(shapeOf(like));
-}
-
 FactorRule ConstantOp::factorRule() {
   FactorRule rule = FactorRule::elementwise(shapeOf(*this), 0);
   for (FactorRule::Factor &factor : rule.factors)
@@ -34,22 +21,8 @@ FactorRule ConstantOp::factorRule() {
   return rule;
 }
 
-Value ConstantOp::localize(const Locality &) {
-  if (isSplat())
-    setValueAttr(
-        cast<mlir::DenseElementsAttr>(getValue()).resizeSplat(getType()));
-  return {};
-}
-
 FactorRule IotaOp::factorRule() {
   return FactorRule::elementwise(shapeOf(*this), 0);
-}
-
-Value IotaOp::localize(const Locality &where) {
-  Builder b(*this);
-  b.setInsertionPointAfter(*this);
-  Expr start = startOf(b, where, where.rule.results[0][getDim()], *this);
-  return start ? b(*this) + start : Value();
 }
 
 FactorRule BroadcastOp::factorRule() {
@@ -60,6 +33,10 @@ FactorRule BroadcastOp::factorRule() {
 
 FactorRule ReshapeOp::factorRule() {
   return FactorRule::reshape(shapeOf(getOperand()), shapeOf(*this));
+}
+
+std::optional<FactorRule> ReshapeOp::secondRule() {
+  return FactorRule::regroup(shapeOf(getOperand()), shapeOf(*this));
 }
 
 FactorRule TransposeOp::factorRule() {
@@ -75,7 +52,8 @@ static FactorRule resizing(Operation *op, int64_t moved = -1) {
   FactorRule rule = FactorRule::elementwise(shape, int(op->getNumOperands()));
   for (int d = 0; d < shape.rank(); ++d)
     if (d == moved || shape[d] != from[d])
-      rule.factors[d].kind = Kind::Whole;
+      rule.factors[d] = {std::max(shape[d], from[d]),
+                         shape[d] > 0 ? Kind::Shifted : Kind::Whole};
   for (auto [dims, operand] : llvm::zip(rule.operands, op->getOperands()))
     dims.resize(shapeOf(operand).rank());
   return rule;
@@ -84,7 +62,18 @@ static FactorRule resizing(Operation *op, int64_t moved = -1) {
 FactorRule SliceOp::factorRule() { return resizing(*this); }
 FactorRule PadOp::factorRule() { return resizing(*this); }
 FactorRule ConcatenateOp::factorRule() { return resizing(*this, getDim()); }
-FactorRule DynamicSliceOp::factorRule() { return resizing(*this, getDim()); }
+FactorRule ReverseOp::factorRule() { return resizing(*this, getDim()); }
+FactorRule ReorderOp::factorRule() { return resizing(*this, getDim()); }
+
+/// As in a gather, each device reads what it holds, and zeros for the rest.
+FactorRule DynamicSliceOp::factorRule() {
+  FactorRule rule = FactorRule::elementwise(shapeOf(*this), 2);
+  rule.operands[0][getDim()] =
+      rule.add(shapeOf(getOperand())[getDim()], Kind::Reduction);
+  rule.operands[1].clear();
+  rule.combiner = dtypeOf(*this) == DType::Bool ? Combiner::Max : Combiner::Sum;
+  return rule;
+}
 
 /// Adds the factors of a gather or scatter. Returns the dimensions of its
 /// operand, its indices, and its gathered or scattered values.
@@ -106,15 +95,6 @@ addLookup(FactorRule &rule, Op op, Kind indexedKind, Kind positionKind) {
   return {operand, indices, values};
 }
 
-/// Makes indices relative to the shard. Others' then fall out of range.
-template <class Op>
-static void shiftIndices(Op op, const Locality &where) {
-  Builder b(op);
-  for (auto [index, d] : llvm::zip(op.getIndicesMutable(), op.getDims()))
-    if (Expr start = startOf(b, where, where.rule.operands[0][d], index.get()))
-      index.set(b(index.get()) - start);
-}
-
 /// Each device looks up what it holds, and zeros for the rest.
 FactorRule GatherOp::factorRule() {
   FactorRule rule;
@@ -127,36 +107,17 @@ FactorRule GatherOp::factorRule() {
   return rule;
 }
 
-Value GatherOp::localize(const Locality &where) {
-  shiftIndices(*this, where);
-  return {};
-}
-
 FactorRule ScatterOp::factorRule() {
   FactorRule rule;
-  bool sums = getCombiner() == Combiner::Sum;
+  bool inOrder = getCombiner() == Combiner::Replace;
   auto [operand, indices, values] = addLookup(
-      rule, *this, Kind::Parallel, sums ? Kind::Reduction : Kind::Whole);
+      rule, *this, Kind::Parallel, inOrder ? Kind::Whole : Kind::Reduction);
   rule.operands.assign(getNumOperands(), indices);
   rule.operands[0] = operand;
   rule.operands[1] = values;
   rule.results = {operand};
+  rule.combiner = inOrder ? Combiner::Sum : getCombiner();
   return rule;
-}
-
-Value ScatterOp::localize(const Locality &where) {
-  shiftIndices(*this, where);
-  // Of the devices that sum their updates, only the first adds the operand.
-  Axes partial = resultSharding(where.rule, 0, where.axes).partial;
-  if (!partial.empty() && !isSplatOf(getOperand(), 0)) {
-    Builder b(*this);
-    Expr position = b.shardStart(where.mesh, partial, 1),
-         operand = b(getOperand());
-    getOperandMutable().set(position.equals(position.filled(0))
-                                .broadcast(operand.shape())
-                                .select(operand, operand.filled(0)));
-  }
-  return {};
 }
 
 FactorRule ReduceOp::factorRule() {
@@ -190,7 +151,9 @@ FactorRule DotOp::factorRule() {
 }
 
 FactorRule ArgsortOp::factorRule() {
-  return resizing(*this, shapeOf(*this).rank() - 1);
+  FactorRule rule = FactorRule::elementwise(shapeOf(*this), 1);
+  rule.factors.back().kind = Kind::Whole;
+  return rule;
 }
 
 } // namespace weft::ir

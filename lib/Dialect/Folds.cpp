@@ -62,6 +62,12 @@ OpFoldResult SliceOp::fold(FoldAdaptor adaptor) {
   return same ? same : foldSplat(adaptor.getOperand(), getType());
 }
 
+OpFoldResult ReverseOp::fold(FoldAdaptor adaptor) {
+  return shapeOf(*this)[getDim()] < 2
+             ? getOperand()
+             : foldSplat(adaptor.getOperand(), getType());
+}
+
 OpFoldResult PadOp::fold(FoldAdaptor) { return foldUnchanged(*this); }
 OpFoldResult ConcatenateOp::fold(FoldAdaptor) { return foldUnchanged(*this); }
 OpFoldResult ReduceOp::fold(FoldAdaptor) { return foldUnchanged(*this); }

@@ -43,6 +43,14 @@ absl::StatusOr<Shape> inferDot(const DotLabels &labels, const Shape &lhs,
   return result;
 }
 
+absl::Status checkPermutation(ArrayRef<int64_t> order, int64_t size) {
+  Dims sorted(order);
+  llvm::sort(sorted);
+  if (!llvm::equal(sorted, llvm::seq(size)))
+    return invalidArgument("expected each position below ", size, " once");
+  return absl::OkStatus();
+}
+
 absl::Status checkDims(ArrayRef<int64_t> dims, int64_t rank) {
   for (int64_t dim : dims) {
     if (dim < 0 || dim >= rank)

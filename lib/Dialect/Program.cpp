@@ -13,6 +13,13 @@ FailureOr<FuncOp> entryOf(ModuleOp module) {
                                             "function with one block");
   mlir::WalkResult walk =
       function.getBody().walk([](Operation *op) -> mlir::WalkResult {
+        int depth = 0;
+        for (Operation *outer = op;
+             op->getNumRegions() > 0 && !isa<FuncOp, FusionOp>(outer);
+             outer = outer->getParentOp())
+          if (++depth > MaxTransformedNesting)
+            return op->emitOpError("is nested past the limit of ")
+                   << MaxTransformedNesting << " regions";
         if (llvm::isa_and_present<WeftDialect>(op->getDialect())
                 ? !isa<YieldOp>(op) || !isa<FuncOp>(op->getParentOp())
                 : isa<mlir::func::ReturnOp>(op))
@@ -162,6 +169,14 @@ Sharding shardingOf(Value value) {
   return resolveIn(
       result.getOwner(),
       cast<ShardingAttr>(specs[result.getResultNumber()]).getValue(), rank);
+}
+
+Sharding pinned(PinOp op, Sharding sharding) {
+  Axes axes = resolveIn(op, op.getAxes());
+  sharding = sharding.unsplit(axes);
+  if (op.getDim() >= 0)
+    sharding.dims[op.getDim()] = axes;
+  return sharding;
 }
 
 ShardingAttr toAttribute(Operation *context, const Sharding &sharding) {

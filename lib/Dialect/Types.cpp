@@ -142,6 +142,14 @@ Dims otherDims(int64_t rank, ArrayRef<int64_t> dims) {
   return others;
 }
 
+Shape splice(const Shape &shape, int64_t dim, int64_t count,
+             ArrayRef<int64_t> sizes) {
+  std::vector<int64_t> all(shape.begin(), shape.end());
+  all.insert(all.erase(all.begin() + dim, all.begin() + dim + count),
+             sizes.begin(), sizes.end());
+  return all;
+}
+
 Shape pick(const Shape &shape, ArrayRef<int64_t> dims) {
   Shape picked;
   for (int64_t d : dims)

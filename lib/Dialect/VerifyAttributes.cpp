@@ -51,7 +51,18 @@ LogicalResult WeftDialect::verifyOperationAttribute(Operation *op,
         return failure();
     return success();
   }
-  if ((name == attr::Buffers && perResult &&
+  if (name == attr::NamedValues && list &&
+      llvm::all_of(list, llvm::IsaPred<NamedValueAttr>))
+    return success(llvm::all_of(
+        list.getAsRange<NamedValueAttr>(), [&](NamedValueAttr named) {
+          return succeeded(verifySharding(
+              op, op->getLoc(), "'" + named.getName().str() + "'",
+              named.getSharding(), named.getType(), /*allowPartial=*/false));
+        }));
+  if (auto axes = dyn_cast<AxesAttr>(value); name == attr::StateAxes && axes)
+    return emitIfError(op, resolve(axes.getValue(), meshOf(op)).status());
+  if (name == attr::Activation ||
+      (name == attr::Buffers && perResult &&
        llvm::all_of(list, llvm::IsaPred<BufferAttr>)) ||
       (name == attr::Mesh && isa<ModuleOp>(op) && isa<MeshAttr>(value)) ||
       (name == attr::Names && list &&
@@ -61,7 +72,8 @@ LogicalResult WeftDialect::verifyOperationAttribute(Operation *op,
 
       (name == attr::Unreplicated && sumsInAnyOrder(op)) ||
       (name == attr::Epilogue && isa<FusionOp>(op)) ||
-      (name == attr::CheckFinite && isa<ModuleOp>(op)) ||
+      ((name == attr::CheckFinite || name == attr::RoundPartialSums) &&
+       isa<ModuleOp>(op)) ||
       (name == attr::Partitioned && isa<FuncOp>(op)) ||
       ((name == attr::Microbatches || name == attr::ArenaBytes ||
         name == attr::ActivationBytes) &&
@@ -102,8 +114,9 @@ static LogicalResult verifyPort(Port port, NamedAttribute attribute) {
   if ((name == attr::Name && isa<mlir::StringAttr>(value)) ||
       (name == attr::Origin && list &&
        llvm::all_of(list, llvm::IsaPred<OriginAttr>)) ||
-      ((name == attr::Batch || name == attr::Donated) && !port.isResult &&
-       isa<mlir::UnitAttr>(value)))
+      ((name == attr::Batch || name == attr::Donated ||
+        name == attr::Parameter) &&
+       !port.isResult && isa<mlir::UnitAttr>(value)))
     return success();
   return unexpected(function, attribute);
 }

@@ -106,6 +106,25 @@ LogicalResult ConcatenateOp::verify() {
   return expectShape(*this, *this, inferConcatenate(getParts(), getDim()));
 }
 
+LogicalResult ReverseOp::verify() {
+  if (failed(expectDims(*this, getDim(), getOperand())))
+    return failure();
+  return expectShape(*this, *this, shapeOf(getOperand()));
+}
+
+LogicalResult ReorderOp::verify() {
+  if (failed(expectDims(*this, getDim(), getOperand())))
+    return failure();
+  return emitIfError(*this,
+                     checkPermutation(getOrder(), shapeOf(*this)[getDim()]));
+}
+
+LogicalResult PinOp::verify() {
+  if (getDim() != -1 && failed(expectDims(*this, getDim(), getOperand())))
+    return failure();
+  return emitIfError(*this, resolve(getAxes(), meshOf(*this)).status());
+}
+
 LogicalResult DynamicSliceOp::verify() {
   if (failed(expectDims(*this, getDim(), getOperand())))
     return failure();
@@ -210,6 +229,14 @@ LogicalResult PermuteOp::verify() {
   if (sortedByStride(resolveIn(*this, getAxes())) !=
       sortedByStride(resolveIn(*this, getTarget())))
     return emitOpError("expected two orders of the same axes");
+  int64_t ways = sizeOf(resolveIn(*this, getAxes()));
+  if (std::optional sources = getSources();
+      sources && (std::ssize(*sources) != ways ||
+                  llvm::any_of(*sources, [&](int64_t source) {
+                    return source < 0 || source >= ways;
+                  })))
+    return emitOpError("expected a source below ")
+           << ways << " for each position";
   return success();
 }
 

@@ -1,4 +1,5 @@
 weft_add_layer(Executable
-  SOURCES Format.cpp HostCode.cpp Report.cpp Summary.cpp Target.cpp
+  SOURCES Format.cpp HostCode.cpp HtmlReport.cpp JsonReport.cpp Plan.cpp Prediction.cpp
+          Report.cpp Summary.cpp Tables.cpp Target.cpp
   DEPENDS Sharding
   LINK nlohmann_json::nlohmann_json)

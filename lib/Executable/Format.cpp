@@ -81,7 +81,13 @@ private:
   void visit(Mesh::Dimension &x) { (*this)(x.name, x.size); }
   void visit(Axis &x) { (*this)(x.meshAxis, x.stride, x.size); }
   void visit(TensorType &x) { (*this)(x.dtype, x.shape); }
-  void visit(Port &x) { (*this)(x.name, x.type, x.sharding.dims); }
+  void visit(Reason &x) { (*this)(x.text, x.location); }
+  void visit(Port &x) {
+    (*this)(x.name, x.type, x.sharding.dims, x.role, x.reasons);
+  }
+  void visit(Temporary &x) {
+    (*this)(x.type, x.firstStep, x.lastStep, x.isActivation, x.location);
+  }
   void visit(Alias &x) { (*this)(x.input, x.output); }
   void visit(SourceLocation &x) { (*this)(x.file, x.line, x.column); }
   void visit(BufferRef &x) { (*this)(x.space, x.position, x.bytes, x.strides); }
@@ -110,14 +116,14 @@ private:
   void visit(AttentionStep &x) {
     (*this)(x.gradient, x.dtype, x.batch, x.queries, x.keys, x.heads,
             x.keyHeads, x.headSize, x.scale, x.causal, x.window, x.biasBatch,
-            x.biasHeads, x.biasGradient, x.segments, x.dropout);
+            x.biasHeads, x.biasGradient, x.segments, x.dropout, x.offsets);
   }
   void visit(SortStep &x) { (*this)(x.operand, x.descending); }
   void visit(LoopStep &x) { (*this)(x.length, x.rounds, x.reverse); }
   void visit(BranchStep &x) { (*this)(x.lengths); }
   void visit(CollectiveStep &x) {
     (*this)(x.kind, x.operand, x.axes, x.targetAxes, x.splitDim, x.joinDim,
-            x.combiner);
+            x.combiner, x.sources);
   }
   void visit(Step &x) {
     (*this)(x.work, x.operands, x.results, x.location, x.plan);
@@ -125,7 +131,7 @@ private:
   void visit(Executable &x) {
     (*this)(x.name, x.target, x.mesh, x.inputs, x.outputs, x.aliases,
             x.arenaBytes, x.activationBytes, x.constants, x.code, x.gpu,
-            x.steps);
+            x.steps, x.hasCode, x.namedValues, x.temporaries);
   }
 };
 

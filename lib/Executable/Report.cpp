@@ -1,80 +1,74 @@
 #include "weft/Executable/Report.h"
 
-#include "absl/strings/str_format.h"
-#include "weft/Executable/Summary.h"
+#include "Tables.h"
 #include "weft/Support/File.h"
 #include "weft/Support/Status.h"
 
-#include <nlohmann/json.hpp>
+#include <algorithm>
 
 namespace weft {
 
-std::string textReport(const Executable &executable, const ReportFacts &facts) {
-  Summary summary = summarize(executable);
-  std::string text =
-      absl::StrFormat("%s: %d steps on %d devices, compiled in %.2f s\n",
-                      executable.name, executable.steps.size(),
-                      executable.mesh.deviceCount(), facts.compileSeconds);
-  if (facts.parameters)
-    absl::StrAppend(&text, *facts.parameters, " parameters\n");
-  absl::StrAppendFormat(&text,
-                        "each device holds at most %s, of which %s are "
-                        "temporaries, and sends %s\n",
-                        formatBytes(summary.peakBytes),
-                        formatBytes(summary.arenaBytes),
-                        formatBytes(summary.bytesSent));
-  for (const std::string &line : plainKernels(executable))
-    absl::StrAppend(&text, "slow: ", line, "\n");
-  for (const auto *ports : {&executable.inputs, &executable.outputs}) {
-    text += ports == &executable.inputs ? "\ninputs\n" : "\noutputs\n";
-    for (const Port &port : *ports)
-      absl::StrAppendFormat(&text, "  %s  %s  %s  %s\n", port.name,
-                            toString(port.type),
-                            toString(describe(port.sharding, executable.mesh)),
-                            formatBytes(port.localBytes()));
+static std::string toText(report::Table table) {
+  if (table.rows.empty())
+    return "";
+  if (!table.header.empty())
+    table.rows.insert(table.rows.begin(), table.header);
+  std::vector<size_t> widths(table.rows[0].size());
+  for (const auto &row : table.rows)
+    for (size_t i = 0; i < row.size(); ++i)
+      widths[i] = std::max(widths[i], row[i].size());
+  std::string text = table.title + "\n";
+  for (const auto &row : table.rows) {
+    for (size_t i = 0; i < row.size(); ++i)
+      absl::StrAppend(&text, "  ", row[i],
+                      std::string(widths[i] - row[i].size(), ' '));
+    text.resize(text.find_last_not_of(' ') + 1);
+    text += '\n';
   }
-  text += "\nsteps\n";
-  for (const Step &step : executable.steps)
-    absl::StrAppend(&text, "  ", describe(executable, step), "  ",
-                    toString(step.location), "\n");
   return text;
 }
 
-std::string jsonReport(const Executable &executable, const ReportFacts &facts) {
-  using Json = nlohmann::ordered_json;
-  Summary summary = summarize(executable);
-  Json report = {{"name", executable.name},
-                 {"target", toString(executable.target)},
-                 {"mesh", toString(executable.mesh)},
-                 {"compile_seconds", facts.compileSeconds},
-                 {"peak_bytes_per_device", summary.peakBytes},
-                 {"temporary_bytes", summary.arenaBytes},
-                 {"activation_bytes", summary.activationBytes},
-                 {"bytes_sent_per_device", summary.bytesSent},
-                 {"plain_kernels", plainKernels(executable)}};
-  if (facts.parameters)
-    report["parameters"] = *facts.parameters;
-  for (auto [key, ports] : {std::pair("inputs", &executable.inputs),
-                            {"outputs", &executable.outputs}}) {
-    report[key] = Json::array();
-    for (const Port &port : *ports)
-      report[key].push_back(
-          {{"name", port.name},
-           {"type", toString(port.type)},
-           {"sharding", toString(describe(port.sharding, executable.mesh))},
-           {"bytes_per_device", port.localBytes()}});
-  }
-  return report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+std::string briefReport(const Plan &plan) {
+  return toText(report::overview(plan));
 }
 
-absl::Status writeReport(const std::string &path, const Executable &executable,
-                         const ReportFacts &facts) {
-  if (path.ends_with(".json"))
-    return writeFile(path, jsonReport(executable, facts));
-  if (path.ends_with(".txt"))
-    return writeFile(path, textReport(executable, facts));
-  return invalidArgument("expected a report named *.json or *.txt, but found '",
-                         path, "'");
+std::string textReport(const Plan &plan) {
+  const Executable &executable = *plan.executable;
+  std::string text = briefReport(plan);
+  if (absl::Status fits = plan.checkFits(); !fits.ok())
+    absl::StrAppend(&text, "\n", fits.message(), "\n");
+  for (const report::Table &table :
+       {report::memory(plan), report::largestTemporaries(plan),
+        report::collectives(plan), report::wiring(plan),
+        report::constants(plan),
+        report::tensors("Arguments", executable.inputs, executable.mesh),
+        report::tensors("Results", executable.outputs, executable.mesh),
+        report::tensors("Named values", executable.namedValues,
+                        executable.mesh)})
+    absl::StrAppend(&text, table.rows.empty() ? "" : "\n", toText(table));
+  report::Table steps{"Steps", {"activations", "other temporaries", "work"}};
+  for (size_t i = 0; i < executable.steps.size(); ++i)
+    steps.rows.push_back({formatBytes(plan.timeline[i].activationBytes),
+                          formatBytes(plan.timeline[i].otherBytes),
+                          describe(executable, executable.steps[i]) + "  " +
+                              toString(executable.steps[i].location)});
+  return text + "\n" + toText(steps);
+}
+
+absl::Status checkReportName(const std::string &path) {
+  if (path.ends_with(".txt") || path.ends_with(".json") ||
+      path.ends_with(".html"))
+    return absl::OkStatus();
+  return invalidArgument(
+      "expected a report named *.txt, *.json or *.html, but found '", path,
+      "'");
+}
+
+absl::Status writeReport(const std::string &path, const Plan &plan) {
+  WEFT_RETURN_IF_ERROR(checkReportName(path));
+  return writeFile(path, path.ends_with(".txt")    ? textReport(plan)
+                         : path.ends_with(".json") ? jsonReport(plan)
+                                                   : htmlReport(plan));
 }
 
 } // namespace weft

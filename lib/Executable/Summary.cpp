@@ -1,5 +1,6 @@
 #include "weft/Executable/Summary.h"
 
+#include "weft/Sharding/Window.h"
 #include "weft/Support/Overloaded.h"
 
 #include "absl/strings/str_cat.h"
@@ -9,7 +10,13 @@
 
 namespace weft {
 
-static int64_t bytesSent(const CollectiveStep &step) {
+std::string toString(CollectiveStep::Kind kind) {
+  constexpr std::array Names = {"all-gather", "reduce-scatter", "all-reduce",
+                                "all-to-all", "permute"};
+  return Names[size_t(kind)];
+}
+
+int64_t bytesSent(const CollectiveStep &step) {
   int64_t bytes = step.operand.bytes(), devices = sizeOf(step.axes);
   switch (step.kind) {
   case CollectiveStep::Kind::AllGather:
@@ -22,43 +29,64 @@ static int64_t bytesSent(const CollectiveStep &step) {
   case CollectiveStep::Kind::Permute:
     break;
   }
-  return bytes;
+  return step.sources.empty() ? bytes : bytes * fanOut(step.sources);
 }
 
-/// A while loop counts once, and a branch as its costliest.
-static int64_t bytesSent(absl::Span<const Step> steps) {
-  int64_t total = 0;
+/// Fills `counts` for steps that are reached `count` times, and returns what
+/// they send.
+static double countRuns(absl::Span<const Step> steps, absl::Span<double> counts,
+                        double count) {
+  double sent = 0;
   for (size_t i = 0; i < steps.size();) {
+    counts[i] = count;
     const Step &step = steps[i++];
-    auto nested = [&](int64_t length) {
-      return bytesSent(steps.subspan(std::exchange(i, i + length), length));
+    auto nested = [&](int64_t length, double times) {
+      size_t first = std::exchange(i, i + length);
+      return countRuns(steps.subspan(first, length),
+                       counts.subspan(first, length), times);
     };
     if (const auto *collective = std::get_if<CollectiveStep>(&step.work))
-      total += bytesSent(*collective);
+      sent += count * double(bytesSent(*collective));
     if (const auto *loop = std::get_if<LoopStep>(&step.work))
-      total +=
-          nested(loop->length) * (step.operands.empty() ? loop->rounds : 1);
+      sent += nested(loop->length,
+                     count * double(step.operands.empty() ? loop->rounds : 1));
     if (const auto *branch = std::get_if<BranchStep>(&step.work)) {
-      int64_t most = 0;
+      std::pair<double, int64_t> most;
+      size_t first = i, chosen = i;
       for (int64_t length : branch->lengths)
-        most = std::max(most, nested(length));
-      total += most;
+        if (std::pair cost(nested(length, count), length); cost > most) {
+          most = cost;
+          chosen = i - length;
+        }
+      std::fill(counts.begin() + first, counts.begin() + chosen, 0);
+      std::fill(counts.begin() + chosen + most.second, counts.begin() + i, 0);
+      sent += most.first;
     }
   }
-  return total;
+  return sent;
+}
+
+std::vector<double> runCounts(const Executable &executable) {
+  std::vector<double> counts(executable.steps.size());
+  countRuns(executable.steps, absl::MakeSpan(counts), 1);
+  return counts;
 }
 
 Summary summarize(const Executable &executable) {
   Summary summary;
   summary.arenaBytes = executable.arenaBytes;
   summary.activationBytes = executable.activationBytes;
-  summary.peakBytes = executable.arenaBytes + std::ssize(executable.constants);
+  summary.peakBytes =
+      executable.arenaBytes +
+      (executable.target == Target::Cpu ? 0 : std::ssize(executable.constants));
   for (const auto *ports : {&executable.inputs, &executable.outputs})
     for (const Port &port : *ports)
       summary.peakBytes += port.localBytes();
   for (Alias alias : executable.aliases)
     summary.peakBytes -= executable.outputs[alias.output].localBytes();
-  summary.bytesSent = bytesSent(executable.steps);
+  std::vector<double> counts(executable.steps.size());
+  summary.bytesSent =
+      saturate(countRuns(executable.steps, absl::MakeSpan(counts), 1));
   return summary;
 }
 
@@ -79,12 +107,11 @@ std::vector<std::string> largestTemporaries(const Executable &executable) {
 
 static std::string describeWork(const Executable &executable,
                                 const Step &step) {
-  static constexpr std::array Collectives = {
-      "all-gather", "reduce-scatter", "all-reduce", "all-to-all", "permute"};
+
   return std::visit(
       Overloaded{
           [&](const KernelStep &work) {
-            return step.plan >= 0
+            return executable.target != Target::Cpu
                        ? "kernel"
                        : "kernel " + executable.code.kernels[work.kernel].name;
           },
@@ -116,7 +143,7 @@ static std::string describeWork(const Executable &executable,
                     {work.batch, work.queries, work.heads, work.headSize}}));
           },
           [&](const CollectiveStep &work) {
-            return absl::StrCat(Collectives[int(work.kind)], " ",
+            return absl::StrCat(toString(work.kind), " ",
                                 toString(work.operand), " over ",
                                 toString(describe(work.axes, executable.mesh)));
           }},

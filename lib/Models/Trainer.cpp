@@ -25,11 +25,16 @@ absl::StatusOr<JitOptions> withStandardAxes(JitOptions options) {
     else if (axis.name == "tensor")
       for (const char *name : {"heads", "key_heads", "mlp", "vocab"})
         options.rules.push_back({name, "tensor"});
+    else if (axis.name == "seq")
+      options.batch.sequenceAxes = "seq";
     else if (axis.name != "data")
       return invalidArgument(
-          "expected the mesh axes data, fsdp and tensor, but found '",
+          "expected the mesh axes data, fsdp, tensor and seq, but found '",
           axis.name, "'");
   }
+  // A table of positions is meant to stay whole.
+  if (options.mesh.find("tensor") && !options.mesh.find("fsdp"))
+    options.rules.push_back({"embed", none});
   return options;
 }
 
@@ -119,8 +124,17 @@ struct Trainer::Task {
       logits;
 };
 
+/// With fewer key heads than devices, neighbours that share one each hold it.
+static void shareKeyHeads(JitOptions &options, int64_t keyHeads) {
+  for (LogicalRule &rule : options.rules)
+    if (absl::StatusOr axes = resolve(rule.axes, options.mesh);
+        rule.name == "key_heads" && axes.ok() && sizeOf(*axes) % keyHeads == 0)
+      rule.axes = describe(dividingPrefix(*axes, keyHeads), options.mesh);
+}
+
 static JitOptions named(JitOptions options, const Recipe &recipe,
                         std::string name, std::vector<std::string> arguments) {
+  shareKeyHeads(options, recipe.model.keyHeads);
   bool hasBatch = std::ranges::count(arguments, "batch") != 0;
   options.batch.arguments.assign(hasBatch, "batch");
   options.batch.microbatches = hasBatch ? recipe.microbatches : 1;

@@ -49,7 +49,7 @@ static Index lookUp(Op op, int rank, Operands indices,
 
 void defineLayoutOps(OpTable &table) {
   keepingOrder<ReshapeOp, WatchOp, StopGradientOp, ConstraintOp, ShardLikeOp,
-               ReshardOp, CopyOp, NameOp, TapOp>(table);
+               ReshardOp, CopyOp, NameOp, TapOp, PinOp>(table);
   table.define<ConstantOp>([](ConstantOp op, Operands, Results y) {
     y[0] = Array(toHost(cast<mlir::DenseElementsAttr>(op.getValue())));
   });
@@ -79,6 +79,14 @@ void defineLayoutOps(OpTable &table) {
   picking<ConcatenateOp>(table, [](ConcatenateOp op, Operands x, Index index) {
     for (; !x[0]->contains(index); x = x.drop_front())
       index[op.getDim()] -= x[0]->type.shape[op.getDim()];
+    return x[0]->at(index);
+  });
+  picking<ReverseOp>(table, [](ReverseOp op, Operands x, Index index) {
+    index[op.getDim()] = x[0]->type.shape[op.getDim()] - 1 - index[op.getDim()];
+    return x[0]->at(index);
+  });
+  picking<ReorderOp>(table, [](ReorderOp op, Operands x, Index index) {
+    index[op.getDim()] = op.getOrder()[index[op.getDim()]];
     return x[0]->at(index);
   });
   picking<GatherOp>(table, [](GatherOp op, Operands x, const Index &index) {

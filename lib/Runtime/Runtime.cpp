@@ -101,6 +101,9 @@ absl::StatusOr<DeviceTensor> Runtime::place(const DeviceTensor &tensor,
 absl::StatusOr<std::shared_ptr<const LoadedExecutable>>
 Runtime::load(std::shared_ptr<const Executable> executable) {
   std::lock_guard lock(state->mutex);
+  if (!executable->hasCode)
+    return invalidArgument(executable->name,
+                           " was only planned, and has no code");
   if (executable->target != target())
     return invalidArgument(executable->name, " was compiled for the target ",
                            toString(executable->target), ", not ",

@@ -109,6 +109,31 @@ Axes freePrefix(const Axes &axes, const Axes &used) {
   return prefix;
 }
 
+bool contains(const Axes &axes, const Axis &part) {
+  return std::ranges::any_of(axes, [&](const Axis &axis) {
+    return part.stride % axis.stride == 0 && topOf(axis) % topOf(part) == 0;
+  });
+}
+
+Axes without(const Axes &axes, const Axes &removed) {
+  Axes rest = concat(axes, {});
+  for (const Axis &gone : removed) {
+    Axes next;
+    for (const Axis &axis : rest) {
+      if (!overlap({axis}, {gone})) {
+        next.push_back(axis);
+        continue;
+      }
+      if (topOf(axis) % topOf(gone) == 0)
+        next.push_back(majorPart(axis, topOf(axis) / topOf(gone)));
+      if (gone.stride % axis.stride == 0)
+        next.push_back({axis.meshAxis, axis.stride, gone.stride / axis.stride});
+    }
+    rest = concat(next, {});
+  }
+  return rest;
+}
+
 Axes sortedByStride(Axes axes) {
   std::ranges::sort(axes, std::greater(), &Axis::stride);
   return concat(axes, {});

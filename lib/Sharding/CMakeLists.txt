@@ -1,4 +1,5 @@
 weft_add_layer(Sharding
   SOURCES Axis.cpp FactorRule.cpp Mesh.cpp PartitionSpec.cpp Reshard.cpp
-          Rules.cpp Sharding.cpp
-  DEPENDS Support)
+          Rules.cpp Sharding.cpp Topology.cpp TopologyFile.cpp Window.cpp Wiring.cpp
+  DEPENDS Support
+  LINK nlohmann_json::nlohmann_json)

@@ -61,6 +61,28 @@ FactorRule FactorRule::reshape(const Shape &from, const Shape &to) {
   }
 }
 
+FactorRule FactorRule::regroup(const Shape &from, const Shape &to) {
+  FactorRule rule;
+  Dims &in = rule.operands.emplace_back(from.rank());
+  Dims &out = rule.results.emplace_back(to.rank());
+  for (int i = 0, j = 0; i < from.rank() && from.elements() > 0; ++i) {
+    if (from[i] == 1)
+      continue;
+    while (to[j] == 1)
+      ++j;
+    int64_t a = from[i], b = to[j];
+    in[i] = out[j] =
+        rule.add(std::max(a, b), a == b ? Kind::Parallel : Kind::Shifted);
+    while (a != b)
+      a < b ? a *= from[++i] : b *= to[++j];
+    // Positions in a run are i32s.
+    if (a > INT32_MAX)
+      rule.factors.back().kind = Kind::Whole;
+    ++j;
+  }
+  return rule;
+}
+
 static Sharding shardingOf(const FactorRule::Dims &dims,
                            const FactorAxes &axes) {
   Sharding sharding = Sharding::replicated(int(dims.size()));
@@ -130,6 +152,33 @@ public:
     return best;
   }
 
+  void rescue(FactorAxes &axes) const {
+    for (size_t t : voters) {
+      if (t >= rule.operands.size() || tensors[t].bytes < LargeBytes)
+        continue;
+      Sharding possible = wishOf(t, false);
+      makeLocal(possible.dims);
+      Axes stranded = without(tensors[t].sharding.reduced().usedAxes(),
+                              possible.usedAxes());
+      for (const FactorRule::Dim &dim : dimsOf(t)) {
+        if (dim.empty())
+          continue;
+        auto [size, kind] = rule.factors[dim[0]];
+        FactorAxes more = axes;
+        Axes &own = more[dim[0]];
+        if (kind != Kind::Parallel || size % sizeOf(own) != 0)
+          continue;
+        own = concat(
+            own, dividingPrefix(without(stranded, Sharding{axes}.usedAxes()),
+                                size / sizeOf(own)));
+        FactorAxes local = more;
+        makeLocal(local);
+        if (local == more)
+          axes = more;
+      }
+    }
+  }
+
 private:
   const FactorRule::Dims &dimsOf(size_t t) const {
     size_t operands = rule.operands.size();
@@ -147,7 +196,8 @@ private:
         auto [size, kind] = rule.factors[factor];
         if (size <= 1)
           continue;
-        if (kind == Kind::Whole)
+        if (kind == Kind::Whole ||
+            (kind == Kind::Shifted && t >= rule.operands.size()))
           break;
         Axes &axes = wish.dims[factor];
         axes = compound[factor] ? dividingPrefix(rest, size) : rest;
@@ -208,8 +258,12 @@ private:
 } // namespace
 
 FactorAxes chooseFactorAxes(const FactorRule &rule,
-                            absl::Span<const Preference> tensors) {
-  return Chooser(rule, tensors).choose();
+                            absl::Span<const Preference> tensors, bool rescue) {
+  Chooser chooser(rule, tensors);
+  FactorAxes axes = chooser.choose();
+  if (rescue)
+    chooser.rescue(axes);
+  return axes;
 }
 
 } // namespace weft

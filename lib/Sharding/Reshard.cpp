@@ -1,95 +1,102 @@
 #include "weft/Sharding/Reshard.h"
 
 #include <algorithm>
+#include <numeric>
+#include <utility>
 
 namespace weft {
 
-/// Takes `axis` out of `set`, if it lies within one of its axes.
-static bool removeAxis(Axes &set, const Axis &axis) {
-  int64_t top = axis.stride * axis.size;
-  for (Axis &outer : set) {
-    int64_t outerTop = outer.stride * outer.size;
-    if (axis.stride % outer.stride != 0 || outerTop % top != 0)
-      continue;
-    outer.size = axis.stride / outer.stride;
-    set.push_back({axis.meshAxis, top, outerTop / top});
-    set = sortedByStride(set);
-    return true;
-  }
-  return false;
+static int64_t smallestPrimeOf(int64_t number) {
+  for (int64_t prime = 2; prime * prime <= number; ++prime)
+    if (number % prime == 0)
+      return prime;
+  return number;
+}
+
+/// A part of size `prime` of the last of `axes` that has one, or nothing.
+static Axes partOfSize(const Axes &axes, int64_t prime) {
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis)
+    if (axis->size % prime == 0)
+      return {{axis->meshAxis, axis->stride, prime}};
+  return {};
 }
 
 namespace {
 
 using Kind = ReshardStep::Kind;
 
+/// The first five moves put axes where the target has them. Where none applies,
+/// `balance` gets the number of shards right in each dimension, by any axes,
+/// and one permute then gives each device the right shard.
 class Planner {
 public:
-  Planner(const Shape &shape, Sharding from, const Sharding &to)
-      : shape(shape), to(to), now(std::move(from)) {}
+  Planner(const Mesh &mesh, const Sharding &from, const Sharding &to)
+      : mesh(mesh), to(to), now(from),
+        fewestShards(std::min(shardsOf(from), shardsOf(to))) {}
 
   std::vector<ReshardStep> plan() && {
     while (now != to)
-      if (!shrink() && !allReduce() && !permute() && !allToAll())
-        allGather();
+      if (!shrink() && !allReduce() && !permuteIfBalanced() && !allToAll() &&
+          !allGather() && !balance())
+        permuteToTarget();
     return std::move(steps);
   }
 
 private:
+  static int64_t shardsOf(const Sharding &sharding) {
+    return sizeOf(sharding.reduced().usedAxes());
+  }
+  int rank() const { return int(to.dims.size()); }
+
   void emit(ReshardStep step) {
+    if (step.joinDim >= 0)
+      now.dims[step.joinDim] = without(now.dims[step.joinDim], step.axes);
+    if (step.splitDim >= 0)
+      now.dims[step.splitDim] = concat(now.dims[step.splitDim], step.axes);
     if (now.partial.empty())
       now.combiner = Combiner::Sum;
     step.result = now;
     steps.push_back(std::move(step));
   }
 
-  /// Whether each shard along `coarse` is exactly some shards along `fine`.
-  /// Padding can break that: 5 over 2 is 3 + 2, but over 4 is 2 + 2 + 1 + 0.
-  bool nests(int d, const Axes &coarse, const Axes &fine) const {
-    return coarse.empty() || shardSize(shape[d], coarse) * sizeOf(coarse) ==
-                                 shardSize(shape[d], fine) * sizeOf(fine);
-  }
-
-  /// The leading axes of a dimension that need not move.
-  Axes kept(int d) const {
-    Axes prefix = commonPrefix(now.dims[d], to.dims[d]);
-    return nests(d, prefix, now.dims[d]) && nests(d, prefix, to.dims[d])
-               ? prefix
-               : Axes();
-  }
   /// The axes that have to leave a dimension.
-  Axes excess(int d) const { return dropPrefix(now.dims[d], kept(d)); }
+  Axes excess(int d) const {
+    return dropPrefix(now.dims[d], commonPrefix(now.dims[d], to.dims[d]));
+  }
   /// The axes that a dimension is ready to take.
   Axes missing(int d) const {
     return excess(d).empty() ? dropPrefix(to.dims[d], now.dims[d]) : Axes();
   }
-  bool canAppend(int d, const Axes &axes) const {
-    Axes longer = concat(now.dims[d], axes);
-    return !axes.empty() && nests(d, now.dims[d], longer) &&
-           nests(d, longer, to.dims[d]);
+  /// By what factors a dimension has too few shards, and too many.
+  int64_t shortage(int d) const {
+    return sizeOf(to.dims[d]) /
+           std::gcd(sizeOf(to.dims[d]), sizeOf(now.dims[d]));
   }
-  /// What is left of a dimension without the last axes, `suffix`.
-  Axes without(int d, const Axes &suffix) const {
-    return dividingPrefix(now.dims[d], sizeOf(now.dims[d]) / sizeOf(suffix));
+  int64_t surplus(int d) const {
+    return sizeOf(now.dims[d]) /
+           std::gcd(sizeOf(to.dims[d]), sizeOf(now.dims[d]));
   }
 
+  /// The step that shrinks the most goes first, so the others carry least.
   bool shrink() {
     for (Kind kind : {Kind::Slice, Kind::ReduceScatter}) {
-      for (int d = 0; d < shape.rank(); ++d) {
-        Axes axes, partial = now.partial;
+      ReshardStep best{.kind = kind};
+      for (int d = 0; d < rank(); ++d) {
+        Axes axes;
         for (const Axis &axis : missing(d)) {
           if (kind == Kind::Slice ? overlap({axis}, now.usedAxes())
-                                  : !removeAxis(partial, axis))
+                                  : !contains(now.partial, axis))
             break;
           axes.push_back(axis);
         }
-        if (!canAppend(d, axes))
-          continue;
-        now.dims[d] = concat(now.dims[d], axes);
-        now.partial = partial;
-        emit({.kind = kind, .axes = axes, .splitDim = d});
-        return true;
+        if (sizeOf(axes) > sizeOf(best.axes))
+          best = {.kind = kind, .axes = axes, .splitDim = d};
       }
+      if (best.axes.empty())
+        continue;
+      now.partial = without(now.partial, best.axes);
+      emit(best);
+      return true;
     }
     return false;
   }
@@ -101,75 +108,122 @@ private:
     return true;
   }
 
-  /// Applies when the shards are the right ones, but on the wrong devices.
-  bool permute() {
+  /// `next` has as many shards in each dimension.
+  void permute(const Sharding &next) {
+    Axes touched;
+    for (const Axis &whole : allAxes(mesh))
+      if (overlap({whole}, now.usedAxes()) || overlap({whole}, next.usedAxes()))
+        touched.push_back(whole);
+    // What only one side uses numbers the replicas of the other.
+    auto numbering = [&](const Sharding &side) {
+      return concat(side.usedAxes(), without(touched, side.usedAxes()));
+    };
+    Axes source = numbering(std::exchange(now, next));
+    emit(
+        {.kind = Kind::Permute, .axes = source, .targetAxes = numbering(next)});
+  }
+
+  bool permuteIfBalanced() {
     if (!std::ranges::equal(now.dims, to.dims, {}, sizeOf, sizeOf))
       return false;
-    Axes source = now.usedAxes(), target = to.usedAxes();
-    // An axis that only one side uses numbers the replicas of the other.
-    auto complete = [](const Axes &axes, const Axes &other) {
-      Axes all = axes;
-      for (const Axis &axis : other)
-        if (!overlap({axis}, axes))
-          all.push_back(axis);
-      return concat(all, {});
-    };
-    Axes from = complete(source, target), into = complete(target, source);
-    if (sortedByStride(from) != sortedByStride(into))
-      return false;
-    now = to;
-    emit({.kind = Kind::Permute, .axes = from, .targetAxes = into});
+    permute(to);
     return true;
   }
 
   bool allToAll() {
-    for (int join = 0; join < shape.rank(); ++join) {
-      for (Axes axes = excess(join); !axes.empty(); axes.erase(axes.begin())) {
-        Axes rest = without(join, axes);
-        for (int split = 0; split < shape.rank(); ++split) {
-          if (!isPrefix(axes, missing(split)) || !canAppend(split, axes) ||
-              !nests(join, rest, now.dims[join]))
-            continue;
-          now.dims[join] = rest;
-          now.dims[split] = concat(now.dims[split], axes);
-          emit({.kind = Kind::AllToAll,
-                .axes = axes,
-                .splitDim = split,
-                .joinDim = join});
-          return true;
-        }
-      }
+    for (int join = 0; join < rank(); ++join)
+      for (Axes axes = excess(join); !axes.empty(); axes.erase(axes.begin()))
+        for (int split = 0; split < rank(); ++split)
+          if (isPrefix(axes, missing(split))) {
+            emit({.kind = Kind::AllToAll,
+                  .axes = axes,
+                  .splitDim = split,
+                  .joinDim = join});
+            return true;
+          }
+    return false;
+  }
+
+  bool allGather() {
+    for (int d = 0; d < rank(); ++d) {
+      Axes axes = excess(d);
+      while (overlap(axes, to.usedAxes()))
+        axes.erase(axes.begin());
+      if (axes.empty() || surplus(d) % sizeOf(axes) != 0 ||
+          shardsOf(now) / sizeOf(axes) < fewestShards)
+        continue;
+      emit({.kind = Kind::AllGather, .axes = axes, .joinDim = d});
+      return true;
     }
     return false;
   }
 
-  /// Gathers first along axes that the target has no use for, since the others
-  /// may then move in an all-to-all.
-  void allGather() {
-    for (bool unwantedOnly : {true, false}) {
-      for (int d = 0; d < shape.rank(); ++d) {
-        Axes axes = excess(d);
-        while (unwantedOnly && overlap(axes, to.usedAxes()))
-          axes.erase(axes.begin());
-        if (axes.empty() || !nests(d, without(d, axes), now.dims[d]))
-          continue;
-        now.dims[d] = without(d, axes);
-        return emit({.kind = Kind::AllGather, .axes = axes, .joinDim = d});
+  /// A prime factor that one dimension is short of is either unused, or in
+  /// surplus in another dimension.
+  bool balance() {
+    for (int split = 0; split < rank(); ++split) {
+      if (shortage(split) == 1)
+        continue;
+      int64_t prime = smallestPrimeOf(shortage(split));
+      if (Axes unused =
+              partOfSize(without(allAxes(mesh), now.usedAxes()), prime);
+          !unused.empty()) {
+        emit({.kind = Kind::Slice, .axes = unused, .splitDim = split});
+        return true;
       }
+      int join = 0;
+      while (surplus(join) % prime != 0)
+        ++join;
+      // As much as is of use, to save collectives.
+      Axes part = partOfSize(excess(join), prime);
+      if (Axis last = now.dims[join].back(); last.size % prime == 0)
+        part[0].size =
+            std::gcd(last.size, std::gcd(shortage(split), surplus(join)));
+      Sharding reordered = now;
+      reordered.dims[join] = concat(without(now.dims[join], part), part);
+      if (reordered != now)
+        permute(reordered);
+      emit({.kind = Kind::AllToAll,
+            .axes = part,
+            .splitDim = split,
+            .joinDim = join});
+      return true;
     }
+    return false;
   }
 
-  const Shape &shape;
+  /// No dimension is short. Each gets its target's axes, followed by axes to
+  /// gather.
+  void permuteToTarget() {
+    Sharding next = to;
+    for (int d = 0; d < rank(); ++d)
+      for (int64_t left = surplus(d); left > 1; left /= smallestPrimeOf(left))
+        next.dims[d] =
+            concat(next.dims[d],
+                   majorPartOfSize(without(allAxes(mesh), next.usedAxes()),
+                                   smallestPrimeOf(left)));
+    permute(next);
+  }
+
+  static Axes majorPartOfSize(const Axes &axes, int64_t prime) {
+    return dividingPrefix(
+        {*std::ranges::find_if(
+            axes, [&](const Axis &axis) { return axis.size % prime == 0; })},
+        prime);
+  }
+
+  const Mesh &mesh;
   const Sharding &to;
   Sharding now;
+  int64_t fewestShards;
   std::vector<ReshardStep> steps;
 };
 
 } // namespace
 
-std::vector<ReshardStep> planReshard(const Shape &shape, const Sharding &from,
+std::vector<ReshardStep> planReshard(const Mesh &mesh, const Sharding &from,
                                      const Sharding &to) {
-  return Planner(shape, from, to).plan();
+  return Planner(mesh, from, to).plan();
 }
 
 } // namespace weft

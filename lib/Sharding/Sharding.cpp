@@ -15,6 +15,19 @@ Axes Sharding::usedAxes() const {
   return used;
 }
 
+Sharding Sharding::unsplit(const Axes &axes) const {
+  Sharding result = *this;
+  for (Axes &dim : result.dims)
+    dim = without(dim, axes);
+  return result;
+}
+
+bool Sharding::divides(const Shape &global) const {
+  return std::ranges::equal(dims, global, [](const Axes &axes, int64_t size) {
+    return size % sizeOf(axes) == 0;
+  });
+}
+
 Shape Sharding::localShape(const Shape &global) const {
   Shape local;
   for (int d = 0; d < global.rank(); ++d)
@@ -38,6 +51,13 @@ static Axis wholeAxis(const Mesh &mesh, int position) {
   for (size_t i = position + 1; i < mesh.axes().size(); ++i)
     axis.stride *= mesh.axes()[i].size;
   return axis;
+}
+
+Axes allAxes(const Mesh &mesh) {
+  Axes axes;
+  for (int position = 0; position < std::ssize(mesh.axes()); ++position)
+    axes = concat(axes, {wholeAxis(mesh, position)});
+  return axes;
 }
 
 static absl::StatusOr<Axis> resolveAxis(const AxisName &name,

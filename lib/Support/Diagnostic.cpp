@@ -45,7 +45,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Diagnostic::Note, location, message)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Diagnostic, severity, location, message,
                                    notes, help, paths)
 
-absl::Status toStatus(absl::Span<const Diagnostic> diagnostics) {
+absl::Status toStatus(absl::Span<const Diagnostic> diagnostics,
+                      absl::StatusCode code) {
   constexpr size_t MaxShown = 8;
   std::vector<Diagnostic> errors;
   std::vector<std::string> shown;
@@ -60,7 +61,7 @@ absl::Status toStatus(absl::Span<const Diagnostic> diagnostics) {
     return absl::OkStatus();
   if (errors.size() > MaxShown)
     shown.push_back(absl::StrCat("and ", errors.size() - MaxShown, " more"));
-  absl::Status status = absl::InvalidArgumentError(absl::StrJoin(shown, "\n"));
+  absl::Status status(code, absl::StrJoin(shown, "\n"));
   std::vector<uint8_t> bytes = nlohmann::json::to_cbor(errors);
   status.SetPayload(Payload,
                     absl::Cord(absl::string_view(

@@ -86,7 +86,7 @@ Tensor attention(const Tensor &q, const Tensor &k, const Tensor &v,
             });
         return b.make<ir::AttentionOp>(
             in[0].getType(), b.typeFor(lse.dtype, lse.shape), in[0], in[1],
-            in[2], given[0], given[1], given[2], given[3],
+            in[2], given[0], given[1], given[2], given[3], mlir::Value(),
             llvm::APFloat(
                 options.scale.value_or(1 / std::sqrt(double(q.shape()[3])))),
             options.causal, std::min(options.window, queries + keys),

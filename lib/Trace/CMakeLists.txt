@@ -3,5 +3,5 @@ weft_add_layer(Trace MLIR
           Jit.cpp Layout.cpp Math.cpp Numbers.cpp Placement.cpp Promotion.cpp
           Random.cpp Reductions.cpp ShardingPolicy.cpp Site.cpp Tensor.cpp
           TracedProgram.cpp Tracer.cpp Tree.cpp ExtraResults.cpp Labels.cpp
-          Regions.cpp Sorting.cpp
+          Collectives.cpp Regions.cpp ShardMap.cpp Sorting.cpp
   DEPENDS Compiler CpuRuntime CudaRuntime)

@@ -1,7 +1,6 @@
 #include "weft/Trace/Indexing.h"
 
 #include "Tracer.h"
-#include "weft/Trace/Creation.h"
 
 namespace weft {
 
@@ -182,8 +181,10 @@ Tensor dynamicUpdate(const Tensor &x, int64_t dim, const Tensor &start,
 }
 
 Tensor flip(const Tensor &x, int64_t dim, Site site) {
-  AttributeTo caller(site);
-  return take(x, x.shape()[dim] - 1 - arange(x.shape()[dim], DType::I64), dim);
+  return traceOp("flip", x, site, [&](Builder &b, ArrayRef<Expr> in) -> Result {
+    WEFT_ASSIGN_OR_RETURN(dim, normalizeDim(dim, x.rank()));
+    return b.make<ir::ReverseOp>(in[0].getType(), in[0], dim);
+  });
 }
 
 } // namespace weft

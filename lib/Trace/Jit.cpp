@@ -1,6 +1,6 @@
 #include "ExtraResults.h"
 #include "TracedProgram.h"
-#include "weft/Compiler/Pipeline.h"
+#include "weft/Compiler/Verifier.h"
 
 #include <chrono>
 #include <mutex>
@@ -10,15 +10,15 @@ namespace weft {
 using namespace detail;
 
 struct detail::Specialization {
-  /// Its module is kept only for the reference engine.
+  /// Its module is kept only for the reference engine and the verifier.
   TracedProgram program;
   std::shared_ptr<const Executable> executable;
   double compileSeconds = 0;
   ExtraResults extras;
   std::vector<Diagnostic> warnings;
-
   /// Guards the rest.
   mutable std::mutex mutex;
+  std::unique_ptr<ir::Verifier> verifier;
   std::shared_ptr<const LoadedExecutable> loaded;
   std::vector<double> stepSeconds;
 };
@@ -27,6 +27,9 @@ const Executable &Compiled::executable() const {
   return *specialization->executable;
 }
 
+Plan Compiled::plan() const {
+  return Plan::of(specialization->executable, compileSeconds());
+}
 double Compiled::compileSeconds() const {
   return specialization->compileSeconds;
 }
@@ -147,6 +150,14 @@ struct JitCache::State {
     return traceProgram(call, options, meshFor(call), site);
   }
 
+  CompileOptions compileOptions(DiagnosticSink sink) const {
+    return {.target = options.context.options().target,
+            .deterministic = options.context.options().deterministic,
+            .uneven = options.uneven,
+            .warnings = options.warnings,
+            .sink = std::move(sink)};
+  }
+
   absl::StatusOr<std::shared_ptr<Specialization>> specialize(const Call &call) {
     Mesh mesh = meshFor(call);
     std::lock_guard lock(mutex);
@@ -160,33 +171,35 @@ struct JitCache::State {
     std::shared_ptr<const Executable> executable;
     OwnedModule owned = std::move(program.owned);
     std::vector<Diagnostic> warnings;
+    std::unique_ptr<ir::Verifier> verifier;
     if (options.engine == Engine::Compiled) {
+      if (options.verify)
+        verifier =
+            std::make_unique<ir::Verifier>(*owned.module, compileOptions({}));
       auto sink = [&](const Diagnostic &warning) {
         options.context.report(warnings.emplace_back(warning));
       };
       WEFT_ASSIGN_OR_RETURN(
           Executable compiled,
-          ir::compileModule(
-              *owned.module,
-              {.target = options.context.options().target,
-               .deterministic = options.context.options().deterministic,
-               .uneven = options.uneven,
-               .warnings = options.warnings,
-               .sink = sink}));
+          ir::compileModule(*owned.module, compileOptions(sink)));
       executable = std::make_shared<Executable>(std::move(compiled));
     } else {
       WEFT_RETURN_IF_ERROR(ir::prepareToInterpret(*owned.module));
     }
     ExtraResults extras(*owned.module, program.resultCount);
-    if (!executable)
+    if (!executable || verifier)
       program.owned = std::move(owned);
     std::chrono::duration<double> elapsed =
         std::chrono::steady_clock::now() - start;
     ++compileCount;
     noteChange(describeArguments(call, mesh));
-    return candidates.emplace_back(
-        new Specialization{std::move(program), executable, elapsed.count(),
-                           std::move(extras), std::move(warnings)});
+    return candidates.emplace_back(new Specialization{std::move(program),
+                                                      executable,
+                                                      elapsed.count(),
+                                                      std::move(extras),
+                                                      std::move(warnings),
+                                                      {},
+                                                      std::move(verifier)});
   }
 
   void noteChange(std::vector<std::string> arguments) {
@@ -230,6 +243,9 @@ struct JitCache::State {
                             placeOn(runtime, input, executable.mesh, sharding));
     }
 
+    if (target.verifier)
+      WEFT_RETURN_IF_ERROR(target.verifier->check(runtime, inputs));
+
     // The caller's handles must let go first, or the buffers would look shared.
     std::vector<std::vector<std::string>> names;
     for (const Leaf &leaf : call.arguments.leaves)
@@ -272,8 +288,7 @@ std::string JitCache::whyRecompiled() const {
 bool JitCache::donates() const { return !state->options.checkFinite; }
 
 std::string JitCache::argumentName(size_t index) const {
-  const std::vector<std::string> &names = state->options.names;
-  return index < names.size() ? names[index] : absl::StrCat("arg", index);
+  return detail::argumentName(state->options.names, index);
 }
 
 absl::StatusOr<std::string> JitCache::emitIR(const Call &call) const {
@@ -296,6 +311,22 @@ absl::StatusOr<Compiled> JitCache::compile(const Call &call) {
   return Compiled(target);
 }
 
+absl::StatusOr<Plan> JitCache::plan(const Topology &topology,
+                                    const Call &call) const {
+  auto start = std::chrono::steady_clock::now();
+  WEFT_ASSIGN_OR_RETURN(TracedProgram program, state->trace(call));
+  auto sink = [&](const Diagnostic &warning) {
+    state->options.context.report(warning);
+  };
+  WEFT_ASSIGN_OR_RETURN(Plan made,
+                        ir::planModule(*program.owned.module, topology,
+                                       state->compileOptions(sink)));
+  made.compileSeconds =
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start)
+          .count();
+  return made;
+}
+
 absl::Status
 JitCache::run(const Call &call,
               const std::function<FlatTree(const void *)> &copyResult) {
@@ -306,8 +337,10 @@ JitCache::run(const Call &call,
                                 ? state->execute(*target, call)
                                 : State::interpret(*target, call);
   if (!contents.ok())
-    return target->executable ? locate(contents.status(), call.site)
-                              : contents.status();
+    return target->executable &&
+                   diagnosticsOf(contents.status())[0].location.file.empty()
+               ? locate(contents.status(), call.site)
+               : contents.status();
   lock.unlock();
   WEFT_RETURN_IF_ERROR(target->extras.deliver(*contents, state->options));
   FlatTree result = copyResult(target->program.result.get());

@@ -17,7 +17,7 @@ Tensor checkpointName(const Tensor &x, const std::string &label, Site site) {
 }
 
 Tensor acceptRounding(const Tensor &x, Site site) {
-  return checkpointName(x, "rounding accepted", site);
+  return checkpointName(x, ir::RoundingAccepted.str(), site);
 }
 
 static Tensor traceTap(const std::string &name, const Tensor &x,

@@ -68,9 +68,14 @@ bool ShardingPolicy::applyBatch(const Leaf &leaf,
     return false;
   attributes.set(attr::Batch,
                  mlir::UnitAttr::get(tracer.locate({}).getContext()));
+  PartitionSpec spec = {options.batch.axes};
+  std::vector<Origin> origins = {{"the batch's axes", definition}};
+  if (leaf.tensor->rank() > 1 && !options.batch.sequenceAxes.names.empty()) {
+    spec.dims.push_back(options.batch.sequenceAxes);
+    origins.push_back({"the batch's sequence axes", definition});
+  }
   if (!attributes.get(attr::Sharding))
-    annotate(leaf, {options.batch.axes}, {{"the batch's axes", definition}},
-             attributes);
+    annotate(leaf, spec, origins, attributes);
   return true;
 }
 
@@ -88,7 +93,7 @@ bool ShardingPolicy::applyLogicalRules(const Leaf &leaf,
         applied, [&](const LogicalRule *r) { return r->name == name; });
     origins.push_back(
         rule == applied.end()
-            ? Origin{"no rule", definition}
+            ? Origin{NoRule.str(), definition}
             : Origin{"the rule for the logical axis '" + name + "'",
                      (*rule)->location});
     for (const LogicalRule &candidate : options.rules)
@@ -97,6 +102,52 @@ bool ShardingPolicy::applyLogicalRules(const Leaf &leaf,
   }
   annotate(leaf, spec, origins, attributes);
   return true;
+}
+
+void ShardingPolicy::keep(const Leaf &leaf, const Sharding &own,
+                          mlir::NamedAttrList &attributes) {
+  PartitionSpec spec = describe(own, tracer.mesh);
+  annotate(leaf, own.divides(leaf.tensor->shape()) ? spec : padded(spec),
+           {spec.dims.size(), {"the way that it already lay", definition}},
+           attributes);
+}
+
+void ShardingPolicy::applyStateSplit(const Leaf &leaf,
+                                     mlir::NamedAttrList &attributes) {
+  const StateSplit &split = options.optimizerState;
+  const Shape &shape = leaf.tensor->shape();
+  if (split.axes.names.empty() || shape.rank() == 0 ||
+      !matchesPattern(split.pattern, leaf.path))
+    return;
+  auto given =
+      llvm::cast_if_present<ShardingAttr>(attributes.get(attr::Sharding));
+  PartitionSpec spec = given ? given.getValue() : PartitionSpec();
+  Sharding sharding = *resolve(spec, tracer.mesh, shape.rank());
+  Axes axes = without(*resolve(split.axes, tracer.mesh), sharding.usedAxes());
+  auto room = [&](int d) {
+    return shape[d] % (sizeOf(sharding.dims[d]) * sizeOf(axes)) == 0
+               ? shape[d] / sizeOf(sharding.dims[d])
+               : 0;
+  };
+  int dim = *llvm::max_element(llvm::to_vector(llvm::seq(shape.rank())),
+                               [&](int a, int b) { return room(a) < room(b); });
+  if (room(dim) > 0) {
+    spec.dims.resize(shape.rank());
+    spec.dims[dim] = describe(concat(sharding.dims[dim], axes), tracer.mesh);
+  }
+  MLIRContext *context = tracer.locate({}).getContext();
+  auto [file, line, column] = definition.resolve();
+  auto origins =
+      llvm::cast_if_present<mlir::ArrayAttr>(attributes.get(attr::Origin));
+  SmallVector<Attribute> all(origins ? origins.getValue()
+                                     : ArrayRef<Attribute>());
+  all.resize(shape.rank(),
+             OriginAttr::get(context, NoRule, file, line, column));
+  if (room(dim) > 0 && !axes.empty())
+    all[dim] = OriginAttr::get(context, "the optimizer state's axes", file,
+                               line, column);
+  attributes.set(attr::Sharding, ShardingAttr::get(context, spec));
+  attributes.set(attr::Origin, mlir::ArrayAttr::get(context, all));
 }
 
 void ShardingPolicy::reportUnusedRules() {

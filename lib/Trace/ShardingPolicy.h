@@ -21,6 +21,12 @@ public:
   bool applyBatch(const Leaf &leaf, mlir::NamedAttrList &attributes);
   bool applyLogicalRules(const Leaf &leaf, mlir::NamedAttrList &attributes);
 
+  /// Adds the optimizer state's axes to whatever the leaf has so far.
+  void applyStateSplit(const Leaf &leaf, mlir::NamedAttrList &attributes);
+  /// For an argument that stays as it lies.
+  void keep(const Leaf &leaf, const Sharding &own,
+            mlir::NamedAttrList &attributes);
+
   /// Call it after the last leaf.
   void reportUnusedRules();
 

@@ -71,11 +71,20 @@ static void setModuleOptions(ModuleOp module, const JitOptions &options) {
   if (accumulatorOf(reduction) != reduction)
     module->setAttr(attr::ReductionType,
                     mlir::TypeAttr::get(toMLIR(b.getContext(), reduction)));
+  if (options.precision.roundPartialSums)
+    module->setAttr(attr::RoundPartialSums, b.getUnitAttr());
+  if (!options.optimizerState.axes.names.empty())
+    module->setAttr(attr::StateAxes,
+                    b.getAttr<AxesAttr>(options.optimizerState.axes));
   if (options.checkFinite)
     module->setAttr(attr::CheckFinite, b.getUnitAttr());
 }
 
-static absl::Status checkOptions(const Call &call, const JitOptions &options) {
+static absl::Status checkOptions(const Call &call, const JitOptions &options,
+                                 const Mesh &mesh) {
+  if (absl::Status status = resolve(options.optimizerState.axes, mesh).status();
+      !status.ok())
+    return invalidArgument("the optimizer state ", status.message());
   if (options.batch.microbatches < 1)
     return invalidArgument("expected at least one microbatch, but found ",
                            options.batch.microbatches);
@@ -100,7 +109,7 @@ absl::StatusOr<TracedProgram> traceProgram(const Call &call,
                                            const JitOptions &options,
                                            const Mesh &mesh, Site definition) {
   WEFT_RETURN_IF_ERROR(locate(mesh.validate(), definition));
-  WEFT_RETURN_IF_ERROR(locate(checkOptions(call, options), definition));
+  WEFT_RETURN_IF_ERROR(locate(checkOptions(call, options, mesh), definition));
   WEFT_RETURN_IF_ERROR(locate(call.arguments.checkPaths(), call.site));
 
   Tracer tracer(mesh, options.rules, definition);
@@ -138,6 +147,8 @@ absl::StatusOr<TracedProgram> traceProgram(const Call &call,
           port.value().getDefiningOp<ConstraintOp>() ? std::nullopt : ties[i];
       if (!policy.applyPathRules(results[i], attributes) && !tie)
         policy.applyLogicalRules(results[i], attributes);
+      if (!tie || attributes.get(attr::Sharding))
+        policy.applyStateSplit(results[i], attributes);
       if (tie)
         attributes.set(attr::Like, builder.getI64IntegerAttr(int64_t(*tie)));
       return;
@@ -154,14 +165,9 @@ absl::StatusOr<TracedProgram> traceProgram(const Call &call,
     byRule = policy.applyBatch(leaf, attributes) || byRule ||
              policy.applyLogicalRules(leaf, attributes);
     program.placedByRule.push_back(byRule);
-    if (const Sharding *own = shardingOn(*leaf.tensor, mesh); own && !byRule) {
-      bool isEven = own->localShape(leaf.tensor->shape()).elements() *
-                        sizeOf(own->usedAxes()) ==
-                    leaf.tensor->shape().elements();
-      PartitionSpec spec = describe(*own, mesh);
-      attributes.set(attr::Sharding, builder.getAttr<ShardingAttr>(
-                                         isEven ? spec : padded(spec)));
-    }
+    if (const Sharding *own = shardingOn(*leaf.tensor, mesh); own && !byRule)
+      policy.keep(leaf, *own, attributes);
+    policy.applyStateSplit(leaf, attributes);
   });
   policy.reportUnusedRules();
   WEFT_RETURN_IF_ERROR(toStatus(tracer.errors));

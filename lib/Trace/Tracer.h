@@ -54,6 +54,8 @@ public:
   private:
     Tracer &tracer;
   };
+  /// How many regions are open.
+  size_t depth() const { return openBlocks.size() - 1; }
   /// Takes a block whose op failed. Tensors may still point into it.
   void keepAbandoned(std::unique_ptr<mlir::Block> block);
 
@@ -66,6 +68,8 @@ public:
   /// function's last arguments.
   std::vector<Tensor> captured;
   std::vector<Diagnostic> errors;
+  /// The axes of the shardMaps around the code that is being traced.
+  std::vector<std::string> deviceAxes;
   bool wantsTaps = false;
   /// How often each tap's name has been used.
   std::map<std::string, int> tapNames;

@@ -345,8 +345,10 @@ private:
     llvm::SetVector<Storage *> holders;
     BatchDims batch(function);
     for (const auto &[value, place] : places)
-      if (batch.of(value) != 0 && offsets.contains(place.storage))
+      if (batch.of(value) != 0 && offsets.contains(place.storage)) {
         holders.insert(place.storage);
+        value.getDefiningOp()->setAttr(attr::Activation, builder.getUnitAttr());
+      }
     function->setAttr(
         attr::ActivationBytes,
         builder.getI64IntegerAttr(mostLiveBytes(

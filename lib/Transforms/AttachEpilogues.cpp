@@ -83,7 +83,7 @@ std::optional<Epilogue> attachedEpilogue(Operation *op) {
   return epilogue && epilogue->dot == op ? epilogue : std::nullopt;
 }
 
-static void attach(Epilogue epilogue) {
+static void attach(Epilogue epilogue, Schedule &schedule) {
   auto [dot, fusion, product] = epilogue;
   // The product's reshapes go along; all else that it needs goes before the
   // dot.
@@ -94,12 +94,12 @@ static void attach(Epilogue epilogue) {
   for (auto [number, operand] : llvm::enumerate(fusion.getInputs())) {
     Operation *source = operand.getDefiningOp();
     if (number != product && source && source->getBlock() == dot->getBlock() &&
-        dot->isBeforeInBlock(source) &&
-        (isHeavy(source) || !hoist(source, dot)))
+        schedule.isBefore(dot, source) &&
+        (isHeavy(source) || !schedule.hoist(source, dot)))
       return;
   }
   for (Operation *op : behind)
-    op->moveAfter(dot);
+    schedule.moveAfter(op, dot);
   fusion->setAttr(attr::Epilogue, mlir::UnitAttr::get(fusion.getContext()));
 }
 
@@ -108,9 +108,13 @@ namespace {
 class AttachEpilogues
     : public ProgramPass<impl::AttachEpiloguesBase<AttachEpilogues>> {
   LogicalResult runOn(FuncOp function) override {
+    SmallVector<Epilogue> epilogues;
     for (FusionOp fusion : allOps<FusionOp>(function))
       if (std::optional epilogue = asEpilogue(fusion))
-        attach(*epilogue);
+        epilogues.push_back(*epilogue);
+    Schedule schedule;
+    for (Epilogue epilogue : epilogues)
+      attach(epilogue, schedule);
     return success();
   }
 };

@@ -54,13 +54,15 @@ static LogicalResult expandAll(mlir::Block &block) {
 /// Removes what only steered the expansions.
 static void removeMarks(Operation *op) {
   auto tap = dyn_cast<TapOp>(op);
+  auto name = dyn_cast<NameOp>(op);
   if (auto remat = dyn_cast<RematOp>(op)) {
     mlir::Block &body = *remat.getBody();
     op->replaceAllUsesWith(yieldsOf(body));
     op->getBlock()->getOperations().splice(op->getIterator(),
                                            body.getOperations(), body.begin(),
                                            body.back().getIterator());
-  } else if (isa<WatchOp, StopGradientOp, NameOp, CustomVjpOp>(op) ||
+  } else if (isa<WatchOp, StopGradientOp, CustomVjpOp>(op) ||
+             (name && name.getLabel() == RoundingAccepted) ||
              (tap && !tap.getValue())) {
     op->replaceAllUsesWith(op->getOperands().take_front(op->getNumResults()));
   } else {
@@ -69,10 +71,29 @@ static void removeMarks(Operation *op) {
   op->erase();
 }
 
+static void markParameters(FuncOp function) {
+  llvm::DenseSet<Value> watched;
+  function.walk([&](WatchOp op) {
+    Value value = op.getOperand();
+    while (llvm::isa_and_present<ConvertOp, ConstraintOp, PinOp, ReshapeOp,
+                                 TransposeOp>(value.getDefiningOp()))
+      value = value.getDefiningOp()->getOperand(0);
+    watched.insert(value);
+  });
+  if (!watched.empty())
+    editPorts(function, [&](Port port, mlir::NamedAttrList &attributes) {
+      if (!port.isResult && !port.get(attr::Batch) &&
+          watched.contains(port.value()))
+        attributes.set(attr::Parameter,
+                       mlir::UnitAttr::get(function.getContext()));
+    });
+}
+
 namespace {
 
 class Autodiff : public ProgramPass<impl::AutodiffBase<Autodiff>> {
   LogicalResult runOn(FuncOp function) override {
+    markParameters(function);
     if (failed(expandAll(function.front())))
       return failure();
     function.walk(removeMarks);

@@ -7,10 +7,12 @@ std::optional<AxisChooser> AxisChooser::analyze(FuncOp function) {
   mlir::WalkResult walk = function.getBody().walk<mlir::WalkOrder::PreOrder>(
       [&](Operation *op) -> mlir::WalkResult {
         if (auto shardable = dyn_cast<Shardable>(op)) {
-          chooser.rules[op] = shardable.factorRule();
+          chooser.rules[op] = {shardable.factorRule()};
+          if (std::optional second = shardable.secondRule())
+            chooser.rules[op].push_back(*std::move(second));
         } else if (isa<ReshardOp>(op)) {
-          chooser.rules[op] =
-              FactorRule::elementwise(shapeOf(op->getResult(0)), 1);
+          chooser.rules[op] = {
+              FactorRule::elementwise(shapeOf(op->getResult(0)), 1)};
         } else if (!isa<Flows>(op) &&
                    !op->hasTrait<mlir::OpTrait::IsTerminator>()) {
           op->emitOpError("cannot be sharded").attachNote()
@@ -24,14 +26,32 @@ std::optional<AxisChooser> AxisChooser::analyze(FuncOp function) {
                                : std::optional(std::move(chooser));
 }
 
-FactorAxes AxisChooser::choose(Operation *op,
-                               llvm::function_ref<Sharding(Value)> lies) const {
+int64_t localBytes(Value value, const Sharding &sharding) {
+  return TensorType{dtypeOf(value), sharding.localShape(shapeOf(value))}
+      .bytes();
+}
+
+Split AxisChooser::choose(Operation *op, Lies lies, bool rescue) const {
+  SmallVector<Split, 2> all = options(op, lies, rescue);
+  if (all.size() == 1)
+    return std::move(all[0]);
+  return std::move(*std::ranges::min_element(all, {}, [&](const Split &split) {
+    return std::max(localBytes(op->getOperand(0), split.operand(0)),
+                    localBytes(op->getResult(0), split.result(0)));
+  }));
+}
+
+SmallVector<Split, 2> AxisChooser::options(Operation *op, Lies lies,
+                                           bool rescue) const {
   std::vector<Preference> tensors;
   for (ValueRange values :
        {ValueRange(op->getOperands()), ValueRange(op->getResults())})
     for (Value value : values)
       tensors.push_back({lies(value), typeOf(value).bytes(), batch.of(value)});
-  return chooseFactorAxes(ruleOf(op), tensors);
+  SmallVector<Split, 2> all;
+  for (const FactorRule &rule : rules.find(op)->second)
+    all.push_back({&rule, chooseFactorAxes(rule, tensors, rescue)});
+  return all;
 }
 
 } // namespace weft::ir

@@ -7,25 +7,42 @@
 
 namespace weft::ir {
 
+/// A way to run an op.
+struct Split {
+  const FactorRule *rule = nullptr;
+  FactorAxes axes;
+
+  Sharding operand(size_t i) const {
+    return operandSharding(*rule, int(i), axes);
+  }
+  Sharding result(size_t i) const {
+    return resultSharding(*rule, int(i), axes);
+  }
+};
+
+/// The size of each device's buffer.
+int64_t localBytes(Value value, const Sharding &sharding);
+
 class AxisChooser {
 public:
+  using Lies = llvm::function_ref<Sharding(Value)>;
+
   /// Fails, with an error, if an op has no factor rule.
   static std::optional<AxisChooser> analyze(FuncOp function);
 
-  const FactorRule &ruleOf(Operation *op) const {
-    return rules.find(op)->second;
-  }
-
-  /// The axes for `op`, were its operands and results to lie as `lies` says.
-  FactorAxes choose(Operation *op,
-                    llvm::function_ref<Sharding(Value)> lies) const;
+  /// The best way under each of the op's rules, were its operands and results
+  /// to lie as `lies` says.
+  SmallVector<Split, 2> options(Operation *op, Lies lies,
+                                bool rescue = true) const;
+  /// The first of those that leaves the smallest shards.
+  Split choose(Operation *op, Lies lies, bool rescue = true) const;
 
   BatchDims batch;
 
 private:
   explicit AxisChooser(FuncOp function) : batch(function) {}
 
-  DenseMap<Operation *, FactorRule> rules;
+  DenseMap<Operation *, SmallVector<FactorRule, 1>> rules;
 };
 
 } // namespace weft::ir

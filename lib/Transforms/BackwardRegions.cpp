@@ -100,7 +100,7 @@ static bool isWorthStacking(Operation *op) {
                byteWidth(dtypeOf(convert.getOperand())) &&
            convert.getOperand().getDefiningOp<DotOp>();
   return !isa<Pointwise, Indexing, WatchOp, StopGradientOp, NameOp, TapOp,
-              ConstraintOp, ShardLikeOp>(op);
+              ConstraintOp, PinOp, ShardLikeOp>(op);
 }
 
 LogicalResult BackwardSweep::differentiateScan(ScanOp op) {

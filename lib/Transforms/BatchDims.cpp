@@ -4,10 +4,23 @@
 
 namespace weft::ir {
 
-BatchDims::BatchDims(FuncOp function) {
+/// The first dimension of `value`. Reshapes lose one of size 1, so where a
+/// device has one example, the next stands in.
+uint32_t BatchDims::leading(Value value) const {
+  uint32_t bits = 1;
+  Shape shape = shapeOf(value);
+  for (int d = 0; isLocal && d + 1 < shape.rank() && shape[d] == 1; ++d)
+    bits |= 2U << d;
+  return bits;
+}
+
+BatchDims::BatchDims(FuncOp function)
+    : isLocal(function->hasAttr(attr::Partitioned)) {
   for (Port port : Port::argumentsOf(function))
-    if (port.get(attr::Batch))
-      dims[port.value()] = 1;
+    if (Sharding sharding = port.sharding(); port.get(attr::Batch))
+      dims[port.value()] = sharding.dims.size() > 1 && !sharding.dims[1].empty()
+                               ? 0b11
+                               : leading(port.value());
   follow(function.front());
 }
 
@@ -63,6 +76,9 @@ bool BatchDims::followEdges(Flows op) {
       for (Value target : edge.targets) {
         int growth = shapeOf(target).rank() - shapeOf(source->get()).rank();
         uint32_t moved = of(source->get()) << (growth > 0) >> (growth < 0);
+        // A slice along the batch, such as a microbatch, still holds examples.
+        if (moved == 0 && of(source->get()) != 0)
+          moved = leading(target);
         reachedArgument |=
             isa<mlir::BlockArgument>(target) && (moved & ~of(target)) != 0;
         dims[target] |= moved;

@@ -7,7 +7,8 @@
 
 namespace weft::ir {
 
-/// Which dimensions run over the examples of the arguments marked weft.batch.
+/// Which dimensions run over the examples of the arguments marked weft.batch,
+/// or along their sequence if that is split.
 class BatchDims {
 public:
   explicit BatchDims(FuncOp function);
@@ -18,11 +19,13 @@ public:
   void inherit(Value copy, Value original) { dims[copy] = of(original); }
 
 private:
+  uint32_t leading(Value value) const;
   void follow(mlir::Block &block);
   void followRule(Operation *op, const FactorRule &rule);
   /// Returns whether an argument of a region gained a batch dimension.
   bool followEdges(Flows op);
 
+  bool isLocal;
   DenseMap<Value, uint32_t> dims;
 };
 

@@ -22,6 +22,27 @@ static LogicalResult refuse(Operation *op, StringRef why,
   return error;
 }
 
+/// Whether the op deals a tensor out to the devices of a shardMap.
+static bool entersShardMap(Operation *op) {
+  return isa<ReshapeOp>(op) &&
+         llvm::any_of(op->getUsers(), [](Operation *user) {
+           return isa<PinOp>(user) ||
+                  (isa<TransposeOp>(user) &&
+                   llvm::any_of(user->getUsers(), llvm::IsaPred<PinOp>));
+         });
+}
+
+static LogicalResult refuseMixing(Operation *op) {
+  if (!entersShardMap(op))
+    return refuse(op, "mixes the examples");
+  mlir::InFlightDiagnostic error =
+      mlir::emitError(op->getLoc(), "cannot cut this step into microbatches: "
+                                    "this shardMap splits the batch itself");
+  error.attachNote() << "help: leave the batch's axes out of the shardMap; "
+                        "Weft splits the batch inside it";
+  return error;
+}
+
 constexpr StringRef FedBack =
     "needs a statistic of the whole batch before the examples are done";
 
@@ -47,6 +68,7 @@ std::optional<int> BatchRoles::factorOf(Operation *op,
 bool BatchRoles::canCut(Operation *op, const FactorRule &rule,
                         int factor) const {
   if (factor < 0 || rule.factors[factor].kind == FactorRule::Kind::Whole ||
+      rule.factors[factor].kind == FactorRule::Kind::Shifted ||
       rule.factors[factor].size % batch != 0)
     return false;
   for (const auto *tensors : {&rule.operands, &rule.results})
@@ -54,6 +76,9 @@ bool BatchRoles::canCut(Operation *op, const FactorRule &rule,
       for (const FactorRule::Dim &dim : dims)
         if (llvm::is_contained(llvm::drop_begin(dim, !dim.empty()), factor))
           return false;
+  if (auto slice = dyn_cast<DynamicSliceOp>(op))
+    return factor != rule.operands[0][slice.getDim()][0] &&
+           factor != rule.results[0][slice.getDim()][0];
   auto indexed = op->getAttrOfType<mlir::DenseI64ArrayAttr>("dims");
   return !isa<GatherOp, ScatterOp>(op) ||
          !llvm::is_contained(indexed.asArrayRef(),
@@ -84,7 +109,8 @@ bool BatchRoles::isTerm(mlir::OpOperand &operand) {
   unsigned number = operand.getOperandNumber();
   auto shardable = dyn_cast<Shardable>(op);
   if ((shardable && shardable.isLinear()) ||
-      isa<ConstraintOp, BroadcastOp, SliceOp, PadOp, ConcatenateOp>(op))
+      isa<ConstraintOp, PinOp, BroadcastOp, SliceOp, PadOp, ConcatenateOp,
+          ReverseOp, ReorderOp>(op))
     return true;
   if (auto scatter = dyn_cast<ScatterOp>(op))
     return scatter.getCombiner() == Combiner::Sum && number < 2;
@@ -116,7 +142,7 @@ LogicalResult BatchRoles::visit(Operation *op) {
   auto *partial = llvm::find_if(
       operands, [](Role role) { return role.kind == Role::Partial; });
   if (partial == operands.end())
-    return followRule(op) ? success() : refuse(op, "mixes the examples");
+    return followRule(op) ? success() : refuseMixing(op);
   if (!keepsSums(op, operands))
     return refuse(op, FedBack, op->getOperand(partial - operands.begin()));
   roles[op->getResult(0)] = isa<ShardLikeOp>(op) ? operands[0] : *partial;
@@ -173,7 +199,8 @@ LogicalResult BatchRoles::placeInPhase(Operation *op) {
     if (isa<BarrierOp>(op))
       return visit(op);
     // Computed whole, so a sum over the batch is complete.
-    followRule(op);
+    if (!followRule(op) && entersShardMap(op))
+      return refuseMixing(op);
     for (Value result : op->getResults())
       if (of(result).kind == Role::Partial)
         roles.erase(result);

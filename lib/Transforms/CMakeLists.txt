@@ -8,5 +8,6 @@ weft_add_layer(Transforms MLIR
           Materialization.cpp Partition.cpp Phases.cpp PropagateShardings.cpp
           Simplify.cpp SplitReductions.cpp AttachEpilogues.cpp Blocks.cpp
           CombineCollectives.cpp LegalizeCollectives.cpp Motion.cpp
+          ExpandPerDevice.cpp Provenance.cpp Replication.cpp Variance.cpp
           OrderReductions.cpp OverlapCollectives.cpp
   DEPENDS Dialect Executable)

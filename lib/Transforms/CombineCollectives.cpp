@@ -15,7 +15,7 @@ constexpr int64_t SmallBytes = 64 << 10;
 constexpr size_t MaxParts = 16;
 
 /// `parts` are neighbours in their block.
-static void combine(ArrayRef<Operation *> parts) {
+static void combine(ArrayRef<Operation *> parts, Schedule &schedule) {
   if (parts.size() < 2)
     return;
   Builder b(parts[0]);
@@ -39,21 +39,22 @@ static void combine(ArrayRef<Operation *> parts) {
         all.slice(1, std::exchange(start, start + size), size)));
   }
   for (Operation *part : parts)
-    part->erase();
+    schedule.erase(part);
 }
 
 /// Makes `op` a neighbour of `parts`, and one of them, if it can.
-static bool tryJoin(SmallVector<Operation *> &parts, Operation *op) {
+static bool tryJoin(SmallVector<Operation *> &parts, Operation *op,
+                    Schedule &schedule) {
   if (parts.empty() || parts.size() == MaxParts ||
-      !parts.back()->isBeforeInBlock(op))
+      !schedule.isBefore(parts.back(), op))
     return false;
-  if (delayUsers(parts, op)) {
+  if (schedule.delayUsers(parts, op)) {
     for (Operation *part : parts)
-      part->moveBefore(op);
+      schedule.moveBefore(part, op);
     parts.push_back(op);
     return true;
   }
-  if (!hoist(op, parts[0]))
+  if (!schedule.hoist(op, parts[0]))
     return false;
   parts.insert(parts.begin(), op);
   return true;
@@ -75,12 +76,13 @@ static void combineIn(mlir::Block &block) {
               type.getElementType()}]
           .push_back(&op);
   }
+  Schedule schedule;
   for (auto &[kind, ops] : byKind) {
     SmallVector<Operation *> parts;
     for (Operation *op : ops)
-      if (!tryJoin(parts, op))
-        combine(std::exchange(parts, {op}));
-    combine(parts);
+      if (!tryJoin(parts, op, schedule))
+        combine(std::exchange(parts, {op}), schedule);
+    combine(parts, schedule);
   }
 }
 

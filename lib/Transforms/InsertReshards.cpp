@@ -9,12 +9,18 @@
 
 #include "AxisChooser.h"
 #include "ProgramPass.h"
+#include "Replication.h"
 #include "weft/Dialect/Builder.h"
 
 namespace weft::ir {
 
 #define GEN_PASS_DEF_INSERTRESHARDS
 #include "weft/Transforms/Passes.h.inc"
+
+static bool isBackward(Location location) {
+  auto scope = dyn_cast<mlir::NameLoc>(location);
+  return scope && scope.getName() == BackwardScope;
+}
 
 namespace {
 
@@ -25,6 +31,11 @@ public:
 
   void run(mlir::Block &block) {
     for (Operation *op : llvm::to_vector(llvm::make_pointer_range(block))) {
+      if (auto name = dyn_cast<NameOp>(op)) {
+        name.replaceAllUsesWith(name.getOperand());
+        name.erase();
+        continue;
+      }
       if (passPartialSums(op))
         continue;
       for (mlir::OpOperand &operand : op->getOpOperands())
@@ -32,7 +43,7 @@ public:
       if (op == &function.front().back()) {
         for (Port port : Port::resultsOf(function))
           op->setOperand(port.index, obtain(port.value(), port.sharding(), op));
-      } else if (isa<ConstraintOp, ShardLikeOp, ReshardOp>(op)) {
+      } else if (isa<ConstraintOp, PinOp, ShardLikeOp, ReshardOp>(op)) {
         op->getResult(0).replaceAllUsesWith(
             obtain(op->getOperand(0), targetOf(op), op));
       } else if (auto flows = dyn_cast<Flows>(op)) {
@@ -51,19 +62,41 @@ private:
     return shardingOf(op->getResult(0)).reduced();
   }
 
-  void fit(Operation *op) {
-    const FactorRule &rule = chooser.ruleOf(op);
-    FactorAxes axes = chooser.choose(op, shardingOf);
-    for (mlir::OpOperand &operand : op->getOpOperands())
-      operand.set(obtain(
-          operand.get(),
-          operandSharding(rule, int(operand.getOperandNumber()), axes), op));
+  /// A few rows of a large table are cheaper to send than the table.
+  std::optional<Split> lookUpInPlace(Operation *op, const Split &usual) const {
+    constexpr int64_t Advantage = 4;
+    auto gather = dyn_cast<GatherOp>(op);
+    if (!gather)
+      return std::nullopt;
+    Value table = gather.getOperand();
+    Sharding now = shardingOf(table);
+    Axes gathered = without(now.usedAxes(), usual.operand(0).usedAxes());
+    if (gathered.empty() || Advantage * localBytes(gather, usual.result(0)) >
+                                localBytes(table, usual.operand(0)))
+      return std::nullopt;
+    Split local = chooser.choose(op, [&](Value value) {
+      return value == table ? now : shardingOf(value).unsplit(gathered);
+    });
+    return local.operand(0) == now &&
+                   local.result(0).partial == usual.result(0).partial
+               ? std::optional(local)
+               : std::nullopt;
+  }
 
+  void fit(Operation *op) {
+    Split split = chooser.choose(op, shardingOf);
+    if (std::optional local = lookUpInPlace(op, split))
+      split = *std::move(local);
+    else
+      for (mlir::OpOperand &operand : op->getOpOperands())
+        warnings.check(operand, split.operand(operand.getOperandNumber()));
+    for (mlir::OpOperand &operand : op->getOpOperands())
+      operand.set(
+          obtain(operand.get(), split.operand(operand.getOperandNumber()), op));
     SmallVector<Sharding> natural;
     for (mlir::OpResult result : op->getResults()) {
       unsettled[result] = shardingOf(result).reduced();
-      natural.push_back(
-          resultSharding(rule, int(result.getResultNumber()), axes));
+      natural.push_back(split.result(result.getResultNumber()));
     }
     setShardings(op, natural);
   }
@@ -87,11 +120,12 @@ private:
       for (const Edge &edge : edges)
         for (mlir::OpOperand *source : edge.sources)
           if (Operation *user = source->getOwner();
-              isa<YieldOp>(user) == yields)
-            source->set(obtain(source->get(),
-                               withRank(shardingOf(edge.targets[0]),
-                                        shapeOf(source->get()).rank()),
-                               user));
+              isa<YieldOp>(user) == yields) {
+            Sharding wanted = withRank(shardingOf(edge.targets[0]),
+                                       shapeOf(source->get()).rank());
+            warnings.check(*source, wanted);
+            source->set(obtain(source->get(), wanted, user));
+          }
     };
     fitSources(false);
     for (mlir::Region &region : op->getRegions())
@@ -114,14 +148,14 @@ private:
       return false;
 
     Value result = op->getResult(0);
-    const FactorRule &rule = chooser.ruleOf(op);
-    FactorAxes axes = chooser.choose(op, [&](Value value) {
+    Split split = chooser.choose(op, [&](Value value) {
       return value == result ? Sharding::replicated(shapeOf(result).rank())
                              : first;
     });
-    if (operandSharding(rule, 0, axes) != first.reduced())
+    if (split.operand(0) != first.reduced() ||
+        overlap(split.result(0).usedAxes(), first.partial))
       return false;
-    Sharding natural = resultSharding(rule, 0, axes);
+    Sharding natural = split.result(0);
     natural.partial = sortedByStride(concat(natural.partial, first.partial));
     unsettled[result] = shardingOf(result).reduced();
     setShardings(op, natural);
@@ -140,19 +174,28 @@ private:
       return;
     auto uses = llvm::to_vector(llvm::make_pointer_range(value.getUses()));
     Operation *next = value.getDefiningOp()->getNextNode();
-    // The policy for sums is about the gradients of weights.
-    auto scope = dyn_cast<mlir::NameLoc>(value.getLoc());
-    bool isGradientSum = !natural.partial.empty() &&
-                         chooser.batch.of(value) == 0 && scope &&
-                         scope.getName() == BackwardScope;
-    DType wire = isGradientSum && reductionTypeOf(function)
-                     ? sumTypeOf(function, typeOf(value))
-                     : dtypeOf(value);
+    DType wire = natural.partial.empty() ? dtypeOf(value) : wireTypeOf(value);
     Value moved = convert(reshard(convert(value, wire, next), target, next),
                           dtypeOf(value), next);
     for (mlir::OpOperand *use : uses)
       use->set(moved);
     copies[moved].push_back(value);
+  }
+
+  /// The dtype in which devices combine a partial value.
+  DType wireTypeOf(Value value) const {
+    if (chooser.batch.of(value) == 0) {
+      return isBackward(value.getLoc()) && reductionTypeOf(function)
+                 ? sumTypeOf(function, typeOf(value))
+                 : dtypeOf(value);
+    }
+    Operation *source = value.getDefiningOp();
+    while (!shardingOf(source->getOperand(0)).partial.empty())
+      source = source->getOperand(0).getDefiningOp();
+    return isa<DotOp>(source) && isFloat(dtypeOf(value)) &&
+                   function->getParentOp()->hasAttr(attr::RoundPartialSums)
+               ? dtypeOf(source->getOperand(0))
+               : dtypeOf(value);
   }
 
   static Value convert(Value value, DType dtype, Operation *before) {
@@ -187,16 +230,20 @@ private:
     return copy;
   }
 
-  /// An argument other than the batch, perhaps cast or rearranged.
+  /// An argument other than the batch, perhaps cast or rearranged. It is
+  /// gathered for each use, but only once for a remat's second pass and
+  /// gradient.
   bool isWeight(Value value) const {
     Operation *op = value.getDefiningOp();
     while (op && op->getNumOperands() == 1)
       op = op->getOperand(0).getDefiningOp();
-    return (!op || isa<BarrierOp>(op)) && chooser.batch.of(value) == 0;
+    return (!op || (isa<BarrierOp>(op) && !isBackward(op->getLoc()))) &&
+           chooser.batch.of(value) == 0;
   }
 
   FuncOp function;
   AxisChooser chooser;
+  ReplicationWarnings warnings{chooser};
   /// Results that lie as their op left them, and where they should go.
   DenseMap<Value, Sharding> unsettled;
   DenseMap<Value, SmallVector<Value, 1>> copies;

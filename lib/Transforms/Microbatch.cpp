@@ -17,22 +17,6 @@ namespace weft::ir {
 
 using mlir::Block;
 
-/// `shape`, with `count` dimensions from `dim` on replaced by `sizes`.
-static Shape splice(const Shape &shape, int dim, int count,
-                    ArrayRef<int64_t> sizes) {
-  std::vector<int64_t> all(shape.begin(), shape.end());
-  all.insert(all.erase(all.begin() + dim, all.begin() + dim + count),
-             sizes.begin(), sizes.end());
-  return all;
-}
-
-/// The order that moves dimension `from` to `to`.
-static Dims moving(int rank, int from, int to) {
-  Dims order = otherDims(rank, from);
-  order.insert(order.begin() + to, from);
-  return order;
-}
-
 namespace {
 
 struct Cut {
@@ -64,7 +48,7 @@ struct Cut {
                      .reshape(splice(shape, 0, 1, {shards, perShard()})),
                  1, count * rows());
     return grid.reshape(splice(shape, 0, 1, {shards, count, rows()}))
-        .transpose(moving(shape.rank() + 2, 1, 0))
+        .move(1, 0)
         .reshape(splice(shape, 0, 1, {count, size()}));
   }
 
@@ -74,7 +58,7 @@ struct Cut {
     int64_t inner = whole[dim] / batch;
     return stack
         .reshape(splice(stack.shape(), dim + 1, 1, {shards, rows() * inner}))
-        .transpose(moving(whole.rank() + 2, 0, dim + 1))
+        .move(0, dim + 1)
         .reshape(splice(whole, dim, 1, {shards, count * rows() * inner}))
         .slice(dim + 1, 0, perShard() * inner)
         .reshape(whole.with(dim, shards * perShard() * inner))
@@ -193,7 +177,7 @@ private:
     return b
         .make<GatherOp>(b.typeFor(dtypeOf(whole), gathered), whole,
                         ValueRange(indices), Dims{dim}, Dims())
-        .transpose(moving(shape.rank(), 0, dim));
+        .move(0, dim);
   }
 
   Values copyAlong(Operation *op, const FactorRule &rule, int factor) {

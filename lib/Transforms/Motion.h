@@ -11,13 +11,31 @@ bool isCollective(Operation *op);
 /// Whether it takes long enough for a collective to hide behind.
 bool isHeavy(Operation *op);
 
-/// Moves `op` up to just before `point`, with what it needs. Does nothing, and
-/// returns false, if that is `point`, a collective or a heavy op.
-bool hoist(Operation *op, Operation *point);
+/// Knows the order of ops as they move. MLIR would number a whole block again
+/// after each move, which takes quadratic time.
+class Schedule {
+public:
+  /// The two must be in one block.
+  bool isBefore(Operation *a, Operation *b);
+  void moveBefore(Operation *op, Operation *point);
+  void moveAfter(Operation *op, Operation *point);
+  void erase(Operation *op);
 
-/// Moves what depends on `ops`, which are in order, down behind `point`. Does
-/// nothing, and returns false, if that is `point` or a heavy op.
-bool delayUsers(ArrayRef<Operation *> ops, Operation *point);
+  /// Moves `op` up to just before `point`, with what it needs. Does nothing,
+  /// and returns false, if that is `point`, a collective or a heavy op.
+  bool hoist(Operation *op, Operation *point);
+
+  /// Moves what depends on `ops`, which are in order, down behind `point`. Does
+  /// nothing, and returns false, if that is `point` or a heavy op.
+  bool delayUsers(ArrayRef<Operation *> ops, Operation *point);
+
+private:
+  void number(Operation *op);
+  void sort(llvm::MutableArrayRef<Operation *> ops);
+
+  /// They rise along a block. An op that is new or has moved has none yet.
+  DenseMap<Operation *, int64_t> positions;
+};
 
 } // namespace weft::ir
 

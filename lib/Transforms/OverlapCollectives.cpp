@@ -16,10 +16,10 @@ static Operation *nearestHeavy(Operation *op, bool isLater) {
   return op;
 }
 
-static void startEarly(Operation *op) {
+static void startEarly(Operation *op, Schedule &schedule) {
   // What is gathered takes memory from then on, so it goes one op ahead only.
   while (Operation *heavy = nearestHeavy(op, /*isLater=*/false))
-    if (!hoist(op, heavy) || isa<AllGatherOp>(op))
+    if (!schedule.hoist(op, heavy) || isa<AllGatherOp>(op))
       return;
 }
 
@@ -33,10 +33,12 @@ class OverlapCollectives
       if (isCollective(op))
         collectives.push_back(op);
     });
-    llvm::for_each(collectives, startEarly);
+    Schedule schedule;
+    for (Operation *op : collectives)
+      startEarly(op, schedule);
     for (Operation *op : collectives)
       if (Operation *heavy = nearestHeavy(op, /*isLater=*/true))
-        delayUsers(op, heavy);
+        schedule.delayUsers(op, heavy);
     return success();
   }
 };

@@ -2,7 +2,7 @@
 
 #include "AxisChooser.h"
 #include "ProgramPass.h"
-#include "weft/Dialect/Builder.h"
+#include "weft/Dialect/Exchange.h"
 #include "weft/Sharding/Reshard.h"
 
 namespace weft::ir {
@@ -10,38 +10,42 @@ namespace weft::ir {
 #define GEN_PASS_DEF_PARTITION
 #include "weft/Transforms/Passes.h.inc"
 
+/// `value` is the shard of a tensor of the shape `whole` that lies as `before`.
 static Expr emitStep(Builder &b, const Mesh &mesh, const ReshardStep &step,
-                     Expr value, const Shape &local, Combiner combiner) {
+                     Expr value, const Shape &whole, const Sharding &before) {
   using enum ReshardStep::Kind;
   int64_t ways = sizeOf(step.axes), split = step.splitDim, join = step.joinDim;
   AxisNames axes = describe(step.axes, mesh);
-  Shape shape = value.shape();
-  if (split >= 0)
-    shape = shape.with(split, local[split]);
-  if (join >= 0)
-    shape = shape.with(join, shape[join] * ways);
-  Type type = b.typeFor(value.dtype(), shape);
-  auto padded = [&] { return value.padTo(split, local[split] * ways); };
-
+  Shape local = step.result.localShape(whole);
+  // A slice reads zeros past the end.
+  if (split >= 0 && !(step.kind == Slice && before.dims[split].empty()))
+    value = Neighbors(b, mesh, before.dims[split])
+                .realign(value, split, whole[split], local[split] * ways);
+  Type type = b.typeFor(
+      value.dtype(),
+      join < 0 ? local : local.with(join, value.shape()[join] * ways));
   switch (step.kind) {
   case Slice:
-    return b.make<DynamicSliceOp>(
-        type, value, b.shardStart(mesh, step.axes, local[split]), split);
+    return value.sliceAt(split, b.shardStart(mesh, step.axes, local[split]),
+                         local[split]);
   case ReduceScatter:
-    return b.make<ReduceScatterOp>(type, padded(), axes, combiner, split);
-  case AllReduce:
-    return b.make<AllReduceOp>(type, value, axes, combiner);
-  case Permute:
-    return b.make<PermuteOp>(type, value, axes,
-                             describe(step.targetAxes, mesh));
-  case AllToAll:
-    return b.make<AllToAllOp>(type, padded(), axes, split, join)
-        .slice(join, 0, local[join]);
-  case AllGather:
+    value = b.make<ReduceScatterOp>(type, value, axes, before.combiner, split);
     break;
+  case AllReduce:
+    value = b.make<AllReduceOp>(type, value, axes, before.combiner);
+    break;
+  case Permute:
+    return b.make<PermuteOp>(type, value, axes, describe(step.targetAxes, mesh),
+                             mlir::DenseI64ArrayAttr());
+  case AllToAll:
+    value = b.make<AllToAllOp>(type, value, axes, split, join);
+    break;
+  case AllGather:
+    value = b.make<AllGatherOp>(type, value, axes, join);
   }
-  return b.make<AllGatherOp>(type, value, axes, join)
-      .slice(join, 0, local[join]);
+  return join < 0 ? value
+                  : Neighbors(b, mesh, step.result.dims[join])
+                        .realign(value, join, whole[join], local[join]);
 }
 
 /// Fills the padding that `op` would combine into real elements with the
@@ -58,11 +62,8 @@ static void maskPadding(Operation *op, const Locality &where) {
       if (kind != FactorRule::Kind::Reduction || size % sizeOf(axes) == 0)
         continue;
       Expr value = b(operand.get());
-      Expr start = b.shardStart(where.mesh, axes, shardSize(size, axes));
-      Expr remaining =
-          (double(size) - start.to(DType::I64)).broadcast(value.shape());
-      Expr isReal = b.iota(DType::I64, value.shape(), int64_t(d))
-                        .compare(Predicate::LT, remaining);
+      Expr isReal = Neighbors(b, where.mesh, axes)
+                        .isReal(value.shape(), int64_t(d), size);
       operand.set(
           isReal.select(value, b.identity(typeOf(value), where.rule.combiner)));
     }
@@ -86,7 +87,8 @@ namespace {
 struct Plan {
   Operation *op;
   SmallVector<Sharding> operands, results;
-  FactorAxes axes;
+  SmallVector<Shape> operandShapes;
+  Split split;
   /// Of the arguments of its regions.
   SmallVector<std::pair<Value, Sharding>> arguments;
 
@@ -110,17 +112,16 @@ struct Plan {
       setLocalType(argument, sharding);
   }
 
-  bool isRunnable(const FactorRule &rule) const {
+  bool isRunnable(const Split &way) const {
     Axes carried = operands.empty() ? Axes() : operands[0].partial;
     if (!carried.empty() && !cast<Shardable>(op).isLinear() &&
         !isa<ConvertOp>(op))
       return false;
     for (auto [i, sharding] : llvm::enumerate(operands))
-      if (sharding.partial != carried ||
-          sharding.reduced() != operandSharding(rule, int(i), axes))
+      if (sharding.partial != carried || sharding.reduced() != way.operand(i))
         return false;
     return llvm::all_of(llvm::seq<int>(int(results.size())), [&](int i) {
-      Sharding natural = resultSharding(rule, i, axes);
+      Sharding natural = way.result(i);
       natural.partial = sortedByStride(concat(natural.partial, carried));
       return natural == results[i];
     });
@@ -131,10 +132,8 @@ struct Plan {
     Shape shape = shapeOf(op->getResult(0));
     Expr value = b(op->getOperand(0));
     Sharding before = operands[0];
-    for (const ReshardStep &step :
-         planReshard(shape, operands[0], results[0])) {
-      value = emitStep(b, mesh, step, value, step.result.localShape(shape),
-                       operands[0].combiner);
+    for (const ReshardStep &step : planReshard(mesh, operands[0], results[0])) {
+      value = emitStep(b, mesh, step, value, shape, before);
       markIfUnreplicated(value.getDefiningOp(),
                          std::exchange(before, step.result), mesh);
     }
@@ -142,14 +141,20 @@ struct Plan {
     op->erase();
   }
 
-  void localize(const Locality &where) const {
+  void localize(const Mesh &mesh) const {
+    Locality where{mesh, *split.rule, split.axes, operandShapes};
     maskPadding(op, where);
     setLocalTypes();
     markIfUnreplicated(op, results[0], where.mesh);
     auto uses = llvm::to_vector(llvm::make_pointer_range(op->getUses()));
-    if (Value replacement = cast<Shardable>(op).localize(where))
-      for (mlir::OpOperand *use : uses)
-        use->set(replacement);
+    Values replacements = cast<Shardable>(op).localize(where);
+    if (replacements.empty())
+      return;
+    for (mlir::OpOperand *use : uses)
+      use->set(
+          replacements[cast<mlir::OpResult>(use->get()).getResultNumber()]);
+    if (op->use_empty())
+      op->erase();
   }
 };
 
@@ -166,6 +171,21 @@ static LogicalResult needsReshards(Operation *op) {
   return error;
 }
 
+/// Devices find their shards by i32s.
+static LogicalResult checkIndexRange(Operation *op, ValueRange values,
+                                     ArrayRef<Sharding> shardings) {
+  for (auto [value, sharding] : llvm::zip(values, shardings))
+    for (auto [size, axes] : llvm::zip(shapeOf(value), sharding.dims))
+      if (!axes.empty() && shardSize(size, axes) * sizeOf(axes) > INT32_MAX) {
+        mlir::InFlightDiagnostic error = mlir::emitError(op->getLoc());
+        error << "cannot split " << toString(typeOf(value))
+              << ": a split dimension must have fewer than 2^31 elements";
+        error.attachNote() << "help: reshape it into two dimensions";
+        return error;
+      }
+  return success();
+}
+
 LogicalResult Partition::runOn(FuncOp function) {
   if (function->hasAttr(attr::Partitioned))
     return success();
@@ -177,7 +197,8 @@ LogicalResult Partition::runOn(FuncOp function) {
   function.getBody().walk<mlir::WalkOrder::PreOrder>([&](Operation *op) {
     if (!op->hasTrait<mlir::OpTrait::IsTerminator>())
       plans.push_back({op, llvm::map_to_vector(op->getOperands(), shardingOf),
-                       llvm::map_to_vector(op->getResults(), shardingOf)});
+                       llvm::map_to_vector(op->getResults(), shardingOf),
+                       llvm::map_to_vector(op->getOperands(), shapeOf)});
   });
   for (Plan &plan : plans) {
     Operation *op = plan.op;
@@ -189,12 +210,19 @@ LogicalResult Partition::runOn(FuncOp function) {
           plan.arguments.emplace_back(argument, shardingOf(argument));
     } else if (isa<ReshardOp>(op)) {
       fits = plan.results[0].partial.empty();
-    } else if (!isa<ConstraintOp, ShardLikeOp>(op)) {
-      plan.axes = chooser->choose(op, shardingOf);
-      fits = plan.isRunnable(chooser->ruleOf(op));
+    } else if (!isa<ConstraintOp, PinOp, ShardLikeOp>(op)) {
+      for (const Split &way :
+           chooser->options(op, shardingOf, /*rescue=*/false))
+        if (!fits && plan.isRunnable(way)) {
+          plan.split = way;
+          fits = true;
+        }
     }
     if (!fits)
       return needsReshards(op);
+    if (failed(checkIndexRange(op, op->getOperands(), plan.operands)) ||
+        failed(checkIndexRange(op, op->getResults(), plan.results)))
+      return failure();
   }
   mlir::Block &body = function.front();
   for (Port port : Port::resultsOf(function))
@@ -214,7 +242,7 @@ LogicalResult Partition::runOn(FuncOp function) {
     else if (isa<Flows>(plan.op))
       plan.setLocalTypes();
     else
-      plan.localize({mesh, chooser->ruleOf(plan.op), plan.axes});
+      plan.localize(mesh);
   }
   function.setType(mlir::FunctionType::get(
       &getContext(), body.getArgumentTypes(), body.back().getOperandTypes()));

@@ -11,14 +11,23 @@ void addPreparePhase(mlir::OpPassManager &passes, Uneven uneven) {
   passes.addPass(createCheckDivisibility({.pad = uneven == Uneven::Pad}));
   for (auto create :
        {createCheckBranches, createCheckCarries, createCheckBarriers,
-        createCheckAccumulators, createAutodiff, createLiftTaps, createSimplify,
-        createMicrobatch, createWatchFinite, createSimplify})
+        createCheckAccumulators, createExpandPerDevice, createAutodiff,
+        createLiftTaps, createSimplify, createMicrobatch, createWatchFinite,
+        createSimplify})
     passes.addPass(create());
 }
 
 void addShardPhase(mlir::OpPassManager &passes) {
+  addReshardPasses(passes);
+  addPartitionPasses(passes);
+}
+
+void addReshardPasses(mlir::OpPassManager &passes) {
   passes.addPass(createPropagateShardings());
   passes.addPass(createInsertReshards());
+}
+
+void addPartitionPasses(mlir::OpPassManager &passes) {
   passes.addPass(createPartition());
   passes.addPass(createSimplify());
   passes.addPass(createOptimizeAccumulators());

@@ -61,17 +61,8 @@ private:
     first = isFirst.select(level + (double(sites.size()) - 1), first);
     auto [file, line, column] = toSource(location);
     for (const char *kind : {" an infinity", " a NaN"})
-      sites.push_back(b.getAttr<OriginAttr>(what + kind + scopeOf(location),
-                                            file, line, column));
-  }
-
-  static std::string scopeOf(Location location) {
-    std::string text;
-    for (auto name = dyn_cast<mlir::NameLoc>(location); name;
-         name = dyn_cast<mlir::NameLoc>(name.getChildLoc()))
-      text += name.getName() == BackwardScope ? ", in the gradient of this line"
-                                              : ", in " + name.getName().str();
-    return text;
+      sites.push_back(b.getAttr<OriginAttr>(
+          what + kind + describeScope(location), file, line, column));
   }
 
   Values copyBody(mlir::Block &body, ValueRange arguments, Value before,
@@ -121,7 +112,8 @@ private:
     if (isa<ScanOp, WhileOp, SwitchOp>(original))
       return copyRegions(original);
     Operation *op = b.clone(*original, mapping);
-    if (isa<Indexing, BarrierOp, ConstraintOp, ShardLikeOp>(op))
+    if (isa<Indexing, BarrierOp, ConstraintOp, PinOp, NameOp, ReorderOp,
+            ShardLikeOp>(op))
       return;
     auto measure = [&](Value value) {
       return isa<Pointwise>(op) ? severity(value) : worst(severity(value));

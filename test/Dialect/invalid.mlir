@@ -394,3 +394,50 @@ module attributes {weft.mesh = #weft.mesh<x=2, x=2>} {}
 
 // expected-error@+1 {{expected a module that holds one function}}
 module {}
+
+// -----
+
+func.func @main(%a: tensor<3xf32>) {
+  // expected-error@+1 {{out of range}}
+  %0 = weft.reverse %a dim 1 : tensor<3xf32> -> tensor<3xf32>
+  return
+}
+
+// -----
+
+func.func @main(%a: tensor<3xf32>) {
+  // expected-error@+1 {{each}}
+  %0 = weft.reorder %a dim 0 order [0, 0, 1] : tensor<3xf32>
+  return
+}
+
+// -----
+
+func.func @main(%a: tensor<3xf32>) {
+  // expected-error@+1 {{uses axis 'x', but there is no mesh}}
+  %0 = weft.pin %a x dim 0 : tensor<3xf32>
+  return
+}
+
+// -----
+
+module attributes {weft.mesh = #weft.mesh<x=2>} {
+  func.func @main(%a: tensor<3xf32>) {
+    // expected-error@+1 {{expected a source below 2 for each position}}
+    %0 = weft.permute %a over x to x sources [0, 2] : tensor<3xf32> -> tensor<3xf32>
+    return
+  }
+}
+
+// -----
+
+module attributes {weft.mesh = #weft.mesh<x=2>} {
+  func.func @main(%a: tensor<4xf32>) {
+    // expected-error@+1 {{expected its body to take and yield equal parts}}
+    %0 = weft.per_device x(%a) splits [0] joins [-1] : (tensor<4xf32>) -> tensor<4xf32> {
+    ^bb0(%part: tensor<2xf32>):
+      weft.yield %part : tensor<2xf32>
+    }
+    return
+  }
+}

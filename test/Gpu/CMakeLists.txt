@@ -34,4 +34,5 @@ endfunction()
 
 weft_add_simulated_test(GpuTraining GpuTests GpuTraining.*)
 weft_add_simulated_test(GpuConformance ConformanceTests *)
+weft_add_simulated_test(GpuFuzz FuzzTests RandomProgram.Gives*:*Reshards*:*Verify*)
 weft_add_simulated_test(GpuKernels GpuTests -GpuTraining.*)

@@ -4,7 +4,7 @@
 // RUN: rm -rf %t && mkdir %t
 // RUN: weft-compile %s --target=cuda -o %t/step.weft --report=%t/plan.txt
 // RUN: FileCheck %s --input-file=%t/plan.txt --check-prefix=PLAN
-// PLAN: slow: attention f32[1, 2, 1, 4] (plain kernel: the fast one takes bf16 and f16) at {{.*}}failures.mlir
+// PLAN: slow attention f32[1, 2, 1, 4] (plain kernel: the fast one takes bf16 and f16) at {{.*}}failures.mlir
 // PLAN: matmul f32 m=8 n=8 k=8 TN (exact 32x32)
 
 // DEFINE: %{run} = weft-run %t/step.weft --outputs=%t/out.safetensors
@@ -48,7 +48,7 @@
 // HANG-NEXT: GPU {{[01]}} has not finished the all-reduce f32[8, 8] over x at {{.*}}failures.mlir
 
 // RUN: env GPUSIM_MEMORY=64 not weft-train --target=cuda --matmul=weft --layers=1 --width=16 --heads=1 --vocab=2000000 --batch=1 --seq=8 2>&1 | FileCheck %s --check-prefix=SMALL
-// SMALL: error: {{.*}} needs {{.*}} MiB more on its device, but only {{.*}} is free there
+// SMALL: error: step does not fit this machine: each device needs {{.*}} MiB, and has 64.00 MiB
 
 module attributes {weft.mesh = #weft.mesh<x=2>} {
   func.func @main() -> (tensor<8x8xf32>, tensor<1x2x1x4xf32>) {

@@ -3,6 +3,7 @@
 
 #include "weft/Models/Trainer.h"
 #include "Tensors.h"
+#include "Traffic.h"
 
 namespace weft::test {
 namespace {
@@ -68,8 +69,8 @@ void expectSame(const History &actual, const History &expected,
 TEST(Trainer, EveryMeshGivesTheOneDeviceResult) {
   Recipe recipe = must(preset("gpt-mini"));
   History one = train(recipe, {}, 10);
-  for (const char *mesh :
-       {"data=4", "fsdp=4", "tensor=4", "data=2,fsdp=2,tensor=2"}) {
+  for (const char *mesh : {"data=4", "fsdp=4", "tensor=4", "seq=4",
+                           "data=2,fsdp=2,tensor=2", "fsdp=2,seq=2,tensor=2"}) {
     SCOPED_TRACE(mesh);
     expectSame(train(recipe, optionsFor(mesh), 10), one, 1e-4);
   }
@@ -96,6 +97,18 @@ TEST(Trainer, EveryDesignMatchesOneDeviceWithMicrobatchesRematAndDropout) {
   }
 }
 
+TEST(Trainer, EveryDesignVerifiesOnASplitSequenceWithShardedState) {
+  for (Design design : Designs) {
+    SCOPED_TRACE(int(design));
+    Recipe recipe{design, {1, 32, 4, 2, 8, 64, 96, 48, true, 0.1}, 4, 48, 2};
+    recipe.warmup = 0;
+    JitOptions options = optionsFor("data=2,seq=3,tensor=2", Uneven::Pad);
+    options.optimizerState.axes = "data";
+    options.verify = true;
+    expectSame(train(recipe, options, 3), train(recipe, {}, 3), 1e-4);
+  }
+}
+
 TEST(Trainer, PaddingEverywhereMatchesTheReference) {
   for (Design design : {Design::Gpt2, Design::MaxText}) {
     Recipe recipe{.design = design,
@@ -118,6 +131,8 @@ TEST(Trainer, BFloat16FollowsF32) {
   History exact = train(recipe, {}, 3);
   recipe.model.precision.compute = DType::BF16;
   expectSame(train(recipe, optionsFor("fsdp=2,tensor=2"), 3), exact, 2e-2);
+  recipe.model.precision.roundPartialSums = true;
+  expectSame(train(recipe, optionsFor("fsdp=2,tensor=2"), 3), exact, 2e-2);
 }
 
 Executable compileStep(const Recipe &recipe, const std::string &mesh) {
@@ -127,15 +142,6 @@ Executable compileStep(const Recipe &recipe, const std::string &mesh) {
       .executable();
 }
 
-/// The collectives of `kind` whose operand has at least `elements`.
-int count(const Executable &executable, Kind kind, int64_t elements = 0) {
-  return int(std::ranges::count_if(executable.steps, [&](const Step &step) {
-    const auto *work = std::get_if<CollectiveStep>(&step.work);
-    return work && work->kind == kind &&
-           work->operand.shape.elements() >= elements;
-  }));
-}
-
 Recipe withLayers(int64_t layers, Design design = Design::Gpt2) {
   return {design, {.layers = layers, .biases = true}};
 }
@@ -143,14 +149,14 @@ Recipe withLayers(int64_t layers, Design design = Design::Gpt2) {
 TEST(Trainer, TensorParallelismTakesFourAllReducesALayer) {
   Executable shallow = compileStep(withLayers(2), "tensor=4"),
              deep = compileStep(withLayers(8), "tensor=4");
-  EXPECT_EQ(count(deep, Kind::AllReduce, 2) -
-                count(shallow, Kind::AllReduce, 2),
+  EXPECT_EQ(countOf(deep, Kind::AllReduce, 2) -
+                countOf(shallow, Kind::AllReduce, 2),
             4 * 6);
   // The embedding's lookup, and the gradient through the output layer.
-  EXPECT_EQ(count(deep, Kind::AllReduce, int64_t(12) * 64 * 128), 4 * 8 + 2);
+  EXPECT_EQ(countOf(deep, Kind::AllReduce, int64_t(12) * 64 * 128), 4 * 8 + 2);
   for (Kind kind :
        {Kind::AllGather, Kind::ReduceScatter, Kind::AllToAll, Kind::Permute})
-    EXPECT_EQ(count(deep, kind), 0);
+    EXPECT_EQ(countOf(deep, kind), 0);
 }
 
 TEST(Trainer, GptJTakesOneAllReduceALayerInEachDirection) {
@@ -158,8 +164,8 @@ TEST(Trainer, GptJTakesOneAllReduceALayerInEachDirection) {
   recipe.model.precision.compute = DType::BF16;
   recipe.model.remat = true;
   recipe.microbatches = 4;
-  EXPECT_EQ(count(compileStep(recipe, "tensor=4"), Kind::AllReduce,
-                  int64_t(3) * 64 * 128),
+  EXPECT_EQ(countOf(compileStep(recipe, "tensor=4"), Kind::AllReduce,
+                    int64_t(3) * 64 * 128),
             2 * 3 + 2);
 }
 
@@ -204,13 +210,133 @@ TEST(Trainer, FsdpScattersGradientsAndHoldsFewWeights) {
   auto split = std::ranges::count_if(model, [](const auto &leaf) {
     return std::ranges::count(leaf.second.logicalAxes(), "embed") > 0;
   });
-  EXPECT_EQ(count(executable, Kind::ReduceScatter), split);
-  EXPECT_EQ(count(executable, Kind::AllReduce, recipe.model.mlp + 1), 0);
-  EXPECT_EQ(count(executable, Kind::AllToAll), 0);
+  EXPECT_EQ(countOf(executable, Kind::ReduceScatter), split);
+  EXPECT_EQ(countOf(executable, Kind::AllReduce, recipe.model.mlp + 1), 0);
+  EXPECT_EQ(countOf(executable, Kind::AllToAll), 0);
   EXPECT_GT(mostGatheredBytes(executable), 0);
   EXPECT_LE(mostGatheredBytes(executable),
             2 * treeSize(treeSelect(model, "blocks.0.*")) *
                 int64_t(sizeof(float)));
+}
+
+/// What a ring sends under the textbook's layout, for a model of f32.
+double textbookBytes(const Recipe &recipe, double data, double fsdp,
+                     double tensor) {
+  auto r = [](double ways) { return (ways - 1) / ways; };
+  double weights = 4 * double(treeSize(weightsOf(recipe))) / tensor,
+         tokens = 4 * double(recipe.batch * recipe.length) / data / fsdp,
+         activations = tokens * double(recipe.model.width);
+  // The embedding, the output layer's gradient, and three sums in the loss.
+  return 2 * r(data) * weights / fsdp + 3 * r(fsdp) * weights +
+         r(tensor) * (8 * activations * double(recipe.model.layers) +
+                      4 * activations + 6 * tokens);
+}
+
+TEST(Trainer, SendsAtMostFivePercentMoreThanTheTextbook) {
+  for (Design design : {Design::Gpt2, Design::Llama})
+    for (auto [data, fsdp, tensor] : {std::tuple(4, 1, 1),
+                                      {1, 4, 1},
+                                      {1, 1, 4},
+                                      {2, 4, 1},
+                                      {2, 1, 4},
+                                      {1, 2, 4},
+                                      {2, 2, 2}}) {
+      Recipe recipe = withLayers(4, design);
+      recipe.batch = 16;
+      std::string mesh =
+          absl::StrCat("data=", data, ",fsdp=", fsdp, ",tensor=", tensor);
+      double ratio = double(summarize(compileStep(recipe, mesh)).bytesSent) /
+                     textbookBytes(recipe, data, fsdp, tensor);
+      RecordProperty(absl::StrCat(int(design), "_", data, fsdp, tensor),
+                     absl::StrCat(ratio));
+      EXPECT_LE(ratio, 1.05) << mesh;
+      EXPECT_GE(ratio, 0.9) << mesh;
+    }
+}
+
+TEST(Trainer, ATiedTableAndRematAddNoGather) {
+  Recipe recipe = must(preset("gpt2"));
+  recipe.batch = 8;
+  recipe.model.layers = 2;
+  recipe.model.remat = true;
+  EXPECT_LE(double(summarize(compileStep(recipe, "fsdp=8")).bytesSent),
+            1.05 * textbookBytes(recipe, 1, 8, 1));
+}
+
+TEST(Trainer, MicrobatchesDivideTheActivations) {
+  for (const char *mesh : {"", "fsdp=2"}) {
+    Recipe recipe;
+    auto whole = double(summarize(compileStep(recipe, mesh)).activationBytes);
+    for (int64_t count : {2, 6}) {
+      recipe.microbatches = count;
+      EXPECT_NEAR(
+          double(summarize(compileStep(recipe, mesh)).activationBytes * count),
+          whole, whole / 5)
+          << mesh << count;
+    }
+  }
+}
+
+TEST(Trainer, RoundedPartialSumsHalveTheTrafficOfEachLayer) {
+  auto sentByALayer = [](bool round) {
+    auto sent = [&](int64_t layers) {
+      Recipe recipe = withLayers(layers);
+      recipe.model.precision = {.compute = DType::BF16,
+                                .roundPartialSums = round};
+      return summarize(compileStep(recipe, "tensor=4")).bytesSent;
+    };
+    return sent(2) - sent(1);
+  };
+  // The rest is scalars of the gradient's norm.
+  EXPECT_NEAR(sentByALayer(false), 6 * 12 * 64 * 128 * 4, 64);
+  EXPECT_NEAR(sentByALayer(true), 6 * 12 * 64 * 128 * 2, 64);
+}
+
+TEST(Trainer, ASplitSequenceMovesOnlyKeysValuesAndGradients) {
+  for (Design design : {Design::Gpt2, Design::Llama}) {
+    Recipe recipe = withLayers(2, design);
+    JitOptions options = optionsFor("fsdp=2,seq=2");
+    options.optimizerState.axes = "seq";
+    Trainer trainer = must(Trainer::create(recipe, options));
+    Compiled step = must(trainer.step.compile(must(trainer.init.evalShape()),
+                                              trainer.abstractBatch()));
+    EXPECT_EQ(countOf(step.executable(), Kind::AllToAll), 0);
+  }
+}
+
+TEST(Trainer, ShardedStateTakesLessMemoryAndNoMoreTraffic) {
+  JitOptions options = optionsFor("data=4");
+  auto planned = [&] {
+    Trainer trainer = must(Trainer::create({}, options));
+    return must(trainer.step.compile(must(trainer.init.evalShape()),
+                                     trainer.abstractBatch()))
+        .plan();
+  };
+  Plan whole = planned();
+  options.optimizerState.axes = "data";
+  Plan split = planned();
+  EXPECT_EQ(split.weightBytes, whole.weightBytes);
+  EXPECT_LT(split.stateBytes, whole.stateBytes / 4 + 64);
+  EXPECT_LT(split.summary.bytesSent, whole.summary.bytesSent * 101 / 100);
+}
+
+TEST(Trainer, ThePlannedPeakIsWhatTheRuntimeAllocates) {
+  for (const char *mesh : {"", "data=2,tensor=2", "fsdp=2,seq=2"}) {
+    JitOptions options = optionsFor(mesh);
+    options.context = Context(ContextOptions());
+    Trainer trainer = must(Trainer::create({}, options));
+    Trainer::State state = must(trainer.init());
+    int64_t planned =
+        must(trainer.step.compile(abstractOf(state), trainer.abstractBatch()))
+            .summary()
+            .peakBytes;
+    must(
+        trainer.step(std::move(state),
+                     must(trainer.batchAt(Corpus::synthetic(1 << 14, 64), 0))));
+    EXPECT_EQ(options.context.memoryStats().peakBytes,
+              planned * options.mesh.deviceCount())
+        << mesh;
+  }
 }
 
 TEST(Trainer, StateIsBornShardedAndUpdatedInPlace) {

@@ -3,6 +3,8 @@
 #include "weft/Sharding/Reshard.h"
 #include "weft/Sharding/Rules.h"
 
+#include <random>
+
 namespace weft::test {
 namespace {
 
@@ -54,7 +56,7 @@ TEST(Reshard, TakesTheOneCollectiveThatSuffices) {
   using enum ReshardStep::Kind;
   auto kinds = [](const Sharding &from, const PartitionSpec &to) {
     std::vector<ReshardStep::Kind> result;
-    for (const ReshardStep &step : planReshard({8, 8}, from, on(to)))
+    for (const ReshardStep &step : planReshard(mesh, from, on(to)))
       result.push_back(step.kind);
     return result;
   };
@@ -68,6 +70,34 @@ TEST(Reshard, TakesTheOneCollectiveThatSuffices) {
               ElementsAre(Permute));
   EXPECT_THAT(kinds(partial, {none, none}), ElementsAre(AllReduce));
   EXPECT_THAT(kinds(partial, {none, "x"}), ElementsAre(ReduceScatter));
+}
+
+TEST(Reshard, NeverHasFewerShardsThanEitherEnd) {
+  std::mt19937 random(0);
+  for (int i = 0; i < cases(3000); ++i) {
+    Mesh any = {{"a", int64_t(1 + random() % 6)},
+                {"b", int64_t(1 + random() % 8)},
+                {"c", int64_t(1 + random() % 4)}};
+    auto layout = [&] {
+      PartitionSpec spec = {none, none, none};
+      for (const char *axis : {"a", "b", "c"})
+        if (size_t d = random() % 4; d < 3) {
+          std::vector<AxisName> &names = spec.dims[d].names;
+          names.emplace(names.begin() + int64_t(random() % (names.size() + 1)),
+                        axis);
+        }
+      return must(resolve(spec, any, 3));
+    };
+    Sharding from = layout(), to = layout(), now = from;
+    for (const ReshardStep &step : planReshard(any, from, to)) {
+      now = step.result;
+      ASSERT_GE(sizeOf(now.usedAxes()),
+                std::min(sizeOf(from.usedAxes()), sizeOf(to.usedAxes())))
+          << toString(any) << ": " << toString(describe(from, any)) << " to "
+          << toString(describe(to, any));
+    }
+    ASSERT_EQ(now, to);
+  }
 }
 
 TEST(Rules, PatternsMatchWholePaths) {

@@ -101,8 +101,7 @@ TEST(Microbatch, GradientsAreSummedInF32UnlessThePolicySaysOtherwise) {
   EXPECT_THAT(valuesOf(must(narrow(512, 1)(pair, many))),
               ElementsAre(256, 256));
   Compiled compiled = must(narrow(1, 4).compile(pair, uneven));
-  EXPECT_THAT(textReport(compiled.executable()),
-              HasSubstr("all-reduce bf16[2]"));
+  EXPECT_THAT(textReport(compiled.plan()), HasSubstr("all-reduce bf16[2]"));
   EXPECT_THAT(compiled.warnings().at(0).message,
               HasSubstr("summed over devices and microbatches in bf16"));
 }

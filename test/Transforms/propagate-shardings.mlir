@@ -4,8 +4,8 @@
 module attributes {weft.mesh = #weft.mesh<data=2, tensor=4>} {
   // The unannotated weight and moment follow what they are used with.
   // CHECK:      func @main
-  // CHECK-SAME: tensor<16x4xf32> {weft.sharding = #weft.sharding<[tensor, -]>}
-  // CHECK-SAME: tensor<4x16xf32> {weft.sharding = #weft.sharding<[data, tensor]>}) ->
+  // CHECK-SAME: tensor<16x4xf32> {weft.origin = [#weft.origin<"dot, following 'arg1'"{{[^}]*}}weft.sharding = #weft.sharding<[tensor, -]>}
+  // CHECK-SAME: tensor<4x16xf32> {{.*}}weft.sharding = #weft.sharding<[data, tensor]>}) ->
   func.func @main(
       %x: tensor<8x4xf32> {weft.batch, weft.sharding = #weft.sharding<[data]>},
       %up: tensor<4x16xf32> {weft.sharding = #weft.sharding<[data, tensor]>},

@@ -9,10 +9,13 @@
 #include "weft/Support/Status.h"
 
 #include <chrono>
+#include <iostream>
 
 ABSL_FLAG(std::string, o, "", "the .weft file to write");
 ABSL_FLAG(std::string, report, "",
-          "a .json or .txt file for the program's costs and shardings");
+          "a .txt, .json or .html file for the program's plan");
+ABSL_FLAG(std::string, topology, "",
+          "a machine to plan for, such as h100-64, or a .json file");
 ABSL_FLAG(std::string, target, "cpu", "cpu or cuda");
 ABSL_FLAG(bool, deterministic, false,
           "on GPUs, give the same bits in every run");
@@ -23,29 +26,53 @@ ABSL_FLAG(std::string, instruction_set, "",
 
 using namespace weft;
 
+static absl::Status planFor(const Topology &topology, const std::string &text,
+                            const std::string &path,
+                            const CompileOptions &options) {
+  WEFT_ASSIGN_OR_RETURN(Plan made, plan(text, path, topology, options));
+  std::cout << briefReport(made) << std::flush;
+  if (std::string report = absl::GetFlag(FLAGS_report); !report.empty())
+    WEFT_RETURN_IF_ERROR(writeReport(report, made));
+  return made.checkFits();
+}
+
 static absl::Status compileFile(const std::vector<std::string> &arguments) {
   std::string output = absl::GetFlag(FLAGS_o),
-              report = absl::GetFlag(FLAGS_report);
-  if (output.empty() && report.empty())
-    return invalidArgument("nothing to write: give -o or --report");
-  WEFT_ASSIGN_OR_RETURN(Target target,
+              report = absl::GetFlag(FLAGS_report),
+              machine = absl::GetFlag(FLAGS_topology);
+  if (output.empty() && report.empty() && machine.empty())
+    return invalidArgument("nothing to do: give -o, --report or --topology");
+  if (!report.empty())
+    WEFT_RETURN_IF_ERROR(checkReportName(report));
+  CompileOptions options{.deterministic = absl::GetFlag(FLAGS_deterministic),
+                         .instructionSet = absl::GetFlag(FLAGS_instruction_set),
+                         .sink = tools::printWarning};
+  WEFT_ASSIGN_OR_RETURN(options.target,
                         parseTarget(absl::GetFlag(FLAGS_target)));
-  WEFT_ASSIGN_OR_RETURN(Uneven uneven,
+  WEFT_ASSIGN_OR_RETURN(options.uneven,
                         tools::parseUneven(absl::GetFlag(FLAGS_uneven)));
   WEFT_ASSIGN_OR_RETURN(std::string text, readFile(arguments[0]));
+  if (!machine.empty()) {
+    WEFT_ASSIGN_OR_RETURN(Topology topology, Topology::find(machine));
+    WEFT_RETURN_IF_ERROR(planFor(topology, text, arguments[0], options));
+    if (output.empty())
+      return absl::OkStatus();
+    std::cout
+        << output << " is for the target " << toString(options.target)
+        << ": a topology is only planned for, and Weft does not run on TPUs\n";
+    options.warnings = Warnings::Ignore;
+  }
 
   auto start = std::chrono::steady_clock::now();
-  WEFT_ASSIGN_OR_RETURN(Executable executable,
-                        compile(text, arguments[0],
-                                {target, absl::GetFlag(FLAGS_deterministic),
-                                 uneven, absl::GetFlag(FLAGS_instruction_set),
-                                 Warnings::Report, tools::printWarning}));
+  WEFT_ASSIGN_OR_RETURN(Executable made, compile(text, arguments[0], options));
   std::chrono::duration<double> elapsed =
       std::chrono::steady_clock::now() - start;
-  if (!report.empty())
-    WEFT_RETURN_IF_ERROR(writeReport(report, executable, {elapsed.count()}));
+  auto executable = std::make_shared<Executable>(std::move(made));
+  if (!report.empty() && machine.empty())
+    WEFT_RETURN_IF_ERROR(
+        writeReport(report, Plan::of(executable, elapsed.count())));
   return output.empty() ? absl::OkStatus()
-                        : writeFile(output, serialize(executable));
+                        : writeFile(output, serialize(*executable));
 }
 
 int main(int argc, char **argv) {

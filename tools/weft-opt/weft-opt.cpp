@@ -1,14 +1,47 @@
 // Runs Weft's passes and phases on MLIR text.
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "weft/Compiler/Pipeline.h"
 #include "weft/Dialect/Ops.h"
 #include "weft/Transforms/Passes.h"
+#include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/ToolOutputFile.h"
+
+static int fail(const std::string &message) {
+  llvm::errs() << message << "\n";
+  return 1;
+}
 
 int main(int argc, char **argv) {
+  llvm::InitLLVM init(argc, argv);
   weft::ir::registerPassesAndPhases();
   mlir::DialectRegistry registry;
   registry.insert<weft::ir::WeftDialect, mlir::func::FuncDialect>();
-  return mlir::asMainReturnCode(
-      mlir::MlirOptMain(argc, argv, "Weft's pass driver\n", registry));
+  auto [inputName, outputName] = mlir::registerAndParseCLIOptions(
+      argc, argv, "Weft's pass driver\n", registry);
+  auto config = mlir::MlirOptMainConfig::createFromCLOptions();
+  if (config.shouldShowDialects() || config.shouldListPasses())
+    return mlir::asMainReturnCode(
+        mlir::MlirOptMain(argc, argv, inputName, outputName, registry));
+
+  std::string error;
+  std::unique_ptr input = mlir::openInputFile(inputName, &error);
+  if (!input)
+    return fail(error);
+  // MLIR's parser would overflow its stack.
+  if (absl::Status status =
+          weft::ir::checkNesting(input->getBuffer(), inputName);
+      !status.ok())
+    return fail(std::string(status.message()));
+  std::unique_ptr output = mlir::openOutputFile(outputName, &error);
+  if (!output)
+    return fail(error);
+  if (failed(
+          mlir::MlirOptMain(output->os(), std::move(input), registry, config)))
+    return 1;
+  output->keep();
+  return 0;
 }

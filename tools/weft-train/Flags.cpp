@@ -4,6 +4,7 @@
 #include "DeviceFlags.h"
 #include "absl/flags/flag.h"
 #include "absl/strings/str_join.h"
+#include "weft/Executable/Report.h"
 
 using Size = absl::optional<int64_t>;
 
@@ -31,6 +32,8 @@ ABSL_FLAG(std::string, dtype, "", "of activations: f32, bf16, f16 or f64");
 ABSL_FLAG(std::string, param_dtype, "", "of parameters");
 ABSL_FLAG(std::string, reduction_dtype, "",
           "of the sums of gradients over devices and microbatches");
+ABSL_FLAG(bool, round_partial_sums, false,
+          "sum activations over the tensor axis in --dtype, not f32");
 ABSL_FLAG(std::string, optimizer, "adamw",
           "adamw, adafactor, or sgd with momentum 0.9");
 ABSL_FLAG(int, update_every, 1,
@@ -41,7 +44,9 @@ ABSL_FLAG(absl::optional<double>, weight_decay, {}, "AdamW's, of the matrices");
 ABSL_FLAG(double, clip, 1, "the largest gradient norm");
 
 ABSL_FLAG(std::string, mesh, "",
-          "sizes of data, fsdp and tensor, as in data=2,tensor=2");
+          "sizes of data, fsdp, tensor and seq, as in data=2,tensor=2");
+ABSL_FLAG(bool, shard_optimizer, false,
+          "split the optimizer's state over the data and seq axes too");
 ABSL_FLAG(std::string, target, "cpu", "cpu or cuda");
 ABSL_FLAG(bool, deterministic, false,
           "on GPUs, give the same bits in every run");
@@ -57,9 +62,14 @@ ABSL_FLAG(int64_t, sample, 200,
           "bytes of text to generate at the end, if the data is text");
 ABSL_FLAG(bool, check_finite, false,
           "stop at the first op that makes a NaN or an infinity");
+ABSL_FLAG(bool, verify, false,
+          "check each step, op by op, against the one-device program");
 ABSL_FLAG(bool, dry_run, false, "compile the step, and stop");
+ABSL_FLAG(
+    std::string, topology, "",
+    "for --dry-run: a machine such as h100-64 or tpu-v4-384, or a .json file");
 ABSL_FLAG(std::string, report, "",
-          "a .json or .txt file for the step's costs and shardings");
+          "a .txt, .json or .html file for the step's plan");
 ABSL_FLAG(std::string, emit_ir, "", "a file for the traced step");
 ABSL_FLAG(std::string, profile, "",
           "a file for the time that each kernel took");
@@ -116,6 +126,7 @@ static absl::Status readModel(models::ModelConfig &model) {
       choose(model.precision.weights, FLAGS_param_dtype, floats));
   WEFT_RETURN_IF_ERROR(
       choose(model.precision.reduction, FLAGS_reduction_dtype, floats));
+  model.precision.roundPartialSums = GetFlag(FLAGS_round_partial_sums);
   return choose(model.remat, FLAGS_remat, {{"none", false}, {"full", true}});
 }
 
@@ -143,12 +154,16 @@ static absl::StatusOr<Recipe> readRecipe() {
 
 static absl::StatusOr<JitOptions> readOptions(const Recipe &recipe) {
   JitOptions options{.checkFinite = GetFlag(FLAGS_check_finite),
+                     .verify = GetFlag(FLAGS_verify),
                      .profile = !GetFlag(FLAGS_profile).empty()};
   WEFT_ASSIGN_OR_RETURN(Target target, parseTarget(GetFlag(FLAGS_target)));
   WEFT_ASSIGN_OR_RETURN(DeviceFlags devices, readDeviceFlags());
   WEFT_ASSIGN_OR_RETURN(options.mesh, Mesh::parse(GetFlag(FLAGS_mesh)));
   if (options.mesh.axes().empty() && GetFlag(FLAGS_dry_run))
     options.mesh = recipe.publishedMesh;
+  for (const char *axis : {"data", "seq"})
+    if (GetFlag(FLAGS_shard_optimizer) && options.mesh.find(axis))
+      options.optimizerState.axes.names.emplace_back(axis);
   WEFT_ASSIGN_OR_RETURN(options.uneven, parseUneven(GetFlag(FLAGS_uneven)));
   options.context = Context({.target = target,
                              .deterministic = GetFlag(FLAGS_deterministic),
@@ -169,6 +184,16 @@ absl::StatusOr<TrainSettings> readFlags() {
                          .dryRun = GetFlag(FLAGS_dry_run)};
   if (settings.evalEvery < 0 || settings.sample < 0)
     return invalidArgument("--eval-every and --sample cannot be negative");
+  if (!settings.report.empty())
+    WEFT_RETURN_IF_ERROR(checkReportName(settings.report));
+  if (std::string name = GetFlag(FLAGS_topology); !name.empty()) {
+    WEFT_ASSIGN_OR_RETURN(settings.topology, Topology::find(name));
+    if (!settings.dryRun)
+      return invalidArgument(
+          "--topology is only planned for, so it needs --dry-run\n  help: Weft "
+          "does not run on TPUs; to run on this machine's GPUs, give "
+          "--target=cuda instead");
+  }
   WEFT_ASSIGN_OR_RETURN(settings.recipe, readRecipe());
   WEFT_ASSIGN_OR_RETURN(settings.options, readOptions(settings.recipe));
   return settings;

@@ -13,6 +13,7 @@ struct TrainSettings {
   std::string data, metrics, report, emitIR, profile;
   int64_t evalEvery = 0, sample = 0;
   bool dryRun = false;
+  std::optional<Topology> topology;
 };
 
 absl::StatusOr<TrainSettings> readFlags();

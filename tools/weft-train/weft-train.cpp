@@ -27,10 +27,10 @@ static absl::StatusOr<Corpus> loadCorpus(const Trainer &trainer,
   return corpus;
 }
 
-/// Needs no memory, so that every refusal comes before any work.
-static absl::StatusOr<Compiled> compileStep(const Trainer &trainer,
-                                            const TrainSettings &settings,
-                                            const std::string &deviceName) {
+/// The step's arguments, with no data: every refusal comes before any memory is
+/// taken.
+static absl::StatusOr<Trainer::State>
+abstractState(const Trainer &trainer, const TrainSettings &settings) {
   WEFT_ASSIGN_OR_RETURN(Trainer::State state, trainer.init.evalShape());
   if (!settings.emitIR.empty()) {
     WEFT_ASSIGN_OR_RETURN(
@@ -38,22 +38,51 @@ static absl::StatusOr<Compiled> compileStep(const Trainer &trainer,
         trainer.step.emitIR(abstractOf(state), trainer.abstractBatch()));
     WEFT_RETURN_IF_ERROR(writeFile(settings.emitIR, text));
   }
+  return state;
+}
+
+static absl::Status dryRun(const Trainer &trainer,
+                           const TrainSettings &settings) {
+  WEFT_ASSIGN_OR_RETURN(Trainer::State state, abstractState(trainer, settings));
+  Plan plan;
+  if (settings.topology) {
+    WEFT_ASSIGN_OR_RETURN(plan, trainer.step.plan(*settings.topology,
+                                                  std::move(state),
+                                                  trainer.abstractBatch()));
+  } else {
+    WEFT_ASSIGN_OR_RETURN(
+        Compiled step,
+        trainer.step.compile(std::move(state), trainer.abstractBatch()));
+    plan = step.plan();
+  }
+  std::cout << briefReport(plan) << std::flush;
+  if (!settings.report.empty())
+    WEFT_RETURN_IF_ERROR(writeReport(settings.report, plan));
+  return plan.checkFits();
+}
+
+static absl::StatusOr<Compiled> compileStep(const Trainer &trainer,
+                                            const TrainSettings &settings) {
+  int64_t count = settings.options.mesh.deviceCount();
+  WEFT_ASSIGN_OR_RETURN(Devices devices,
+                        settings.options.context.runtime().open(count));
+  WEFT_ASSIGN_OR_RETURN(Trainer::State state, abstractState(trainer, settings));
   WEFT_ASSIGN_OR_RETURN(
       Compiled step,
-      trainer.step.compile(abstractOf(state), trainer.abstractBatch()));
-  int64_t parameters = treeSize(state.params),
-          devices = settings.options.mesh.deviceCount();
+      trainer.step.compile(std::move(state), trainer.abstractBatch()));
+  Plan plan = step.plan();
   std::cout
       << absl::StrFormat(
              "%d parameters on %d %s device%s, %s each; compiled in %.2f s\n",
-             parameters, devices, deviceName, devices == 1 ? "" : "s",
-             formatBytes(step.summary().peakBytes), step.compileSeconds())
+             plan.parameters, count, devices.name, count == 1 ? "" : "s",
+             formatBytes(plan.summary.peakBytes), plan.compileSeconds)
       << std::flush;
   for (const std::string &line : plainKernels(step.executable()))
     std::cout << "slow: " << line << "\n";
   if (!settings.report.empty())
-    WEFT_RETURN_IF_ERROR(writeReport(settings.report, step.executable(),
-                                     {step.compileSeconds(), parameters}));
+    WEFT_RETURN_IF_ERROR(writeReport(settings.report, plan));
+  WEFT_RETURN_IF_ERROR(plan.checkFits(
+      devices.memory / (devices.shareMemory ? count : 1), "this machine"));
   return step;
 }
 
@@ -121,18 +150,13 @@ static absl::Status run(const std::vector<std::string> &) {
   WEFT_ASSIGN_OR_RETURN(TrainSettings settings, tools::readFlags());
   WEFT_ASSIGN_OR_RETURN(Trainer trainer,
                         Trainer::create(settings.recipe, settings.options));
-  Runtime &runtime = settings.options.context.runtime();
   if (settings.dryRun)
-    return compileStep(trainer, settings,
-                       runtime.target() == Target::Cpu ? "CPU" : "GPU")
-        .status();
-
+    return dryRun(trainer, settings);
   WEFT_ASSIGN_OR_RETURN(Corpus corpus, loadCorpus(trainer, settings));
-  WEFT_ASSIGN_OR_RETURN(Devices devices,
-                        runtime.open(settings.options.mesh.deviceCount()));
-  WEFT_ASSIGN_OR_RETURN(Compiled step,
-                        compileStep(trainer, settings, devices.name));
+  WEFT_ASSIGN_OR_RETURN(Compiled step, compileStep(trainer, settings));
   WEFT_ASSIGN_OR_RETURN(Trainer::State state, train(trainer, corpus, settings));
+  if (settings.options.verify)
+    std::cout << "verified: every step matched the one-device program\n";
   if (!settings.profile.empty())
     WEFT_RETURN_IF_ERROR(writeProfile(step, settings));
   return corpus.isText() && settings.sample > 0 &&

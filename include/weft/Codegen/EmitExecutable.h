@@ -14,6 +14,8 @@ struct CodeOptions {
   std::string instructionSet;
   /// For GPUs: add no floats atomically.
   bool deterministic = false;
+  /// Lists the steps and generates no code for them.
+  bool planOnly = false;
 };
 
 /// Says what this machine lacks to generate code for GPUs, if anything.

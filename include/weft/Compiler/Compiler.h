@@ -4,7 +4,7 @@
 #define WEFT_COMPILER_COMPILER_H
 
 #include "absl/status/statusor.h"
-#include "weft/Executable/Executable.h"
+#include "weft/Executable/Plan.h"
 #include "weft/Support/HostTensor.h"
 
 namespace weft {
@@ -27,6 +27,12 @@ struct CompileOptions {
 absl::StatusOr<Executable> compile(std::string_view text,
                                    const std::string &fileName,
                                    const CompileOptions &options = {});
+
+/// Partitions the program and predicts its costs on `topology`, without
+/// generating code. A plan that does not fit is still returned.
+absl::StatusOr<Plan> plan(std::string_view text, const std::string &fileName,
+                          const Topology &topology,
+                          const CompileOptions &options = {});
 
 /// Runs the program on one device in the reference interpreter.
 absl::StatusOr<std::vector<HostTensor>>

@@ -13,10 +13,24 @@ std::unique_ptr<MLIRContext> createContext();
 /// With locations, so that errors in the text point at the traced lines.
 std::string print(ModuleOp module);
 
+/// Saves `module` to a file, and returns the help that asks for a report with
+/// it.
+std::string reportAsFault(ModuleOp module);
+
+/// Refuses text whose brackets nest too deep for the parser's stack.
+absl::Status checkNesting(std::string_view text, const std::string &fileName);
+
 /// These rewrite `module`.
 absl::Status prepareToInterpret(ModuleOp module);
 absl::StatusOr<Executable> compileModule(ModuleOp module,
                                          const CompileOptions &options);
+/// The same in two halves, with the program still global between them.
+absl::Status reshardModule(ModuleOp module, const CompileOptions &options);
+absl::StatusOr<Executable> compileResharded(ModuleOp module,
+                                            const CompileOptions &options);
+/// Its compile time is left at 0.
+absl::StatusOr<Plan> planModule(ModuleOp module, const Topology &topology,
+                                const CompileOptions &options);
 absl::StatusOr<std::vector<HostTensor>>
 interpretModule(ModuleOp module, absl::Span<const HostTensor> inputs);
 

@@ -20,7 +20,9 @@ def Weft_StopGradientOp : Weft_IdentityOp<"stop_gradient",
     "The operand, as a constant to `weft.grad`", [Pure, Batchable]>;
 
 def Weft_NameOp : Weft_IdentityOp<"name",
-    "Labels a value, for `weft.remat` and the checks", [Pure, HasDerivative, Batchable]> {
+    "Labels a value, for `weft.remat`, the checks and reports",
+    [Pure, HasDerivative, Shardable, Batchable]> {
+  let extraClassDeclaration = "bool isLinear() { return true; }";
   let arguments = (ins Weft_Tensor:$operand, StrAttr:$label);
   let assemblyFormat = "$label $operand attr-dict `:` type($result)";
 }
@@ -59,6 +61,15 @@ def Weft_ConstraintOp : Weft_IdentityOp<"constraint",
     [Pure, HasDerivative, Shardable, HasBatching]> {
   let arguments = (ins Weft_Tensor:$operand, Weft_Sharding:$sharding);
   let assemblyFormat = "$operand custom<Bare>($sharding) attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Weft_PinOp : Weft_IdentityOp<"pin",
+    "Splits the dimension `dim` over `axes`, or no dimension if that is -1",
+    [Pure, HasDerivative, Shardable, HasBatching]> {
+  let description = "The other axes of the mesh propagate through it.";
+  let arguments = (ins Weft_Tensor:$operand, Weft_Axes:$axes, Weft_Dim:$dim);
+  let assemblyFormat = "$operand custom<Bare>($axes) `dim` $dim attr-dict `:` type($result)";
   let hasVerifier = 1;
 }
 

@@ -50,6 +50,15 @@ def Weft_Origin : AttrDef<Weft_Dialect, "Origin"> {
   let assemblyFormat = "`<` $rule `at` $file `:` $line `:` $column `>`";
 }
 
+def Weft_NamedValue : AttrDef<Weft_Dialect, "NamedValue"> {
+  let mnemonic = "named_value";
+  let summary = "how a value with a name lies, and why";
+  let parameters = (ins StringRefParameter<>:$name, "::mlir::RankedTensorType":$type,
+                        "ShardingAttr":$sharding,
+                        OptionalArrayRefParameter<"OriginAttr">:$origins);
+  let assemblyFormat = "`<` $name `:` qualified($type) $sharding (`by` $origins^)? `>`";
+}
+
 def Weft_Predicate : I32EnumAttr<"Predicate", "a comparison", [
     I32EnumAttrCase<"EQ", 0, "eq">, I32EnumAttrCase<"NE", 1, "ne">,
     I32EnumAttrCase<"LT", 2, "lt">, I32EnumAttrCase<"LE", 3, "le">,

@@ -25,6 +25,8 @@ public:
   Expr constant(const TensorType &type, double value);
   Expr identity(const TensorType &type, Combiner combiner);
   Expr iota(DType dtype, const Shape &shape, int64_t dim);
+  /// A constant vector of i32s.
+  Expr indices(ArrayRef<int64_t> values);
   /// The labels must fit the operands.
   Expr dot(const DotLabels &labels, Value lhs, Value rhs);
   /// Each element's row-major position, as an i64.
@@ -61,10 +63,14 @@ public:
   Expr reshape(const Shape &shape) const;
   Expr broadcast(const Shape &shape, ArrayRef<int64_t> dims = {}) const;
   Expr transpose(ArrayRef<int64_t> dims) const;
+  /// Moves the dimension `from` to `to`.
+  Expr move(int64_t from, int64_t to) const;
   Expr reduce(Combiner combiner, ArrayRef<int64_t> dims) const;
   Expr slice(const Shape &shape, ArrayRef<int64_t> start,
              ArrayRef<int64_t> stride) const;
   Expr slice(int64_t dim, int64_t start, int64_t size) const;
+  /// From an i32 scalar on, with zeros where that is out of range.
+  Expr sliceAt(int64_t dim, Value start, int64_t size) const;
   /// Lengthens `dim` to `size` at its high end, with the combiner's identity.
   Expr padTo(int64_t dim, int64_t size,
              Combiner combiner = Combiner::Sum) const;

@@ -47,15 +47,15 @@ def Weft_ArgsortOp : Weft_Op<"argsort",
 
 class Weft_AttentionBase<string mnemonic, dag tensors, list<Trait> traits>
     : Weft_Op<mnemonic, !listconcat(
-          [Pure, HasRule<>, HasBatching, AttrSizedOperandSegments], traits)> {
+          [Pure, HasRule<["localize"]>, HasBatching, AttrSizedOperandSegments], traits)> {
   let arguments = !con(tensors, (ins
       Optional<Weft_Floats>:$bias, Optional<Weft_Indices>:$q_segments,
-      Optional<Weft_Indices>:$k_segments, Optional<Weft_Keys>:$seeds,
+      Optional<Weft_Indices>:$k_segments, Optional<Weft_Keys>:$seeds, Optional<Weft_Indices>:$offsets,
       F64Attr:$scale, UnitAttr:$causal, DefaultValuedAttr<Weft_Dim, "0">:$window,
       DefaultValuedAttr<F64Attr, "0.0">:$dropout));
   string options = !strconcat([{
     (`bias` $bias^)? (`segments` $q_segments^ `,` $k_segments)? (`seeds` $seeds^)?
-    `scale` $scale (`causal` $causal^)?}], FunctionalType);
+    (`offsets` $offsets^)? `scale` $scale (`causal` $causal^)?}], FunctionalType);
   let hasVerifier = 1;
 }
 
@@ -76,6 +76,9 @@ def Weft_AttentionOp : Weft_AttentionBase<"attention",
     `seeds` has the shape of `lse`. A weight is dropped if the low word of
     threefry(seed, j) is below `dropout` * 2^32. As seeds are an operand, the mask is
     the same however the op is split.
+
+    In a device's program, `offsets` holds two i32s that are added to i and to j.
+    No query may be in the segment of the lowest i32, which hides a key from all.
   }];
   let results = (outs Weft_Floats:$out, Weft_Floats:$lse);
   let assemblyFormat = !strconcat("$q `,` $k `,` $v", options);

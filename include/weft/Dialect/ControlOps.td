@@ -77,6 +77,20 @@ def Weft_MapOp : Weft_RegionOp<"map",
   let assemblyFormat = !strconcat("$length `over` `(` $xs `)`", FunctionalType, " $region");
 }
 
+def Weft_PerDeviceOp : Weft_RegionOp<"per_device",
+    "Its body for each device along one mesh axis"> {
+  let description = [{
+    The body takes the device's part of each input along the dimension in `splits`,
+    and its yields are joined along those in `joins`. -1 stands for a value that is
+    the same on every device. The body may hold collectives over the axis.
+  }];
+  let arguments = (ins Variadic<Weft_Tensor>:$inputs, Weft_Axes:$axes,
+                       DenseI64ArrayAttr:$splits, DenseI64ArrayAttr:$joins);
+  let assemblyFormat = !strconcat(
+      "custom<Bare>($axes) `(` $inputs `)` `splits` $splits `joins` $joins", FunctionalType,
+      " $region");
+}
+
 def Weft_CustomVjpOp : Weft_RegionOp<"custom_vjp",
     "`values`, whose body turns their cotangents into those of `inputs`",
     [AttrSizedOperandSegments]> {

@@ -13,6 +13,9 @@ namespace weft::ir {
 /// The innermost place in a file that `location` mentions.
 SourceLocation toSource(Location location);
 
+/// ", in the gradient of this line, in layer3", or as much of that as applies.
+std::string describeScope(Location location);
+
 /// Notes that start with "help: " become help.
 Diagnostic fromMLIR(mlir::Diagnostic &diagnostic);
 

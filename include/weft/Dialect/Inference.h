@@ -34,6 +34,8 @@ Dims windowDims(int64_t rank, ArrayRef<int64_t> dims, ArrayRef<int64_t> batch);
 absl::StatusOr<TensorType> inferAttention(const TensorType &q,
                                           const TensorType &k);
 
+absl::Status checkPermutation(ArrayRef<int64_t> order, int64_t size);
+
 /// Refuses dimensions that repeat or are not below `rank`.
 absl::Status checkDims(ArrayRef<int64_t> dims, int64_t rank);
 

@@ -25,12 +25,13 @@ def Shardable : Weft_Interface<"Shardable"> {
         return ::weft::FactorRule::elementwise(
             shapeOf($_op->getResult(0)), $_op->getNumOperands());
       }]>,
+    InterfaceMethod<"A rule that moves more, for where the first splits less.",
+      "::std::optional<::weft::FactorRule>", "secondRule", (ins), "", "return {};">,
     InterfaceMethod<[{
-        Adjusts a copy of the op that already has local operands and types, if
-        it depends on where the device's shard lies. Returns a replacement for
-        its result, or null.
-      }],
-      "::mlir::Value", "localize", (ins "const ::weft::ir::Locality &":$where),
+        Adjusts the op, which already has local operands and types, if it depends
+        on where the device's shard lies. Returns replacements for its results,
+        or none.
+      }], "::weft::ir::Values", "localize", (ins "const ::weft::ir::Locality &":$where),
       "", "return {};">,
     InterfaceMethod<"Whether partial sums in all operands give a partial sum.",
       "bool", "isLinear", (ins), "", "return false;">

@@ -22,8 +22,8 @@ def Weft_IotaOp : Weft_Op<"iota", [Pure, HasRule<["localize"]>, HasElements]> {
   let hasVerifier = 1;
 }
 
-class Weft_LayoutOp<string mnemonic, string text>
-    : Weft_Op<mnemonic, [Pure, HasDerivative, HasRule<>, HasElements, HasBatching,
+class Weft_LayoutOp<string mnemonic, string text, list<string> methods = ["localize"]>
+    : Weft_Op<mnemonic, [Pure, HasDerivative, HasRule<methods>, HasElements, HasBatching,
                          SameOperandsAndResultElementType]> {
   let summary = text;
   let results = (outs Weft_Tensor:$result);
@@ -31,19 +31,20 @@ class Weft_LayoutOp<string mnemonic, string text>
   let hasFolder = 1;
 }
 
-def Weft_BroadcastOp : Weft_LayoutOp<"broadcast", "Repeats along new dimensions"> {
+def Weft_BroadcastOp : Weft_LayoutOp<"broadcast", "Repeats along new dimensions", []> {
   let description = "Dimension i of the operand becomes `dims[i]`; `dims` rises.";
   let arguments = (ins Weft_Tensor:$operand, DenseI64ArrayAttr:$dims);
   let assemblyFormat = !strconcat("$operand `dims` $dims", OperandToResult);
 }
 
-def Weft_ReshapeOp : Weft_LayoutOp<"reshape", "The same elements in another shape"> {
+def Weft_ReshapeOp : Weft_LayoutOp<"reshape", "The same elements in another shape",
+    ["localize", "secondRule"]> {
   let arguments = (ins Weft_Tensor:$operand);
   let assemblyFormat = !strconcat("$operand", OperandToResult);
   let extraClassDeclaration = "bool isLinear() { return true; }";
 }
 
-def Weft_TransposeOp : Weft_LayoutOp<"transpose", "Reorders dimensions"> {
+def Weft_TransposeOp : Weft_LayoutOp<"transpose", "Reorders dimensions", []> {
   let description = "Dimension i of the result is `dims[i]` of the operand.";
   let arguments = (ins Weft_Tensor:$operand, DenseI64ArrayAttr:$dims);
   let assemblyFormat = !strconcat("$operand `dims` $dims", OperandToResult);
@@ -71,6 +72,21 @@ def Weft_PadOp : Weft_LayoutOp<"pad", "The inverse of a slice"> {
 def Weft_ConcatenateOp : Weft_LayoutOp<"concatenate", "Joins along `dim`"> {
   let arguments = (ins Variadic<Weft_Tensor>:$parts, Weft_Dim:$dim);
   let assemblyFormat = !strconcat("$parts `dim` $dim", FunctionalType);
+}
+
+def Weft_ReverseOp : Weft_LayoutOp<"reverse", "The elements along `dim`, last first"> {
+  let arguments = (ins Weft_Tensor:$operand, Weft_Dim:$dim);
+  let assemblyFormat = !strconcat("$operand `dim` $dim", OperandToResult);
+}
+
+def Weft_ReorderOp : Weft_Op<"reorder",
+    [Pure, HasDerivative, HasRule<["localize"]>, HasBatching, SameOperandsAndResultType]> {
+  let summary = "Slice i along `dim` is the operand's slice `order[i]`";
+  let description = "Where each device has one slice, it becomes a `weft.permute`.";
+  let arguments = (ins Weft_Tensor:$operand, Weft_Dim:$dim, DenseI64ArrayAttr:$order);
+  let results = (outs Weft_Tensor:$result);
+  let assemblyFormat = "$operand `dim` $dim `order` $order attr-dict `:` type($result)";
+  let hasVerifier = 1;
 }
 
 def Weft_GatherOp : Weft_Op<"gather",

@@ -1,9 +1,9 @@
-// Ops of the program that each device runs.
+// Ops of the program that each device runs, and of `weft.per_device`.
 
 include "mlir/Interfaces/ControlFlowInterfaces.td"
 include "weft/Dialect/ControlOps.td"
 
-def Weft_AxisIndexOp : Weft_Op<"axis_index", [Pure]> {
+def Weft_AxisIndexOp : Weft_Op<"axis_index", [Pure, HasBatching]> {
   let summary = "This device's position along `axes`";
   let arguments = (ins Weft_Axes:$axes);
   let results = (outs 0DTensorOf<[I32]>:$result);
@@ -12,7 +12,7 @@ def Weft_AxisIndexOp : Weft_Op<"axis_index", [Pure]> {
 }
 
 def Weft_DynamicSliceOp : Weft_Op<"dynamic_slice",
-    [Pure, HasDerivative, HasRule<>, HasElements, HasBatching,
+    [Pure, HasDerivative, HasRule<["localize"]>, HasElements, HasBatching,
      AllElementTypesMatch<["operand", "result"]>]> {
   let summary = "The elements from `start` on along `dim`; zeros out of range";
   let arguments = (ins Weft_Tensor:$operand, 0DTensorOf<[I32]>:$start,
@@ -26,7 +26,7 @@ def Weft_DynamicSliceOp : Weft_Op<"dynamic_slice",
 // from being gathered once.
 class Weft_CollectiveOp<string mnemonic, string text, dag more, string before,
                         string after>
-    : Weft_Op<mnemonic, [SameOperandsAndResultElementType]> {
+    : Weft_Op<mnemonic, [HasBatching, SameOperandsAndResultElementType]> {
   let summary = text;
   let arguments = !con((ins Weft_Tensor:$operand, Weft_Axes:$axes), more);
   let results = (outs Res<Weft_Tensor, "", [MemAlloc]>:$result);
@@ -49,8 +49,9 @@ def Weft_AllToAllOp : Weft_CollectiveOp<"all_to_all",
     "Sends slice i to position i along `axes`, and joins what arrives",
     (ins Weft_Dim:$split, Weft_Dim:$join), "", "`split` $split `join` $join">;
 def Weft_PermuteOp : Weft_CollectiveOp<"permute",
-    "Sends from position i along `axes` to position i along `target`",
-    (ins Weft_Axes:$target), "", "`to` custom<Bare>($target)">;
+    "Position i along `target` gets the operand of position `sources[i]`, or i, along `axes`",
+    (ins Weft_Axes:$target, OptionalAttr<DenseI64ArrayAttr>:$sources), "",
+    "`to` custom<Bare>($target) (`sources` $sources^)?">;
 
 def Weft_FusionOp : Weft_Op<"fusion",
     [Pure, IsolatedFromAbove, SingleBlockImplicitTerminator<"YieldOp">]> {

@@ -33,6 +33,14 @@ struct Locality {
   const Mesh &mesh;
   const FactorRule &rule;
   const FactorAxes &axes;
+  /// Of the whole tensors.
+  ArrayRef<Shape> operandShapes;
+
+  /// Whether elements move along the factor, and it is split.
+  bool isShifted(int factor) const {
+    return rule.factors[factor].kind == FactorRule::Kind::Shifted &&
+           !axes[factor].empty();
+  }
 };
 
 } // namespace weft::ir

@@ -21,6 +21,11 @@ inline constexpr llvm::StringLiteral Mesh = "weft.mesh";
 inline constexpr llvm::StringLiteral Microbatches = "weft.microbatches";
 /// On the module: a 16-bit float type that gradients are summed in.
 inline constexpr llvm::StringLiteral ReductionType = "weft.reduction_type";
+/// On the module: partial sums of activations are sent in their matmul's dtype.
+inline constexpr llvm::StringLiteral RoundPartialSums =
+    "weft.round_partial_sums";
+/// On the module: the #weft.axes that split optimizer state but not parameters.
+inline constexpr llvm::StringLiteral StateAxes = "weft.state_axes";
 /// On the module: asks for --weft-watch-finite.
 inline constexpr llvm::StringLiteral CheckFinite = "weft.check_finite";
 /// On a loop or a yield: the paths of its carries or values.
@@ -33,6 +38,10 @@ inline constexpr llvm::StringLiteral Sharding = "weft.sharding";
 inline constexpr llvm::StringLiteral Origin = "weft.origin";
 /// On an argument whose first dimension runs over examples.
 inline constexpr llvm::StringLiteral Batch = "weft.batch";
+/// On an argument that a gradient is taken by.
+inline constexpr llvm::StringLiteral Parameter = "weft.parameter";
+/// On the function: a #weft.named_value for each weft.name that it had.
+inline constexpr llvm::StringLiteral NamedValues = "weft.named_values";
 /// On an argument whose memory a result may take over.
 inline constexpr llvm::StringLiteral Donated = "weft.donated";
 /// On a result: the number of the argument whose next value it is.
@@ -48,6 +57,8 @@ inline constexpr llvm::StringLiteral Unreplicated = "weft.unreplicated";
 inline constexpr llvm::StringLiteral Epilogue = "weft.epilogue";
 /// On an op: a #weft.buffer for each result.
 inline constexpr llvm::StringLiteral Buffers = "weft.buffers";
+/// On an op with a result that grows with the batch.
+inline constexpr llvm::StringLiteral Activation = "weft.activation";
 /// On a result: the number of the argument that it is written over.
 inline constexpr llvm::StringLiteral Overwrites = "weft.overwrites";
 /// On the function: the most that its temporaries with a batch dimension take
@@ -60,6 +71,15 @@ inline constexpr llvm::StringLiteral ArenaBytes = "weft.arena_bytes";
 /// How the names of the results that passes add start.
 inline constexpr llvm::StringLiteral TapPrefix = "tap.",
                                      NonFiniteResult = "non_finite";
+/// The origin of a dimension that no logical rule matched.
+inline constexpr llvm::StringLiteral NoRule = "no rule";
+/// The label that accepts a 16-bit sum.
+inline constexpr llvm::StringLiteral RoundingAccepted = "rounding accepted";
+
+/// How deep regions may nest as they are written, and once passes have added
+/// loops for microbatches and ring attention.
+inline constexpr int MaxNesting = 16, MaxTransformedNesting = 2 * MaxNesting;
+
 /// The name of the location that wraps a forward op's, on the ops of its
 /// gradient.
 inline constexpr llvm::StringLiteral BackwardScope = "backward";
@@ -129,6 +149,8 @@ void editPorts(FuncOp function,
 /// What an argument's or op's weft.sharding says; replicated if it has none. In
 /// a loop, a carry lies as its result does, and a slice as its operand.
 Sharding shardingOf(Value value);
+/// `sharding`, with the pin's axes where it wants them.
+Sharding pinned(PinOp op, Sharding sharding);
 void setShardings(Operation *op, ArrayRef<Sharding> shardings);
 ShardingAttr toAttribute(Operation *context, const Sharding &sharding);
 

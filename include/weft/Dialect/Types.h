@@ -61,6 +61,9 @@ mlir::DenseElementsAttr identityOf(mlir::RankedTensorType type,
 
 /// The positions below `rank` that are not in `dims`.
 Dims otherDims(int64_t rank, ArrayRef<int64_t> dims);
+/// `shape`, with `count` dimensions from `dim` on replaced by `sizes`.
+Shape splice(const Shape &shape, int64_t dim, int64_t count,
+             ArrayRef<int64_t> sizes);
 /// The sizes of `dims`, in their order.
 Shape pick(const Shape &shape, ArrayRef<int64_t> dims);
 

@@ -11,13 +11,36 @@
 
 namespace weft {
 
-/// An input or output. Each device holds a buffer of its local shape.
+/// The rule or op that decided how a dimension lies.
+struct Reason {
+  std::string text;
+  SourceLocation location;
+};
+
+/// "the pattern '*.up' at train.cpp:12:7"
+inline std::string toString(const Reason &reason) {
+  return reason.location.file.empty()
+             ? reason.text
+             : reason.text + " at " + toString(reason.location);
+}
+
+/// An input, output or named value. Each device holds a buffer of its local
+/// shape.
 struct Port {
+  enum class Role : uint8_t {
+    Other,
+    /// A gradient is taken by it.
+    Parameter,
+    Batch
+  };
   /// Its path, or arg0… and result0… in an unnamed program.
   std::string name;
   /// The type of the whole tensor.
   TensorType type;
   Sharding sharding;
+  Role role = Role::Other;
+  /// One for each dimension.
+  std::vector<Reason> reasons;
 
   int64_t localBytes() const {
     return sharding.localShape(type.shape).elements() * byteWidth(type.dtype);
@@ -29,6 +52,16 @@ struct Port {
 struct Alias {
   int input;
   int output;
+};
+
+/// A stretch of the arena, and the steps between which it is in use.
+struct Temporary {
+  /// Of the first value that it holds, on one device.
+  TensorType type;
+  int64_t firstStep = 0, lastStep = 0;
+  /// Whether it grows with the batch.
+  bool isActivation = false;
+  SourceLocation location;
 };
 
 /// Every device of the mesh runs the same steps, on buffers of its own.
@@ -52,6 +85,12 @@ struct Executable {
   HostCode code;
   GpuCode gpu;
   std::vector<Step> steps;
+
+  /// False if it was made only to plan for a topology.
+  bool hasCode = true;
+  /// For reports only.
+  std::vector<Port> namedValues;
+  std::vector<Temporary> temporaries;
 };
 
 } // namespace weft

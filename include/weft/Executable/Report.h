@@ -1,27 +1,24 @@
-// Writes down what an executable will cost, and how its tensors lie.
+// A plan, written for people or for scripts.
 
 #ifndef WEFT_EXECUTABLE_REPORT_H
 #define WEFT_EXECUTABLE_REPORT_H
 
-#include "absl/status/status.h"
-#include "weft/Executable/Executable.h"
+#include "weft/Executable/Plan.h"
 
 namespace weft {
 
-/// What the executable does not know about itself.
-struct ReportFacts {
-  double compileSeconds = 0;
-  std::optional<int64_t> parameters;
-};
+/// A few lines: whether it fits, what it holds and sends, and its time.
+std::string briefReport(const Plan &plan);
+/// Those, and every collective, tensor and step.
+std::string textReport(const Plan &plan);
+std::string jsonReport(const Plan &plan);
+/// One page that needs no other file.
+std::string htmlReport(const Plan &plan);
 
-std::string textReport(const Executable &executable,
-                       const ReportFacts &facts = {});
-std::string jsonReport(const Executable &executable,
-                       const ReportFacts &facts = {});
-
-/// The form follows the extension: .json or .txt.
-absl::Status writeReport(const std::string &path, const Executable &executable,
-                         const ReportFacts &facts = {});
+/// The form follows the extension: .txt, .json or .html.
+absl::Status writeReport(const std::string &path, const Plan &plan);
+/// Refuses any other extension.
+absl::Status checkReportName(const std::string &path);
 
 } // namespace weft
 

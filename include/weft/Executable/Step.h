@@ -78,15 +78,17 @@ struct AttentionStep {
   int64_t biasBatch = 0, biasHeads = 0;
   bool biasGradient = false, segments = false;
   double dropout = 0;
+  bool offsets = false;
 
   /// Where each operand and result is among a step's buffers.
   struct Slots {
     explicit Slots(const AttentionStep &step)
         : bias(step.gradient ? 6 : 3), segments(bias + (step.biasBatch > 0)),
           seeds(segments + 2 * step.segments),
-          results(seeds + (step.dropout > 0)) {}
+          offsets(seeds + (step.dropout > 0)), results(offsets + step.offsets) {
+    }
     static constexpr int Q = 0, K = 1, V = 2, DOut = 3, Lse = 4, Delta = 5;
-    int bias, segments, seeds, results;
+    int bias, segments, seeds, offsets, results;
   };
 };
 
@@ -131,6 +133,14 @@ struct CollectiveStep {
   int splitDim = -1;
   int joinDim = -1;
   Combiner combiner = Combiner::Sum;
+  /// For a permute: if not empty, position i receives from `sources[i]`, not i.
+  std::vector<int64_t> sources;
+
+  /// The position along `axes` that a device receives from in a permute.
+  int64_t sourceFor(int64_t device) const {
+    int64_t position = positionOf(device, targetAxes);
+    return sources.empty() ? position : sources[position];
+  }
 };
 
 struct Step {

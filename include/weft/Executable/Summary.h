@@ -8,8 +8,8 @@
 namespace weft {
 
 struct Summary {
-  /// Inputs, outputs, constants and temporaries. An output written over an
-  /// input counts once.
+  /// Inputs, outputs, temporaries and, on a GPU, constants. An output written
+  /// over an input counts once.
   int64_t peakBytes = 0;
   /// The temporaries alone.
   int64_t arenaBytes = 0;
@@ -21,6 +21,20 @@ struct Summary {
 };
 
 Summary summarize(const Executable &executable);
+
+/// What the busiest device sends.
+int64_t bytesSent(const CollectiveStep &step);
+
+/// How often each step runs. A while loop counts once, and of branches only the
+/// one that sends the most.
+std::vector<double> runCounts(const Executable &executable);
+/// Counts can multiply past any integer.
+inline int64_t saturate(double count) {
+  return int64_t(std::min(count, 0x1p62));
+}
+
+/// "all-gather" and so on.
+std::string toString(CollectiveStep::Kind kind);
 
 /// The few largest temporaries, as in "4.00 MiB for matmul f32 ... at
 /// a.cpp:3:9".

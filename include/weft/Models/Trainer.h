@@ -16,6 +16,7 @@ namespace weft::models {
 ///   data     splits the batch
 ///   fsdp     splits the batch, and each parameter along "embed"
 ///   tensor   splits the heads, the MLP and the vocabulary
+///   seq      splits each example's sequence
 ///
 /// Refuses any other axis.
 absl::StatusOr<JitOptions> withStandardAxes(JitOptions options);

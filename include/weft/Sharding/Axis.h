@@ -61,6 +61,10 @@ Axes dividingPrefix(const Axes &axes, int64_t size);
 /// The leading axes that do not overlap `used`.
 Axes freePrefix(const Axes &axes, const Axes &used);
 
+/// Whether `part` lies within one of `axes`.
+bool contains(const Axes &axes, const Axis &part);
+/// What is left of `axes`, in their order, once `removed` are taken out.
+Axes without(const Axes &axes, const Axes &removed);
 /// The canonical order for axes whose order does not matter.
 Axes sortedByStride(Axes axes);
 

@@ -24,6 +24,9 @@ struct FactorRule {
     Parallel,
     /// Splitting it leaves the results that lack it partial.
     Reduction,
+    /// Elements move along it, so splitting it makes neighbours exchange some.
+    /// Its size is the largest that it has in any tensor.
+    Shifted,
     /// It cannot be split.
     Whole
   };
@@ -46,7 +49,11 @@ struct FactorRule {
 
   /// Operands and one result, all of the same shape.
   static FactorRule elementwise(const Shape &shape, int operandCount);
+  /// Splits a reshape only in ways that move nothing.
   static FactorRule reshape(const Shape &from, const Shape &to);
+  /// Splits the major dimension of each run of dimensions that a reshape
+  /// regroups, however unevenly. It has one factor for each run.
+  static FactorRule regroup(const Shape &from, const Shape &to);
 };
 
 /// The axes of each factor of a rule.
@@ -69,9 +76,13 @@ struct Preference {
 /// The choice can always be run locally: no axis serves two factors, Whole
 /// factors get none, a factor is split only if those before it in each
 /// dimension are fully split, and only a factor that shares no dimension with
-/// another is split unevenly.
+/// another is split unevenly. A Shifted factor is split only if an operand is.
+///
+/// With `rescue`, axes that a large operand has where the op cannot be split
+/// move to another of its dimensions.
 FactorAxes chooseFactorAxes(const FactorRule &rule,
-                            absl::Span<const Preference> tensors);
+                            absl::Span<const Preference> tensors,
+                            bool rescue = true);
 
 /// The sharding that an operand must have for the op to run with `axes`.
 Sharding operandSharding(const FactorRule &rule, int operand,

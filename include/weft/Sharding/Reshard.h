@@ -10,11 +10,14 @@ namespace weft {
 /// One operation on each device's buffer. With k = sizeOf(axes), it does three
 /// things in order:
 ///
-///  1. If it splits a dimension, that one is padded at its high end to k times
-///     its size in `result`'s local shape.
+///  1. If it splits a dimension, it realigns the shards of that to k times
+///     their size in `result`.
 ///  2. The slice or collective runs.
-///  3. If it joins a dimension, that one is cut at its high end to its size in
-///     `result`'s local shape.
+///  3. If it joins a dimension, it realigns the shards of that to their size
+///     in `result`.
+///
+/// Realigning moves elements only where padded layouts do not nest: 5 over 2 is
+/// 3 + 2, but over 4 is 2 + 2 + 1 + 0.
 struct ReshardStep {
   enum class Kind : uint8_t {
     /// Keeps this device's k-th of `splitDim`, with no communication.
@@ -43,8 +46,9 @@ struct ReshardStep {
 };
 
 /// The steps from `from` to `to`, which must not be partial. The tensor shrinks
-/// first, moves while it is small, and grows last.
-std::vector<ReshardStep> planReshard(const Shape &shape, const Sharding &from,
+/// first, moves while it is small, and grows last: it never has fewer
+/// shards than at the end that has fewer.
+std::vector<ReshardStep> planReshard(const Mesh &mesh, const Sharding &from,
                                      const Sharding &to);
 
 } // namespace weft

@@ -42,6 +42,10 @@ struct Sharding {
   /// This sharding once its partial values are combined.
   Sharding reduced() const { return {dims}; }
 
+  /// This sharding, but replicated along `axes`.
+  Sharding unsplit(const Axes &axes) const;
+  /// Whether no shard has padding.
+  bool divides(const Shape &global) const;
   /// The shape of each device's buffer, padding included.
   Shape localShape(const Shape &global) const;
   /// The indices that `device` holds, padding excluded. They start at the
@@ -50,6 +54,12 @@ struct Sharding {
 
   bool operator==(const Sharding &) const = default;
 };
+
+/// From this size on, Weft takes trouble not to replicate a tensor, and warns
+/// if it must.
+inline constexpr int64_t LargeBytes = 1 << 20;
+
+Axes allAxes(const Mesh &mesh);
 
 /// Refuses unknown, repeated and overlapping axes, and a spec longer than
 /// `rank`. The message reads well after "the sharding of x ".

@@ -53,9 +53,11 @@ std::string toString(const SourceLocation &location);
 /// The printed form, with no final newline.
 std::string toString(const Diagnostic &diagnostic);
 
-/// An InvalidArgument error that prints the first few errors among
+/// An error that prints the first few errors among
 /// `diagnostics` and counts the rest; OK if there is none.
-absl::Status toStatus(absl::Span<const Diagnostic> diagnostics);
+absl::Status
+toStatus(absl::Span<const Diagnostic> diagnostics,
+         absl::StatusCode code = absl::StatusCode::kInvalidArgument);
 
 /// The errors that `status` prints, as data.
 std::vector<Diagnostic> diagnosticsOf(const absl::Status &status);

@@ -3,7 +3,7 @@
 #ifndef WEFT_TRACE_COMPILED_H
 #define WEFT_TRACE_COMPILED_H
 
-#include "weft/Executable/Summary.h"
+#include "weft/Executable/Plan.h"
 
 #include <memory>
 
@@ -22,6 +22,8 @@ public:
   /// Its inputs and outputs with their shardings, and its steps.
   const Executable &executable() const;
   Summary summary() const { return summarize(executable()); }
+  /// Its memory, collectives and shardings, for reports.
+  Plan plan() const;
   /// From the start of tracing to machine code.
   double compileSeconds() const;
 

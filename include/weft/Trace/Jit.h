@@ -61,6 +61,7 @@ public:
   absl::StatusOr<std::string> emitIR(const Call &call) const;
   absl::StatusOr<std::shared_ptr<const void>> evalShape(const Call &call) const;
   absl::StatusOr<Compiled> compile(const Call &call);
+  absl::StatusOr<Plan> plan(const Topology &topology, const Call &call) const;
   /// `copyResult` copies the traced result, and returns the leaves to fill in.
   absl::Status run(const Call &call,
                    const std::function<FlatTree(const void *)> &copyResult);
@@ -115,6 +116,13 @@ public:
     return cache->compile(describe(args..., site));
   }
 
+  /// Partitions the program and predicts its costs on `topology`, without
+  /// generating code. A plan that does not fit is still returned.
+  absl::StatusOr<Plan> plan(const Topology &topology,
+                            detail::Argument<Args>... args,
+                            Site site = {}) const {
+    return cache->plan(topology, describe(args..., site));
+  }
   /// The traced program, as MLIR text that weft-opt and weft-compile read.
   absl::StatusOr<std::string> emitIR(detail::Argument<Args>... args,
                                      Site site = {}) const {

@@ -17,6 +17,17 @@ struct Batch {
   /// Runs the examples in at most this many parts, one after another, to save
   /// memory. The results are those of the whole batch.
   int64_t microbatches = 1;
+  /// The mesh axes that split the second dimension, where there is one.
+  AxisNames sequenceAxes;
+};
+
+/// Splits an optimizer's state further than its parameters, as ZeRO does. Each
+/// device then gets and applies only its part of a gradient.
+struct StateSplit {
+  /// Usually the batch's. They go on the largest dimension that they divide.
+  AxisNames axes;
+  /// The arguments and results that are such state. It need not match any.
+  std::string pattern = "*.optimizer.*";
 };
 
 enum class Engine : uint8_t {
@@ -37,8 +48,9 @@ struct JitOptions {
   std::vector<PathRule> shardings;
   std::vector<LogicalRule> rules;
   Batch batch;
+  StateSplit optimizerState;
   Uneven uneven = Uneven::Reject;
-  /// Only its `reduction` applies here; the rest is for the model's code.
+  /// Its `weights` and `compute` are only for the model's code.
   Precision precision;
   Warnings warnings = Warnings::Report;
   /// Receives each `tap` after a call has run, on the calling thread.
@@ -47,6 +59,10 @@ struct JitOptions {
   /// operands that have none. The step is then several times slower, and
   /// donates nothing.
   bool checkFinite = false;
+  /// Before each call, runs the sharded and the one-device program on its
+  /// arguments, and fails at the first op where any device differs by more than
+  /// rounding. That needs memory for the result of every sum in the step.
+  bool verify = false;
   /// Of the function in IR and reports.
   std::string name = "main";
   Context context;

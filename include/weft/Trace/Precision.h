@@ -16,7 +16,11 @@ struct Precision {
   /// given to jit. A 16-bit dtype halves that traffic and memory, loses small
   /// terms, and draws a warning.
   DType reduction = DType::F32;
-  WEFT_FIELDS(weights, compute, reduction)
+  /// When this is given to jit, devices round their parts of a 16-bit matmul of
+  /// activations before they sum them. That halves tensor parallelism's
+  /// traffic, and rounds once for each device rather than once.
+  bool roundPartialSums = false;
+  WEFT_FIELDS(weights, compute, reduction, roundPartialSums)
 
   /// Inside jit: the tree with its floats cast. Integers stay.
   template <class T>

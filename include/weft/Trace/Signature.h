@@ -4,7 +4,9 @@
 #define WEFT_TRACE_SIGNATURE_H
 
 #include <functional>
+#include <string>
 #include <type_traits>
+#include <vector>
 
 namespace weft::detail {
 
@@ -34,6 +36,12 @@ template <class Fn>
 struct SignatureOf<Fn> {
   using Type = typename Fn::Signature;
 };
+
+/// What the paths of an argument start with.
+inline std::string argumentName(const std::vector<std::string> &names,
+                                size_t index) {
+  return index < names.size() ? names[index] : "arg" + std::to_string(index);
+}
 
 /// As `Result(Args...)`, without references or const.
 template <class Fn>

@@ -17,6 +17,9 @@ namespace weft::ir {
 void addPreparePhase(mlir::OpPassManager &passes, Uneven uneven);
 /// From there to the program that each device runs.
 void addShardPhase(mlir::OpPassManager &passes);
+/// Its two halves: the choice of how each op runs, and the rewrite.
+void addReshardPasses(mlir::OpPassManager &passes);
+void addPartitionPasses(mlir::OpPassManager &passes);
 /// From there to kernels and library calls on assigned buffers.
 void addLowerPhase(mlir::OpPassManager &passes, Target target,
                    bool deterministic = false);

@@ -33,6 +33,14 @@ def CheckAccumulators : Weft_Pass<"check-accumulators"> {
   let summary = "Warn of running sums, averages and gradient sums in 16 bits";
 }
 
+def ExpandPerDevice : Weft_Pass<"expand-per-device"> {
+  let summary = "Check each `weft.per_device`, and replace it with global ops";
+  let description = [{
+    It refuses a result that is wrongly declared replicated, and a collective under
+    a branch or loop that devices may not agree on.
+  }];
+}
+
 def Autodiff : Weft_Pass<"autodiff"> {
   let summary = "Replace each `weft.grad` and `weft.map` with plain ops";
   let description = [{
@@ -69,7 +77,8 @@ def PropagateShardings : Weft_Pass<"propagate-shardings"> {
   let description = [{
     Annotations spread forward and backward through the ops' factor rules.
     Where they conflict, batch dimensions keep their axes, and then the choice
-    that moves the fewest bytes wins.
+    that moves the fewest bytes wins. Arguments, results and named values record
+    the op that chose theirs.
   }];
 }
 
@@ -78,6 +87,7 @@ def InsertReshards : Weft_Pass<"insert-reshards"> {
   let description = [{
     Partial sums pass through linear ops, so that several share a collective.
     A weight is gathered just before each use, so that the copy is short-lived.
+    Gathering anything else that is large draws a warning.
   }];
 }
 

@@ -26,7 +26,7 @@ public:
     Values values = op->getOperands();
     std::optional epilogue = attachedEpilogue(op);
     if (epilogue) {
-      mergeLastSteps(executable.steps, epilogue->product);
+      mergeEpilogue(executable.steps, epilogue->product);
       llvm::append_range(key, structureOf(epilogue->dot));
       key.push_back(epilogue->product);
       values.erase(values.begin() + epilogue->product);
@@ -89,14 +89,6 @@ private:
     while (isa<ReshapeOp>(next))
       next = next->getNextNode();
     return isa<DotOp>(op) && attachedEpilogue(next);
-  }
-
-  static void mergeLastSteps(std::vector<Step> &steps, unsigned product) {
-    Step fusion = std::move(steps.back());
-    steps.pop_back();
-    fusion.operands.erase(fusion.operands.begin() + product);
-    llvm::append_range(steps.back().operands, fusion.operands);
-    llvm::append_range(steps.back().results, fusion.results);
   }
 
   static void plan(PlanBuilder &builder, Operation *op, const Step &step,

@@ -57,7 +57,12 @@ public:
       : step(step), task(task), slots(step), keys(padded(step.keys)),
         width(padded(step.headSize)), example(example),
         keyHead(task.piece % step.keyHeads),
-        next(reinterpret_cast<T *>(task.scratch)) {}
+        next(reinterpret_cast<T *>(task.scratch)) {
+    if (step.offsets) {
+      firstKey = task.buffer<int32_t>(slots.offsets)[1];
+      lead = task.buffer<int32_t>(slots.offsets)[0] - firstKey;
+    }
+  }
 
   void forward() {
     T *k = take(keys * width), *v = take(keys * width),
@@ -139,17 +144,17 @@ private:
             step.keys};
   }
 
+  int64_t window() const { return std::min(step.window, Shape::MaxElements); }
   int64_t firstVisible(int64_t query) const {
     return step.window > 0
-               ? std::clamp<int64_t>(query - step.window + 1, 0, step.keys)
+               ? std::clamp<int64_t>(query + lead - window() + 1, 0, step.keys)
                : 0;
   }
 
   int64_t endOfVisible(int64_t query) const {
-    int64_t ahead = step.causal       ? 1
-                    : step.window > 0 ? std::min(step.window, step.keys)
-                                      : step.keys;
-    return std::min(step.keys, query + ahead);
+    int64_t ahead = step.causal ? 1 : window();
+    return ahead > 0 ? std::clamp<int64_t>(query + lead + ahead, 0, step.keys)
+                     : step.keys;
   }
 
   template <class Body>
@@ -158,7 +163,8 @@ private:
     for (int64_t head = keyHead * group; head < (keyHead + 1) * group; ++head)
       for (int64_t first = 0; first < step.queries; first += QueryBlock) {
         int64_t count = std::min(QueryBlock, step.queries - first),
-                end = padded(endOfVisible(first + count - 1));
+                end = padded(
+                    std::max<int64_t>(endOfVisible(first + count - 1), 1));
         body(Block{{(example * step.queries + first) * step.heads + head,
                     step.heads, count},
                    head,
@@ -255,7 +261,9 @@ private:
     auto factor = T(1 / (1 - step.dropout));
     for (int64_t j = 0; j < block.end - block.begin; ++j)
       kept[j] =
-          randomWord(seed, uint32_t(block.begin + j)) >= threshold ? factor : 0;
+          randomWord(seed, uint32_t(firstKey + block.begin + j)) >= threshold
+              ? factor
+              : 0;
     return true;
   }
 
@@ -314,6 +322,8 @@ private:
   const Task &task;
   Slots slots;
   int64_t keys, width, example, keyHead;
+  /// Where the keys start in their sequence, and how far ahead the queries do.
+  int64_t firstKey = 0, lead = 0;
   T *next;
 };
 

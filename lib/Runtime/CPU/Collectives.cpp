@@ -137,7 +137,7 @@ static void exchange(const CollectiveStep &step, const Task &task,
                });
   };
   if (step.kind == Kind::Permute)
-    return receive(positionOf(task.device, step.targetAxes), 0);
+    return receive(step.sourceFor(task.device), 0);
   for (int64_t peer = 0; peer < devices; ++peer)
     receive(peer, peer);
 }

@@ -48,7 +48,7 @@ absl::Status callNccl(const CollectiveStep &step, int64_t device,
   ncclDataType_t type = typeFor(step.operand.dtype);
   ncclRedOp_t operation = operationFor(step.combiner);
   auto sourceOf = [&](int64_t receiver) {
-    return deviceAt(positionOf(receiver, step.targetAxes), step.axes, receiver);
+    return deviceAt(step.sourceFor(receiver), step.axes, receiver);
   };
   switch (step.kind) {
   case Kind::AllReduce:

@@ -37,23 +37,27 @@ struct Range {
   int begin, end;
 };
 
-/// What any of the queries from `first` to `last` can see, and the converse.
-inline Range keysFor(int first, int last) {
-  return {Window ? max(first - Window + 1, 0) : 0,
-          IsCausal ? min(last + 1, Keys)
-          : Window ? min(last + Window, Keys)
-                   : Keys};
-}
-inline Range queriesFor(int first, int last) {
-  return {IsCausal ? first
-          : Window ? max(first - Window + 1, 0)
-                   : 0,
-          Window ? min(last + Window, Queries) : Queries};
-}
-
 struct Head {
   const Buffers &buffers;
   u32 example, head;
+  /// Where the keys start in their sequence, and how far ahead the queries do.
+  int firstKey = HasOffsets ? buffers.as<i32>(OffsetSlot)[1] : 0;
+  int lead = HasOffsets ? buffers.as<i32>(OffsetSlot)[0] - firstKey : 0;
+
+  /// What any of the queries from `first` to `last` can see, and the converse.
+  Range keysFor(int first, int last) const {
+    return {Window ? min(max(first + lead - Window + 1, 0), Keys) : 0,
+            IsCausal ? min(last + lead + 1, Keys)
+            : Window ? min(last + lead + Window, Keys)
+                     : Keys};
+  }
+  Range queriesFor(int first, int last) const {
+    int begin = IsCausal ? first - lead
+                : Window ? first - lead - Window + 1
+                         : 0;
+    return {min(max(begin, 0), Queries),
+            Window ? min(last - lead + Window, Queries) : Queries};
+  }
 
   /// Takes the next digits off a block's or warp's number. The `turn` counts
   /// through the examples and heads that it does one after another.
@@ -81,8 +85,8 @@ struct Head {
 
   bool sees(int query, int key) const {
     bool isNear = query < Queries && key < Keys &&
-                  (!IsCausal || key <= query) &&
-                  (!Window || abs(query - key) < Window);
+                  (!IsCausal || key <= query + lead) &&
+                  (!Window || abs(query + lead - key) < Window);
     if constexpr (HasSegments)
       return isNear &&
              buffers.as<i32>(SegmentSlot)[i64(example) * Queries + query] ==
@@ -113,7 +117,7 @@ struct Head {
   Real keptPart(int query, int key) const {
     if constexpr (HasDropout) {
       u64 seed = buffers.as<u64>(SeedSlot)[rowOf(min(query, Queries - 1))];
-      return randomWord(seed, key) >= u32(Dropout * 0x1p32)
+      return randomWord(seed, firstKey + key) >= u32(Dropout * 0x1p32)
                  ? Real(1 / (1 - Dropout))
                  : 0;
     }

@@ -58,7 +58,7 @@ extern "C" __global__ void __launch_bounds__(Threads)
   Head head = Head::take(buffers, number);
   HeldTile q{0};
   StreamedTile k{HeldTile::Bytes}, v{k.start + StreamedTile::Bytes};
-  auto [begin, end] = keysFor(first, first + Held - 1);
+  auto [begin, end] = head.keysFor(first, first + Held - 1);
 
   fillQueries(q, head, Q, first);
   fillKeys(k, head, K, begin);

@@ -32,7 +32,8 @@ extern "C" __global__ void __launch_bounds__(Threads)
   u32 number = blockIdx.x, firstColumn = takeDigit(number, Parts) * OutColumns;
   int first = takeDigit(number, divideUp(Keys, Held)) * Held;
   u32 firstHead = takeDigit(number, KeyHeads) * Group, example = number;
-  auto [begin, end] = queriesFor(first, first + Held - 1);
+  auto [begin, end] =
+      Head{buffers, example, firstHead}.queriesFor(first, first + Held - 1);
   u32 rounds = end > begin ? divideUp(end - begin, Streamed) * Group : 0;
   auto headAt = [&](u32 round) {
     return Head{buffers, example, firstHead + round % Group};

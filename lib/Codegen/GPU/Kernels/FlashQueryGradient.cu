@@ -19,7 +19,7 @@ struct Stage {
 
 inline void queryGradient(const Head &head, int first) {
   HeldTile q{0}, dOut{HeldTile::Bytes};
-  auto [begin, end] = keysFor(first, first + Held - 1);
+  auto [begin, end] = head.keysFor(first, first + Held - 1);
   fillQueries(q, head, Q, first);
   fillQueries(dOut, head, DOut, first);
   Stage(0).fill(head, begin);

@@ -39,7 +39,7 @@ struct Row {
 inline void forward(const Head &head, int query) {
   Row q(head.queryRow(Q, query)), out;
   Real largest = Lowest, total = 0;
-  auto [begin, end] = keysFor(query, query);
+  auto [begin, end] = head.keysFor(query, query);
 #pragma unroll 1
   for (int key = begin; key < end; ++key) {
     if (!head.sees(query, key))
@@ -76,7 +76,7 @@ struct Pair {
 
 inline void queryGradient(const Head &head, int query) {
   Row dQ;
-  auto [begin, end] = keysFor(query, query);
+  auto [begin, end] = head.keysFor(query, query);
 #pragma unroll 1
   for (int key = begin; key < end; ++key)
     if (head.sees(query, key)) {
@@ -90,7 +90,7 @@ inline void queryGradient(const Head &head, int query) {
 
 inline void keyGradient(const Head &first, int key) {
   Row dK, dV;
-  auto [begin, end] = queriesFor(key, key);
+  auto [begin, end] = first.queriesFor(key, key);
 #pragma unroll 1
   for (Head head = first; head.head < first.head + Group; ++head.head)
 #pragma unroll 1

@@ -1,0 +1,38 @@
+// The cost model: how long an executable's steps would take on a topology.
+//
+// A step takes as long as its arithmetic or its memory traffic, whichever is
+// slower at the chip's rates. Collectives run one at a time beside the other
+// steps, which wait for them only where they share a buffer.
+
+#ifndef WEFT_EXECUTABLE_PREDICTION_H
+#define WEFT_EXECUTABLE_PREDICTION_H
+
+#include "weft/Executable/Executable.h"
+#include "weft/Sharding/Wiring.h"
+
+namespace weft {
+
+struct Prediction {
+  Topology topology;
+  Wiring wiring;
+  /// Of one run: in all, and without the waits for collectives.
+  double seconds = 0, computeSeconds = 0;
+  /// Of the collectives, whether or not they are waited for.
+  double collectiveSeconds = 0;
+  /// Of matmuls and attention on each device, those done again included.
+  double flops = 0;
+  /// What each step takes each time that it runs.
+  std::vector<double> stepSeconds;
+
+  /// The part of the chip's 16-bit peak that is reached.
+  double utilization() const {
+    return seconds > 0 ? flops / seconds / topology.chip.flops : 0;
+  }
+};
+
+/// The executable's mesh must have as many devices as the topology.
+Prediction predict(const Executable &executable, const Topology &topology);
+
+} // namespace weft
+
+#endif // WEFT_EXECUTABLE_PREDICTION_H

@@ -1,0 +1,189 @@
+#include "weft/Executable/Plan.h"
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_format.h"
+#include "weft/Support/Status.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+namespace weft {
+
+static void addTemporaries(Plan &plan) {
+  constexpr size_t Listed = 10;
+  const Executable &executable = *plan.executable;
+  std::vector<Plan::Moment> changes(executable.steps.size() + 1);
+  std::map<std::string, size_t> kinds;
+  for (const Temporary &temporary : executable.temporaries) {
+    auto bytes = temporary.isActivation ? &Plan::Moment::activationBytes
+                                        : &Plan::Moment::otherBytes;
+    changes[std::min<size_t>(temporary.firstStep, executable.steps.size())].*
+        bytes += temporary.type.bytes();
+    changes[std::min<size_t>(temporary.lastStep + 1, executable.steps.size())].*
+        bytes -= temporary.type.bytes();
+    auto [kind, isNew] = kinds.try_emplace(toString(temporary.type) +
+                                               toString(temporary.location),
+                                           plan.largest.size());
+    if (isNew)
+      plan.largest.emplace_back(temporary, 0);
+    ++plan.largest[kind->second].second;
+  }
+  Plan::Moment live;
+  for (size_t step = 0; step < executable.steps.size(); ++step)
+    plan.timeline.push_back(
+        live = {live.activationBytes + changes[step].activationBytes,
+                live.otherBytes + changes[step].otherBytes});
+  std::ranges::sort(plan.largest, {}, [](const auto &entry) {
+    return std::pair(-entry.first.type.bytes(), entry.first.firstStep);
+  });
+  plan.largest.resize(std::min(plan.largest.size(), Listed));
+}
+
+static void addCollectives(Plan &plan) {
+  const Executable &executable = *plan.executable;
+  std::vector<double> counts = runCounts(executable);
+  std::map<std::string, size_t> kinds;
+  for (size_t i = 0; i < counts.size(); ++i) {
+    const Step &step = executable.steps[i];
+    const auto *work = std::get_if<CollectiveStep>(&step.work);
+    if (!work)
+      continue;
+    auto [kind, isNew] =
+        kinds.try_emplace(describe(executable, step) + toString(step.location),
+                          plan.collectives.size());
+    Plan::Collective &entry =
+        isNew ? plan.collectives.emplace_back(Plan::Collective{i})
+              : plan.collectives[kind->second];
+    entry.count = saturate(double(entry.count) + counts[i]);
+    entry.bytesSent = saturate(double(entry.bytesSent) +
+                               counts[i] * double(bytesSent(*work)));
+    entry.seconds +=
+        plan.prediction ? counts[i] * plan.prediction->stepSeconds[i] : 0;
+  }
+  std::ranges::sort(plan.collectives, {}, [](const Plan::Collective &entry) {
+    return std::pair(-entry.bytesSent, entry.step);
+  });
+}
+
+Plan Plan::of(const std::shared_ptr<const Executable> &executable,
+              double compileSeconds, const std::optional<Topology> &topology) {
+  Plan plan{executable, compileSeconds, summarize(*executable)};
+  for (const Port &port : executable->inputs) {
+    bool isParameter = port.role == Port::Role::Parameter;
+    (isParameter                      ? plan.weightBytes
+     : port.role == Port::Role::Batch ? plan.batchBytes
+                                      : plan.stateBytes) += port.localBytes();
+    plan.parameters += isParameter ? port.type.shape.elements() : 0;
+  }
+  plan.resultBytes = plan.summary.peakBytes - plan.summary.arenaBytes -
+                     plan.weightBytes - plan.batchBytes - plan.stateBytes;
+  if (topology)
+    plan.prediction = predict(*executable, *topology);
+  addTemporaries(plan);
+  addCollectives(plan);
+  return plan;
+}
+
+const Port *Plan::find(const std::string &name) const {
+  for (const auto *ports :
+       {&executable->inputs, &executable->outputs, &executable->namedValues})
+    if (auto found = std::ranges::find(*ports, name, &Port::name);
+        found != ports->end())
+      return &*found;
+  return nullptr;
+}
+
+absl::StatusOr<std::string> Plan::explain(const std::string &name) const {
+  const Port *port = find(name);
+  if (!port)
+    return invalidArgument(executable->name,
+                           " has no argument, result or named value '",
+                           absl::CEscape(name), "'");
+  PartitionSpec spec = describe(port->sharding, executable->mesh);
+  std::string text = absl::StrCat(name, " ", toString(port->type), " lies as ",
+                                  toString(spec));
+  for (size_t d = 0; d < port->reasons.size(); ++d)
+    absl::StrAppend(&text, "\n  dimension ", d,
+                    spec.dims[d].names.empty()
+                        ? " is whole"
+                        : " is split over " + toString(spec.dims[d]),
+                    ": ", toString(port->reasons[d]));
+  return text;
+}
+
+absl::Status Plan::checkFits() const {
+  if (!prediction)
+    return absl::OkStatus();
+  const Chip &chip = prediction->topology.chip;
+  return checkFits(chip.memoryBytes - chip.reservedBytes,
+                   prediction->topology.name);
+}
+
+static int64_t replicatedBytes(const Executable &executable, Port::Role role) {
+  int64_t spare = 0;
+  for (const Port &port : executable.inputs)
+    if (port.role == role)
+      spare +=
+          port.localBytes() - port.type.bytes() / executable.mesh.deviceCount();
+  return spare;
+}
+
+/// Each with about what it could save, most first.
+static std::vector<std::string> remediesFor(const Plan &plan,
+                                            int64_t availableBytes) {
+  const Executable &executable = *plan.executable;
+  int64_t excess = plan.summary.peakBytes - availableBytes,
+          weights = replicatedBytes(executable, Port::Role::Parameter),
+          state = replicatedBytes(executable, Port::Role::Other);
+  std::multimap<int64_t, const char *, std::greater<>> remedies = {
+      {plan.summary.activationBytes,
+       "use remat (--remat=full), more microbatches, a seq axis or a smaller "
+       "batch"},
+      {state,
+       "split the optimizer's state over the data axis (--shard-optimizer)"},
+      {weights + state,
+       "split the weights over more of the mesh, as an fsdp axis does"},
+      {plan.resultBytes,
+       "donate the arguments that the step replaces, with std::move"}};
+  std::vector<std::string> help;
+  for (auto [bytes, text] : remedies)
+    if (bytes * 10 >= excess)
+      help.push_back(
+          absl::StrCat(text, ": up to ", formatBytes(bytes), " less"));
+  double all = double(plan.weightBytes + plan.stateBytes - weights - state) *
+               double(executable.mesh.deviceCount());
+  double devices =
+      std::ceil(all / double(std::max<int64_t>(availableBytes, 1)));
+  help.push_back(
+      devices > double(executable.mesh.deviceCount())
+          ? absl::StrFormat(
+                "use more devices: the weights and state alone fill %.0f",
+                devices)
+          : "use more devices, or ones with more memory");
+  return help;
+}
+
+absl::Status Plan::checkFits(int64_t availableBytes,
+                             const std::string &where) const {
+  constexpr size_t Listed = 3;
+  if (summary.peakBytes <= availableBytes)
+    return absl::OkStatus();
+  Diagnostic error{.help = remediesFor(*this, availableBytes)};
+  error.message = absl::StrCat(
+      executable->name, " does not fit ", where, ": each device needs ",
+      formatBytes(summary.peakBytes), ", and has ", formatBytes(availableBytes),
+      "\nweights take ", formatBytes(weightBytes), ", state ",
+      formatBytes(stateBytes), " and temporaries ",
+      formatBytes(summary.arenaBytes));
+  for (const auto &[temporary, count] :
+       absl::MakeSpan(largest).subspan(0, Listed))
+    error.notes.push_back(
+        {temporary.location,
+         absl::StrCat(formatBytes(temporary.type.bytes()), " for ",
+                      toString(temporary.type),
+                      count > 1 ? absl::StrCat(", ", count, " times") : "")});
+  return toStatus({error}, absl::StatusCode::kResourceExhausted);
+}
+
+} // namespace weft

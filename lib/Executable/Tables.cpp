@@ -1,0 +1,179 @@
+#include "Tables.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+
+#include <algorithm>
+
+namespace weft::report {
+
+using absl::StrCat;
+using absl::StrFormat;
+
+std::string formatSeconds(double seconds) {
+  return seconds >= 1      ? StrFormat("%.2f s", seconds)
+         : seconds >= 1e-3 ? StrFormat("%.2f ms", seconds * 1e3)
+                           : StrFormat("%.0f us", seconds * 1e6);
+}
+
+Table overview(const Plan &plan) {
+  const Executable &executable = *plan.executable;
+  int64_t devices = executable.mesh.deviceCount();
+  Table table{executable.name};
+  auto &rows = table.rows;
+  rows.push_back({"mesh", devices == 1 ? "one device"
+                                       : StrCat(toString(executable.mesh), ", ",
+                                                devices, " devices")});
+  if (plan.parameters > 0)
+    rows.push_back({"parameters", StrCat(plan.parameters)});
+  rows.push_back({"compiled in", formatSeconds(plan.compileSeconds)});
+  rows.push_back({"each device holds",
+                  StrCat(formatBytes(plan.summary.peakBytes), ": weights ",
+                         formatBytes(plan.weightBytes), ", state ",
+                         formatBytes(plan.stateBytes), ", temporaries ",
+                         formatBytes(plan.summary.arenaBytes))});
+  rows.push_back(
+      {"each device sends", formatBytes(plan.summary.bytesSent) + " a step"});
+  if (const auto &prediction = plan.prediction) {
+    const Chip &chip = prediction->topology.chip;
+    rows.push_back({"fits " + prediction->topology.name,
+                    StrCat(plan.checkFits().ok() ? "yes" : "no",
+                           ": a device has ", formatBytes(chip.memoryBytes),
+                           ", of which ", formatBytes(chip.reservedBytes),
+                           " is set aside for the driver and collectives")});
+    rows.push_back(
+        {"predicted step",
+         StrCat(formatSeconds(prediction->seconds), ", of which ",
+                formatSeconds(std::max(
+                    prediction->seconds - prediction->computeSeconds, 0.0)),
+                " waits for collectives")});
+    rows.push_back(
+        {"predicted utilization",
+         StrFormat("%.1f%% of the 16-bit peak, recomputation included",
+                   100 * prediction->utilization())});
+  }
+  for (const std::string &line : plainKernels(executable))
+    rows.push_back({"slow", line});
+  return table;
+}
+
+Table memory(const Plan &plan) {
+  int64_t others = 0;
+  for (const Plan::Moment &moment : plan.timeline)
+    others = std::max(others, moment.otherBytes);
+  return {
+      "Memory of each device",
+      {},
+      {{"weights", formatBytes(plan.weightBytes)},
+       {"state", formatBytes(plan.stateBytes)},
+       {"batch", formatBytes(plan.batchBytes)},
+       {"new results and constants", formatBytes(plan.resultBytes)},
+       {"temporaries", formatBytes(plan.summary.arenaBytes)},
+       {"  activations, at most", formatBytes(plan.summary.activationBytes)},
+       {"  gradients and weight copies, at most", formatBytes(others)},
+       {"peak", formatBytes(plan.summary.peakBytes)}}};
+}
+
+Table largestTemporaries(const Plan &plan) {
+  Table table{"Largest temporaries",
+              {"size", "count", "type on a device", "kind", "made at"}};
+  for (const auto &[temporary, count] : plan.largest)
+    table.rows.push_back({formatBytes(temporary.type.bytes()), StrCat(count),
+                          toString(temporary.type),
+                          temporary.isActivation ? "activation" : "other",
+                          toString(temporary.location)});
+  return table;
+}
+
+Table collectives(const Plan &plan) {
+  Table table{"Collectives of one step",
+              {"count", "sent", "collective", "line"}};
+  if (plan.prediction)
+    table.header.insert(table.header.begin() + 2, "predicted");
+  for (const Plan::Collective &entry : plan.collectives) {
+    const Step &step = plan.executable->steps[entry.step];
+    std::vector<std::string> row = {
+        StrCat(entry.count), formatBytes(entry.bytesSent),
+        describe(*plan.executable, step), toString(step.location)};
+    if (plan.prediction)
+      row.insert(row.begin() + 2, formatSeconds(entry.seconds));
+    table.rows.push_back(std::move(row));
+  }
+  return table;
+}
+
+std::string whySharded(const Port &port) {
+  std::vector<std::string> reasons;
+  for (size_t d = 0; d < port.reasons.size(); ++d)
+    if (std::string text = toString(port.reasons[d]);
+        !port.sharding.dims[d].empty() &&
+        std::ranges::count(reasons, text) == 0)
+      reasons.push_back(std::move(text));
+  if (!reasons.empty() || port.reasons.empty())
+    return absl::StrJoin(reasons, "; ");
+  return toString(
+      *std::ranges::max_element(port.reasons, {}, [](const Reason &reason) {
+        return reason.text != "no rule";
+      }));
+}
+
+Table tensors(const std::string &title, const std::vector<Port> &ports,
+              const Mesh &mesh) {
+  Table table{title, {"name", "type", "sharding", "on a device", "chosen by"}};
+  for (const Port &port : ports)
+    table.rows.push_back({port.name, toString(port.type),
+                          toString(describe(port.sharding, mesh)),
+                          formatBytes(port.localBytes()), whySharded(port)});
+  return table;
+}
+
+Table wiring(const Plan &plan) {
+  Table table{"Mesh axes on the topology", {"axis", "lies along"}};
+  if (!plan.prediction)
+    return table;
+  const Mesh &mesh = plan.executable->mesh;
+  for (const Axis &axis : allAxes(mesh)) {
+    std::vector<std::string> parts;
+    for (const Wiring::Piece &piece : plan.prediction->wiring.pieces()) {
+      const Topology::Level &level =
+          plan.prediction->topology.levels[piece.level];
+      if (piece.axis.meshAxis == axis.meshAxis)
+        parts.push_back(
+            StrCat(level.name, " (", piece.axis.size, " of ", level.size, ")"));
+    }
+    table.rows.push_back(
+        {StrCat(mesh.axes()[axis.meshAxis].name, "=", axis.size),
+         absl::StrJoin(parts, " x ")});
+  }
+  return table;
+}
+
+Table constants(const Plan &plan) {
+  if (!plan.prediction)
+    return {};
+  const Chip &chip = plan.prediction->topology.chip;
+  auto rate = [](double peak, const char *unit, double efficiency) {
+    return StrFormat("%.4g %s x %g", peak, unit, efficiency);
+  };
+  Table table{"Constants of the cost model for " + chip.name,
+              {},
+              {{"16-bit matmuls",
+                rate(chip.flops / 1e12, "TFLOP/s", chip.matmulEfficiency)},
+               {"f32 matmuls",
+                rate(chip.f32Flops / 1e12, "TFLOP/s", chip.matmulEfficiency)},
+               {"16-bit attention",
+                rate(chip.flops / 1e12, "TFLOP/s", chip.attentionEfficiency)},
+               {"memory", rate(chip.memoryBandwidth / 1e9, "GB/s",
+                               chip.memoryEfficiency)},
+               {"start of a kernel", formatSeconds(chip.kernelSeconds)},
+               {"start of a collective", formatSeconds(chip.collectiveSeconds)},
+               {"set aside", formatBytes(chip.reservedBytes)}}};
+  for (const Topology::Level &level : plan.prediction->topology.levels)
+    table.rows.push_back(
+        {StrCat(level.isRing ? "ring " : "", level.name, " of ", level.size),
+         rate(level.bandwidth / 1e9, "GB/s", chip.linkEfficiency)});
+  return table;
+}
+
+} // namespace weft::report

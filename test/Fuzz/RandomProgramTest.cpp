@@ -1,0 +1,98 @@
+// The promise itself: any program, on any mesh, with any annotations, gives the
+// one-device result.
+
+#include "Generator.h"
+#include "Shrink.h"
+
+#include <set>
+
+namespace weft::test {
+namespace {
+
+TEST(RandomProgram, GivesTheOneDeviceResult) {
+  const char *given = std::getenv("WEFT_TEST_SEED");
+  int first = given ? int(std::strtol(given, nullptr, 10)) : 0;
+  for (int seed = first; seed < first + casesOnTarget(400); ++seed) {
+    RandomCase test(seed);
+    std::string fault = test.findFault(),
+                stem = absl::StrCat(::testing::TempDir(), "weft-seed-", seed);
+    ASSERT_EQ(fault, "") << "seed " << seed
+                         << (test.reproducer().shrink().save(stem)
+                                 ? ", shrunk to " + stem + ".mlir"
+                                 : "");
+  }
+}
+
+TEST(RandomProgram, UsesEveryOp) {
+  std::set<std::string> missing;
+  for (const std::string &name : allOpNames())
+    missing.insert(name.substr(name.find('.') + 1));
+  // Passes make these out of the others; a tap only adds a result.
+  for (const char *name :
+       {"attention_grad", "copy", "fusion", "pin", "reorder", "reshard", "tap"})
+    missing.erase(name);
+  for (int seed = 0; seed < 400 && !missing.empty(); ++seed) {
+    std::string text = RandomCase(seed).reproducer().text;
+    std::erase_if(missing, [&](const std::string &name) {
+      return text.find("weft." + name + " ") != std::string::npos ||
+             text.find("weft." + name + "(") != std::string::npos;
+    });
+  }
+  EXPECT_THAT(missing, ElementsAre());
+}
+
+TEST(RandomProgram, VerifyRaisesNoFalseAlarm) {
+  for (int seed = 0; seed < casesOnTarget(60) && !HasFailure(); ++seed) {
+    RandomCase test(seed);
+    test.options.verify = true;
+    EXPECT_EQ(test.findFault(), "") << "seed " << seed;
+  }
+}
+
+TEST(RandomProgram, VmapGivesWhatEachExampleWould) {
+  for (int seed = 0; seed < cases(100) && !HasFailure(); ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Generator generator(seed);
+    Shape shape = generator.shape();
+    Tensor shared = randomTensor(generator.random, {DType::I32, shape}, -2, 3);
+    Tensors examples = {randomTensor(generator.random, shared.type(), -2, 3),
+                        randomTensor(generator.random, shared.type(), -2, 3)};
+    auto one = [&](const Tensor &x) {
+      Generator copy = generator;
+      return copy.program({shared.astype(copy.dtype), x.astype(copy.dtype)});
+    };
+    JitOptions options{.mesh = generator.mesh, .engine = Engine::Reference};
+    Tensors mapped =
+        must(jit([&] { return vmap(one)(stack(examples)); }, options)());
+    Tensors looped = must(jit(
+        [&] {
+          return treeStack(std::vector{one(examples[0]), one(examples[1])});
+        },
+        options)());
+    for (size_t i = 0; i < mapped.size(); ++i)
+      EXPECT_TRUE(isNear(mapped[i], looped[i], 0));
+  }
+}
+
+TEST(RandomProgram, ReshardsBetweenAnyTwoLayouts) {
+  for (int seed = 0; seed < casesOnTarget(300) && !HasFailure(); ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Generator generator(seed);
+    Tensor x =
+        randomTensor(generator.random, {DType::I32, generator.shape()}, 0, 1e6);
+    PartitionSpec from = generator.spec(x.rank()),
+                  to = generator.spec(x.rank());
+    JitOptions options{.mesh = generator.mesh,
+                       .shardings = {{"arg0", from}, {"result", to}},
+                       .uneven = Uneven::Pad};
+    Tensor moved =
+        must(jit([](const Tensor &v) { return v; }, onTarget(options))(x));
+    EXPECT_TRUE(isNear(moved, x, 0));
+    EXPECT_TRUE(replicasAgree(moved));
+    EXPECT_EQ(moved.sharding(),
+              must(place(x, generator.mesh, padded(to))).sharding());
+  }
+}
+
+} // namespace
+} // namespace weft::test

@@ -1,0 +1,24 @@
+// Counts an executable's collectives.
+
+#ifndef WEFT_TEST_TRAFFIC_H
+#define WEFT_TEST_TRAFFIC_H
+
+#include "weft/Executable/Executable.h"
+
+#include <algorithm>
+
+namespace weft::test {
+
+/// The steps of `kind` whose operand has at least `elements`.
+inline int countOf(const Executable &executable, CollectiveStep::Kind kind,
+                   int64_t elements = 0) {
+  return int(std::ranges::count_if(executable.steps, [&](const Step &step) {
+    const auto *work = std::get_if<CollectiveStep>(&step.work);
+    return work && work->kind == kind &&
+           work->operand.shape.elements() >= elements;
+  }));
+}
+
+} // namespace weft::test
+
+#endif // WEFT_TEST_TRAFFIC_H
