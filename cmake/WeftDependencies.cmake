@@ -34,6 +34,18 @@ add_library(WeftOneDNN INTERFACE)
 target_include_directories(WeftOneDNN SYSTEM INTERFACE ${WEFT_DNNL_INCLUDE})
 target_link_libraries(WeftOneDNN INTERFACE ${WEFT_DNNL_LIBRARY})
 
+# Used as a header alone.
+find_path(WEFT_XXHASH_INCLUDE xxhash.h REQUIRED)
+
+add_library(WeftMPI INTERFACE)
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI QUIET COMPONENTS CXX)
+if(MPI_FOUND)
+  target_link_libraries(WeftMPI INTERFACE MPI::MPI_CXX)
+else()
+  message(NOTICE "Weft is built for one process only: MPI was not found.")
+endif()
+
 # Only the headers are needed to build: the libraries are loaded at run time.
 add_library(WeftCudaHeaders INTERFACE)
 set(WEFT_HAS_CUDA OFF)

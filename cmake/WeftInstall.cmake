@@ -12,7 +12,7 @@ target_include_directories(weft PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(weft PUBLIC ${WEFT_ABSL}
-                      PRIVATE WeftMLIR WeftOneDNN Threads::Threads ${CMAKE_DL_LIBS})
+                      PRIVATE WeftMLIR WeftMPI WeftOneDNN Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(weft PROPERTIES LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION}
                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
@@ -24,7 +24,7 @@ install(TARGETS ${tools})
 # The headers that need MLIR are not part of the API.
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/weft TYPE INCLUDE
         FILES_MATCHING PATTERN *.h
-        REGEX "/(Codegen|Dialect|Reference|Transforms|Pipeline\\.h|Verifier\\.h)$" EXCLUDE)
+        REGEX "/(Codegen|Dialect|Reference|Transforms|Json\\.h|Pipeline\\.h|Verifier\\.h)$" EXCLUDE)
 
 install(FILES ${PROJECT_BINARY_DIR}/include/weft/Dialect/Ops.md
               ${PROJECT_BINARY_DIR}/include/weft/Transforms/Passes.md

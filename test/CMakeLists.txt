@@ -33,10 +33,16 @@ weft_add_unit_test(Compiler CpuCodeTest.cpp)
 weft_add_unit_test(Conformance KernelTest.cpp PartitionTest.cpp PerDeviceTest.cpp)
 weft_add_unit_test(Trace ChecksTest.cpp ControlFlowTest.cpp ErrorsTest.cpp
                    GradTest.cpp JitTest.cpp MicrobatchTest.cpp OpsTest.cpp PlanTest.cpp)
-weft_add_unit_test(NN LayersTest.cpp)
+weft_add_unit_test(NN LayersTest.cpp LoraTest.cpp)
 weft_add_unit_test(Optim OptimizerTest.cpp)
-weft_add_unit_test(Data CorpusTest.cpp)
-weft_add_unit_test(Models TrainerTest.cpp)
+weft_add_unit_test(Checkpoint CheckpointTest.cpp)
+weft_add_unit_test(Data CorpusTest.cpp TokenFileTest.cpp)
+weft_add_unit_test(Models GeneratorTest.cpp PretrainedTest.cpp TrainerTest.cpp)
+# Apart, so that a run without the download lists it as skipped.
+set(real Pretrained.TheReal*)
+add_test(NAME RealModels COMMAND ModelsTests --gtest_filter=${real} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(RealModels PROPERTIES SKIP_REGULAR_EXPRESSION "needs a download")
+set_tests_properties(Models PROPERTIES ENVIRONMENT GTEST_FILTER=-${real})
 weft_add_unit_test(Project ProjectTest.cpp)
 add_subdirectory(Fuzz)
 
@@ -47,6 +53,7 @@ if(WEFT_HAS_CUDA)
 endif()
 
 weft_add_test_program(weft-compare weft-compare.cpp)
+weft_add_test_program(two-processes Processes/two-processes.cpp)
 
 # Here for clang-tidy; lit builds them against an installed copy.
 add_subdirectory(${PROJECT_SOURCE_DIR}/docs/examples examples EXCLUDE_FROM_ALL)
@@ -55,5 +62,5 @@ find_program(WEFT_LIT NAMES lit llvm-lit HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED
 add_test(NAME Lit
          COMMAND ${WEFT_LIT} --succinct --verbose ${CMAKE_CURRENT_SOURCE_DIR}
                  -Dbuild=${PROJECT_BINARY_DIR} -Dllvm=${LLVM_TOOLS_BINARY_DIR}
-                 -Dcuda=${WEFT_HAS_CUDA} -Dcmake=${CMAKE_COMMAND} -Dcxx=${CMAKE_CXX_COMPILER}
+                 -Dcuda=${WEFT_HAS_CUDA} -Dmpi=${MPI_FOUND} -Dcmake=${CMAKE_COMMAND} -Dcxx=${CMAKE_CXX_COMPILER}
                  "-Dflags=${CMAKE_CXX_FLAGS} -Wall -Werror")

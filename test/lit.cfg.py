@@ -26,6 +26,14 @@ if params["cuda"] == "ON":
     config.environment["LD_LIBRARY_PATH"] = os.path.join(
         params["build"], "test", "gpu-sim"
     )
+if params["mpi"] == "TRUE":
+    config.available_features.add("mpi")
+    # CI runs as root, on fewer cores than processes.
+    config.environment["OMPI_ALLOW_RUN_AS_ROOT"] = "1"
+    config.environment["OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"] = "1"
+    config.environment["OMPI_MCA_rmaps_base_oversubscribe"] = "1"
+    config.environment["OMPI_MCA_hwloc_base_binding_policy"] = "none"
+
 for name in ("build", "cmake", "cxx", "flags"):
     config.substitutions.append((f"%{{{name}}}", params[name]))
 config.substitutions.append(("%{source}", os.path.dirname(config.test_source_root)))

@@ -7,9 +7,10 @@ weft_add_tool(weft-opt MLIR SOURCES weft-opt/weft-opt.cpp DEPENDS Compiler)
 weft_add_tool(weft-compile SOURCES weft-compile/weft-compile.cpp
               DEPENDS Compiler CommandLine)
 weft_add_tool(weft-run SOURCES weft-run/weft-run.cpp DeviceFlags.cpp
-              DEPENDS CpuRuntime CudaRuntime CommandLine)
+              DEPENDS CpuRuntime CudaRuntime MpiRuntime CommandLine)
 weft_add_tool(weft-train
-  SOURCES weft-train/weft-train.cpp weft-train/Flags.cpp weft-train/Progress.cpp
+  SOURCES weft-train/weft-train.cpp weft-train/Flags.cpp weft-train/Keeper.cpp
+          weft-train/Progress.cpp
           DeviceFlags.cpp
   DEPENDS Models CommandLine)
 weft_add_tool(bench-gpt2 SOURCES benchmarks/bench-gpt2.cpp DEPENDS Models)

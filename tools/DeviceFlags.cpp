@@ -9,7 +9,7 @@ ABSL_FLAG(std::string, matmul, "auto",
 ABSL_FLAG(std::string, kernel_cache, "",
           "a folder that keeps which GPU kernels were fastest");
 ABSL_FLAG(double, timeout, weft::CudaOptions().timeoutSeconds,
-          "seconds that a wait for GPUs which communicate may take");
+          "seconds that a wait for other processes or GPUs may take");
 
 namespace weft::tools {
 

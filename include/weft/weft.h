@@ -4,11 +4,14 @@
 #ifndef WEFT_WEFT_H
 #define WEFT_WEFT_H
 
+#include "weft/Checkpoint/Checkpoints.h"
+#include "weft/Checkpoint/WeightTable.h"
 #include "weft/Compiler/Compiler.h"
 #include "weft/Data/SpanCorruption.h"
 #include "weft/Executable/Format.h"
 #include "weft/Executable/Report.h"
 #include "weft/NN/Functions.h"
+#include "weft/NN/Lora.h"
 #include "weft/NN/Transformer.h"
 #include "weft/Optim/Clipping.h"
 #include "weft/Optim/Combinators.h"

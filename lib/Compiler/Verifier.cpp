@@ -123,6 +123,7 @@ private:
 struct Verifier::Trial {
   std::vector<Probe> probes;
   size_t ownResults = 0;
+  bool isSplit = false;
   std::shared_ptr<const LoadedExecutable> sharded, twin;
 
   absl::StatusOr<std::optional<Divergence>>
@@ -164,6 +165,7 @@ Verifier::prepare(Runtime &runtime, bool everyOp) {
   auto function = cast<FuncOp>(sharded->getBody()->front());
   auto trial = std::make_unique<Trial>();
   trial->ownResults = function.getNumResults();
+  trial->isSplit = meshOf(function).deviceCount() > 1;
   trial->probes = addProbes(function, everyOp);
   makeTwin(cast<FuncOp>(twin->getBody()->front()), everyOp);
   for (auto [module, loaded] :
@@ -191,14 +193,21 @@ absl::Status Verifier::check(Runtime &runtime,
         "verify keeps the result of every sum, and that does not fit: ",
         found.status().message()));
   WEFT_ASSIGN_OR_RETURN(std::optional divergence, found);
-  if (!divergence)
-    return absl::OkStatus();
+  Processes alone, &processes = sums->isSplit ? runtime.processes() : alone;
+  auto verdict = [&](const std::optional<Divergence> &own) {
+    return processes.agree(
+        "verifying", own ? toStatus({own->error}, absl::StatusCode::kInternal)
+                         : absl::OkStatus());
+  };
+  if (absl::Status status = verdict(divergence); !absl::IsInternal(status))
+    return status;
   // The fault may lie in an op between two sums, if there is memory to look.
   std::unique_ptr<Trial> all;
-  Diagnostic error =
-      run(all, true).value_or(std::nullopt).value_or(*divergence).error;
-  error.help = {reportAsFault(*traced)};
-  return toStatus({error}, absl::StatusCode::kInternal);
+  if (std::optional earlier = run(all, true).value_or(std::nullopt))
+    divergence = earlier;
+  if (divergence)
+    divergence->error.help = {reportAsFault(*traced)};
+  return verdict(divergence);
 }
 
 } // namespace weft::ir

@@ -1,1 +1,1 @@
-weft_add_layer(Data SOURCES Corpus.cpp SpanCorruption.cpp DEPENDS Trace)
+weft_add_layer(Data SOURCES Corpus.cpp SpanCorruption.cpp Tokens.cpp DEPENDS Trace)

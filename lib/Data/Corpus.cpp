@@ -1,111 +1,136 @@
 #include "weft/Data/Corpus.h"
 
-#include <cstring>
-#include <fcntl.h>
+#include "Mix.h"
+#include "Tokens.h"
+
+#include <bit>
 #include <random>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 namespace weft {
 
+using detail::mix;
+using detail::Tokens;
+
+Corpus::Corpus(Tokens tokens)
+    : tokens(std::make_shared<const Tokens>(std::move(tokens))) {}
+
 absl::StatusOr<Corpus> Corpus::open(const std::string &path) {
-  int tokenBytes = path.ends_with(".bin") ? 2 : 1;
-  int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (file < 0)
-    return absl::NotFoundError(
-        absl::StrCat("cannot read ", path, ": ", std::strerror(errno)));
-  struct stat facts{};
-  bool isUsable =
-      fstat(file, &facts) == 0 && S_ISREG(facts.st_mode) && facts.st_size > 0;
-  int64_t size = facts.st_size;
-  void *start = isUsable ? mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0)
-                         : MAP_FAILED;
-  close(file);
-  if (start == MAP_FAILED)
-    return invalidArgument("cannot read ", path,
-                           ": expected a regular file that is not empty");
-  std::shared_ptr<const void> data(
-      start, [size](void *pages) { munmap(pages, size); });
-  if (size % tokenBytes != 0)
-    return invalidArgument(path, " has ", size,
-                           " bytes, so it cannot hold 16-bit tokens");
-  return Corpus(std::move(data), size / tokenBytes, tokenBytes);
+  WEFT_ASSIGN_OR_RETURN(Tokens found, Tokens::open(path));
+  return Corpus(std::move(found));
 }
 
 Corpus Corpus::fromText(std::string text) {
-  auto owner = std::make_shared<std::string>(std::move(text));
-  return {{owner, owner->data()}, std::ssize(*owner), 1};
+  return Corpus(Tokens::hold(std::move(text), 1));
 }
 
 Corpus Corpus::synthetic(int64_t size, int32_t vocabulary, uint64_t seed) {
-  auto tokens =
-      std::make_shared<std::vector<int32_t>>(std::max<int64_t>(size, 0));
+  std::string bytes;
   std::mt19937_64 random(seed);
-  uint64_t previous = 0;
-  for (int32_t &token : *tokens) {
-    previous = (random() % 8 == 0 ? random() : previous * 5 + 3) %
-               std::max(vocabulary, 1);
-    token = int32_t(previous);
+  for (uint64_t token = 0; size > 0; --size) {
+    token = (random() % 8 == 0 ? random() : token * 5 + 3) %
+            std::max(vocabulary, 1);
+    bytes.append(reinterpret_cast<char *>(&token), sizeof(int32_t));
   }
-  return {{tokens, tokens->data()}, std::ssize(*tokens), sizeof(int32_t)};
+  return Corpus(Tokens::hold(std::move(bytes), sizeof(int32_t)));
 }
 
-int32_t Corpus::at(int64_t position) const {
-  if (tokenBytes == 1)
-    return static_cast<const uint8_t *>(data.get())[position];
-  if (tokenBytes == 2)
-    return static_cast<const uint16_t *>(data.get())[position];
-  return static_cast<const int32_t *>(data.get())[position];
-}
+int64_t Corpus::size() const { return tokens->size(); }
+bool Corpus::isText() const { return tokens->isText; }
 
-absl::Status Corpus::check(int64_t vocabulary, int64_t length) const {
-  if (trainingSize() <= length || count - trainingSize() < 2)
-    return invalidArgument("the data has ", count,
-                           " tokens: too few for windows of ", length,
-                           " with a tenth held out");
-  if (vocabulary >= int64_t(1) << 8 * tokenBytes)
+absl::Status Corpus::checkSize(int64_t rows, int64_t length) const {
+  if (rows > 0 && length > 0 && (trainingSize() - 1) / length >= rows &&
+      size() - trainingSize() >= 2)
     return absl::OkStatus();
-  for (int64_t i = 0; i < count; ++i)
-    if (at(i) >= vocabulary)
-      return invalidArgument("token ", i, " of the data is ", at(i),
-                             ", but the vocabulary has only ", vocabulary);
+  return invalidArgument(tokens->name, " has ", size(),
+                         " tokens: too few for a batch of ", rows, " x ",
+                         length, " with a tenth held out");
+}
+
+static absl::Status checkRange(const Tokens &tokens, int64_t begin, int64_t end,
+                               int64_t vocabulary) {
+  constexpr int64_t Chunk = 1 << 22;
+  for (int64_t start = begin; start < end; start += Chunk) {
+    for (int64_t i = start, stop = std::min(start + Chunk, end); i < stop; ++i)
+      if (int64_t token = tokens[i]; token < 0 || token >= vocabulary)
+        return invalidArgument("token ", i, " of ", tokens.name, " is ", token,
+                               ", but the vocabulary has only ", vocabulary);
+    tokens.file.release(tokens.bytesOf(start, Chunk));
+  }
   return absl::OkStatus();
 }
 
-TokenBatch
-Corpus::windows(int64_t rows, int64_t length,
-                const std::function<int64_t(int64_t)> &startOf) const {
-  if (Tensor checked = Tensor::abstract({DType::I32, {rows, length}});
-      !checked.ok())
-    return {checked, checked};
-  std::vector<int32_t> inputs(rows * length, 0), targets(rows * length, -1);
-  for (int64_t row = 0; row < rows; ++row)
-    for (int64_t i = 0, start = startOf(row);
-         i < length && start >= 0 && start + i + 1 < count; ++i) {
-      inputs[row * length + i] = at(start + i);
-      targets[row * length + i] = at(start + i + 1);
-    }
-  return {Tensor::from(inputs, {rows, length}),
-          Tensor::from(targets, {rows, length})};
+absl::Status Corpus::check(int64_t vocabulary, int64_t rows, int64_t length,
+                           const Context &context) const {
+  WEFT_RETURN_IF_ERROR(checkSize(rows, length));
+  if (!tokens->isSigned && tokens->width < 8 &&
+      vocabulary >> 8 * tokens->width > 0)
+    return absl::OkStatus();
+  Processes &processes = context.processes();
+  int64_t share = size() / processes.count() + 1,
+          begin = share * processes.rank();
+  return processes.agree(
+      "checking tokens",
+      checkRange(*tokens, begin, std::min(begin + share, size()), vocabulary));
+}
+
+TokenBatch Corpus::windows(int64_t rows, int64_t length,
+                           std::function<int64_t(int64_t)> startOf) const {
+  auto shifted = [&](int64_t shift, int32_t padding) {
+    return Tensor::deferred({DType::I32, {rows, length}}, [=, all = tokens](
+                                                              const Box &box) {
+      HostTensor part({DType::I32, box.shape});
+      int32_t *next = part.values<int32_t>().data();
+      for (int64_t row = box.start[0]; row < box.start[0] + box.shape[0];
+           ++row) {
+        for (int64_t at = startOf(row) + box.start[1], end = at + box.shape[1];
+             at < end; ++at)
+          *next++ = at >= 0 && at + 1 < all->size()
+                        ? int32_t(std::clamp<int64_t>((*all)[at + shift],
+                                                      INT32_MIN, INT32_MAX))
+                        : padding;
+        if (shift == 0)
+          all->file.prefetch(all->bytesOf(startOf(rows + row) + box.start[1],
+                                          box.shape[1] + 1));
+      }
+      return part;
+    });
+  };
+  return {shifted(0, 0), shifted(1, -1)};
+}
+
+/// A random permutation of the numbers below `count`: a Feistel network on
+/// enough bits, applied until it lands among them.
+static uint64_t shuffled(uint64_t number, uint64_t count, uint64_t seed) {
+  int half = (int(std::bit_width(count)) + 1) / 2;
+  uint64_t mask = (uint64_t(1) << half) - 1;
+  do
+    for (uint64_t round = 0; round < 6; ++round)
+      number = (number & mask) << half |
+               (number >> half ^ (mix(mix(seed, round), number & mask) & mask));
+  while (number >= count);
+  return number;
 }
 
 TokenBatch Corpus::trainingBatch(uint64_t seed, int64_t step, int64_t rows,
                                  int64_t length) const {
-  if (trainingSize() <= length) {
-    Tensor error = Tensor::invalid(std::string(check(0, length).message()));
+  if (absl::Status status = checkSize(rows, length); !status.ok()) {
+    Tensor error = Tensor::invalid(std::string(status.message()));
     return {error, error};
   }
-  // The standard fixes these two algorithms, but not its distributions.
-  std::seed_seq seeds{seed, seed >> 32, uint64_t(step), uint64_t(step) >> 32};
-  std::mt19937_64 random(seeds);
-  return windows(rows, length, [&](int64_t) {
-    return int64_t(random() % (trainingSize() - length));
+  // One window fewer leaves room to start each epoch at another offset.
+  uint64_t targets = trainingSize() - 1,
+           count = std::max<uint64_t>(targets / length - 1, rows),
+           slack = targets - count * length;
+  return windows(rows, length, [=](int64_t row) {
+    uint64_t number = uint64_t(step) * rows + row,
+             key = mix(mix(seed, 0), number / count);
+    return int64_t(key % (slack + 1) +
+                   shuffled(number % count, count, key) * length);
   });
 }
 
 int64_t Corpus::heldOutBatches(int64_t rows, int64_t length) const {
-  int64_t targets = count - trainingSize() - 1;
+  int64_t targets = size() - trainingSize() - 1;
   return targets < 1 || rows < 1 || length < 1
              ? 0
              : (targets - 1) / length / rows + 1;
@@ -113,8 +138,8 @@ int64_t Corpus::heldOutBatches(int64_t rows, int64_t length) const {
 
 TokenBatch Corpus::heldOutBatch(int64_t number, int64_t rows,
                                 int64_t length) const {
-  return windows(rows, length, [&](int64_t row) {
-    return trainingSize() + (number * rows + row) * length;
+  return windows(rows, length, [=, first = trainingSize()](int64_t row) {
+    return first + (number * rows + row) * length;
   });
 }
 

@@ -1,5 +1,6 @@
 #include "weft/Executable/Format.h"
 
+#include "Validate.h"
 #include "weft/Support/Checksum.h"
 #include "weft/Support/Status.h"
 
@@ -36,6 +37,9 @@ private:
     } else if (input.size() < sizeof value) {
       failed = true;
     } else {
+      failed |= std::is_same_v<T, bool> && uint8_t(input[0]) > 1;
+      if (failed)
+        return;
       input.copy(reinterpret_cast<char *>(&value), sizeof value);
       input.remove_prefix(sizeof value);
     }
@@ -48,10 +52,14 @@ private:
     visit(size);
     if (reading) {
       failed |= size > input.size();
-      list.resize(failed ? 0 : size);
+      list.clear();
     }
-    for (auto &item : list)
-      visit(item);
+    // It grows as it is read, so a false size takes little memory.
+    for (uint64_t i = 0; i < size && !failed; ++i) {
+      if (reading)
+        list.resize(i + 1);
+      visit(list[i]);
+    }
   }
 
   template <class... Kinds>
@@ -159,8 +167,10 @@ absl::StatusOr<Executable> deserialize(std::string_view bytes) {
   Executable executable;
   if (checksum == checksumOf(archive.input)) {
     archive(executable);
-    if (!archive.failed && archive.input.empty())
+    if (!archive.failed && archive.input.empty()) {
+      WEFT_RETURN_IF_ERROR(validate(executable));
       return executable;
+    }
   }
   return absl::DataLossError(
       "the executable is damaged or cut short; compile the program again");

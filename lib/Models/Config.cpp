@@ -1,5 +1,7 @@
 #include "weft/Models/Config.h"
 
+#include "weft/Trace/Creation.h"
+#include "weft/Trace/Indexing.h"
 #include "weft/Trace/Random.h"
 #include "weft/Trace/Transforms.h"
 
@@ -8,7 +10,7 @@
 namespace weft::models {
 
 absl::Status ModelConfig::validate() const {
-  constexpr int64_t MaxLayers = 1024, MaxSize = 1 << 24;
+  constexpr int64_t MaxSize = 1 << 24;
   if (layers < 1 || layers > MaxLayers)
     return invalidArgument("expected 1 to ", MaxLayers, " layers, but found ",
                            layers);
@@ -18,10 +20,19 @@ absl::Status ModelConfig::validate() const {
                             {"head size", headSize},
                             {"MLP size", mlp},
                             {"vocabulary", vocabulary},
+                            {"window", window},
+                            {"rotary size", rotarySize.value_or(2)},
                             {"sequence length", context}})
     if (size < 1 || size > MaxSize)
       return invalidArgument("expected a ", name, " from 1 to ", MaxSize,
                              ", but found ", size);
+  for (double number :
+       {normEpsilon.value_or(1), rotaryBase.value_or(1), rotaryScaling.factor,
+        rotaryScaling.highTurns - rotaryScaling.lowTurns})
+    if (!std::isfinite(number) || number <= 0)
+      return invalidArgument(
+          "expected a positive epsilon, rotary base and scaling, but found ",
+          number);
   if (heads % keyHeads != 0)
     return invalidArgument(keyHeads, " key heads do not divide the ", heads,
                            " heads");
@@ -58,13 +69,16 @@ nn::Linear Factory::head(bool bias) {
 }
 
 nn::LayerNorm Factory::layerNorm(bool bias) const {
-  return nn::LayerNorm::create(
-      config.width, {.bias = bias, .dtype = config.precision.weights});
+  return nn::LayerNorm::create(config.width,
+                               {.bias = bias,
+                                .epsilon = config.normEpsilon.value_or(1e-5),
+                                .dtype = config.precision.weights});
 }
 
-nn::RmsNorm Factory::rmsNorm(double epsilon) const {
+nn::RmsNorm Factory::rmsNorm(double usualEpsilon) const {
   return nn::RmsNorm::create(
-      config.width, {.epsilon = epsilon, .dtype = config.precision.weights});
+      config.width, {.epsilon = config.normEpsilon.value_or(usualEpsilon),
+                     .dtype = config.precision.weights});
 }
 
 nn::MultiHeadAttention Factory::attention(bool bias, bool outputBias) {
@@ -95,6 +109,48 @@ AttentionOptions Forward::withDropout(AttentionOptions options) {
   return options;
 }
 
+Tensor Forward::positionsOf(const Tensor &x) const {
+  return readsCache() ? decoding->positions : arange(x.shape()[1]);
+}
+
+Tensor Forward::lookUpPositions(const nn::Embedding &table,
+                                const Tensor &x) const {
+  return readsCache() ? table(decoding->positions)
+                      : slice(table.table, 0, 0, x.shape()[1]);
+}
+
+int64_t Forward::keyCount(const Tensor &x) const {
+  return (readsCache() ? decoding->cache[0] : x).shape()[1];
+}
+
+Tensor Forward::attend(const Tensor &q, const Tensor &k, const Tensor &v,
+                       AttentionOptions options) {
+  if (!readsCache()) {
+    if (decoding)
+      decoding->cache.insert(decoding->cache.end(), {k, v});
+    options.causal = true;
+    return attention(q, k, v, withDropout(std::move(options)));
+  }
+  Tensor behind = decoding->positions - arange(keyCount(q)),
+         isOwn = expandDims(expandDims(behind == 0, -1), -1);
+  Tensor &keys = decoding->cache[decoding->used++],
+         &values = decoding->cache[decoding->used++];
+  keys = where(isOwn, k, keys);
+  values = where(isOwn, v, values);
+  options.keyMask = options.window > 0
+                        ? (behind >= 0) & (behind < options.window)
+                        : behind >= 0;
+  options.window = 0;
+  return attention(q, keys, values, options);
+}
+
+Tensor Forward::finish(const Tensor &x) const {
+  if (!decoding || readsCache())
+    return x;
+  return takeAlong(
+      x, broadcastTo(expandDims(decoding->last, -1), x.shape().with(1, 1)), 1);
+}
+
 Tensor Forward::layer(const std::string &name,
                       const std::function<Tensor()> &body) const {
   NameScope scope(name);
@@ -103,7 +159,8 @@ Tensor Forward::layer(const std::string &name,
 
 Forward Forward::round(const Tensor &index) {
   Tensor own = nextKey();
-  return Forward(config, own.empty() ? own : foldIn(own, index));
+  return decoding ? *this
+                  : Forward(config, own.empty() ? own : foldIn(own, index));
 }
 
 Tensor addInParallel(Forward &forward, const Tensor &x,

@@ -1,11 +1,8 @@
 #include "weft/Models/Trainer.h"
 
-#include "weft/Models/Gpt2.h"
-#include "weft/Models/GptJ.h"
-#include "weft/Models/GptNeo.h"
-#include "weft/Models/Llama.h"
-#include "weft/Models/MaxText.h"
-#include "weft/Models/T5.h"
+#include "weft/Models/Generator.h"
+#include "weft/Trace/Creation.h"
+
 #include "weft/Optim/Clipping.h"
 #include "weft/Optim/Combinators.h"
 #include "weft/Optim/Methods.h"
@@ -16,54 +13,13 @@
 
 namespace weft::models {
 
-absl::StatusOr<JitOptions> withStandardAxes(JitOptions options) {
-  for (const Mesh::Dimension &axis : options.mesh.axes()) {
-    if (axis.name == "data" || axis.name == "fsdp")
-      options.batch.axes.names.emplace_back(axis.name);
-    if (axis.name == "fsdp")
-      options.rules.push_back({"embed", "fsdp"});
-    else if (axis.name == "tensor")
-      for (const char *name : {"heads", "key_heads", "mlp", "vocab"})
-        options.rules.push_back({name, "tensor"});
-    else if (axis.name == "seq")
-      options.batch.sequenceAxes = "seq";
-    else if (axis.name != "data")
-      return invalidArgument(
-          "expected the mesh axes data, fsdp, tensor and seq, but found '",
-          axis.name, "'");
-  }
-  // A table of positions is meant to stay whole.
-  if (options.mesh.find("tensor") && !options.mesh.find("fsdp"))
-    options.rules.push_back({"embed", none});
-  return options;
-}
-
 struct Trainer::Task {
   /// The streams of random numbers that come from the seed.
-  enum Stream : uint8_t { Initial, Dropout, Samples };
+  enum Stream : uint8_t { Initial, Dropout };
 
-  template <class Model>
-  absl::Status use() {
-    auto createModel = [config = recipe.model](const Tensor &key) {
-      return Model::create(key, config);
-    };
-    WEFT_ASSIGN_OR_RETURN(Model prototype,
-                          evalShape(createModel, randomKey(0)));
-    create = [=](const Tensor &key) {
-      auto leaves = treeLeaves(createModel(key));
-      return Weights(leaves.begin(), leaves.end());
-    };
-    logits = [=, config = recipe.model](const Weights &weights,
-                                        const TokenBatch &batch,
-                                        const Tensor &key) {
-      auto find = [&](const std::string &path, const Tensor &) {
-        return weights.contains(path)
-                   ? weights.at(path)
-                   : Tensor::invalid("the weights have no '" + path + "'");
-      };
-      return treeMap(find, prototype).logits(Forward(config, key), batch);
-    };
-    return absl::OkStatus();
+  Tensor logits(const Weights &weights, const TokenBatch &batch,
+                const Tensor &key) const {
+    return network.logits(weights, Forward(recipe.model, key), batch);
   }
 
   Tensor keyFor(Stream stream) const {
@@ -118,19 +74,10 @@ struct Trainer::Task {
   }
 
   Recipe recipe;
+  JitOptions options;
+  Network network;
   std::optional<SpanCorruption> spans;
-  std::function<Weights(const Tensor &key)> create;
-  std::function<Tensor(const Weights &, const TokenBatch &, const Tensor &key)>
-      logits;
 };
-
-/// With fewer key heads than devices, neighbours that share one each hold it.
-static void shareKeyHeads(JitOptions &options, int64_t keyHeads) {
-  for (LogicalRule &rule : options.rules)
-    if (absl::StatusOr axes = resolve(rule.axes, options.mesh);
-        rule.name == "key_heads" && axes.ok() && sizeOf(*axes) % keyHeads == 0)
-      rule.axes = describe(dividingPrefix(*axes, keyHeads), options.mesh);
-}
 
 static JitOptions named(JitOptions options, const Recipe &recipe,
                         std::string name, std::vector<std::string> arguments) {
@@ -156,37 +103,41 @@ Trainer::Trainer(const std::shared_ptr<const Task> &task,
                 sum(batch.targets >= 0));
           },
           named(options, task->recipe, "score", {"state", "batch"})),
-      draw(
-          [=](const State &state, const Tensor &window, const Tensor &last,
-              const Tensor &number, int32_t limit, double temperature) {
-            Tensor logits =
-                take(task->logits(state.params, {window, window}, {}), last, 1);
-            return randomCategorical(
-                foldIn(task->keyFor(Task::Samples), number),
-                slice(logits, -1, 0, limit) / temperature);
-          },
-          named(options, task->recipe, "draw",
-                {"state", "window", "last", "number", "limit", "temperature"})),
       init(
           [=] {
             return task->optimizer().init(
-                task->create(task->keyFor(Task::Initial)));
+                task->network.create(task->keyFor(Task::Initial)));
           },
           named(options, task->recipe, "init", {})),
+      initFrom(
+          [=](const Weights &weights) {
+            return task->optimizer().init(weights);
+          },
+          named(options, task->recipe, "initFrom", {"weights"})),
+      isFinite(
+          [](const State &state) {
+            Tensor verdict = ones({}, DType::Bool);
+            for (const auto &[path, leaf] : treeLeaves(state))
+              verdict = isFloat(leaf.dtype())
+                            ? verdict & all(weft::isFinite(leaf))
+                            : verdict;
+            return verdict;
+          },
+          named(options, task->recipe, "isFinite", {"state"})),
       step(std::bind_front(&Task::step, task),
            named(options, task->recipe, "step", {"state", "batch"})) {}
 
 absl::StatusOr<Trainer> Trainer::create(const Recipe &recipe,
                                         const JitOptions &options) {
   WEFT_RETURN_IF_ERROR(recipe.validate());
-  auto task = std::make_shared<Task>(Task{recipe});
-  if (recipe.design == Design::T5)
-    task->spans.emplace(recipe.length, int32_t(recipe.model.vocabulary));
-  // In the order of Design.
-  constexpr std::array Designs = {&Task::use<Gpt2>,    &Task::use<GptNeo>,
-                                  &Task::use<GptJ>,    &Task::use<Llama>,
-                                  &Task::use<MaxText>, &Task::use<T5>};
-  WEFT_RETURN_IF_ERROR(std::invoke(Designs[size_t(recipe.design)], task));
+  WEFT_ASSIGN_OR_RETURN(Network network,
+                        Network::of(recipe.design, recipe.model));
+  auto task = std::make_shared<Task>(Task{recipe, options, std::move(network)});
+  // The published models pad their table, past the tokenizer's last sentinel.
+  constexpr int32_t T5Table = 32128, T5Tokens = 32100;
+  if (auto size = int32_t(recipe.model.vocabulary); recipe.design == Design::T5)
+    task->spans.emplace(recipe.length, size == T5Table ? T5Tokens : size);
+
   return Trainer(task, options);
 }
 
@@ -196,7 +147,8 @@ Tensor Trainer::loss(const Weights &weights, const TokenBatch &batch,
 }
 
 absl::Status Trainer::check(const Corpus &corpus) const {
-  return corpus.check(task->recipe.model.vocabulary, task->windowLength());
+  return corpus.check(task->recipe.model.vocabulary, task->recipe.batch,
+                      task->windowLength(), task->options.context);
 }
 
 absl::StatusOr<TokenBatch> Trainer::batchAt(const Corpus &corpus,
@@ -238,19 +190,23 @@ absl::StatusOr<double> Trainer::evaluate(const State &state,
 absl::StatusOr<std::vector<int32_t>>
 Trainer::sample(const State &state, std::vector<int32_t> prompt, int64_t count,
                 int32_t limit, double temperature) const {
-  int64_t given = std::ssize(prompt), length = task->recipe.length;
-  if (given == 0 || task->spans)
-    return invalidArgument("expected a prompt of at least one token, and a "
-                           "model that predicts the next");
-  for (int64_t i = 0; i < count; ++i) {
-    int64_t seen = std::min<int64_t>(std::ssize(prompt), length);
-    std::vector<int32_t> window(prompt.end() - seen, prompt.end());
-    window.resize(length);
-    WEFT_ASSIGN_OR_RETURN(Tensor next,
-                          draw(state, Tensor::from(window, {1, length}),
-                               Tensor::scalar(seen - 1), Tensor::scalar(i),
-                               limit, temperature));
-    WEFT_ASSIGN_OR_RETURN(prompt.emplace_back(), next.item<int32_t>());
+  const Recipe &recipe = task->recipe;
+  int64_t given = std::ssize(prompt), length = recipe.length;
+  WEFT_ASSIGN_OR_RETURN(
+      Generator generator,
+      Generator::create(recipe.design, recipe.model, length, task->options));
+  while (count > 0) {
+    int64_t seen = std::min(std::ssize(prompt), length / 2);
+    WEFT_ASSIGN_OR_RETURN(
+        std::vector more,
+        generator.generate(state.params,
+                           {Tokens(prompt.end() - seen, prompt.end())},
+                           {.maxNewTokens = std::min(count, length - seen),
+                            .temperature = temperature,
+                            .seed = (recipe.seed << 32) + prompt.size(),
+                            .vocabulary = limit}));
+    prompt.insert(prompt.end(), more[0].begin(), more[0].end());
+    count -= std::ssize(more[0]);
   }
   return std::vector(prompt.begin() + given, prompt.end());
 }

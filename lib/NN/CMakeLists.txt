@@ -1,2 +1,2 @@
-weft_add_layer(NN SOURCES Functions.cpp Initializers.cpp Layers.cpp Transformer.cpp
+weft_add_layer(NN SOURCES Functions.cpp Initializers.cpp Layers.cpp Lora.cpp Transformer.cpp
                DEPENDS Trace)

@@ -60,11 +60,15 @@ Tensor Linear::product(const Tensor &x, Site site) const {
   AttributeTo caller(site);
   std::string labels = std::string("abcdefghijklmnop").substr(0, weight.rank());
   size_t inputs = std::clamp(inputRank, 0, weight.rank());
-  return einsum(
+  Tensor y = einsum(
       absl::StrCat("...", labels.substr(0, inputs), ",", labels, "->...",
                    labels.substr(inputs)),
       {checkInput("Linear", x, weight, inputRank), weight.astype(x.dtype())},
       accumulatorOf(x.dtype()));
+  if (!lora || !y.ok())
+    return y;
+  return y + lora->scale *
+                 Linear{lora->up}.product(Linear{lora->down, {}, inputRank}(x));
 }
 
 Tensor Linear::operator()(const Tensor &x, Site site) const {

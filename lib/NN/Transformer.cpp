@@ -5,6 +5,7 @@
 #include "weft/Trace/Random.h"
 
 #include <cmath>
+#include <numbers>
 
 namespace weft::nn {
 
@@ -58,6 +59,17 @@ Tensor FeedForward::hidden(const Tensor &x, Activation activation,
   return gate ? activation((*gate)(x), site) * up(x) : activation(up(x), site);
 }
 
+static Tensor slowed(const Tensor &speeds, const RotaryScaling &scaling) {
+  if (scaling.originalContext == 0)
+    return speeds / scaling.factor;
+  Tensor turns = speeds *
+                 (double(scaling.originalContext) / (2 * std::numbers::pi)),
+         kept = clamp((turns - scaling.lowTurns) /
+                          (scaling.highTurns - scaling.lowTurns),
+                      0, 1);
+  return speeds * (kept + (1 - kept) / scaling.factor);
+}
+
 Tensor rotary(const Tensor &x, const RotaryOptions &options, Site site) {
   AttributeTo caller(site);
   const Shape &shape = x.shape();
@@ -72,8 +84,10 @@ Tensor rotary(const Tensor &x, const RotaryOptions &options, Site site) {
   DType wide = accumulatorOf(x.dtype());
   Tensor positions =
       options.positions.empty() ? arange(shape[1]) : options.positions;
-  Tensor angles = expandDims(expandDims(positions, -1), -1) *
-                  pow(options.base, arange(half, wide) * (-1.0 / double(half)));
+  Tensor angles =
+      expandDims(expandDims(positions, -1), -1) *
+      slowed(pow(options.base, arange(half, wide) * (-1.0 / double(half))),
+             options.scaling);
   auto part = [&](int64_t i) {
     return (options.adjacentPairs ? slice(x, 3, i, size, 2)
                                   : slice(x, 3, i * half, (i + 1) * half))
@@ -97,12 +111,17 @@ RelativePositions RelativePositions::create(const Tensor &key, int64_t heads,
 
 Tensor RelativePositions::operator()(int64_t queries, int64_t keys,
                                      Site site) const {
+  return at(arange(queries, DType::I32, site), keys, site);
+}
+
+Tensor RelativePositions::at(const Tensor &positions, int64_t keys,
+                             Site site) const {
   AttributeTo caller(site);
   int64_t buckets = table.shape()[0] / (causal ? 1 : 2), exact = buckets / 2;
   if (table.ok() && (table.rank() != 2 || exact < 1 || maxDistance <= exact))
     return Tensor::invalid("RelativePositions: expected a table of [buckets, "
                            "heads], and a distance past its exact buckets");
-  Tensor ahead = iota({queries, keys}, 1) - iota({queries, keys}, 0);
+  Tensor ahead = arange(keys) - expandDims(positions, -1);
   Tensor distance = causal ? maximum(-ahead, 0) : abs(ahead);
   // Counting the boundaries passed leaves no rounding to the device.
   Tensor bucket = minimum(distance, exact);
@@ -112,8 +131,9 @@ Tensor RelativePositions::operator()(int64_t queries, int64_t keys,
                             std::pow(double(maxDistance) / double(exact),
                                      double(i) / double(buckets - exact)) -
                         1e-9);
-  return transpose(
-      take(table, causal ? bucket : bucket + (ahead > 0) * buckets), {2, 0, 1});
+  return einsum(
+      "...qkh->...hqk",
+      {take(table, causal ? bucket : bucket + (ahead > 0) * buckets)});
 }
 
 } // namespace weft::nn

@@ -1,5 +1,7 @@
 #include "StepRunner.h"
 
+#include "weft/Executable/Summary.h"
+
 #include "weft/Support/Status.h"
 
 #include <chrono>
@@ -7,11 +9,12 @@
 namespace weft {
 
 absl::Status StepRunner::runSteps(absl::Span<const Frame> allFrames,
-                                  absl::Span<double> seconds) {
+                                  std::vector<StepTime> *allTimes) {
+  ++calls;
   frames = allFrames;
-  stepSeconds = seconds;
+  times = allTimes;
   counters.clear();
-  if (!stepSeconds.empty())
+  if (times)
     WEFT_RETURN_IF_ERROR(settle());
   return runRange(0, executable.steps.size());
 }
@@ -32,7 +35,7 @@ absl::Status StepRunner::runRange(size_t begin, size_t end) {
         i += length;
       }
     } else {
-      WEFT_RETURN_IF_ERROR(i < stepSeconds.size() ? runTimed(i) : runStep(i));
+      WEFT_RETURN_IF_ERROR(times ? runTimed(i) : runStep(i));
     }
   }
   return absl::OkStatus();
@@ -53,13 +56,19 @@ absl::Status StepRunner::runLoop(size_t index, const LoopStep &loop) {
 }
 
 absl::Status StepRunner::runTimed(size_t index) {
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start = Clock::now();
+  using namespace std::chrono;
+  nanoseconds date = system_clock::now().time_since_epoch();
+  steady_clock::time_point start = steady_clock::now();
   WEFT_RETURN_IF_ERROR(runStep(index));
   WEFT_RETURN_IF_ERROR(settle());
-  stepSeconds[index] +=
-      std::chrono::duration<double>(Clock::now() - start).count();
+  times->push_back({int64_t(index), date.count(),
+                    nanoseconds(steady_clock::now() - start).count()});
   return absl::OkStatus();
+}
+
+std::string StepRunner::describeNow(const Step &step) const {
+  return absl::StrCat("the ", describe(executable, step), ", in call ", calls,
+                      " of ", executable.name);
 }
 
 void *StepRunner::addressOf(const BufferRef &buffer, int64_t device) const {

@@ -9,16 +9,22 @@ namespace weft {
 
 class StepRunner : public Program {
 protected:
-  explicit StepRunner(const Executable &executable) : executable(executable) {}
+  StepRunner(const Executable &executable, DeviceRange local)
+      : executable(executable), local(local) {}
 
   absl::Status runSteps(absl::Span<const Frame> frames,
-                        absl::Span<double> stepSeconds);
+                        std::vector<StepTime> *times);
+  /// Here and below, devices are numbered within the process.
   void *addressOf(const BufferRef &buffer, int64_t device) const;
   /// Appends the addresses of the step's operands, and then of its results.
   void appendBuffers(const Step &step, int64_t device,
                      std::vector<void *> &table) const;
 
+  /// "the all-reduce f32[4] over x, in call 5 of step"
+  std::string describeNow(const Step &step) const;
+
   const Executable &executable;
+  const DeviceRange local;
 
 private:
   virtual absl::Status runStep(size_t index) = 0;
@@ -33,7 +39,8 @@ private:
   absl::Status runTimed(size_t index);
 
   absl::Span<const Frame> frames;
-  absl::Span<double> stepSeconds;
+  std::vector<StepTime> *times = nullptr;
+  int64_t calls = 0;
   /// Of the loops that are running, outermost first.
   std::vector<int64_t> counters;
 };

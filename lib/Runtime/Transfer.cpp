@@ -1,79 +1,165 @@
-// Copies between whole host tensors and the shards of device tensors.
-
 #include "Transfer.h"
 
 #include "weft/Runtime/Backend.h"
-#include "weft/Runtime/Runtime.h"
+#include "weft/Support/Checksum.h"
 #include "weft/Support/Status.h"
 
-#include <cstring>
+#include <deque>
+#include <map>
 
 namespace weft {
 
-/// Copies a block of size `block` between two tensors of one dtype.
-static void copyBlock(const Shape &block, const HostTensor &from,
-                      const std::vector<int64_t> &fromStart, HostTensor &to,
-                      const std::vector<int64_t> &toStart) {
-  if (block.elements() == 0)
-    return;
-  int64_t width = byteWidth(from.dtype()), run = block[-1];
-  std::vector<int64_t> fromStrides = from.shape().strides();
-  std::vector<int64_t> toStrides = to.shape().strides();
-  for (int64_t first = 0, count = block.elements(); first < count;
-       first += run) {
-    int64_t source = 0, target = 0, rest = first;
-    for (int d = block.rank() - 1; d >= 0; rest /= block[d--]) {
-      source += (fromStart[d] + rest % block[d]) * fromStrides[d];
-      target += (toStart[d] + rest % block[d]) * toStrides[d];
-    }
-    std::memcpy(&to.bytes()[target * width], &from.bytes()[source * width],
-                run * width);
-  }
+/// The indices that a shard's buffer stands for, padding included.
+static Box paddedBox(const DeviceTensor &tensor, const DeviceShard &shard) {
+  return {shard.box.start, tensor.sharding.localShape(tensor.type.shape)};
 }
 
-static std::vector<int64_t> originOf(const Shape &shape) {
-  return std::vector<int64_t>(shape.rank());
+static HostTensor cut(const HostTensor &from, const Box &fromBox,
+                      const Box &toBox) {
+  HostTensor part({from.dtype(), toBox.shape});
+  copyOverlap(from.bytes().data(), fromBox, part, toBox);
+  return part;
 }
 
-absl::Status upload(const HostTensor &whole, DeviceTensor &tensor) {
-  Shape local = tensor.sharding.localShape(whole.shape());
-  for (DeviceShard &shard : tensor.shards) {
-    if (shard.box.shape == whole.shape()) {
-      WEFT_RETURN_IF_ERROR(shard.buffer->write(whole.bytes()));
-      continue;
+absl::Status upload(const BoxReader &read, DeviceTensor &tensor) {
+  std::map<std::vector<int64_t>, std::vector<const DeviceShard *>> replicas;
+  for (const DeviceShard &shard : tensor.shards)
+    replicas[shard.box.start].push_back(&shard);
+  for (const auto &[start, shards] : replicas) {
+    const Box &box = shards[0]->box;
+    HostTensor data(
+        {tensor.type.dtype, box.shape.elements() == 0 ? box.shape : Shape()});
+    if (box.shape.elements() > 0) {
+      WEFT_ASSIGN_OR_RETURN(data, read(box));
     }
-    HostTensor staged({whole.dtype(), local});
-    copyBlock(shard.box.shape, whole, shard.box.start, staged, originOf(local));
-    WEFT_RETURN_IF_ERROR(shard.buffer->write(staged.bytes()));
+    if (Box padded = paddedBox(tensor, *shards[0]); padded != box)
+      data = cut(data, box, padded);
+    for (const DeviceShard *shard : shards)
+      WEFT_RETURN_IF_ERROR(shard->buffer->write(data.bytes()));
   }
   return absl::OkStatus();
 }
 
+absl::Status upload(const HostTensor &whole, DeviceTensor &tensor) {
+  if (!tensor.sharding.isReplicated())
+    return upload(
+        [&](const Box &box) {
+          return cut(whole, Box::all(whole.shape()), box);
+        },
+        tensor);
+  for (const DeviceShard &shard : tensor.shards)
+    WEFT_RETURN_IF_ERROR(shard.buffer->write(whole.bytes()));
+  return absl::OkStatus();
+}
+
 absl::StatusOr<HostTensor> Runtime::fetch(const DeviceTensor &tensor,
-                                          int64_t shard) {
-  const auto &[device, box, buffer] = tensor.shards[shard];
-  Shape local = tensor.sharding.localShape(tensor.type.shape);
-  HostTensor padded({tensor.type.dtype, local});
-  WEFT_RETURN_IF_ERROR(buffer->read(padded.bytes()));
-  if (local == box.shape)
-    return padded;
+                                          int64_t device) {
+  const DeviceShard &shard = tensor.shards[device - tensor.shards[0].device];
+  Box padded = paddedBox(tensor, shard);
+  HostTensor data({tensor.type.dtype, padded.shape});
+  WEFT_RETURN_IF_ERROR(shard.buffer->read(data.bytes()));
+  return padded == shard.box ? std::move(data) : cut(data, padded, shard.box);
+}
+
+absl::StatusOr<HostTensor> Runtime::fetch(const DeviceTensor &tensor,
+                                          const Box &box) {
+  if (auto same = std::ranges::find(tensor.shards, box, &DeviceShard::box);
+      same != tensor.shards.end())
+    return fetch(tensor, same->device);
+  std::map<std::vector<int64_t>, const DeviceShard *> distinct;
+  int64_t missing = box.shape.elements();
+  for (const DeviceShard &shard : tensor.shards)
+    if (int64_t shared = intersect(shard.box, box).shape.elements();
+        shared > 0 && distinct.emplace(shard.box.start, &shard).second)
+      missing -= shared;
+  if (missing > 0)
+    return absl::FailedPreconditionError(
+        "other processes hold part of that box\n  help: call toHost in every "
+        "process");
   HostTensor result({tensor.type.dtype, box.shape});
-  copyBlock(box.shape, padded, originOf(local), result, originOf(local));
+  for (const auto &[start, shard] : distinct) {
+    WEFT_ASSIGN_OR_RETURN(HostTensor part, fetch(tensor, shard->device));
+    copyOverlap(part.bytes().data(), shard->box, result, box);
+  }
   return result;
 }
 
 absl::StatusOr<HostTensor> Runtime::fetch(const DeviceTensor &tensor) {
-  if (tensor.sharding.isReplicated())
-    return fetch(tensor, 0);
-  HostTensor whole(tensor.type);
+  Box whole = Box::all(tensor.type.shape);
+  if (!tensor.processes || tensor.sharding.isReplicated())
+    return fetch(tensor, whole);
+  WEFT_ASSIGN_OR_RETURN(std::vector boxes, fetchBoxes(tensor, [&](int) {
+                          return std::vector{whole};
+                        }));
+  return std::move(boxes[0]);
+}
+
+absl::StatusOr<std::vector<HostTensor>>
+fetchBoxes(const DeviceTensor &tensor,
+           const std::function<std::vector<Box>(int)> &wantedBy) {
+  Processes &processes = *tensor.processes;
+  DeviceRange local{tensor.shards[0].device, std::ssize(tensor.shards)};
   Axes axes = tensor.sharding.usedAxes();
-  for (int64_t position = 0; position < sizeOf(axes); ++position) {
-    int64_t device = deviceAt(position, axes, 0);
-    const Box &box = tensor.shards[device].box;
-    WEFT_ASSIGN_OR_RETURN(HostTensor part, fetch(tensor, device));
-    copyBlock(box.shape, part, originOf(box.shape), whole, box.start);
+  std::vector<HostTensor> results;
+  std::vector<Box> own = wantedBy(processes.rank());
+  results.reserve(own.size());
+  for (const Box &box : own)
+    results.emplace_back(TensorType{tensor.type.dtype, box.shape});
+
+  struct Piece {
+    HostTensor data;
+    Box box;
+    /// The result that it is for, if it is received.
+    std::optional<size_t> result;
+  };
+  std::deque<Piece> pieces;
+  std::vector<Processes::Message> sends, receives;
+  std::map<int64_t, HostTensor> fetched;
+  for (int process = 0; process < processes.count(); ++process) {
+    bool isOwn = process == processes.rank();
+    std::vector<Box> wanted = wantedBy(process);
+    for (int64_t position = 0; position < sizeOf(axes); ++position) {
+      // The replica that is nearest to the process.
+      int64_t holder = deviceAt(position, axes, process * local.count);
+      Box held = tensor.sharding.boxOf(tensor.type.shape, holder);
+      for (size_t i = 0; i < wanted.size() && (isOwn || local.holds(holder));
+           ++i) {
+        Box both = intersect(held, wanted[i]);
+        if (both.shape.elements() == 0)
+          continue;
+        if (local.holds(holder) && !fetched.contains(holder)) {
+          WEFT_ASSIGN_OR_RETURN(fetched[holder],
+                                Runtime::fetch(tensor, holder));
+        }
+        HostTensor &data =
+            pieces
+                .emplace_back(
+                    Piece{local.holds(holder)
+                              ? cut(fetched[holder], held, both)
+                              : HostTensor({tensor.type.dtype, both.shape}),
+                          both, isOwn ? std::optional(i) : std::nullopt})
+                .data;
+        if (!isOwn || !local.holds(holder))
+          (isOwn ? receives : sends)
+              .push_back({isOwn ? local.processOf(holder) : process,
+                          data.bytes().data(), data.type().bytes()});
+      }
+    }
   }
-  return whole;
+  std::string purpose = "gathering " + toString(tensor.type);
+  if (absl::Status status = processes.exchange(
+          checksumOf(purpose +
+                     toString(describe(tensor.sharding, tensor.mesh))),
+          sends, receives);
+      !status.ok())
+    return absl::Status(
+        status.code(),
+        absl::StrCat("while ", purpose,
+                     ", which every process must do: ", status.message()));
+  for (const auto &[data, box, result] : pieces)
+    if (result)
+      copyOverlap(data.bytes().data(), box, results[*result], own[*result]);
+  return results;
 }
 
 } // namespace weft

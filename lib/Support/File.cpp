@@ -2,11 +2,16 @@
 
 #include "absl/strings/str_cat.h"
 
+#include "absl/cleanup/cleanup.h"
+#include "weft/Support/Status.h"
 #include <array>
 #include <cerrno>
 #include <cstdio>
+#include <fcntl.h>
 #include <filesystem>
 #include <memory>
+#include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 namespace weft {
@@ -34,28 +39,89 @@ absl::StatusOr<std::string> readFile(const std::string &path) {
   return contents;
 }
 
-static bool writeTo(const std::string &path, std::string_view contents) {
-  File file(std::fopen(path.c_str(), "wb"), std::fclose);
-  return file &&
-         std::fwrite(contents.data(), 1, contents.size(), file.get()) ==
-             contents.size() &&
-         std::fclose(file.release()) == 0;
+static absl::Status writeTo(const std::string &target, const std::string &path,
+                            absl::FunctionRef<absl::Status(Append)> produce) {
+  File file(std::fopen(target.c_str(), "wb"), std::fclose);
+  if (!file)
+    return lastError("write", path);
+  WEFT_RETURN_IF_ERROR(produce([&](std::string_view part) {
+    return part.empty() ||
+                   std::fwrite(part.data(), part.size(), 1, file.get()) == 1
+               ? absl::OkStatus()
+               : lastError("write", path);
+  }));
+  bool isDone = std::fflush(file.get()) == 0 &&
+                (target == path || fsync(fileno(file.get())) == 0) &&
+                std::fclose(file.release()) == 0;
+  return isDone ? absl::OkStatus() : lastError("write", path);
+}
+
+absl::Status writeFile(const std::string &path,
+                       absl::FunctionRef<absl::Status(Append)> produce) {
+  // A rename would replace a link, pipe or device rather than write to it. A
+  // link's file may be mapped, so that is replaced in turn.
+  std::error_code error;
+  if (std::filesystem::is_symlink(path, error) &&
+      std::filesystem::is_regular_file(path, error) &&
+      !path.starts_with("/dev/"))
+    if (std::filesystem::path target = std::filesystem::canonical(path, error);
+        !error)
+      return writeFile(target, produce);
+  if (auto kind = std::filesystem::symlink_status(path, error);
+      exists(kind) && !is_regular_file(kind))
+    return writeTo(path, path, produce);
+
+  std::string draft = absl::StrCat(path, ".", getpid(), ".tmp");
+  absl::Status status = writeTo(draft, path, produce);
+  if (status.ok() && std::rename(draft.c_str(), path.c_str()) != 0)
+    status = lastError("write", path);
+  std::filesystem::remove(draft, error);
+  return status;
 }
 
 absl::Status writeFile(const std::string &path, std::string_view contents) {
-  // A rename would replace a link, pipe or device rather than write to it.
-  std::error_code ignored;
-  auto status = std::filesystem::symlink_status(path, ignored);
-  if (exists(status) && !is_regular_file(status))
-    return writeTo(path, contents) ? absl::OkStatus()
-                                   : lastError("write", path);
+  return writeFile(path, [&](Append append) { return append(contents); });
+}
 
-  std::string draft = absl::StrCat(path, ".", getpid(), ".tmp");
-  if (writeTo(draft, contents) && std::rename(draft.c_str(), path.c_str()) == 0)
-    return absl::OkStatus();
-  absl::Status error = lastError("write", path);
-  std::filesystem::remove(draft, ignored);
-  return error;
+void removeIfLink(const std::string &path) {
+  if (std::error_code ignored; std::filesystem::is_symlink(path, ignored))
+    std::filesystem::remove(path, ignored);
+}
+
+absl::StatusOr<MappedFile> MappedFile::open(const std::string &path) {
+  // Opening a pipe must not wait for its writer.
+  int handle = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (handle < 0)
+    return lastError("read", path);
+  absl::Cleanup closer = [=] { close(handle); };
+  struct stat facts{};
+  if (fstat(handle, &facts) != 0 || !S_ISREG(facts.st_mode))
+    return invalidArgument("cannot read '", path, "': expected a regular file");
+  MappedFile file;
+  file.size = facts.st_size;
+  if (file.size == 0)
+    return file;
+  void *pages = mmap(nullptr, file.size, PROT_READ, MAP_PRIVATE, handle, 0);
+  if (pages == MAP_FAILED)
+    return lastError("read", path);
+  file.start.reset(static_cast<char *>(pages),
+                   [size = file.size](char *first) { munmap(first, size); });
+  return file;
+}
+
+void MappedFile::advise(std::string_view part, int advice) const {
+  if (!start || part.empty())
+    return;
+  size_t page = sysconf(_SC_PAGESIZE), offset = part.data() - start.get();
+  madvise(start.get() + offset / page * page, part.size() + offset % page,
+          advice);
+}
+
+void MappedFile::prefetch(std::string_view part) const {
+  advise(part, MADV_WILLNEED);
+}
+void MappedFile::release(std::string_view part) const {
+  advise(part, MADV_DONTNEED);
 }
 
 } // namespace weft

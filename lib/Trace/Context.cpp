@@ -1,14 +1,17 @@
 #include "weft/Trace/Context.h"
 
 #include "weft/Runtime/CPU/CpuBackend.h"
+#include "weft/Runtime/MPI/Join.h"
 
 namespace weft {
 
 struct Context::State {
   explicit State(ContextOptions options)
       : runtime(options.target == Target::Cuda
-                    ? createCudaBackend(options.cuda, options.sink)
-                    : createCpuBackend(std::max(options.threads, 0)),
+                    ? createCudaBackend(options.cuda, options.sink,
+                                        joinProcesses(options.processes))
+                    : createCpuBackend(std::max(options.threads, 0),
+                                       joinProcesses(options.processes)),
                 options.memoryLimit),
         options(std::move(options)) {}
 

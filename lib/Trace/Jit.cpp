@@ -21,6 +21,21 @@ struct detail::Specialization {
   std::unique_ptr<ir::Verifier> verifier;
   std::shared_ptr<const LoadedExecutable> loaded;
   std::vector<double> stepSeconds;
+  /// Of the latest calls.
+  std::deque<std::vector<StepTime>> timeline;
+  size_t timelineSteps = 0;
+  /// Set by the first call.
+  std::optional<Context> context;
+
+  void record(std::vector<StepTime> times) {
+    constexpr size_t MaxSteps = 100'000;
+    for (const StepTime &time : times)
+      stepSeconds[time.step] += double(time.length) / 1e9;
+    timelineSteps += timeline.emplace_back(std::move(times)).size();
+    for (; timeline.size() > 1 && timelineSteps > MaxSteps;
+         timeline.pop_front())
+      timelineSteps -= timeline.front().size();
+  }
 };
 
 const Executable &Compiled::executable() const {
@@ -55,6 +70,25 @@ std::vector<Compiled::ProfileEntry> Compiled::profile() const {
   std::vector<ProfileEntry> entries(all.begin(), all.end());
   std::ranges::sort(entries, std::greater(), &ProfileEntry::seconds);
   return entries;
+}
+
+absl::StatusOr<std::string> Compiled::trace() const {
+  std::lock_guard lock(specialization->mutex);
+  std::vector<std::string> all(1);
+  for (const std::vector<StepTime> &call : specialization->timeline)
+    all[0].append(reinterpret_cast<const char *>(call.data()),
+                  call.size() * sizeof(StepTime));
+  if (const std::optional<Context> &context = specialization->context;
+      context && executable().mesh.deviceCount() > 1) {
+    WEFT_ASSIGN_OR_RETURN(
+        all, context->processes().allGather("gathering a profile", all[0]));
+  }
+  std::vector<std::vector<StepTime>> times;
+  for (const std::string &bytes : all)
+    bytes.copy(reinterpret_cast<char *>(
+                   times.emplace_back(bytes.size() / sizeof(StepTime)).data()),
+               bytes.size());
+  return perfettoTrace(executable(), times);
 }
 
 /// `why` says what is wrong with a tensor, if anything.
@@ -234,6 +268,7 @@ struct JitCache::State {
     const Executable &executable = *target.executable;
     if (!target.loaded) {
       WEFT_ASSIGN_OR_RETURN(target.loaded, runtime.load(target.executable));
+      target.context = options.context;
       target.stepSeconds.resize(options.profile ? executable.steps.size() : 0);
     }
     std::vector<DeviceTensor> inputs;
@@ -251,8 +286,11 @@ struct JitCache::State {
     for (const Leaf &leaf : call.arguments.leaves)
       names.push_back(leaf.tensor->logicalAxes());
     markDonated(call);
+    std::vector<StepTime> times;
     absl::StatusOr outputs =
-        runtime.run(*target.loaded, inputs, absl::MakeSpan(target.stepSeconds));
+        runtime.run(*target.loaded, inputs, options.profile ? &times : nullptr);
+    if (!times.empty())
+      target.record(std::move(times));
     if (outputs.ok())
       return Contents(std::make_move_iterator(outputs->begin()),
                       std::make_move_iterator(outputs->end()));

@@ -34,6 +34,8 @@ absl::StatusOr<DeviceTensor> detail::placeOn(Runtime &runtime,
                                              const Sharding &sharding) {
   if (const auto *placed = contentOf<DeviceTensor>(tensor))
     return runtime.place(*placed, mesh, sharding);
+  if (const auto *read = contentOf<BoxReader>(tensor))
+    return runtime.place(tensor.type(), *read, mesh, sharding);
   return runtime.place(**contentOf<State::Host>(tensor), mesh, sharding);
 }
 
@@ -94,6 +96,22 @@ Tensor Tensor::abstract(const TensorType &type, Site site) {
                      : invalid(std::string(status.message()), site);
 }
 
+Tensor Tensor::deferred(const TensorType &type, BoxReader read, Site site) {
+  if (Tensor checked = read ? abstract(type, site)
+                            : invalid("deferred: expected a reader", site);
+      !checked.ok())
+    return checked;
+  auto checked = [dtype = type.dtype, read = std::move(read)](
+                     const Box &box) -> absl::StatusOr<HostTensor> {
+    WEFT_ASSIGN_OR_RETURN(HostTensor data, read(box));
+    if (TensorType wanted{dtype, box.shape}; data.type() != wanted)
+      return invalidArgument("the reader of a deferred tensor gave ",
+                             toString(data.type()), " for ", toString(wanted));
+    return data;
+  };
+  return State{type, BoxReader(std::move(checked))}.wrap();
+}
+
 Tensor Tensor::invalid(const std::string &message, Site site) {
   return detail::poison(detail::errorAt(site, message));
 }
@@ -129,13 +147,33 @@ Tensor Tensor::named(std::vector<std::string> names, Site site) const {
   return State{state->type, state->content, std::move(names)}.wrap();
 }
 
+absl::StatusOr<HostTensor> Tensor::read(const Box &box, Site site) const {
+  if (std::optional error = detail::whyNoData(*this, site))
+    return detail::statusOf(*error);
+  bool isInside = box.shape.rank() == rank() && std::ssize(box.start) == rank();
+  for (int d = 0; isInside && d < rank(); ++d)
+    isInside = box.start[d] >= 0 && box.shape[d] >= 0 &&
+               box.shape[d] <= shape()[d] - box.start[d];
+  if (!isInside)
+    return detail::statusOf(detail::errorAt(
+        site, absl::StrCat("read: ", toString(box.shape), " from ",
+                           toString(Shape(box.start)), " on is not within ",
+                           toString(type()))));
+  if (const auto *placed = contentOf<DeviceTensor>(*this))
+    return Runtime::fetch(*placed, box);
+  if (const auto *reader = contentOf<BoxReader>(*this))
+    return (*reader)(box);
+  HostTensor part({dtype(), box.shape});
+  copyOverlap(std::get<State::Host>(state->content)->bytes().data(),
+              Box::all(shape()), part, box);
+  return part;
+}
+
 absl::StatusOr<HostTensor> Tensor::toHost(Site site) const {
   if (std::optional error = detail::whyNoData(*this, site))
     return detail::statusOf(*error);
   const auto *placed = contentOf<DeviceTensor>(*this);
-  if (placed)
-    return Runtime::fetch(*placed);
-  return *std::get<State::Host>(state->content);
+  return placed ? Runtime::fetch(*placed) : read(Box::all(shape()), site);
 }
 
 absl::Status Tensor::checkOneElement(Site site) const {
@@ -162,14 +200,13 @@ absl::StatusOr<std::vector<Shard>> Tensor::shards(Site site) const {
   if (const auto *placed = contentOf<DeviceTensor>(*this)) {
     for (const DeviceShard &shard : placed->shards) {
       WEFT_ASSIGN_OR_RETURN(HostTensor data,
-                            Runtime::fetch(*placed, std::ssize(result)));
+                            Runtime::fetch(*placed, shard.device));
       result.push_back({shard.device, shard.box, std::move(data)});
     }
     return result;
   }
   WEFT_ASSIGN_OR_RETURN(HostTensor whole, toHost(site));
-  result.push_back(
-      {0, {std::vector<int64_t>(rank()), shape()}, std::move(whole)});
+  result.push_back({0, Box::all(shape()), std::move(whole)});
   return result;
 }
 
@@ -212,9 +249,13 @@ std::string toString(const Tensor &tensor) {
   if (tensor.mesh().deviceCount() > 1)
     absl::StrAppend(&text, " as ", toString(tensor.sharding()), " on ",
                     toString(tensor.mesh()));
-  absl::StatusOr host = tensor.toHost();
+  // One process alone may print, so nothing is gathered from the others.
+  absl::StatusOr host = tensor.read(Box::all(tensor.shape()));
   if (!host.ok())
-    return text + (contentOf<State::Traced>(tensor) ? " traced" : " abstract");
+    return text + (contentOf<State::Traced>(tensor) ? " traced"
+                   : contentOf<State::Abstract>(tensor)
+                       ? " abstract"
+                       : " not in this process");
   text += tensor.rank() > 1 ? "\n" : " ";
   appendValues(text, *host, 0, 0);
   return text;

@@ -24,8 +24,8 @@ struct TensorState {
   };
   using Host = std::shared_ptr<const HostTensor>;
   /// A Diagnostic makes it invalid.
-  using Content =
-      std::variant<Abstract, Traced, Donated, Diagnostic, Host, DeviceTensor>;
+  using Content = std::variant<Abstract, Traced, Donated, Diagnostic, Host,
+                               BoxReader, DeviceTensor>;
 
   TensorType type;
   Content content;

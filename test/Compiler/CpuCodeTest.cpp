@@ -58,7 +58,7 @@ TEST(CpuCode, APartialVectorWritesNothingPastItsResult) {
     frame.outputs.push_back(&pages[i]);
 
   std::shared_ptr<Backend> backend = createCpuBackend(1);
-  ASSERT_TRUE(must(backend->load(executable))->run({frame}, {}).ok());
+  ASSERT_TRUE(must(backend->load(executable, {}))->run({frame}, {}).ok());
   for (size_t i = 0; const Port &port : executable.outputs)
     EXPECT_THAT(absl::MakeSpan(pages[i++]).subspan(port.localBytes(), 256),
                 ::testing::Each(Untouched))

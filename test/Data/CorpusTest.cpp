@@ -1,5 +1,7 @@
 #include "Tensors.h"
 
+#include <set>
+
 namespace weft::test {
 namespace {
 
@@ -61,17 +63,22 @@ TEST(SpanCorruption, TheTargetsRestoreTheInput) {
   }
 }
 
-TEST(Corpus, ReadsTokenFiles) {
-  std::string path = ::testing::TempDir() + "weft-corpus-test.bin";
-  ASSERT_TRUE(writeFile(path, std::string(80, '\1')).ok());
-  Corpus corpus = must(Corpus::open(path));
-  EXPECT_EQ(corpus.size(), 40);
-  EXPECT_THAT(errorOf(corpus.check(256, 4)),
-              HasSubstr("token 0 of the data is 257"));
-  ASSERT_TRUE(writeFile(path, "odd").ok());
-  EXPECT_THAT(errorOf(Corpus::open(path)),
-              HasSubstr("cannot hold 16-bit tokens"));
-  std::remove(path.c_str());
+TEST(Corpus, AnEpochHasNoTokenTwiceAndTheNextIsCutElsewhere) {
+  // 225 tokens to train on give 55 windows.
+  auto epoch = [](int64_t first) {
+    std::set<double> seen;
+    for (int64_t step = first; step < first + 11; ++step)
+      for (double token :
+           valuesOf(counting(250).trainingBatch(3, step, 5, 4).inputs))
+        seen.insert(token);
+    return seen;
+  };
+  EXPECT_EQ(epoch(0).size(), 220U);
+  EXPECT_EQ(epoch(11).size(), 220U);
+  std::set<double> offsets;
+  for (int64_t first = 0; first < 550; first += 11)
+    offsets.insert(*epoch(first).begin());
+  EXPECT_THAT(offsets, ElementsAre(0, 1, 2, 3, 4));
 }
 
 } // namespace

@@ -23,6 +23,28 @@ TEST(RandomProgram, GivesTheOneDeviceResult) {
   }
 }
 
+/// For mpirun.
+TEST(RandomProgram, GivesTheSameAcrossProcesses) {
+  int processes = Context().processes().count();
+  if (processes == 1)
+    GTEST_SKIP() << "needs a launcher";
+  for (int seed = 0; seed < cases(80); ++seed) {
+    RandomCase test(seed);
+    if (test.options.mesh.deviceCount() % processes != 0)
+      continue;
+    ASSERT_EQ(test.findFault(), "") << "seed " << seed;
+
+    Generator generator(seed);
+    Tensor whole = randomTensor(generator.random,
+                                {DType::I32, generator.shape()}, 0, 1e6),
+           moved = whole;
+    for (int move = 0; move < 3; ++move)
+      moved = must(
+          place(moved, generator.mesh, padded(generator.spec(whole.rank()))));
+    ASSERT_TRUE(isNear(moved, whole, 0)) << "seed " << seed;
+  }
+}
+
 TEST(RandomProgram, UsesEveryOp) {
   std::set<std::string> missing;
   for (const std::string &name : allOpNames())

@@ -45,7 +45,7 @@
 // RUN: env GPUSIM_FAULT=nccl-hang not %{run} --timeout=0.2 2>&1 | FileCheck %s --check-prefix=HANG
 // HANG-NOT:  simulated GPU:
 // HANG:      error: the GPUs were waited for in vain for 0.2 s
-// HANG-NEXT: GPU {{[01]}} has not finished the all-reduce f32[8, 8] over x at {{.*}}failures.mlir
+// HANG-NEXT: GPU {{[01]}} has not finished the all-reduce f32[8, 8] over x, in call 1 of main, at {{.*}}failures.mlir
 
 // RUN: env GPUSIM_MEMORY=64 not weft-train --target=cuda --matmul=weft --layers=1 --width=16 --heads=1 --vocab=2000000 --batch=1 --seq=8 2>&1 | FileCheck %s --check-prefix=SMALL
 // SMALL: error: step does not fit this machine: each device needs {{.*}} MiB, and has 64.00 MiB

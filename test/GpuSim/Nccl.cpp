@@ -2,7 +2,8 @@
 //
 // Nothing is buffered: a group's calls on one set of communicators are one
 // piece of work that all their streams wait in, for ever if a call has no
-// partner.
+// partner. Ranks in other processes get each other's calls and operands through
+// files.
 
 #include "Decode.h"
 #include "System.h"
@@ -11,8 +12,12 @@
 #include <atomic>
 #include <cmath>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 #include <nccl.h>
 #include <set>
+#include <thread>
+#include <unistd.h>
 
 using namespace gpusim;
 
@@ -25,6 +30,8 @@ struct ncclComm {
   std::function<void()> start;
   ncclResult_t error = ncclSuccess;
   std::shared_ptr<Work> stuck;
+  bool spansProcesses = false;
+  int64_t groups = 0;
 };
 
 namespace {
@@ -50,6 +57,10 @@ struct Call {
   uint64_t clique = comm->clique;
   int rank = comm->rank, device = comm->device;
 
+  int size = comm->size;
+  /// The operand of a call that another process made.
+  std::shared_ptr<std::string> remote;
+
   int64_t width() const {
     return type == ncclInt8 || type == ncclUint8                            ? 1
            : type == ncclFloat16 || type == ncclBfloat16                    ? 2
@@ -61,6 +72,14 @@ struct Call {
   Bytes at(const void *start, int64_t part = 0) const {
     return simulation().memory.find(
         device, reinterpret_cast<uint64_t>(start) + part * bytes(), bytes());
+  }
+  const uint8_t *operand(int64_t part = 0) const {
+    return remote ? reinterpret_cast<uint8_t *>(remote->data()) + part * bytes()
+                  : at(from, part).read();
+  }
+  void receive(const uint8_t *data, int64_t part = 0) const {
+    if (!remote)
+      std::memcpy(at(to, part).write(), data, bytes());
   }
 };
 
@@ -99,7 +118,7 @@ std::vector<uint8_t> reducePart(const std::vector<Call> &ranks, int part) {
   std::vector<uint8_t> sums;
   for (size_t i = 1; i <= ranks.size(); ++i) {
     const Call &call = ranks[(ranks[0].clique + part + i) % ranks.size()];
-    const uint8_t *terms = call.at(call.from, part).read();
+    const uint8_t *terms = call.operand(part);
     if (i == 1)
       sums.assign(terms, terms + call.bytes());
     for (int64_t at = 0; i > 1 && at < call.bytes(); at += call.width()) {
@@ -120,13 +139,10 @@ void runCollective(const std::vector<Call> &ranks) {
     std::vector<uint8_t> sums = kind == Call::AllGather
                                     ? std::vector<uint8_t>()
                                     : reducePart(ranks, part);
-    const uint8_t *data =
-        sums.empty() ? ranks[part].at(ranks[part].from).read() : sums.data();
+    const uint8_t *data = sums.empty() ? ranks[part].operand() : sums.data();
     for (const Call &call : ranks)
       if (kind != Call::ReduceScatter || call.rank == part)
-        std::memcpy(
-            call.at(call.to, kind == Call::AllGather ? part : 0).write(), data,
-            call.bytes());
+        call.receive(data, kind == Call::AllGather ? part : 0);
   }
 }
 
@@ -138,7 +154,7 @@ std::vector<std::function<void()>> match(std::vector<Call> left) {
     Call first = left[0];
     bool isPair = first.kind >= Call::Send;
     std::vector<Call> party;
-    for (int i = 0; i < (isPair ? 2 : first.comm->size); ++i) {
+    for (int i = 0; i < (isPair ? 2 : first.size); ++i) {
       bool isFirst = (i == 0) == (first.kind == Call::Send);
       auto found = std::ranges::find_if(left, [&](const Call &call) {
         return isPair ? call.kind == (i == 0 ? Call::Send : Call::Receive) &&
@@ -156,8 +172,7 @@ std::vector<std::function<void()>> match(std::vector<Call> left) {
     }
     actions.emplace_back([=] {
       if (isPair)
-        std::memcpy(party[1].at(party[1].to).write(),
-                    party[0].at(party[0].from).read(), first.bytes());
+        party[1].receive(party[0].operand());
       else if (first.kind != Call::Connect)
         runCollective(party);
     });
@@ -165,8 +180,114 @@ std::vector<std::function<void()>> match(std::vector<Call> left) {
   return actions;
 }
 
+/// One group's calls on a clique that spans processes.
+class Meeting {
+public:
+  Meeting(std::vector<Call> own, int64_t group)
+      : all(std::move(own)), group(group) {}
+
+  /// Call it once the operands are computed.
+  bool isComplete() {
+    if (heard.empty())
+      post();
+    for (int rank = 0; rank < all[0].size; ++rank)
+      if (std::ifstream file(pathOf(group, rank), std::ios::binary);
+          !heard.contains(rank) && file)
+        hear(rank, file);
+    return std::ssize(heard) == all[0].size;
+  }
+  void run() const {
+    for (const std::function<void()> &action : match(all))
+      action();
+  }
+
+private:
+  using Fields = std::array<int64_t, 6>;
+
+  std::string pathOf(int64_t number, int rank) const {
+    const char *folder = std::getenv("GPUSIM_FOLDER");
+    return std::string(folder ? folder : ".") + "/nccl-" +
+           std::to_string(all[0].clique) + "-" + std::to_string(number) + "-" +
+           std::to_string(rank);
+  }
+
+  void post() {
+    std::map<int, std::string> files;
+    for (const Call &call : all) {
+      int64_t parts = call.kind == Call::ReduceScatter
+                          ? call.size
+                          : call.kind != Call::Receive;
+      Fields fields = {call.kind, int64_t(call.count),
+                       call.type, call.operation,
+                       call.peer, parts * call.bytes()};
+      std::string &text = files[call.rank].append(
+          reinterpret_cast<char *>(fields.data()), sizeof fields);
+      for (int64_t part = 0; part < parts; ++part)
+        text.append(reinterpret_cast<const char *>(call.operand(part)),
+                    call.bytes());
+    }
+    for (const auto &[rank, text] : files) {
+      std::string path = pathOf(group, rank);
+      std::ofstream(path + ".new", std::ios::binary) << text;
+      std::filesystem::rename(path + ".new", path);
+      // All have read that one, or the last meeting could not have ended.
+      std::filesystem::remove(pathOf(group - 2, rank));
+      heard.insert(rank);
+    }
+  }
+
+  void hear(int rank, std::ifstream &file) {
+    heard.insert(rank);
+    for (Fields fields;
+         file.read(reinterpret_cast<char *>(fields.data()), sizeof fields);) {
+      Call call = all[0];
+      call.kind = Call::Kind(fields[0]);
+      call.count = fields[1];
+      call.type = ncclDataType_t(fields[2]);
+      call.operation = ncclRedOp_t(fields[3]);
+      call.peer = int(fields[4]);
+      call.rank = rank;
+      call.remote = std::make_shared<std::string>(fields[5], '\0');
+      file.read(call.remote->data(), fields[5]);
+      all.push_back(call);
+    }
+  }
+
+  std::vector<Call> all;
+  int64_t group;
+  std::set<int> heard;
+};
+
+/// Other processes cannot make this one's lazy streams run, so it goes to the
+/// meeting now.
+void enqueueMeeting(const std::vector<Call> &clique) {
+  using namespace std::chrono;
+  auto meeting = std::make_shared<Meeting>(clique, ++clique[0].comm->groups);
+  auto work = std::make_shared<Work>(
+      Work{.run = [=] { meeting->run(); },
+           .isReady = [=] { return meeting->isComplete(); }});
+  std::set<CUstream> streams;
+  for (const Call &call : clique)
+    if (streams.insert(call.stream).second)
+      work->after.push_back(call.stream->end());
+  for (CUstream stream : streams)
+    stream->queue.push_back(work);
+  ++simulation().collectives;
+  for (auto end = steady_clock::now() + 1s;
+       !simulation().reach(clique[0].stream->end()) &&
+       steady_clock::now() < end;)
+    std::this_thread::sleep_for(200us);
+}
+
 void enqueue(const std::vector<Call> &clique) {
   System &s = simulation();
+  if (clique[0].kind == Call::Connect && std::ssize(clique) < clique[0].size) {
+    for (const Call &call : clique)
+      call.comm->spansProcesses = true;
+    return;
+  }
+  if (clique[0].comm->spansProcesses)
+    return enqueueMeeting(clique);
   std::vector actions = match(clique);
   auto work = std::make_shared<Work>(Work{.run = [=] {
     for (const std::function<void()> &action : actions)
@@ -221,7 +342,7 @@ const char *ncclGetErrorString(ncclResult_t result) {
 }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
-  static std::atomic<uint64_t> last;
+  static std::atomic<uint64_t> last = uint64_t(getpid()) << 32;
   uint64_t number = ++last;
   *id = {};
   std::memcpy(id, &number, sizeof number);

@@ -46,9 +46,10 @@ bool System::reach(Position position) {
     return complain(false, "deadlock: streams wait for each other");
   while (stream->done < count) {
     Work &work = *stream->queue.front();
-    if (work.isStuck || !std::ranges::all_of(work.after, [&](Position other) {
-          return reach(other);
-        }))
+    if (work.isStuck ||
+        !std::ranges::all_of(work.after,
+                             [&](Position other) { return reach(other); }) ||
+        (work.isReady && !work.isReady()))
       break;
     try {
       if (std::function run = std::exchange(work.run, {});

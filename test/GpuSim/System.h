@@ -7,6 +7,7 @@
 //   GPUSIM_SEED      0         GPUSIM_COUNTS        1 prints them at exit
 //   GPUSIM_FAULT     out-of-memory, no-algorithm, wrong-product, wrong-mma,
 //                    nccl-error or nccl-hang
+//   GPUSIM_FOLDER    where processes leave their NCCL calls for each other
 
 #ifndef WEFT_TEST_GPUSIM_SYSTEM_H
 #define WEFT_TEST_GPUSIM_SYSTEM_H
@@ -31,6 +32,8 @@ struct Work {
   std::vector<Position> after;
   std::function<void()> run;
   bool isStuck = false;
+  /// For work with other processes: whether they have done their part.
+  std::function<bool()> isReady;
 };
 
 struct System {

@@ -199,13 +199,13 @@ int64_t mostGatheredBytes(const Executable &executable) {
   return std::ranges::max(held);
 }
 
-Weights weightsOf(const Recipe &recipe) {
+Weights shapesOf(const Recipe &recipe) {
   return must(must(Trainer::create(recipe, {})).init.evalShape()).params;
 }
 
 TEST(Trainer, FsdpScattersGradientsAndHoldsFewWeights) {
   Recipe recipe = withLayers(8);
-  Weights model = weightsOf(recipe);
+  Weights model = shapesOf(recipe);
   Executable executable = compileStep(recipe, "fsdp=4");
   auto split = std::ranges::count_if(model, [](const auto &leaf) {
     return std::ranges::count(leaf.second.logicalAxes(), "embed") > 0;
@@ -223,7 +223,7 @@ TEST(Trainer, FsdpScattersGradientsAndHoldsFewWeights) {
 double textbookBytes(const Recipe &recipe, double data, double fsdp,
                      double tensor) {
   auto r = [](double ways) { return (ways - 1) / ways; };
-  double weights = 4 * double(treeSize(weightsOf(recipe))) / tensor,
+  double weights = 4 * double(treeSize(shapesOf(recipe))) / tensor,
          tokens = 4 * double(recipe.batch * recipe.length) / data / fsdp,
          activations = tokens * double(recipe.model.width);
   // The embedding, the output layer's gradient, and three sums in the loss.
@@ -363,7 +363,7 @@ TEST(Trainer, PresetsHaveTheirPublishedSizes) {
                                       {"gpt-neo-1.3b", 1315590144},
                                       {"gpt-j-6b", 6050882784},
                                       {"maxtext-52b", 51942715392}})
-    EXPECT_EQ(treeSize(weightsOf(must(preset(name)))), size) << name;
+    EXPECT_EQ(treeSize(shapesOf(must(preset(name)))), size) << name;
 }
 
 TEST(Trainer, LearnsAndContinuesAPattern) {

@@ -1,4 +1,6 @@
+#include "Scratch.h"
 #include "Tensors.h"
+#include "weft/Support/Checksum.h"
 
 #include <thread>
 
@@ -57,6 +59,63 @@ TEST(Runtime, ThreadsShareOneJittedFunction) {
     });
   threads.clear();
   EXPECT_EQ(total.compileCount(), 2);
+}
+
+TEST(Runtime, AnInconsistentExecutableIsRefusedEvenUnderARightChecksum) {
+  auto fn = jit(
+      [](const Tensor &x) {
+        Tensor y = fold([&](const Tensor &c,
+                            const Tensor &row) { return matmul(c, x) + row; },
+                        x, x),
+               q = reshape(y, {1, 4, 2, 2});
+        return cond(
+            sum(y) > 0, [&] { return attention(q, q, q); },
+            [&] { return sort(flip(q, 1)); });
+      },
+      {.mesh = {{"a", 2}}, .shardings = {{"arg0", {"a"}}}});
+  Executable good = must(fn.compile(Tensor::abstract({DType::F32, {4, 4}})))
+                        .executable(),
+             bad = good;
+  bad.arenaBytes /= 2;
+  EXPECT_THAT(errorOf(deserialize(serialize(bad))),
+              HasSubstr("inconsistent in step"));
+
+  constexpr size_t Body = 24;
+  std::string bytes = serialize(good);
+  std::mt19937 random(0);
+  int refused = 0;
+  for (int i = 0; i < cases(3000); ++i) {
+    std::string body = mutate(bytes.substr(Body), random);
+    uint64_t checksum = checksumOf(body);
+    absl::StatusOr read =
+        deserialize(bytes.substr(0, Body - 8)
+                        .append(reinterpret_cast<char *>(&checksum), 8) +
+                    body);
+    refused += !read.ok();
+    if (read.ok())
+      EXPECT_THAT(
+          textReport(Plan::of(std::make_shared<Executable>(*std::move(read)))),
+          HasSubstr("Steps"));
+    else
+      EXPECT_THAT(errorOf(read), HasSubstr("compile the program again"));
+  }
+  EXPECT_GT(refused, cases(3000) / 3);
+}
+
+TEST(Runtime, ADeferredTensorIsReadOnlyWhereItIsNeeded) {
+  std::vector<int64_t> starts;
+  Tensor x = Tensor::deferred({DType::F32, {5}}, [&](const Box &box) {
+    starts.push_back(box.start[0]);
+    return filled(box.shape[0], 2).toHost();
+  });
+  EXPECT_THAT(valuesOf(must(place(x, {{"a", 4}, {"b", 2}}, padded({"a"})))),
+              ElementsAre(2, 2, 2, 2, 2));
+  EXPECT_THAT(starts, ElementsAre(0, 2, 4));
+  EXPECT_THAT(errorOf(x.read({{4}, {2}})), HasSubstr("is not within f32[5]"));
+  EXPECT_THAT(errorOf(Tensor::deferred({DType::F32, {5}},
+                                       [](const Box &) { return HostTensor(); })
+                          .toHost()),
+              HasSubstr("gave f32[] for f32[5]"));
 }
 
 TEST(Runtime, AStoredExecutableRunsAndDamageIsNoticed) {

@@ -5,6 +5,7 @@
 #include "absl/flags/flag.h"
 #include "weft/Executable/Format.h"
 #include "weft/Runtime/CPU/CpuBackend.h"
+#include "weft/Runtime/MPI/Join.h"
 #include "weft/Runtime/RunNamed.h"
 #include "weft/Support/File.h"
 #include "weft/Support/Status.h"
@@ -20,8 +21,8 @@ static absl::Status runFile(const std::vector<std::string> &arguments) {
               outputPath = absl::GetFlag(FLAGS_outputs);
   if (outputPath.empty())
     return invalidArgument("nowhere to put the results: give --outputs");
-  WEFT_ASSIGN_OR_RETURN(std::string bytes, readFile(arguments[0]));
-  absl::StatusOr executable = deserialize(bytes);
+  WEFT_ASSIGN_OR_RETURN(MappedFile file, MappedFile::open(arguments[0]));
+  absl::StatusOr executable = deserialize(file.bytes());
   if (!executable.ok())
     return invalidArgument(arguments[0], ": ", executable.status().message());
   WEFT_ASSIGN_OR_RETURN(NamedTensors inputs, inputPath.empty()
@@ -29,12 +30,16 @@ static absl::Status runFile(const std::vector<std::string> &arguments) {
                                                  : readSafetensors(inputPath));
 
   WEFT_ASSIGN_OR_RETURN(tools::DeviceFlags devices, tools::readDeviceFlags());
-  Runtime runtime(executable->target == Target::Cuda
-                      ? createCudaBackend(devices.cuda, tools::printWarning)
-                      : createCpuBackend(devices.threads));
+  std::shared_ptr processes =
+      joinProcesses({.timeoutSeconds = devices.cuda.timeoutSeconds});
+  Runtime runtime(
+      executable->target == Target::Cuda
+          ? createCudaBackend(devices.cuda, tools::printWarning, processes)
+          : createCpuBackend(devices.threads, processes));
   WEFT_ASSIGN_OR_RETURN(NamedTensors outputs,
                         runNamed(runtime, *executable, inputs));
-  return writeSafetensors(outputPath, outputs);
+  return processes->rank() == 0 ? writeSafetensors(outputPath, outputs)
+                                : absl::OkStatus();
 }
 
 int main(int argc, char **argv) {

@@ -8,8 +8,17 @@
 
 using Size = absl::optional<int64_t>;
 
-ABSL_FLAG(std::string, model, "gpt-mini",
-          "a preset, which sets whatever is not given; see docs/tools.md");
+ABSL_FLAG(std::string, model, "",
+          "a preset, which sets whatever is not given; by default gpt-mini");
+ABSL_FLAG(std::string, init_from, "",
+          "a Hugging Face folder, which gives the model and its weights");
+ABSL_FLAG(std::string, export, "",
+          "a folder for the trained model, as Transformers reads it");
+ABSL_FLAG(std::string, checkpoint_dir, "",
+          "a folder to save the run in, and resume it from");
+ABSL_FLAG(int64_t, checkpoint_every, 500,
+          "save this often, besides at the end and at a signal; 0 for never");
+ABSL_FLAG(int, checkpoint_keep, 3, "how many checkpoints to keep");
 ABSL_FLAG(Size, layers, {}, "the number of blocks");
 ABSL_FLAG(Size, width, {}, "the size of the embeddings");
 ABSL_FLAG(Size, heads, {}, "attention heads, which share the width");
@@ -54,7 +63,7 @@ ABSL_FLAG(std::string, uneven, "reject",
           "reject or pad a size that the mesh does not divide");
 
 ABSL_FLAG(std::string, data, "synthetic",
-          "a text file, a .bin file of 16-bit tokens, or synthetic");
+          "a text file, a .npy or .bin file of tokens, or synthetic");
 ABSL_FLAG(std::string, metrics, "", "a JSON Lines file for each step's loss");
 ABSL_FLAG(int64_t, eval_every, 0,
           "evaluate this often, and after the last step; 0 for never");
@@ -72,7 +81,7 @@ ABSL_FLAG(std::string, report, "",
           "a .txt, .json or .html file for the step's plan");
 ABSL_FLAG(std::string, emit_ir, "", "a file for the traced step");
 ABSL_FLAG(std::string, profile, "",
-          "a file for the time that each kernel took");
+          "a file for a Perfetto trace or, if it is .txt, a table of kernels");
 
 namespace weft::tools {
 
@@ -130,9 +139,40 @@ static absl::Status readModel(models::ModelConfig &model) {
   return choose(model.remat, FLAGS_remat, {{"none", false}, {"full", true}});
 }
 
+/// The preset, with the model of --init-from in place of its own.
+static absl::StatusOr<Recipe> readStart() {
+  std::string name = GetFlag(FLAGS_model), folder = GetFlag(FLAGS_init_from);
+  WEFT_ASSIGN_OR_RETURN(Recipe recipe,
+                        models::preset(name.empty() ? "gpt-mini" : name));
+  if (folder.empty())
+    return recipe;
+  for (const auto *flag : {&FLAGS_layers, &FLAGS_width, &FLAGS_heads,
+                           &FLAGS_kv_heads, &FLAGS_mlp, &FLAGS_vocab})
+    if (GetFlag(*flag))
+      return invalidArgument(
+          "--init-from gives the model's sizes, so no flag can change them");
+  WEFT_ASSIGN_OR_RETURN(models::Pretrained found,
+                        models::Pretrained::open(folder));
+  if (name.empty())
+    recipe = {.batch = 8, .length = 256, .learningRate = 5e-5};
+  else if (found.design != recipe.design)
+    return invalidArgument("'", folder,
+                           "' holds a model of another design than ", name);
+  found.config.precision = recipe.model.precision;
+  found.config.remat = recipe.model.remat;
+  recipe.design = found.design;
+  recipe.model = found.config;
+  recipe.length = std::min(recipe.length, found.config.context);
+  if (recipe.design != models::Design::T5 &&
+      GetFlag(FLAGS_seq) > found.config.context)
+    return invalidArgument("--seq is more than the ", found.config.context,
+                           " positions of the model in '", folder, "'");
+  return recipe;
+}
+
 static absl::StatusOr<Recipe> readRecipe() {
   using enum Recipe::Method;
-  WEFT_ASSIGN_OR_RETURN(Recipe recipe, models::preset(GetFlag(FLAGS_model)));
+  WEFT_ASSIGN_OR_RETURN(Recipe recipe, readStart());
   WEFT_RETURN_IF_ERROR(readModel(recipe.model));
   WEFT_RETURN_IF_ERROR(
       choose(recipe.method, FLAGS_optimizer,
@@ -152,7 +192,9 @@ static absl::StatusOr<Recipe> readRecipe() {
   return recipe;
 }
 
-static absl::StatusOr<JitOptions> readOptions(const Recipe &recipe) {
+/// `printsWarnings` is set once the process knows its rank.
+static absl::StatusOr<JitOptions>
+readOptions(const Recipe &recipe, const std::shared_ptr<bool> &printsWarnings) {
   JitOptions options{.checkFinite = GetFlag(FLAGS_check_finite),
                      .verify = GetFlag(FLAGS_verify),
                      .profile = !GetFlag(FLAGS_profile).empty()};
@@ -165,11 +207,17 @@ static absl::StatusOr<JitOptions> readOptions(const Recipe &recipe) {
     if (GetFlag(FLAGS_shard_optimizer) && options.mesh.find(axis))
       options.optimizerState.axes.names.emplace_back(axis);
   WEFT_ASSIGN_OR_RETURN(options.uneven, parseUneven(GetFlag(FLAGS_uneven)));
-  options.context = Context({.target = target,
-                             .deterministic = GetFlag(FLAGS_deterministic),
-                             .cuda = devices.cuda,
-                             .threads = devices.threads,
-                             .sink = printWarning});
+  options.context =
+      Context({.target = target,
+               .deterministic = GetFlag(FLAGS_deterministic),
+               .cuda = devices.cuda,
+               .threads = devices.threads,
+               .sink =
+                   [=](const Diagnostic &warning) {
+                     if (*printsWarnings)
+                       printWarning(warning);
+                   },
+               .processes = {.timeoutSeconds = devices.cuda.timeoutSeconds}});
   return models::withStandardAxes(std::move(options));
 }
 
@@ -181,7 +229,14 @@ absl::StatusOr<TrainSettings> readFlags() {
                          .profile = GetFlag(FLAGS_profile),
                          .evalEvery = GetFlag(FLAGS_eval_every),
                          .sample = GetFlag(FLAGS_sample),
-                         .dryRun = GetFlag(FLAGS_dry_run)};
+                         .dryRun = GetFlag(FLAGS_dry_run),
+                         .checkpointDir = GetFlag(FLAGS_checkpoint_dir),
+                         .exportDir = GetFlag(FLAGS_export),
+                         .checkpointEvery = GetFlag(FLAGS_checkpoint_every),
+                         .checkpointKeep = GetFlag(FLAGS_checkpoint_keep)};
+  if (settings.checkpointEvery < 0 || settings.checkpointKeep < 1)
+    return invalidArgument("--checkpoint-every cannot be negative, and "
+                           "--checkpoint-keep must be at least 1");
   if (settings.evalEvery < 0 || settings.sample < 0)
     return invalidArgument("--eval-every and --sample cannot be negative");
   if (!settings.report.empty())
@@ -195,7 +250,15 @@ absl::StatusOr<TrainSettings> readFlags() {
           "--target=cuda instead");
   }
   WEFT_ASSIGN_OR_RETURN(settings.recipe, readRecipe());
-  WEFT_ASSIGN_OR_RETURN(settings.options, readOptions(settings.recipe));
+  settings.model = {settings.recipe.design, settings.recipe.model,
+                    GetFlag(FLAGS_init_from)};
+  if (!settings.exportDir.empty())
+    WEFT_RETURN_IF_ERROR(settings.model.checkSavable());
+  auto printsWarnings = std::make_shared<bool>();
+  WEFT_ASSIGN_OR_RETURN(settings.options,
+                        readOptions(settings.recipe, printsWarnings));
+  *printsWarnings = settings.isFirst =
+      settings.options.context.processes().rank() == 0;
   return settings;
 }
 

@@ -3,6 +3,7 @@
 #ifndef WEFT_TOOLS_WEFT_TRAIN_FLAGS_H
 #define WEFT_TOOLS_WEFT_TRAIN_FLAGS_H
 
+#include "weft/Models/Pretrained.h"
 #include "weft/Models/Trainer.h"
 
 namespace weft::tools {
@@ -14,6 +15,13 @@ struct TrainSettings {
   int64_t evalEvery = 0, sample = 0;
   bool dryRun = false;
   std::optional<Topology> topology;
+  std::string checkpointDir, exportDir;
+  int64_t checkpointEvery = 0;
+  int checkpointKeep = 0;
+  /// The recipe's, with the folder of its first weights, if any.
+  models::Pretrained model;
+  /// Only the first process prints and writes files.
+  bool isFirst = true;
 };
 
 absl::StatusOr<TrainSettings> readFlags();

@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <filesystem>
 #include <iostream>
 #include <unistd.h>
 #include <utility>
@@ -15,9 +16,25 @@ static std::string number(double value) {
   return std::isfinite(value) ? absl::StrFormat("%.9g", value) : "null";
 }
 
-absl::Status Progress::openMetrics(const std::string &path) {
+/// A run that was killed may have gone on past its checkpoint, and left half a
+/// line.
+static void trim(const std::string &path, int64_t done) {
+  constexpr std::string_view Start = "{\"step\": ";
+  std::ifstream file(path);
+  uintmax_t kept = 0;
+  for (std::string line;
+       std::getline(file, line) && !file.eof() && line.starts_with(Start) &&
+       std::strtoll(&line[Start.size()], nullptr, 10) <= done;)
+    kept += line.size() + 1;
+  std::error_code ignored;
+  std::filesystem::resize_file(path, kept, ignored);
+}
+
+absl::Status Progress::openMetrics(const std::string &path, int64_t done) {
   metricsPath = path;
-  metrics.open(path);
+  if (std::error_code ignored; std::filesystem::is_regular_file(path, ignored))
+    trim(path, done);
+  metrics.open(path, std::ios::app);
   return metrics ? absl::OkStatus()
                  : absl::UnavailableError(absl::StrFormat(
                        "cannot write %s: %s", path, std::strerror(errno)));

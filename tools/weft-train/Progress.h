@@ -15,7 +15,8 @@ public:
       : steps(steps), tokensPerStep(tokensPerStep) {}
   ~Progress() { endLine(); }
 
-  absl::Status openMetrics(const std::string &path);
+  /// Keeps the lines of the first `done` steps.
+  absl::Status openMetrics(const std::string &path, int64_t done);
   absl::Status trained(int64_t step, double loss, double gradientNorm,
                        double seconds);
   absl::Status evaluated(int64_t step, double loss);

@@ -3,6 +3,7 @@
 #ifndef WEFT_DATA_CORPUS_H
 #define WEFT_DATA_CORPUS_H
 
+#include "weft/Trace/Context.h"
 #include "weft/Trace/Tree.h"
 
 namespace weft {
@@ -14,24 +15,36 @@ struct TokenBatch {
   WEFT_FIELDS(inputs, targets);
 };
 
-/// The last tenth is held out. Copies share the tokens.
+namespace detail {
+struct Tokens;
+} // namespace detail
+
+/// The last tenth is held out. Copies share the tokens. Batches are deferred,
+/// so a process reads only the rows of its own devices.
 class Corpus {
 public:
-  /// A file named *.bin holds little-endian 16-bit tokens. Any other is text,
-  /// with a token for each byte. The file is mapped, not read.
+  /// The file is mapped, not read. It is one of
+  ///
+  ///   *.npy   an array of any integer type, taken in row-major order
+  ///   *.bin   llm.c's tokens with their header, or else little-endian 16-bit
+  ///   ones other   text, with a token for each byte
   static absl::StatusOr<Corpus> open(const std::string &path);
   static Corpus fromText(std::string text);
   /// A pattern that can be learned: each token mostly follows from the one
   /// before.
   static Corpus synthetic(int64_t size, int32_t vocabulary, uint64_t seed = 0);
 
-  int64_t size() const { return count; }
-  bool isText() const { return tokenBytes == 1; }
-  /// Refuses a token of `vocabulary` or more, and too few tokens to train on
-  /// windows of `length`.
-  absl::Status check(int64_t vocabulary, int64_t length) const;
+  int64_t size() const;
+  bool isText() const;
 
-  /// Windows at places that depend only on `seed` and `step`.
+  /// Refuses a token outside the vocabulary, and too few tokens for one batch.
+  /// The context's processes share the reading, so all must call it.
+  absl::Status check(int64_t vocabulary, int64_t rows, int64_t length,
+                     const Context &context = {}) const;
+
+  /// Each epoch cuts the tokens into windows anew and shuffles them. A batch
+  /// depends only on these arguments, so the step is all that a run must save.
+  /// Reading it starts to fetch the next step's from the disk.
   TokenBatch trainingBatch(uint64_t seed, int64_t step, int64_t rows,
                            int64_t length) const;
 
@@ -41,17 +54,14 @@ public:
   TokenBatch heldOutBatch(int64_t number, int64_t rows, int64_t length) const;
 
 private:
-  Corpus(std::shared_ptr<const void> data, int64_t count, int tokenBytes)
-      : data(std::move(data)), count(count), tokenBytes(tokenBytes) {}
-
-  int32_t at(int64_t position) const;
-  int64_t trainingSize() const { return count - count / 10; }
+  explicit Corpus(detail::Tokens tokens);
+  int64_t trainingSize() const { return size() - size() / 10; }
+  absl::Status checkSize(int64_t rows, int64_t length) const;
+  /// `startOf` is also asked for the rows of the next batch.
   TokenBatch windows(int64_t rows, int64_t length,
-                     const std::function<int64_t(int64_t row)> &startOf) const;
+                     std::function<int64_t(int64_t row)> startOf) const;
 
-  std::shared_ptr<const void> data;
-  int64_t count;
-  int tokenBytes;
+  std::shared_ptr<const detail::Tokens> tokens;
 };
 
 } // namespace weft

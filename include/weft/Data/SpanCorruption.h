@@ -27,6 +27,9 @@ public:
                                    uint64_t seed) const;
 
 private:
+  /// One row of the inputs or the targets.
+  std::vector<int32_t> corrupt(const int32_t *token, uint64_t seed,
+                               bool wantsTargets) const;
   int64_t window = 0, cut = 0, spans = 0;
   int32_t vocabulary;
 };

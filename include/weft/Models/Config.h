@@ -14,6 +14,7 @@
 namespace weft::models {
 
 struct ModelConfig {
+  static constexpr int64_t MaxLayers = 1024;
   int64_t layers = 4, width = 128, heads = 4, keyHeads = 4, headSize = 32,
           mlp = 512;
   int64_t vocabulary = 256;
@@ -26,6 +27,16 @@ struct ModelConfig {
   Precision precision;
   /// Whether each layer is computed again for its gradient.
   bool remat = false;
+
+  /// These three are by default the design's own. The base is Llama's, and the
+  /// size GPT-J's.
+  std::optional<double> normEpsilon, rotaryBase;
+  std::optional<int64_t> rotarySize;
+  /// Llama only.
+  nn::RotaryScaling rotaryScaling;
+  bool tiedHead = false;
+  /// Of GPT-Neo's local layers.
+  int64_t window = 256;
 
   absl::Status validate() const;
 };
@@ -42,7 +53,7 @@ public:
   nn::Embedding embedding(int64_t count, const std::string &name);
   nn::Linear head(bool bias);
   nn::LayerNorm layerNorm(bool bias = true) const;
-  nn::RmsNorm rmsNorm(double epsilon = 1e-6) const;
+  nn::RmsNorm rmsNorm(double usualEpsilon = 1e-6) const;
   nn::MultiHeadAttention attention(bool bias = false, bool outputBias = false);
   nn::FeedForward mlp(bool gated, bool bias);
 
@@ -54,11 +65,39 @@ private:
   int count = 0;
 };
 
+/// What a pass that generates text reads and leaves.
+struct Decoding {
+  /// i32 [batch, 1]. A first pass, over whole prompts, has the position to
+  /// predict from. A later one, over one token a row, has that token's
+  /// position.
+  Tensor last, positions;
+  /// Each layer's keys and values. A first pass appends them.
+  std::vector<Tensor> cache;
+  /// How many of those this pass has reached.
+  size_t used = 0;
+};
+
 /// One pass through a model. Dropout applies only if there is a key.
 class Forward {
 public:
   explicit Forward(const ModelConfig &config, Tensor key = {})
       : config(config), key(std::move(key)) {}
+
+  Forward(const ModelConfig &config, Decoding &decoding)
+      : config(config), decoding(&decoding) {}
+
+  bool isDecoding() const { return decoding != nullptr; }
+  /// Of the tokens of `x`, [batch, length, ...]: [length] or [batch, length].
+  Tensor positionsOf(const Tensor &x) const;
+  /// Their rows of a learned table.
+  Tensor lookUpPositions(const nn::Embedding &table, const Tensor &x) const;
+  /// How many keys they may see.
+  int64_t keyCount(const Tensor &x) const;
+  /// Causal self-attention, with dropout or the cache.
+  Tensor attend(const Tensor &q, const Tensor &k, const Tensor &v,
+                AttentionOptions options = {});
+  /// The last activations of the tokens whose logits are wanted.
+  Tensor finish(const Tensor &x) const;
 
   /// The first activations, in the compute dtype.
   Tensor start(const Tensor &embeddings) {
@@ -76,9 +115,11 @@ public:
 
 private:
   Tensor nextKey();
+  bool readsCache() const { return decoding && !decoding->positions.empty(); }
 
   Tensor key;
   int count = 0;
+  Decoding *decoding = nullptr;
 };
 
 /// x + attention's output + the MLP's, which under tensor parallelism share one

@@ -17,7 +17,8 @@ struct Gpt2 {
     Tensor operator()(Forward &forward, Tensor x,
                       const AttentionOptions &options) const {
       Tensor h = attentionNorm(x);
-      x += forward.drop(attention(h, h, forward.withDropout(options)));
+      x += forward.drop(attention.output(forward.attend(
+          attention.query(h), attention.key(h), attention.value(h), options)));
       return x + forward.drop(mlp(mlpNorm(x), nn::geluTanh));
     }
   };
@@ -42,14 +43,12 @@ struct Gpt2 {
   }
 
   Tensor logits(Forward forward, const TokenBatch &batch) const {
-    Tensor x =
-        forward.start(tokens(batch.inputs) +
-                      slice(positions.table, 0, 0, batch.inputs.shape()[1]));
+    Tensor x = forward.start(tokens(batch.inputs) +
+                             forward.lookUpPositions(positions, batch.inputs));
     for (size_t i = 0; i < blocks.size(); ++i)
-      x = forward.layer(absl::StrCat("blocks.", i), [&] {
-        return blocks[i](forward, x, {.causal = true});
-      });
-    return tokens.attend(finalNorm(x));
+      x = forward.layer(absl::StrCat("blocks.", i),
+                        [&] { return blocks[i](forward, x, {}); });
+    return tokens.attend(finalNorm(forward.finish(x)));
   }
 };
 

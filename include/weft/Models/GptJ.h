@@ -17,13 +17,14 @@ struct GptJ {
 
     Tensor operator()(Forward &forward, const Tensor &x) const {
       nn::RotaryOptions turn{
-          .size = 2 * std::max<int64_t>(forward.config.headSize / 8, 1),
-          .adjacentPairs = true};
+          .size = forward.config.rotarySize.value_or(
+              2 * std::max<int64_t>(forward.config.headSize / 8, 1)),
+          .adjacentPairs = true,
+          .positions = forward.positionsOf(x)};
       Tensor h = norm(x);
-      Tensor attended = weft::attention(nn::rotary(attention.query(h), turn),
-                                        nn::rotary(attention.key(h), turn),
-                                        attention.value(h),
-                                        forward.withDropout({.causal = true}));
+      Tensor attended = forward.attend(nn::rotary(attention.query(h), turn),
+                                       nn::rotary(attention.key(h), turn),
+                                       attention.value(h));
       return addInParallel(forward, x, attention.output, attended, mlp.down,
                            mlp.hidden(h, nn::geluTanh));
     }
@@ -52,7 +53,7 @@ struct GptJ {
     for (size_t i = 0; i < blocks.size(); ++i)
       x = forward.layer(absl::StrCat("blocks.", i),
                         [&] { return blocks[i](forward, x); });
-    return head.product(finalNorm(x)) + head.bias;
+    return head.product(finalNorm(forward.finish(x))) + head.bias;
   }
 };
 

@@ -9,8 +9,6 @@
 namespace weft::models {
 
 struct GptNeo {
-  static constexpr int64_t Window = 256;
-
   nn::Embedding tokens, positions;
   std::vector<Gpt2::Block> blocks;
   nn::LayerNorm finalNorm;
@@ -30,16 +28,15 @@ struct GptNeo {
   }
 
   Tensor logits(Forward forward, const TokenBatch &batch) const {
-    Tensor x =
-        forward.start(tokens(batch.inputs) +
-                      slice(positions.table, 0, 0, batch.inputs.shape()[1]));
+    Tensor x = forward.start(tokens(batch.inputs) +
+                             forward.lookUpPositions(positions, batch.inputs));
     for (size_t i = 0; i < blocks.size(); ++i)
       x = forward.layer(absl::StrCat("blocks.", i), [&] {
         return blocks[i](
             forward, x,
-            {.causal = true, .window = i % 2 ? Window : 0, .scale = 1});
+            {.window = i % 2 ? forward.config.window : 0, .scale = 1});
       });
-    return tokens.attend(finalNorm(x));
+    return tokens.attend(finalNorm(forward.finish(x)));
   }
 };
 

@@ -15,12 +15,13 @@ struct Llama {
     WEFT_FIELDS(attentionNorm, mlpNorm, attention, mlp)
 
     Tensor operator()(Forward &forward, Tensor x) const {
-      nn::RotaryOptions turn{.base = 500000};
+      nn::RotaryOptions turn{.base = forward.config.rotaryBase.value_or(500000),
+                             .positions = forward.positionsOf(x),
+                             .scaling = forward.config.rotaryScaling};
       Tensor h = attentionNorm(x);
-      Tensor attended = weft::attention(nn::rotary(attention.query(h), turn),
-                                        nn::rotary(attention.key(h), turn),
-                                        attention.value(h),
-                                        forward.withDropout({.causal = true}));
+      Tensor attended = forward.attend(nn::rotary(attention.query(h), turn),
+                                       nn::rotary(attention.key(h), turn),
+                                       attention.value(h));
       x += forward.drop(attention.output(attended));
       return x + forward.drop(mlp(mlpNorm(x), nn::silu));
     }
@@ -29,7 +30,8 @@ struct Llama {
   nn::Embedding tokens;
   std::vector<Block> blocks;
   nn::RmsNorm finalNorm;
-  nn::Linear head;
+  /// None if it is tied to the embedding.
+  std::optional<nn::Linear> head;
   WEFT_FIELDS(tokens, blocks, finalNorm, head)
 
   static Llama create(const Tensor &key, const ModelConfig &config) {
@@ -37,7 +39,8 @@ struct Llama {
     Llama model{make.embedding(config.vocabulary, "vocab"),
                 {},
                 make.rmsNorm(1e-5),
-                make.head(false)};
+                config.tiedHead ? std::nullopt
+                                : std::optional(make.head(false))};
     for (int64_t i = 0; i < config.layers; ++i)
       model.blocks.push_back({make.rmsNorm(1e-5), make.rmsNorm(1e-5),
                               make.attention(), make.mlp(true, false)});
@@ -49,7 +52,8 @@ struct Llama {
     for (size_t i = 0; i < blocks.size(); ++i)
       x = forward.layer(absl::StrCat("blocks.", i),
                         [&] { return blocks[i](forward, x); });
-    return head.product(finalNorm(x));
+    x = finalNorm(forward.finish(x));
+    return head ? head->product(x) : tokens.attend(x);
   }
 };
 

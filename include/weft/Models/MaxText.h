@@ -36,11 +36,11 @@ struct MaxText {
     }
 
     Tensor operator()(Forward forward, const Tensor &x) const {
-      Tensor h = norm(x), bias = positions(x.shape()[1], x.shape()[1]);
-      Tensor attended = weft::attention(
+      Tensor h = norm(x),
+             bias = positions.at(forward.positionsOf(x), forward.keyCount(x));
+      Tensor attended = forward.attend(
           queryNorm(attention.query(h)), keyNorm(attention.key(h)),
-          attention.value(h),
-          forward.withDropout({.causal = true, .bias = bias, .scale = 1}));
+          attention.value(h), {.bias = bias, .scale = 1});
       return addInParallel(forward, x, attention.output, attended, mlp.down,
                            mlp.hidden(h, nn::relu));
     }
@@ -70,9 +70,19 @@ struct MaxText {
         return layer.first(forward.round(layer.second), x);
       });
     };
-    Tensor x = fold(runBlock, forward.start(tokens(batch.inputs)),
-                    std::pair(blocks, arange(forward.config.layers)));
-    return tokens.attend(finalNorm(x)) *
+    Tensor x = forward.start(tokens(batch.inputs));
+    std::pair layers(blocks, arange(forward.config.layers));
+    // A cache cannot be handed out of a scan.
+    if (forward.isDecoding())
+      for (int64_t i = 0; i < forward.config.layers; ++i)
+        x = runBlock(x, treeMap(
+                            [&](const Tensor &all) {
+                              return squeeze(slice(all, 0, i, i + 1), 0);
+                            },
+                            layers));
+    else
+      x = fold(runBlock, x, layers);
+    return tokens.attend(finalNorm(forward.finish(x))) *
            (1 / std::sqrt(double(forward.config.width)));
   }
 };

@@ -4,6 +4,7 @@
 #define WEFT_MODELS_PRESETS_H
 
 #include "weft/Models/Config.h"
+#include "weft/Trace/JitOptions.h"
 
 namespace weft::models {
 

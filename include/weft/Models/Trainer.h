@@ -4,25 +4,11 @@
 #define WEFT_MODELS_TRAINER_H
 
 #include "weft/Data/SpanCorruption.h"
-#include "weft/Models/Presets.h"
+#include "weft/Models/Network.h"
 #include "weft/Optim/Optimizer.h"
 #include "weft/Trace/Jit.h"
 
 namespace weft::models {
-
-/// Adds the rules and batch axes that give the axes of `options.mesh` their
-/// meaning:
-///
-///   data     splits the batch
-///   fsdp     splits the batch, and each parameter along "embed"
-///   tensor   splits the heads, the MLP and the vocabulary
-///   seq      splits each example's sequence
-///
-/// Refuses any other axis.
-absl::StatusOr<JitOptions> withStandardAxes(JitOptions options);
-
-/// A model's parameters by path.
-using Weights = std::map<std::string, Tensor>;
 
 class Trainer {
 public:
@@ -56,7 +42,8 @@ public:
                                   const Corpus &corpus) const;
 
   /// Draws `count` tokens below `limit` to follow `prompt`, which is not empty.
-  /// T5 cannot.
+  /// Past the training length, it goes on from the last half of that. T5
+  /// cannot.
   absl::StatusOr<std::vector<int32_t>> sample(const State &state,
                                               std::vector<int32_t> prompt,
                                               int64_t count, int32_t limit,
@@ -70,11 +57,14 @@ private:
   std::shared_ptr<const Task> task;
   /// The sum of the losses, and how many there are.
   Jitted<std::pair<Tensor, Tensor>(State, TokenBatch)> score;
-  Jitted<Tensor(State, Tensor, Tensor, Tensor, int32_t, double)> draw;
 
 public:
   /// The state before the first step, made where it will live.
   Jitted<State()> init;
+  /// The same from given weights, such as pretrained ones.
+  Jitted<State(Weights)> initFrom;
+  /// A bool. A step's loss comes before its update, so it cannot tell.
+  Jitted<Tensor(State)> isFinite;
   Jitted<StepResult(State, TokenBatch)> step;
 };
 

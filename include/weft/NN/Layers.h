@@ -22,7 +22,14 @@ struct Linear {
   /// `bias` may be empty.
   Tensor weight, bias;
   int inputRank = 1;
-  WEFT_FIELDS(weight, bias, inputRank);
+  /// Adds scale * x * down * up. See Lora.h.
+  struct Adapter {
+    Tensor down, up;
+    double scale = 1;
+    WEFT_FIELDS(down, up, scale);
+  };
+  std::optional<Adapter> lora;
+  WEFT_FIELDS(weight, bias, inputRank, lora);
 
   static Linear create(const Tensor &key, int64_t in, int64_t out,
                        const LinearOptions &options = {}, Site site = {});
@@ -30,8 +37,8 @@ struct Linear {
   static Linear create(const Tensor &key, const Shape &in, const Shape &out,
                        const LinearOptions &options = {}, Site site = {});
   Tensor operator()(const Tensor &x, Site site = {}) const;
-  /// x * weight alone, in at least f32. Such products can be added before an
-  /// all-reduce.
+  /// The result without the bias, in at least f32. Such products can be added
+  /// before an all-reduce.
   Tensor product(const Tensor &x, Site site = {}) const;
 };
 

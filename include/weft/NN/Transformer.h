@@ -59,6 +59,16 @@ struct FeedForward {
   }
 };
 
+/// Stretches rotary positions over a longer context, by slowing their turns.
+struct RotaryScaling {
+  double factor = 1;
+  /// If not 0, as in Llama 3.1: pairs that turn more than `highTurns` times in
+  /// this many positions keep their speed, and only those that turn less than
+  /// `lowTurns` times are slowed by the whole factor.
+  int64_t originalContext = 0;
+  double lowTurns = 1, highTurns = 4;
+};
+
 struct RotaryOptions {
   /// How many of each head's features turn; by default all. It is even.
   int64_t size = 0;
@@ -68,6 +78,7 @@ struct RotaryOptions {
   bool adjacentPairs = false;
   /// [batch, length] or [length]; by default 0, 1, 2 and so on.
   Tensor positions;
+  RotaryScaling scaling;
 };
 
 /// Turns pairs of features of `x`, [batch, length, heads, size], by angles that
@@ -89,6 +100,9 @@ struct RelativePositions {
                                   int64_t buckets = 32, Site site = {});
   /// [heads, queries, keys]
   Tensor operator()(int64_t queries, int64_t keys, Site site = {}) const;
+  /// For queries at the given positions, [..., queries]: [..., heads, queries,
+  /// keys].
+  Tensor at(const Tensor &positions, int64_t keys, Site site = {}) const;
 };
 
 } // namespace weft::nn

@@ -34,16 +34,20 @@ class Program {
 public:
   virtual ~Program() = default;
 
-  /// Takes a frame for each device. If `stepSeconds` is not empty, adds the
-  /// time that each step took to it.
+  /// Takes a frame for each device of this process. Appends to `times`, if that
+  /// is not null.
   virtual absl::Status run(absl::Span<const Frame> frames,
-                           absl::Span<double> stepSeconds) = 0;
+                           std::vector<StepTime> *times) = 0;
 };
 
 /// The runtime calls a backend and its programs from one thread at a time.
-/// Buffers may be destroyed on any thread, and may outlive the backend.
+/// Buffers may be destroyed on any thread, and may outlive the backend. Devices
+/// are numbered within the process.
 class Backend {
 public:
+  /// Null stands for a process that is alone.
+  explicit Backend(const std::shared_ptr<Processes> &given = {})
+      : processes(given ? given : std::make_shared<Processes>()) {}
   virtual ~Backend() = default;
 
   virtual Target target() const = 0;
@@ -56,7 +60,9 @@ public:
                                                            int64_t bytes) = 0;
   /// `executable` must outlive the program.
   virtual absl::StatusOr<std::unique_ptr<Program>>
-  load(const Executable &executable) = 0;
+  load(const Executable &executable, DeviceRange local) = 0;
+
+  const std::shared_ptr<Processes> processes;
 };
 
 } // namespace weft

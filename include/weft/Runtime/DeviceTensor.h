@@ -11,6 +11,7 @@ namespace weft {
 
 /// Memory on one device.
 class Buffer;
+class Processes;
 
 struct DeviceShard {
   int64_t device = 0;
@@ -25,8 +26,10 @@ struct DeviceTensor {
   TensorType type;
   Mesh mesh;
   Sharding sharding;
-  /// One for each device, replicas included, in device order.
+  /// One for each device of this process, replicas included, in device order.
   std::vector<DeviceShard> shards;
+  /// Null unless other processes hold some of the devices.
+  std::shared_ptr<Processes> processes;
 };
 
 } // namespace weft

@@ -4,7 +4,9 @@
 #define WEFT_RUNTIME_RUNTIME_H
 
 #include "weft/Executable/Executable.h"
+#include "weft/Executable/Timeline.h"
 #include "weft/Runtime/DeviceTensor.h"
+#include "weft/Runtime/Processes.h"
 #include "weft/Support/HostTensor.h"
 
 namespace weft {
@@ -22,10 +24,12 @@ struct Devices {
   /// In bytes: of all together if they share it, and otherwise of the smallest.
   int64_t memory = 0;
   bool shareMemory = false;
+  /// How many this process holds.
+  int64_t count = 1;
 };
 
 struct MemoryStats {
-  /// Held by tensors and arenas, over all devices.
+  /// Held by tensors and arenas, over this process's devices.
   int64_t liveBytes = 0;
   int64_t peakBytes = 0;
   /// How often the backend has been asked for memory.
@@ -42,21 +46,32 @@ public:
   ~Runtime();
 
   Target target() const;
-  /// Says why the first `count` devices cannot be used, or what they are. Other
+  Processes &processes() const;
+  /// Says why a mesh of `count` devices cannot be had, or what they are. Other
   /// calls open the devices that they need themselves.
   absl::StatusOr<Devices> open(int64_t count);
 
   absl::StatusOr<DeviceTensor> place(const HostTensor &tensor, const Mesh &mesh,
                                      const Sharding &sharding);
+  /// Reads only the shards of this process's devices.
+  absl::StatusOr<DeviceTensor> place(const TensorType &type,
+                                     const BoxReader &read, const Mesh &mesh,
+                                     const Sharding &sharding);
   /// Lays `tensor` out anew, or shares its buffers if it already lies so.
   absl::StatusOr<DeviceTensor>
   place(const DeviceTensor &tensor, const Mesh &mesh, const Sharding &sharding);
 
-  /// Copies the whole tensor to the host, once it has been computed.
+  /// Copies the whole tensor to the host, once it has been computed. If it is
+  /// split over processes, all must call this.
   static absl::StatusOr<HostTensor> fetch(const DeviceTensor &tensor);
-  /// Copies the box that the `shard`-th shard holds.
+  /// These copy what a device of this process holds, and a box that they hold
+  /// between them.
   static absl::StatusOr<HostTensor> fetch(const DeviceTensor &tensor,
-                                          int64_t shard);
+                                          int64_t device);
+  static absl::StatusOr<HostTensor> fetch(const DeviceTensor &tensor,
+                                          const Box &box);
+
+  /// Refuses an executable that the processes do not all have.
 
   absl::StatusOr<std::shared_ptr<const LoadedExecutable>>
   load(std::shared_ptr<const Executable> executable);
@@ -65,11 +80,11 @@ public:
   /// a later call. The inputs must lie as the executable's ports say.
   /// On success `inputs` is emptied; a refusal leaves it as it was. An aliased
   /// input is overwritten only if nothing else holds its buffers, and is
-  /// copied first otherwise. If `stepSeconds` is not empty, each step's time is
-  /// added to it.
+  /// copied first otherwise. With `times`, it waits for each step, and appends
+  /// when that ran.
   absl::StatusOr<std::vector<DeviceTensor>>
   run(const LoadedExecutable &executable, std::vector<DeviceTensor> &inputs,
-      absl::Span<double> stepSeconds = {});
+      std::vector<StepTime> *times = nullptr);
 
   /// Until every run so far is done. Reading a tensor waits by itself.
   absl::Status wait();

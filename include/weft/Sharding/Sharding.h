@@ -11,19 +11,12 @@
 #define WEFT_SHARDING_SHARDING_H
 
 #include "weft/Sharding/Axis.h"
+#include "weft/Sharding/Box.h"
 #include "weft/Sharding/Mesh.h"
 #include "weft/Sharding/PartitionSpec.h"
 #include "weft/Support/Shape.h"
 
 namespace weft {
-
-/// A block of global indices.
-struct Box {
-  std::vector<int64_t> start;
-  Shape shape;
-
-  bool operator==(const Box &) const = default;
-};
 
 /// A PartitionSpec resolved against a mesh, in canonical form. The tensor is
 /// replicated along the axes that appear nowhere.

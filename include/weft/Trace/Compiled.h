@@ -40,6 +40,9 @@ public:
   /// The time of all calls so far, longest first, if JitOptions::profile is
   /// set.
   std::vector<ProfileEntry> profile() const;
+  /// The same as a trace for Perfetto, of the latest calls that come to 100,000
+  /// steps. Every process must ask for it.
+  absl::StatusOr<std::string> trace() const;
 
 private:
   std::shared_ptr<const detail::Specialization> specialization;

@@ -22,6 +22,9 @@ struct ContextOptions {
   int64_t memoryLimit = 0;
   /// Receives warnings. Weft itself never prints.
   DiagnosticSink sink;
+  /// Under mpirun or srun, meshes span the processes. Each must then make the
+  /// same contexts and calls, in the same order.
+  ProcessOptions processes;
 };
 
 /// A handle: copies share their devices. Safe to use from several threads.
@@ -33,6 +36,7 @@ public:
 
   const ContextOptions &options() const;
   Runtime &runtime() const;
+  Processes &processes() const { return runtime().processes(); }
   MemoryStats memoryStats() const { return runtime().memoryStats(); }
   void report(const Diagnostic &diagnostic) const;
 

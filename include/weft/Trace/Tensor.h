@@ -60,6 +60,12 @@ public:
                      site);
   }
 
+  /// Data that is read only when it is needed, and again each time. A jitted
+  /// function or `place` reads just the shards of this process's devices, so
+  /// the whole need never be in memory.
+  static Tensor deferred(const TensorType &type, BoxReader read,
+                         Site site = {});
+
   /// A type without data, to compile for.
   static Tensor abstract(const TensorType &type, Site site = {});
   /// Reports an error at `site`, as an op does.
@@ -84,7 +90,11 @@ public:
 
   Tensor astype(DType dtype, Site site = {}) const;
 
-  /// The whole array, gathered from its devices.
+  /// A block of the array. This process must hold all of it.
+  absl::StatusOr<HostTensor> read(const Box &box, Site site = {}) const;
+
+  /// The whole array, gathered from its devices. If it is split over processes,
+  /// all must call this.
   absl::StatusOr<HostTensor> toHost(Site site = {}) const;
 
   /// The elements in row-major order, cast to `T`.
@@ -105,7 +115,7 @@ public:
   /// One device, and no axes, unless the tensor is on devices.
   Mesh mesh() const;
   PartitionSpec sharding() const;
-  /// A copy of what each device holds, replicas included.
+  /// A copy of what each device of this process holds, replicas included.
   absl::StatusOr<std::vector<Shard>> shards(Site site = {}) const;
 
 private:

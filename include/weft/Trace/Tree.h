@@ -34,6 +34,9 @@ struct Leaf {
   Tensor *tensor;
 };
 
+template <class T>
+inline const char TypeTag = 0;
+
 /// A view of a tree's tensors, other than the empty ones.
 class FlatTree {
 public:
@@ -60,6 +63,10 @@ public:
   std::vector<Leaf> leaves;
   /// Equal for trees of one type that differ only in their tensors.
   std::string structure;
+  /// Is shown each struct, with the address of its type's TypeTag.
+  std::function<void(const std::string &path, const void *tag,
+                     const void *node)>
+      onStruct;
 
 private:
   template <class T>
@@ -80,6 +87,8 @@ private:
           std::is_same_v<decltype(node.weftFieldsMustListEveryField()),
                          const T *>,
           "WEFT_FIELDS is not inherited: hold the base as a field instead");
+      if (onStruct)
+        onStruct(path, &TypeTag<T>, &node);
       std::string_view names = T::weftFieldNames();
       std::apply(
           [&](const auto &...fields) { (add(fields, nextName(names)), ...); },
@@ -175,6 +184,21 @@ std::vector<std::pair<std::string, Tensor>> treeLeaves(const T &tree) {
   for (const detail::Leaf &leaf : detail::FlatTree(tree).leaves)
     leaves.emplace_back(leaf.path, *leaf.tensor);
   return leaves;
+}
+
+/// Each struct of the type `Node` in the tree, and its path.
+template <class Node, class T>
+std::vector<std::pair<std::string, Node *>> treeFind(T &tree) {
+  static_assert(!std::is_const_v<T>, "the pointers can change the tree");
+  std::vector<std::pair<std::string, Node *>> found;
+  detail::FlatTree walk;
+  walk.onStruct = [&](const std::string &path, const void *tag,
+                      const void *node) {
+    if (tag == &detail::TypeTag<Node>)
+      found.emplace_back(path, static_cast<Node *>(const_cast<void *>(node)));
+  };
+  walk.add(tree, "");
+  return found;
 }
 
 /// How many elements the tensors have together.

@@ -1,6 +1,7 @@
 // Collectives between devices that share an address space. A device reads its
 // peers' operands directly.
 
+#include "Combine.h"
 #include "Routine.h"
 
 #include <algorithm>
@@ -24,43 +25,16 @@ static const T *operandAt(const Task &task, const Axes &axes,
       task.buffersOf(deviceAt(position, axes, task.device))[0]);
 }
 
-template <class Sum, class T>
-static void accumulate(Combiner combiner, Sum *sums, const T *values,
-                       int64_t count) {
-  auto with = [&](auto combine) {
-    for (int64_t i = 0; i < count; ++i)
-      sums[i] = combine(sums[i], Sum(values[i]));
-  };
-  // Unsigned arithmetic wraps where signed would be undefined.
-  using Wide = std::conditional_t<std::is_integral_v<Sum>, uint64_t, Sum>;
-  if (combiner == Combiner::Sum)
-    with([](Sum a, Sum b) { return Sum(Wide(a) + Wide(b)); });
-  else if (combiner == Combiner::Product)
-    with([](Sum a, Sum b) { return Sum(Wide(a) * Wide(b)); });
-  else if (combiner == Combiner::Min)
-    with([](Sum a, Sum b) { return a < b || std::isnan(a) ? a : b; });
-  else
-    with([](Sum a, Sum b) { return a > b || std::isnan(a) ? a : b; });
-}
-
 /// Combines `count` elements at `offset` of the operands of a group.
 template <class T>
 static void combine(const CollectiveStep &step, const Task &task,
                     int64_t offset, int64_t count, T *out) {
-  using Sum = std::conditional_t<std::is_class_v<T>, float, T>;
-  constexpr int64_t Block = 1024;
-  std::array<Sum, Block> sums;
-  for (int64_t done = 0; done < count; done += Block) {
-    int64_t size = std::min(Block, count - done);
-    auto at = [&](int64_t position) {
-      return operandAt<T>(task, step.axes, position) + offset + done;
-    };
-    std::copy_n(at(0), size, sums.begin());
-    for (int64_t position = 1; position < sizeOf(step.axes); ++position)
-      accumulate(step.combiner, sums.data(), at(position), size);
-    for (int64_t i = 0; i < size; ++i)
-      out[done + i] = T(sums[i]);
-  }
+  combine(
+      step.combiner, sizeOf(step.axes),
+      [&](int64_t position) {
+        return operandAt<T>(task, step.axes, position) + offset;
+      },
+      count, out);
 }
 
 /// Each device combines one part, and hands it to the others.

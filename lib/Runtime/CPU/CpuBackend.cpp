@@ -7,9 +7,14 @@
 #include "../StepRunner.h"
 #include "CodeImage.h"
 #include "HostMemory.h"
+#include "RemoteCollective.h"
 #include "Routine.h"
 #include "ThreadPool.h"
+#include "weft/Executable/Format.h"
+#include "weft/Support/Checksum.h"
 #include "weft/Support/Overloaded.h"
+
+#include "absl/strings/str_replace.h"
 #include "weft/Support/Status.h"
 
 #include <cstring>
@@ -24,8 +29,21 @@ constexpr int64_t PiecesPerThread = 4;
 
 class CpuProgram final : public StepRunner {
 public:
-  CpuProgram(const Executable &executable, ThreadPool &pool)
-      : StepRunner(executable), pool(pool) {}
+  CpuProgram(const Executable &executable, DeviceRange local, ThreadPool &pool)
+      : StepRunner(executable, local), pool(pool) {}
+
+  void connect(Processes &processes, Staging &staging) {
+    // Processes that are at different steps must not take each other's
+    // messages.
+    uint64_t topic = checksumOf(serialize(executable));
+    for (size_t i = 0; i < executable.steps.size(); ++i)
+      if (const auto *work =
+              std::get_if<CollectiveStep>(&executable.steps[i].work))
+        if (RemoteCollective remote(*work, local, processes, topic + i,
+                                    staging);
+            remote.isNeeded())
+          remotes.emplace(i, std::move(remote));
+  }
 
   absl::Status prepare(HostMemory &memory) {
     WEFT_ASSIGN_OR_RETURN(image, CodeImage::map(executable.code));
@@ -47,8 +65,8 @@ public:
   }
 
   absl::Status run(absl::Span<const Frame> frames,
-                   absl::Span<double> stepSeconds) override {
-    return runSteps(frames, stepSeconds);
+                   std::vector<StepTime> *times) override {
+    return runSteps(frames, times);
   }
 
 private:
@@ -67,7 +85,7 @@ private:
   }
 
   int threadsPerDevice() const {
-    return int((pool.size() - 1) / executable.mesh.deviceCount() + 1);
+    return int((pool.size() - 1) / local.count + 1);
   }
 
   absl::StatusOr<Routine> prepare(const Step &step) const {
@@ -121,18 +139,21 @@ private:
 
   absl::Status runStep(size_t index) override {
     const Routine &routine = routines[index];
-    int64_t devices = executable.mesh.deviceCount();
+    int64_t devices = local.count;
     table.clear();
     for (int64_t device = 0; device < devices; ++device)
       appendBuffers(executable.steps[index], device, table);
 
+    if (auto remote = remotes.find(index); remote != remotes.end())
+      return locate(remote->second.run(table.data()), executable.steps[index]);
+
     absl::Status status;
     std::mutex statusMutex;
     auto body = [&](int64_t task, int thread) {
-      absl::Status result =
-          routine.run({task / routine.pieces, task % routine.pieces,
-                       table.data(), std::ssize(table) / devices,
-                       static_cast<std::byte *>(scratch[thread]->address())});
+      absl::Status result = routine.run(
+          {local.first + task / routine.pieces, task % routine.pieces,
+           table.data(), std::ssize(table) / devices,
+           static_cast<std::byte *>(scratch[thread]->address()), local.first});
       if (!result.ok()) {
         std::lock_guard lock(statusMutex);
         status.Update(result);
@@ -145,8 +166,21 @@ private:
     return status;
   }
 
+  absl::Status locate(const absl::Status &status, const Step &step) const {
+    if (status.ok())
+      return status;
+    return toStatus({Diagnostic{.location = step.location,
+                                .message = absl::StrCat(
+                                    describeNow(step), ", failed: ",
+                                    absl::StrReplaceAll(status.message(),
+                                                        {{"\n  ", "\n"}}))}},
+                    status.code());
+  }
+
   ThreadPool &pool;
   CodeImage image;
+  /// By step.
+  std::map<size_t, RemoteCollective> remotes;
   std::unique_ptr<Buffer> constants;
   std::vector<std::unique_ptr<Buffer>> scratch;
   std::vector<Routine> routines;
@@ -155,7 +189,8 @@ private:
 
 class CpuBackend final : public Backend {
 public:
-  explicit CpuBackend(int threads) : pool(threads) {}
+  CpuBackend(int threads, const std::shared_ptr<Processes> &given)
+      : Backend(given), pool(threads, processes->seat().count) {}
 
   Target target() const override { return Target::Cpu; }
   bool owns(const Buffer &buffer) const override {
@@ -176,9 +211,11 @@ public:
     return memory->allocate(bytes);
   }
 
-  absl::StatusOr<std::unique_ptr<Program>>
-  load(const Executable &executable) override {
-    auto program = std::make_unique<CpuProgram>(executable, pool);
+  absl::StatusOr<std::unique_ptr<Program>> load(const Executable &executable,
+                                                DeviceRange local) override {
+    auto program = std::make_unique<CpuProgram>(executable, local, pool);
+    if (local.count < executable.mesh.deviceCount())
+      program->connect(*processes, staging);
     WEFT_RETURN_IF_ERROR(program->prepare(*memory));
     return program;
   }
@@ -186,13 +223,17 @@ public:
 private:
   ThreadPool pool;
   std::shared_ptr<HostMemory> memory = std::make_shared<HostMemory>();
-  int64_t machineBytes = machineMemory();
+  int64_t machineBytes = machineMemory() / processes->seat().count;
+  Staging staging;
 };
 
 } // namespace
 } // namespace weft::cpu
 
-std::shared_ptr<weft::Backend> weft::createCpuBackend(int threads) {
+std::shared_ptr<weft::Backend>
+weft::createCpuBackend(int threads,
+                       const std::shared_ptr<Processes> &processes) {
   constexpr int MaxThreads = 1024;
-  return std::make_shared<cpu::CpuBackend>(std::min(threads, MaxThreads));
+  return std::make_shared<cpu::CpuBackend>(std::min(threads, MaxThreads),
+                                           processes);
 }

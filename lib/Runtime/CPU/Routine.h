@@ -20,9 +20,11 @@ struct Task {
   int64_t buffersPerDevice;
   /// Routine::scratchBytes bytes that only this thread uses.
   std::byte *scratch;
+  /// The device that `table` starts with.
+  int64_t firstDevice;
 
   void *const *buffersOf(int64_t peer) const {
-    return table + peer * buffersPerDevice;
+    return table + (peer - firstDevice) * buffersPerDevice;
   }
   template <class T = std::byte>
   T *buffer(int index) const {

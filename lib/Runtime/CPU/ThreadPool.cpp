@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <sched.h>
+#include <unistd.h>
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -23,11 +24,12 @@ struct FlushSubnormals {
 
 } // namespace
 
-static int usableCores() {
+static int usableCores(int processes) {
+  int share = std::max(1, int(sysconf(_SC_NPROCESSORS_ONLN)) / processes);
   cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) == 0)
-    return CPU_COUNT(&cores);
-  return std::max(1, int(std::thread::hardware_concurrency()));
+  return sched_getaffinity(0, sizeof cores, &cores) == 0
+             ? std::min(CPU_COUNT(&cores), share)
+             : share;
 }
 
 /// Yielding keeps a crowded machine moving while this thread polls.
@@ -43,8 +45,8 @@ static void awaitChange(const std::atomic<int> &value, int old) {
   }
 }
 
-ThreadPool::ThreadPool(int threads)
-    : queues(threads > 0 ? threads : usableCores()) {
+ThreadPool::ThreadPool(int threads, int processes)
+    : queues(threads > 0 ? threads : usableCores(processes)) {
   for (int thread = 1; thread < size(); ++thread)
     workers.emplace_back([this, thread] { serve(thread); });
 }

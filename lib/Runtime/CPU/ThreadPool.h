@@ -19,8 +19,8 @@ public:
   using Body = absl::FunctionRef<void(int64_t task, int thread)>;
 
   /// The caller counts as one of `threads`. Zero means one for each core that
-  /// the process may use.
-  explicit ThreadPool(int threads);
+  /// the process may use, up to an even share among `processes`.
+  ThreadPool(int threads, int processes);
   ~ThreadPool();
 
   int size() const { return int(queues.size()); }

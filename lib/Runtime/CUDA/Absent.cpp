@@ -8,13 +8,16 @@ namespace {
 
 class AbsentBackend final : public Backend {
 public:
+  using Backend::Backend;
+
   Target target() const override { return Target::Cuda; }
   bool owns(const Buffer &) const override { return false; }
   absl::StatusOr<Devices> open(int64_t) override { return refusal; }
   absl::StatusOr<std::unique_ptr<Buffer>> allocate(int64_t, int64_t) override {
     return refusal;
   }
-  absl::StatusOr<std::unique_ptr<Program>> load(const Executable &) override {
+  absl::StatusOr<std::unique_ptr<Program>> load(const Executable &,
+                                                DeviceRange) override {
     return refusal;
   }
 
@@ -26,9 +29,10 @@ private:
 
 } // namespace
 
-std::shared_ptr<Backend> createCudaBackend(const CudaOptions &,
-                                           const DiagnosticSink &) {
-  return std::make_shared<AbsentBackend>();
+std::shared_ptr<Backend>
+createCudaBackend(const CudaOptions &, const DiagnosticSink &,
+                  const std::shared_ptr<Processes> &processes) {
+  return std::make_shared<AbsentBackend>(processes);
 }
 
 } // namespace weft

@@ -19,10 +19,10 @@ namespace {
 
 class CudaProgram final : public StepRunner {
 public:
-  CudaProgram(const Executable &executable, std::shared_ptr<Machine> machine)
-      : StepRunner(executable), machine(std::move(machine)),
-        devices(executable.mesh.deviceCount()),
-        routines(executable.gpu.plans.size(), -1) {}
+  CudaProgram(const Executable &executable, DeviceRange local,
+              std::shared_ptr<Machine> machine)
+      : StepRunner(executable, local), machine(std::move(machine)),
+        devices(local.count), routines(executable.gpu.plans.size(), -1) {}
 
   ~CudaProgram() override {
     Machine::Turn turn(*machine);
@@ -46,10 +46,10 @@ public:
     }));
     for (const Step &step : executable.steps) {
       if (const auto *work = std::get_if<CollectiveStep>(&step.work)) {
-        WEFT_ASSIGN_OR_RETURN(const std::vector<ncclComm_t> *members,
-                              machine->connect(groupsOf(*work, devices)));
-        routes[&step] = {members, describe(executable, step) + " at " +
-                                      toString(step.location)};
+        WEFT_ASSIGN_OR_RETURN(
+            communicators[&step],
+            machine->connect(groupsOf(*work, executable.mesh.deviceCount()),
+                             local));
       }
     }
     for (const Step &step : executable.steps)
@@ -59,18 +59,13 @@ public:
   }
 
   absl::Status run(absl::Span<const Frame> frames,
-                   absl::Span<double> stepSeconds) override {
+                   std::vector<StepTime> *times) override {
     Machine::Turn turn(*machine);
-    absl::Status status = runSteps(frames, stepSeconds);
+    absl::Status status = runSteps(frames, times);
     return machine->fail(status.ok() ? join(inFlight.size()) : status);
   }
 
 private:
-  struct Route {
-    const std::vector<ncclComm_t> *communicators;
-    std::string label;
-  };
-
   /// Memory of the first device. The others' is laid out alike.
   struct Range {
     CUdeviceptr begin, end;
@@ -132,19 +127,22 @@ private:
   }
 
   absl::Status exchange(const Step &step, const CollectiveStep &work) {
-    const Route &route = routes.at(&step);
+    const std::vector<ncclComm_t> &members = *communicators.at(&step);
     WEFT_RETURN_IF_ERROR(machine->forEach(devices, [](int64_t, Gpu &gpu) {
       return gpu.order(gpu.compute, gpu.exchange);
     }));
-    WEFT_RETURN_IF_ERROR(machine->group(*route.communicators, [&] {
+    WEFT_RETURN_IF_ERROR(machine->group(members, [&] {
       return machine->forEach(devices, [&](int64_t d, Gpu &gpu) {
-        return callNccl(work, d, devices, addressOf(step.operands[0], d),
-                        addressOf(step.results[0], d),
-                        (*route.communicators)[d], gpu.exchange);
+        return callNccl(work, local.first + d, executable.mesh.deviceCount(),
+                        addressOf(step.operands[0], d),
+                        addressOf(step.results[0], d), members[d],
+                        gpu.exchange);
       });
     }));
-    WEFT_ASSIGN_OR_RETURN(const std::vector<CUevent> *done,
-                          machine->markExchange(devices, route.label));
+    WEFT_ASSIGN_OR_RETURN(
+        const std::vector<CUevent> *done,
+        machine->markExchange(devices, describeNow(step) + ", at " +
+                                           toString(step.location)));
     inFlight.push_back(
         {rangeOf(step.operands[0]), rangeOf(step.results[0]), done});
     return inFlight.size() > MaxInFlight ? join(1) : absl::OkStatus();
@@ -157,7 +155,8 @@ private:
       return launchers[device].run(step, routines[step.plan], table);
     if (const auto *work = std::get_if<AxisIndexStep>(&step.work))
       WEFT_CU(cuMemsetD32Async(onDevice(table[0]),
-                               positionOf(device, work->axes), 1, gpu.compute));
+                               positionOf(local.first + device, work->axes), 1,
+                               gpu.compute));
     else
       WEFT_CU(cuMemcpyDtoDAsync(onDevice(table[1]), onDevice(table[0]),
                                 step.results[0].bytes, gpu.compute));
@@ -194,15 +193,17 @@ private:
   std::vector<std::unique_ptr<GpuBuffer>> constants;
   /// For each plan, the one chosen.
   std::vector<int> routines;
-  std::map<const Step *, Route> routes;
+  std::map<const Step *, const std::vector<ncclComm_t> *> communicators;
   std::vector<Exchange> inFlight;
   std::vector<void *> table;
 };
 
 class CudaBackend final : public Backend {
 public:
-  CudaBackend(const CudaOptions &options, const DiagnosticSink &sink)
-      : machine(std::make_shared<Machine>(options, sink)) {}
+  CudaBackend(const CudaOptions &options, const DiagnosticSink &sink,
+              const std::shared_ptr<Processes> &given)
+      : Backend(given),
+        machine(std::make_shared<Machine>(options, sink, processes)) {}
 
   Target target() const override { return Target::Cuda; }
 
@@ -226,9 +227,9 @@ public:
     return GpuBuffer::allocate(machine, device, bytes);
   }
 
-  absl::StatusOr<std::unique_ptr<Program>>
-  load(const Executable &executable) override {
-    auto program = std::make_unique<CudaProgram>(executable, machine);
+  absl::StatusOr<std::unique_ptr<Program>> load(const Executable &executable,
+                                                DeviceRange local) override {
+    auto program = std::make_unique<CudaProgram>(executable, local, machine);
     WEFT_RETURN_IF_ERROR(program->prepare());
     return program;
   }
@@ -241,7 +242,7 @@ private:
 } // namespace weft::cuda
 
 std::shared_ptr<weft::Backend>
-weft::createCudaBackend(const CudaOptions &options,
-                        const DiagnosticSink &sink) {
-  return std::make_shared<cuda::CudaBackend>(options, sink);
+weft::createCudaBackend(const CudaOptions &options, const DiagnosticSink &sink,
+                        const std::shared_ptr<Processes> &processes) {
+  return std::make_shared<cuda::CudaBackend>(options, sink, processes);
 }

@@ -30,8 +30,8 @@ Machine::~Machine() {
 
 absl::StatusOr<Devices> Machine::open(int64_t count) {
   WEFT_RETURN_IF_ERROR(driver().status);
+  int present = 0;
   if (count > std::ssize(gpus)) {
-    int present = 0;
     if (CUresult result = driver().cuInit(0); result != CUDA_ERROR_NO_DEVICE) {
       WEFT_RETURN_IF_ERROR(check(result, "starting the NVIDIA driver"));
       WEFT_CU(cuDeviceGetCount(&present));
@@ -43,9 +43,14 @@ absl::StatusOr<Devices> Machine::open(int64_t count) {
           present > 0 ? "use a smaller mesh" : "choose the target cpu",
           ", or check CUDA_VISIBLE_DEVICES"));
   }
+  // If the launcher shows each process only its own GPUs, this just turns their
+  // order.
+  auto [index, neighbors] = processes->seat();
   while (std::ssize(gpus) < count) {
     auto gpu = std::make_unique<Gpu>();
-    WEFT_RETURN_IF_ERROR(gpu->open(int(gpus.size())));
+    WEFT_RETURN_IF_ERROR(gpu->open(
+        (index * std::max(present / neighbors, 1) + int(gpus.size())) %
+        present));
     gpus.push_back(std::move(gpu));
   }
   Devices devices{gpus[0]->name, gpus[0]->memory};
@@ -90,7 +95,7 @@ std::string Machine::describeStall() const {
     for (size_t device = 0; device < mark.events.size(); ++device)
       if (gpus[device]->makeCurrent().ok() &&
           driver().cuEventQuery(mark.events[device]) == CUDA_ERROR_NOT_READY)
-        return absl::StrCat("\n  GPU ", device, " has not finished the ",
+        return absl::StrCat("\n  GPU ", device, " has not finished ",
                             mark.label);
   }
   return "";
@@ -107,7 +112,15 @@ absl::Status Machine::poll(absl::FunctionRef<absl::StatusOr<bool>()> isDone) {
     absl::Status trouble;
     for (const auto &[groups, members] : communicators)
       trouble.Update(areReady(members).status());
-    if (!communicators.empty() && waited.count() > options.timeoutSeconds)
+    bool isOverdue =
+        !communicators.empty() && waited.count() > options.timeoutSeconds;
+    if (waited > 10ms || !trouble.ok())
+      if (absl::Status roll = processes->watch(isOverdue || !trouble.ok());
+          !roll.ok())
+        return fail({roll.code(), absl::StrCat(roll.message(), describeStall(),
+                                               trouble.ok() ? "" : "\n  ",
+                                               trouble.message())});
+    if (isOverdue)
       trouble.Update(absl::DeadlineExceededError(
           absl::StrCat("the GPUs were waited for in vain for ",
                        options.timeoutSeconds, " s")));
@@ -188,23 +201,44 @@ absl::Status Machine::group(const std::vector<ncclComm_t> &members,
   return poll([&] { return areReady(members); });
 }
 
-absl::StatusOr<const std::vector<ncclComm_t> *>
-Machine::connect(const Groups &groups) {
-  WEFT_RETURN_IF_ERROR(nccl().status);
-  auto [entry, isNew] = communicators.try_emplace(
-      groups, std::vector<ncclComm_t>(groups.size() * groups[0].size()));
-  std::vector<ncclComm_t> &members = entry->second;
-  for (size_t i = 0; isNew && i < groups.size(); ++i)
-    WEFT_RETURN_IF_ERROR(group(members, [&] {
-      ncclUniqueId id;
+absl::StatusOr<std::vector<ncclUniqueId>>
+Machine::shareIds(const Groups &groups, DeviceRange local) {
+  std::string own;
+  for (const std::vector<int64_t> &members : groups)
+    if (ncclUniqueId id; local.holds(members[0])) {
       WEFT_NCCL(ncclGetUniqueId(&id));
-      for (int rank = 0; int64_t device : groups[i]) {
+      own.append(reinterpret_cast<const char *>(&id), sizeof id);
+    }
+  WEFT_ASSIGN_OR_RETURN(std::vector made,
+                        processes->allGather("connecting the GPUs", own));
+  std::vector<ncclUniqueId> ids(groups.size());
+  for (size_t i = 0; i < groups.size(); ++i) {
+    std::string &list = made[local.processOf(groups[i][0])];
+    list.erase(0, list.copy(reinterpret_cast<char *>(&ids[i]), sizeof ids[i]));
+  }
+  return ids;
+}
+
+absl::StatusOr<const std::vector<ncclComm_t> *>
+Machine::connect(const Groups &groups, DeviceRange local) {
+  WEFT_RETURN_IF_ERROR(nccl().status);
+  if (auto known = communicators.find(groups); known != communicators.end())
+    return &known->second;
+  WEFT_ASSIGN_OR_RETURN(std::vector ids, shareIds(groups, local));
+  std::vector<ncclComm_t> &members = communicators[groups];
+  members.resize(local.count);
+  for (size_t i = 0; i < groups.size(); ++i)
+    WEFT_RETURN_IF_ERROR(group(members, [&] {
+      for (int rank = 0; rank < std::ssize(groups[i]); ++rank) {
+        if (!local.holds(groups[i][rank]))
+          continue;
         // Only communicators that do not block can be aborted safely.
         ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
         config.blocking = 0;
+        int64_t device = groups[i][rank] - local.first;
         WEFT_RETURN_IF_ERROR(use(device).status());
         WEFT_NCCL(ncclCommInitRankConfig(
-            &members[device], int(groups[i].size()), id, rank++, &config));
+            &members[device], int(groups[i].size()), ids[i], rank, &config));
       }
       return absl::OkStatus();
     }));

@@ -18,8 +18,10 @@ namespace weft::cuda {
 
 class Machine {
 public:
-  Machine(CudaOptions options, DiagnosticSink sink)
-      : options(std::move(options)), sink(std::move(sink)) {}
+  Machine(CudaOptions options, DiagnosticSink sink,
+          std::shared_ptr<Processes> processes)
+      : options(std::move(options)), sink(std::move(sink)),
+        processes(std::move(processes)) {}
   ~Machine();
 
   /// Hold one to call anything else. It gives the thread its own CUDA context
@@ -50,10 +52,11 @@ public:
   /// a launch would block.
   absl::Status pace();
 
-  /// For each device, its communicator among `groups`, each of which lists
-  /// devices by rank. They last as long as the machine.
+  /// For each of the `local` devices, its communicator among `groups`, each of
+  /// which lists devices of the mesh by rank. They last as long as the machine.
   using Groups = std::vector<std::vector<int64_t>>;
-  absl::StatusOr<const std::vector<ncclComm_t> *> connect(const Groups &groups);
+  absl::StatusOr<const std::vector<ncclComm_t> *> connect(const Groups &groups,
+                                                          DeviceRange local);
   /// Makes the calls of `body` as one NCCL group, and waits until they are in
   /// their streams.
   absl::Status group(const std::vector<ncclComm_t> &members,
@@ -81,9 +84,13 @@ private:
   /// Whether none of them is in the middle of a call.
   static absl::StatusOr<bool> areReady(const std::vector<ncclComm_t> &members);
   std::string describeStall() const;
+  /// One for each group, made by the process of its first device.
+  absl::StatusOr<std::vector<ncclUniqueId>> shareIds(const Groups &groups,
+                                                     DeviceRange local);
   void disconnect();
 
   DiagnosticSink sink;
+  std::shared_ptr<Processes> processes;
   std::recursive_mutex mutex;
   std::vector<std::unique_ptr<Gpu>> gpus;
   std::map<Groups, std::vector<ncclComm_t>> communicators;

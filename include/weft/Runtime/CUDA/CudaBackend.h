@@ -11,6 +11,7 @@
 namespace weft {
 
 class Backend;
+class Processes;
 
 enum class MatmulChoice : uint8_t {
   /// The faster, by timing both at load. A deterministic program takes Weft's.
@@ -33,10 +34,13 @@ struct CudaOptions {
   std::string cacheDirectory;
 };
 
-/// Device i of a mesh is the i-th GPU that the driver shows. Nothing is loaded
-/// until a device is needed; what is missing is an error then.
-std::shared_ptr<Backend> createCudaBackend(const CudaOptions &options = {},
-                                           const DiagnosticSink &sink = {});
+/// A process's devices are the GPUs that the driver shows, in order, from the
+/// start of its even share of them. Nothing is loaded until a device is needed;
+/// what is missing is an error then.
+std::shared_ptr<Backend>
+createCudaBackend(const CudaOptions &options = {},
+                  const DiagnosticSink &sink = {},
+                  const std::shared_ptr<Processes> &processes = {});
 
 } // namespace weft
 

@@ -1,0 +1,51 @@
+// Any of the ready-made models, with its type erased.
+
+#ifndef WEFT_MODELS_NETWORK_H
+#define WEFT_MODELS_NETWORK_H
+
+#include "weft/Models/Presets.h"
+
+#include <map>
+
+namespace weft::models {
+
+/// A model's parameters by path.
+using Weights = std::map<std::string, Tensor>;
+
+template <class Model>
+Weights weightsOf(const Model &model) {
+  auto leaves = treeLeaves(model);
+  return {leaves.begin(), leaves.end()};
+}
+
+struct Network {
+  static absl::StatusOr<Network> of(Design design, const ModelConfig &config);
+
+  Design design = Design::Gpt2;
+  ModelConfig config;
+  /// Abstract.
+  Weights shapes;
+  /// Inside jit: the model's own two functions.
+  std::function<Weights(const Tensor &key)> create;
+  std::function<Tensor(const Weights &, const Forward &, const TokenBatch &)>
+      logits;
+};
+
+/// Adds the rules and batch axes that give the axes of `options.mesh` their
+/// meaning:
+///
+///   data     splits the batch
+///   fsdp     splits the batch, and each parameter along "embed"
+///   tensor   splits the heads, the MLP and the vocabulary
+///   seq      splits each example's sequence
+///
+/// Refuses any other axis.
+absl::StatusOr<JitOptions> withStandardAxes(JitOptions options);
+
+/// With fewer key heads than devices, lets the neighbours that share one each
+/// hold it.
+void shareKeyHeads(JitOptions &options, int64_t keyHeads);
+
+} // namespace weft::models
+
+#endif // WEFT_MODELS_NETWORK_H

@@ -1,0 +1,155 @@
+#include "Mismatches.h"
+#include "WeightView.h"
+#include "weft/Sharding/Rules.h"
+#include "weft/Support/Json.h"
+#include "weft/Support/Safetensors.h"
+#include "weft/Support/Strided.h"
+
+#include "absl/strings/str_format.h"
+
+#include <filesystem>
+#include <set>
+
+namespace weft {
+
+using namespace checkpoint;
+namespace fs = std::filesystem;
+
+namespace {
+
+/// One tensor of the files, and the leaves that make it up.
+struct Output {
+  struct Source {
+    const Tensor *leaf;
+    WeightView view;
+    /// Its place in a stack.
+    int64_t slice;
+  };
+  TensorType type;
+  std::vector<Source> sources;
+
+  absl::StatusOr<HostTensor> gather() const {
+    HostTensor result(type);
+    int64_t width = byteWidth(type.dtype);
+    for (const auto &[leaf, view, slice] : sources) {
+      WEFT_ASSIGN_OR_RETURN(HostTensor whole, leaf->toHost());
+      copyStrided(view.shape, width,
+                  whole.bytes().data() + slice * view.shape.elements() * width,
+                  view.shape.strides(),
+                  result.bytes().data() + view.offset * width, view.strides);
+    }
+    return result;
+  }
+};
+
+absl::StatusOr<std::map<std::string, Output>>
+outputsOf(const WeightTable &table, const detail::FlatTree &tree) {
+  std::map<std::string, Output> outputs;
+  Mismatches mismatches;
+  for (const auto &[path, leaf] : tree.leaves) {
+    WEFT_RETURN_IF_ERROR(leaf->status());
+    absl::StatusOr view = WeightView::of(table, path, leaf->shape());
+    if (!view.ok())
+      mismatches.add(path, std::string(view.status().message()));
+    for (int64_t slice = 0; view.ok() && slice < std::ssize(view->names);
+         ++slice) {
+      TensorType type{leaf->dtype(), view->stored};
+      Output &output =
+          outputs.try_emplace(view->names[slice], Output{type}).first->second;
+      output.sources.push_back({leaf, *view, slice});
+      if (output.type != type)
+        mismatches.add(path, "differs in type from another part of '" +
+                                 view->names[slice] + "'");
+    }
+  }
+  for (const auto &[name, output] : outputs) {
+    std::set<int64_t> parts;
+    for (const Output::Source &source : output.sources)
+      parts.insert(source.view.offset);
+    if (parts.size() != output.sources.size() ||
+        std::ssize(parts) * output.sources[0].view.shape.elements() !=
+            output.type.shape.elements())
+      mismatches.add(name, "needs one leaf for each of its parts");
+  }
+  WEFT_RETURN_IF_ERROR(mismatches.status("the tree does not fit the table"));
+  return outputs;
+}
+
+/// Removes the weights of an earlier export, which a loader might prefer.
+void removeOthers(const fs::path &folder, const std::set<std::string> &kept) {
+  std::error_code error;
+  std::vector<fs::path> stale;
+  for (fs::directory_iterator entry(folder, error);
+       !error && entry != fs::directory_iterator(); entry.increment(error))
+    if (std::string name = entry->path().filename();
+        !kept.contains(name) &&
+        (name == WeightsFile || name == WeightsIndexFile ||
+         matchesPattern("model-*-of-*.safetensors", name)))
+      stale.push_back(entry->path());
+  for (const fs::path &path : stale)
+    fs::remove(path, error);
+}
+
+} // namespace
+
+absl::Status detail::saveLeaves(const std::string &folder,
+                                const WeightTable &table, const FlatTree &tree,
+                                const ExportOptions &options) {
+  WEFT_ASSIGN_OR_RETURN(std::map outputs, outputsOf(table, tree));
+  std::vector<std::map<std::string, TensorType>> files(1);
+  int64_t filled = 0, total = 0;
+  for (const auto &[name, output] : outputs) {
+    if (filled > 0 && filled + output.type.bytes() > options.maxFileBytes) {
+      files.emplace_back();
+      filled = 0;
+    }
+    files.back()[name] = output.type;
+    filled += output.type.bytes();
+    total += output.type.bytes();
+  }
+
+  Processes &processes = options.context.processes();
+  bool writes = processes.rank() == 0;
+  if (std::error_code ignored; writes)
+    fs::create_directories(folder, ignored);
+  // A copy of a hub's cache has links to the original weights.
+  auto own = [&](const std::string &file) {
+    fs::path path = fs::path(folder) / file;
+    removeIfLink(path);
+    return path;
+  };
+  nlohmann::json index = {{"metadata", {{"total_size", total}}}};
+  std::set<std::string> written;
+  for (const std::map<std::string, TensorType> &types : files) {
+    std::string file = files.size() == 1
+                           ? WeightsFile
+                           : absl::StrFormat("model-%05d-of-%05d.safetensors",
+                                             written.size() + 1, files.size());
+    written.insert(file);
+    HostTensor current;
+    auto pending = types.begin();
+    auto next =
+        [&](const std::string &name) -> absl::StatusOr<const HostTensor *> {
+      ++pending;
+      index["weight_map"][name] = file;
+      WEFT_ASSIGN_OR_RETURN(current, outputs.at(name).gather());
+      return &current;
+    };
+    absl::Status status =
+        writes ? writeSafetensors(own(file), types, {{"format", "pt"}}, next)
+               : absl::OkStatus();
+    // All take part in each gather, even once writing has failed.
+    while (processes.count() > 1 && pending != types.end())
+      status.Update(next(pending->first).status());
+    WEFT_RETURN_IF_ERROR(processes.agree("exporting weights", status));
+  }
+  absl::Status status;
+  if (writes && files.size() > 1)
+    status = writeFile(own(*written.insert(WeightsIndexFile).first),
+                       toText(index, 2) + "\n");
+  if (writes && status.ok())
+    removeOthers(folder, written);
+  return processes.agree("finishing an export", status);
+}
+
+} // namespace weft

@@ -1,0 +1,262 @@
+#include "Validate.h"
+
+#include "weft/Support/Overloaded.h"
+#include "weft/Support/Status.h"
+
+namespace weft {
+namespace {
+
+constexpr int64_t MaxBytes = Shape::MaxElements * 8;
+
+bool isBelow(int64_t index, size_t size) { return uint64_t(index) < size; }
+
+bool isValid(const TensorType &type) {
+  return type.dtype <= DType::F64 && type.shape.validate().ok();
+}
+
+/// The bytes of a tensor, or -1 if there can be none such.
+int64_t bytesOf(DType dtype, const Shape &shape) {
+  return isValid({dtype, shape}) ? TensorType{dtype, shape}.bytes() : -1;
+}
+
+class Validator {
+public:
+  explicit Validator(const Executable &executable) : all(executable) {}
+
+  absl::Status run() {
+    if (!all.mesh.validate().ok() || all.target > Target::Cuda ||
+        !isBelow(all.arenaBytes, MaxBytes))
+      return invalidArgument("its mesh, target or arena");
+    double held = 0;
+    for (const auto *ports : {&all.inputs, &all.outputs, &all.namedValues})
+      for (const Port &port : *ports) {
+        if (!fits(port) || held > 0x1p60)
+          return invalidArgument("the type or sharding of a tensor");
+        held += double(port.type.bytes());
+      }
+    for (auto [input, output] : all.aliases)
+      if (!isBelow(input, all.inputs.size()) ||
+          !isBelow(output, all.outputs.size()) ||
+          all.inputs[input].localBytes() != all.outputs[output].localBytes())
+        return invalidArgument("a donated input");
+    for (const Temporary &temporary : all.temporaries)
+      if (!isValid(temporary.type) ||
+          (temporary.firstStep | temporary.lastStep) < 0 ||
+          temporary.lastStep > std::ssize(all.steps))
+        return invalidArgument("a temporary");
+    if (!codeFits())
+      return invalidArgument("its table of kernels");
+    return checkSteps(0, all.steps.size(), 0);
+  }
+
+private:
+  bool fits(const Axes &axes) const {
+    Axes whole = allAxes(all.mesh), seen;
+    for (const Axis &axis : axes) {
+      auto owner = std::ranges::find(whole, axis.meshAxis, &Axis::meshAxis);
+      if (owner == whole.end() || !isBelow(axis.stride - 1, Mesh::MaxDevices) ||
+          !isBelow(axis.size - 1, Mesh::MaxDevices) ||
+          !contains({*owner}, axis) || overlap({axis}, seen))
+        return false;
+      seen.push_back(axis);
+    }
+    return true;
+  }
+
+  bool fits(const Port &port) const {
+    size_t rank = port.type.shape.size();
+    return isValid(port.type) && port.sharding.dims.size() == rank &&
+           port.reasons.size() <= rank && fits(port.sharding.usedAxes());
+  }
+
+  bool codeFits() const {
+    const HostCode &code = all.code;
+    return (code.imports.empty() ||
+            (isBelow(code.importTable, code.image.size()) &&
+             code.importTable + code.imports.size() * sizeof(void *) <=
+                 code.image.size())) &&
+           std::ranges::all_of(code.kernels, [&](const HostKernel &kernel) {
+             return isBelow(kernel.offset, code.image.size()) &&
+                    bytesOf(DType::U8, {kernel.units}) >= 0 &&
+                    kernel.unitCost >= 0 &&
+                    double(kernel.units) * double(kernel.unitCost) < 0x1p62;
+           });
+  }
+
+  /// In every round of the loops around it.
+  bool fits(const BufferRef &buffer) const {
+    using enum BufferRef::Space;
+    bool isPort = buffer.space == Input || buffer.space == Output;
+    const std::vector<Port> &ports =
+        buffer.space == Input ? all.inputs : all.outputs;
+    if (buffer.space > Arena ||
+        (isPort && !isBelow(buffer.position, ports.size())))
+      return false;
+    int64_t room = isPort                  ? ports[buffer.position].localBytes()
+                   : buffer.space == Arena ? all.arenaBytes
+                                           : std::ssize(all.constants);
+    double low = isPort ? 0 : double(buffer.position),
+           high = low + double(buffer.bytes);
+    for (size_t depth = 0;
+         depth < std::min(rounds.size(), buffer.strides.size()); ++depth)
+      (buffer.strides[depth] < 0 ? low : high) +=
+          double(buffer.strides[depth]) * double(rounds[depth] - 1);
+    bool isReached = std::ranges::count(rounds, 0) == 0;
+    return isBelow(buffer.bytes, MaxBytes) &&
+           (!isReached || buffer.bytes == 0 ||
+            (low >= 0 && high <= double(room)));
+  }
+
+  bool fits(const CollectiveStep &work, int64_t operand, int64_t result) const {
+    using enum CollectiveStep::Kind;
+    if (work.kind > Permute || work.combiner > Combiner::Replace ||
+        !isValid(work.operand) || !fits(work.axes) || !fits(work.targetAxes))
+      return false;
+    int64_t ways = sizeOf(work.axes), rank = work.operand.shape.rank();
+    bool splits = work.kind == ReduceScatter || work.kind == AllToAll,
+         joins = work.kind == AllGather || work.kind == AllToAll;
+    return (splits ? isBelow(work.splitDim, rank) &&
+                         work.operand.shape[work.splitDim] % ways == 0
+                   : work.splitDim == -1) &&
+           (joins ? isBelow(work.joinDim, rank) : work.joinDim == -1) &&
+           operand == work.operand.bytes() &&
+           double(result) * double(splits ? ways : 1) ==
+               double(operand) * double(joins ? ways : 1) &&
+           (work.kind != Permute || sizeOf(work.targetAxes) == ways) &&
+           (work.sources.empty() || std::ssize(work.sources) == ways) &&
+           std::ranges::all_of(work.sources, [&](int64_t source) {
+             return isBelow(source, ways);
+           });
+  }
+
+  static bool fits(const MatmulStep &work, const MatmulStep::Strides &strides,
+                   const Shape &matrix, DType dtype, int64_t bytes) {
+    std::vector<int64_t> sizes = work.batch, steps = strides.batch;
+    sizes.insert(sizes.end(), matrix.begin(), matrix.end());
+    steps.insert(steps.end(), {strides.row, strides.column});
+    if (steps.size() != sizes.size() || bytesOf(dtype, sizes) <= 0 ||
+        std::ranges::min(steps) < 0)
+      return false;
+    double last = 0;
+    for (size_t d = 0; d < sizes.size(); ++d)
+      last += double(sizes[d] - 1) * double(steps[d]);
+    return (last + 1) * double(byteWidth(dtype)) <= double(bytes);
+  }
+
+  bool workFits(const Step &step) const {
+    auto has = [&](size_t operands, size_t results) {
+      return step.operands.size() >= operands && step.results.size() >= results;
+    };
+    auto in = [&](size_t i) { return step.operands[i].bytes; };
+    auto out = [&] { return step.results[0].bytes; };
+    return std::visit(
+        Overloaded{
+            [&](const KernelStep &work) {
+              return all.target == Target::Cpu
+                         ? isBelow(work.kernel, all.code.kernels.size())
+                         : step.plan >= 0;
+            },
+            [&](const CopyStep &) { return has(1, 1) && in(0) == out(); },
+            [&](const AxisIndexStep &work) {
+              return has(0, 1) && out() == 4 && fits(work.axes);
+            },
+            [&](const MatmulStep &work) {
+              return has(2, 1) &&
+                     fits(work, work.lhs, {work.m, work.k}, work.operandType,
+                          in(0)) &&
+                     fits(work, work.rhs, {work.k, work.n}, work.operandType,
+                          in(1)) &&
+                     fits(work, work.result, {work.m, work.n}, DType::F32,
+                          out());
+            },
+            [&](const AttentionStep &work) {
+              return has(AttentionStep::Slots(work).results, 2) && in(0) > 0 &&
+                     in(1) > 0 &&
+                     in(0) ==
+                         bytesOf(work.dtype, {work.batch, work.queries,
+                                              work.heads, work.headSize}) &&
+                     in(1) ==
+                         bytesOf(work.dtype, {work.batch, work.keys,
+                                              work.keyHeads, work.headSize}) &&
+                     in(2) == in(1) && work.heads % work.keyHeads == 0;
+            },
+            [&](const CollectiveStep &work) {
+              return has(1, 1) && fits(work, in(0), out());
+            },
+            [&](const SortStep &work) {
+              return has(1, 1) && in(0) > 0 &&
+                     in(0) == bytesOf(work.operand.dtype, work.operand.shape);
+            },
+            [&](const LoopStep &work) {
+              return work.rounds >= 0 && (step.operands.empty() || in(0) == 1);
+            },
+            [&](const BranchStep &work) {
+              return has(1, 0) && in(0) == 4 && !work.lengths.empty();
+            }},
+        step.work);
+  }
+
+  bool planFits(const Step &step) const {
+    if (!isBelow(step.plan, all.gpu.plans.size()))
+      return step.plan == -1;
+    const GpuPlan &plan = all.gpu.plans[step.plan];
+    auto areBuffers = [&](const std::vector<int> &positions) {
+      return std::ranges::all_of(positions, [&](int i) {
+        return isBelow(i, step.operands.size() + step.results.size());
+      });
+    };
+    return !plan.routines.empty() && areBuffers(plan.answers) &&
+           std::ranges::all_of(plan.routines, [&](const GpuRoutine &routine) {
+             return areBuffers(routine.cleared) &&
+                    std::ranges::all_of(
+                        routine.launches, [&](const GpuLaunch &launch) {
+                          return isBelow(launch.kernel,
+                                         all.gpu.kernels.size()) &&
+                                 areBuffers(launch.buffers);
+                        });
+           });
+  }
+
+  absl::Status checkSteps(size_t begin, size_t end, int depth) {
+    constexpr int MaxDepth = 64;
+    for (size_t i = begin; i < end;) {
+      const Step &step = all.steps[i++];
+      auto isPlaced = [&](const BufferRef &buffer) { return fits(buffer); };
+      if (depth > MaxDepth || !std::ranges::all_of(step.operands, isPlaced) ||
+          !std::ranges::all_of(step.results, isPlaced) || !workFits(step) ||
+          !planFits(step))
+        return invalidArgument("step ", i - 1);
+      const auto *loop = std::get_if<LoopStep>(&step.work);
+      const auto *branch = std::get_if<BranchStep>(&step.work);
+      if (loop)
+        rounds.push_back(step.operands.empty() ? loop->rounds : 1);
+      for (int64_t length : loop     ? std::vector{loop->length}
+                            : branch ? branch->lengths
+                                     : std::vector<int64_t>()) {
+        if (!isBelow(length, end - i + 1))
+          return invalidArgument("the length of a loop or branch");
+        WEFT_RETURN_IF_ERROR(checkSteps(i, i + length, depth + 1));
+        i += length;
+      }
+      if (loop)
+        rounds.pop_back();
+    }
+    return absl::OkStatus();
+  }
+
+  const Executable &all;
+  /// Of the loops around the step at hand.
+  std::vector<int64_t> rounds;
+};
+
+} // namespace
+
+absl::Status validate(const Executable &executable) {
+  absl::Status status = Validator(executable).run();
+  return status.ok() ? status
+                     : absl::DataLossError(absl::StrCat(
+                           "the executable is inconsistent in ",
+                           status.message(), "; compile the program again"));
+}
+
+} // namespace weft

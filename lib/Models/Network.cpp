@@ -1,0 +1,75 @@
+#include "weft/Models/Network.h"
+
+#include "weft/Models/GptJ.h"
+#include "weft/Models/GptNeo.h"
+#include "weft/Models/Llama.h"
+#include "weft/Models/MaxText.h"
+#include "weft/Models/T5.h"
+#include "weft/Trace/Jit.h"
+
+namespace weft::models {
+
+template <class Model>
+static absl::StatusOr<Network> erase(Design design, const ModelConfig &config) {
+  auto create = [=](const Tensor &key) { return Model::create(key, config); };
+  WEFT_ASSIGN_OR_RETURN(Model prototype, evalShape(create, randomKey(0)));
+  auto logits = [=](const Weights &weights, const Forward &forward,
+                    const TokenBatch &batch) {
+    size_t used = 0;
+    auto find = [&](const std::string &path, const Tensor &) {
+      ++used;
+      return weights.contains(path)
+                 ? weights.at(path)
+                 : Tensor::invalid("the weights have no '" + path + "'");
+    };
+    Tensor result = treeMap(find, prototype).logits(forward, batch);
+    return used >= weights.size()
+               ? result
+               : Tensor::invalid(absl::StrCat(
+                     "the model has ", used, " weights, but was given ",
+                     weights.size(),
+                     "\nhelp: merge any adapters first, with mergeLora"));
+  };
+  return Network{design, config, weightsOf(prototype),
+                 [=](const Tensor &key) { return weightsOf(create(key)); },
+                 logits};
+}
+
+absl::StatusOr<Network> Network::of(Design design, const ModelConfig &config) {
+  WEFT_RETURN_IF_ERROR(config.validate());
+  // In the order of Design.
+  constexpr std::array Designs = {erase<Gpt2>,  erase<GptNeo>,  erase<GptJ>,
+                                  erase<Llama>, erase<MaxText>, erase<T5>};
+  return Designs[size_t(design)](design, config);
+}
+
+absl::StatusOr<JitOptions> withStandardAxes(JitOptions options) {
+  for (const Mesh::Dimension &axis : options.mesh.axes()) {
+    if (axis.name == "data" || axis.name == "fsdp")
+      options.batch.axes.names.emplace_back(axis.name);
+    if (axis.name == "fsdp")
+      options.rules.push_back({"embed", "fsdp"});
+    else if (axis.name == "tensor")
+      for (const char *name : {"heads", "key_heads", "mlp", "vocab"})
+        options.rules.push_back({name, "tensor"});
+    else if (axis.name == "seq")
+      options.batch.sequenceAxes = "seq";
+    else if (axis.name != "data")
+      return invalidArgument(
+          "expected the mesh axes data, fsdp, tensor and seq, but found '",
+          axis.name, "'");
+  }
+  // A table of positions is meant to stay whole.
+  if (options.mesh.find("tensor") && !options.mesh.find("fsdp"))
+    options.rules.push_back({"embed", none});
+  return options;
+}
+
+void shareKeyHeads(JitOptions &options, int64_t keyHeads) {
+  for (LogicalRule &rule : options.rules)
+    if (absl::StatusOr axes = resolve(rule.axes, options.mesh);
+        rule.name == "key_heads" && axes.ok() && sizeOf(*axes) % keyHeads == 0)
+      rule.axes = describe(dividingPrefix(*axes, keyHeads), options.mesh);
+}
+
+} // namespace weft::models

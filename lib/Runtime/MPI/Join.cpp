@@ -1,0 +1,228 @@
+// Messages over MPI, with a deadline on every wait.
+//
+// The process that a wait is for may itself be waiting. So one that is overdue
+// calls the roll: it tells all, each that is in a wait does the same, and those
+// that nobody hears from are the missing.
+
+#include "weft/Runtime/MPI/Join.h"
+
+#include "Launcher.h"
+#include "weft/Support/Status.h"
+
+#include "absl/strings/str_join.h"
+
+#include <mpi.h>
+
+#include <chrono>
+#include <mutex>
+#include <set>
+#include <thread>
+
+namespace weft {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+/// Every MPI has the tags up to 32767.
+constexpr int RollCallTag = 32767;
+/// MPI counts in ints.
+constexpr int64_t MaxMessageBytes = 1 << 30;
+
+/// One thread calls MPI at a time. None does after a failure, since an
+/// unfinished message may point at memory that is gone.
+struct Library {
+  std::mutex mutex;
+  absl::Status failure;
+};
+
+Library &library() {
+  static auto *const only = new Library();
+  return *only;
+}
+
+bool isInitialized() {
+  int flag = 0;
+  MPI_Initialized(&flag);
+  return flag != 0;
+}
+
+/// Finalizing waits for the others. Without it, the launcher ends them.
+void finalizeOnSuccess(int status, void *) {
+  int isDone = 0;
+  MPI_Finalized(&isDone);
+  if (status == 0 && library().failure.ok() && !isDone)
+    MPI_Finalize();
+}
+
+absl::Status check(int code) {
+  if (code == MPI_SUCCESS)
+    return absl::OkStatus();
+  std::array<char, MPI_MAX_ERROR_STRING> text{};
+  int length = 0;
+  MPI_Error_string(code, text.data(), &length);
+  return library().failure = absl::UnavailableError(absl::StrCat(
+             "MPI failed, perhaps because a process died: ", text.data()));
+}
+
+class MpiProcesses final : public Processes {
+public:
+  explicit MpiProcesses(const ProcessOptions &options) : options(options) {}
+
+  int rank() override {
+    std::call_once(started, &MpiProcesses::start, this);
+    return ownRank;
+  }
+  int count() override {
+    std::call_once(started, &MpiProcesses::start, this);
+    return size;
+  }
+  Seat seat() const override { return mpi::launchedSeat(); }
+
+  absl::Status exchange(uint64_t topic, absl::Span<const Message> sends,
+                        absl::Span<const Message> receives) override {
+    if (count() == 1)
+      return absl::OkStatus();
+    std::lock_guard lock(library().mutex);
+    WEFT_RETURN_IF_ERROR(connect());
+    std::vector<MPI_Request> requests;
+    auto post = [&](absl::Span<const Message> messages, auto call) {
+      for (auto [peer, data, bytes] : messages)
+        for (int64_t done = 0; done < bytes; done += MaxMessageBytes)
+          WEFT_RETURN_IF_ERROR(check(
+              call(static_cast<char *>(data) + done,
+                   int(std::min(bytes - done, MaxMessageBytes)), MPI_BYTE, peer,
+                   int(topic % RollCallTag), own, &requests.emplace_back())));
+      return absl::OkStatus();
+    };
+    WEFT_RETURN_IF_ERROR(post(receives, MPI_Irecv));
+    size_t receiving = requests.size();
+    WEFT_RETURN_IF_ERROR(post(sends, MPI_Isend));
+    return await(absl::MakeSpan(requests), receiving);
+  }
+
+  absl::Status watch(bool isOverdue) override {
+    std::lock_guard lock(library().mutex);
+    WEFT_RETURN_IF_ERROR(library().failure);
+    return isConnected && (isOverdue || hearsRollCall()) ? callRoll()
+                                                         : absl::OkStatus();
+  }
+
+private:
+  void start() {
+    std::lock_guard lock(library().mutex);
+    if (int provided = 0; !isInitialized()) {
+      MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
+      on_exit(finalizeOnSuccess, nullptr);
+    }
+    given = options.communicator ? MPI_Comm_f2c(*options.communicator)
+                                 : MPI_COMM_WORLD;
+    MPI_Comm_rank(given, &ownRank);
+    MPI_Comm_size(given, &size);
+    if (options.communicator || size >= mpi::launchedCount())
+      return;
+    library().failure = absl::FailedPreconditionError(absl::StrCat(
+        mpi::launchedCount(), " processes were started, but MPI sees ", size,
+        "\n  help: use the mpirun of the MPI that Weft was built with, or srun "
+        "--mpi=pmix"));
+    size = mpi::launchedCount();
+  }
+
+  /// A communicator of its own keeps Weft's messages apart from the program's.
+  absl::Status connect() {
+    WEFT_RETURN_IF_ERROR(library().failure);
+    if (isConnected)
+      return absl::OkStatus();
+    MPI_Request request = MPI_REQUEST_NULL;
+    WEFT_RETURN_IF_ERROR(check(MPI_Comm_idup(given, &own, &request)));
+    WEFT_RETURN_IF_ERROR(await({&request, 1}, 0));
+    isConnected = true;
+    return check(MPI_Comm_set_errhandler(own, MPI_ERRORS_RETURN));
+  }
+
+  absl::Status await(absl::Span<MPI_Request> requests, size_t receiving) {
+    for (Clock::time_point start = Clock::now();;) {
+      int isDone = 0;
+      WEFT_RETURN_IF_ERROR(
+          check(MPI_Testall(int(requests.size()), requests.data(), &isDone,
+                            MPI_STATUSES_IGNORE)));
+      if (isDone)
+        return absl::OkStatus();
+      std::chrono::duration<double> waited = Clock::now() - start;
+      if (waited.count() > options.timeoutSeconds ||
+          (waited > 10ms && hearsRollCall()))
+        break;
+      // Messages move only while MPI is polled.
+      if (waited < 1s)
+        std::this_thread::yield();
+      else
+        std::this_thread::sleep_for(100us);
+    }
+    for (MPI_Request &request : requests.first(receiving))
+      if (request != MPI_REQUEST_NULL)
+        MPI_Cancel(&request);
+    if (isConnected)
+      return callRoll();
+    return library().failure = absl::DeadlineExceededError(absl::StrCat(
+               "not all of the ", size, " processes joined within ",
+               options.timeoutSeconds, " s"));
+  }
+
+  bool hearsRollCall() const {
+    int found = 0;
+    if (isConnected)
+      MPI_Iprobe(MPI_ANY_SOURCE, RollCallTag, own, &found, MPI_STATUS_IGNORE);
+    return found != 0;
+  }
+
+  absl::Status callRoll() {
+    constexpr size_t MaxListed = 8;
+    std::set<int> missing;
+    for (int peer = 0; peer < size; ++peer)
+      if (MPI_Request request = MPI_REQUEST_NULL; peer != ownRank) {
+        missing.insert(peer);
+        if (MPI_Isend(nullptr, 0, MPI_BYTE, peer, RollCallTag, own, &request) ==
+            MPI_SUCCESS)
+          MPI_Request_free(&request);
+      }
+    for (Clock::time_point end = Clock::now() + 1s; Clock::now() < end;
+         std::this_thread::sleep_for(1ms))
+      for (MPI_Status from;
+           hearsRollCall() && MPI_Recv(nullptr, 0, MPI_BYTE, MPI_ANY_SOURCE,
+                                       RollCallTag, own, &from) == MPI_SUCCESS;)
+        missing.erase(from.MPI_SOURCE);
+
+    std::vector listed(
+        missing.begin(),
+        std::next(missing.begin(),
+                  ptrdiff_t(std::min(missing.size(), MaxListed))));
+    std::string who =
+        missing.empty()
+            ? "all processes are waiting, but not for the same thing\n  help: "
+              "make the same calls in every process, in the same order"
+            : absl::StrCat(missing.size() == 1 ? "process " : "processes ",
+                           absl::StrJoin(listed, ", "),
+                           missing.size() > MaxListed ? " and more" : "",
+                           " of ", size, " did not come",
+                           "\n  help: see whether it died, stalled, or skipped "
+                           "this call; if it is only slow, raise the timeout");
+    return library().failure = absl::DeadlineExceededError(
+               absl::StrCat("after ", options.timeoutSeconds, " s, ", who));
+  }
+
+  ProcessOptions options;
+  std::once_flag started;
+  MPI_Comm given = MPI_COMM_NULL, own = MPI_COMM_NULL;
+  int ownRank = 0, size = 1;
+  bool isConnected = false;
+};
+
+} // namespace
+
+std::shared_ptr<Processes> joinProcesses(const ProcessOptions &options) {
+  if (options.join && (mpi::launchedCount() > 1 || isInitialized()))
+    return std::make_shared<MpiProcesses>(options);
+  return std::make_shared<Processes>();
+}
+
+} // namespace weft
