@@ -17,6 +17,15 @@ Tensor Generator::body(const Tensor &x) {
   return below(4) ? y : constrain(y, spec(y.rank()));
 }
 
+/// A gradient that grew in every round of nested loops could pass 2^53, and
+/// round.
+static Tensor tameGradient(const Tensor &x) {
+  if (x.dtype() != DType::F64)
+    return x;
+  return customVjp([](const Tensor &v) { return std::pair(v, Tensor()); },
+                   [](const Tensor &, const Tensor &d) { return d % 1009; }, x);
+}
+
 Tensor Generator::scanned(const Tensor &x) {
   Shape stacked = {1 + below(3)};
   std::ranges::copy(x.shape(), std::back_inserter(stacked));
@@ -24,7 +33,8 @@ Tensor Generator::scanned(const Tensor &x) {
   Tensor xs = partner(stacked);
   auto [last, all] = scan(
       [&](const Tensors &c, const Tensor &slice) {
-        Tensors made = {c[0], c[1], slice, body(tame(c[0] + slice)),
+        Tensors made = {c[0], c[1], slice,
+                        body(tameGradient(tame(c[0] + slice))),
                         tame(c[1] + slice)};
         Tensor second = oneOf(made);
         return std::pair(Tensors{made[3], second}, oneOf(made));
