@@ -27,17 +27,19 @@ function(weft_add_unit_test name)
 endfunction()
 
 weft_add_unit_test(Support SupportTest.cpp)
-weft_add_unit_test(Sharding ShardingTest.cpp TopologyTest.cpp)
+weft_add_unit_test(Sharding ShardingTest.cpp TimetableTest.cpp TopologyTest.cpp)
 weft_add_unit_test(Runtime RuntimeTest.cpp)
 weft_add_unit_test(Compiler CpuCodeTest.cpp)
 weft_add_unit_test(Conformance KernelTest.cpp PartitionTest.cpp PerDeviceTest.cpp)
 weft_add_unit_test(Trace ChecksTest.cpp ControlFlowTest.cpp ErrorsTest.cpp
-                   GradTest.cpp JitTest.cpp MicrobatchTest.cpp OpsTest.cpp PlanTest.cpp)
+                   GradTest.cpp JitTest.cpp LayoutSearchTest.cpp MicrobatchTest.cpp OpsTest.cpp
+                   PipelineTest.cpp PlanTest.cpp)
 weft_add_unit_test(NN LayersTest.cpp LoraTest.cpp)
 weft_add_unit_test(Optim OptimizerTest.cpp)
 weft_add_unit_test(Checkpoint CheckpointTest.cpp)
 weft_add_unit_test(Data CorpusTest.cpp TokenFileTest.cpp)
-weft_add_unit_test(Models GeneratorTest.cpp PretrainedTest.cpp TrainerTest.cpp)
+weft_add_unit_test(Models GeneratorTest.cpp LayoutsTest.cpp PipelinedTest.cpp PretrainedTest.cpp
+                   TrainerTest.cpp)
 # Apart, so that a run without the download lists it as skipped.
 set(real Pretrained.TheReal*)
 add_test(NAME RealModels COMMAND ModelsTests --gtest_filter=${real} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

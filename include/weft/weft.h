@@ -25,6 +25,7 @@
 #include "weft/Trace/Indexing.h"
 #include "weft/Trace/Inspection.h"
 #include "weft/Trace/Jit.h"
+#include "weft/Trace/LayoutSearch.h"
 #include "weft/Trace/PerDevice.h"
 #include "weft/Trace/Placement.h"
 #include "weft/Trace/Random.h"

@@ -25,18 +25,33 @@ absl::StatusOr<Snapshot> Snapshot::take(const detail::FlatTree &tree, int rank,
     WEFT_ASSIGN_OR_RETURN(
         Sharding sharding,
         resolve(tensor->sharding(), tensor->mesh(), shape.rank()));
-    snapshot.index.leaves[path] = {tensor->type(), sharding.localShape(shape)};
+    StageMap stages = tensor->stages();
+    // The blocks of a tensor have one shape, even if stages hold unequal parts.
+    int64_t rows = 0;
+    for (const StageMap::Part &part : stages.parts)
+      rows = stages.isCut() ? std::gcd(rows, part.end) : 0;
+    Shape block = sharding.localShape(shape);
+    snapshot.index.leaves[path] = {tensor->type(),
+                                   rows > 0 ? block.with(0, rows) : block};
 
     // Replicas take turns, so that data parallelism spreads the writing too.
     int64_t turn = std::ssize(snapshot.index.leaves) % count;
     Axes axes = sharding.usedAxes();
     for (int64_t position = 0; position < sizeOf(axes); ++position) {
-      int64_t device = deviceAt(position, axes, turn * devices / count);
-      Box box = sharding.boxOf(shape, device);
-      if (box.shape.elements() > 0 &&
-          (devices == 1 ? turn : device * count / devices) == rank) {
-        WEFT_ASSIGN_OR_RETURN(snapshot.blocks[blockName(path, box)],
-                              tensor->read(box));
+      int64_t near = deviceAt(position, axes, turn * devices / count);
+      Box box = sharding.boxOf(shape, near);
+      for (int64_t row = 0; row < shape[0]; row += rows > 0 ? rows : shape[0]) {
+        if (rows > 0) {
+          box.start[0] = row;
+          box.shape = box.shape.with(0, rows);
+        }
+        if (box.shape.elements() > 0 &&
+            (devices == 1
+                 ? turn
+                 : stages.holderOf(row, near) * count / devices) == rank) {
+          WEFT_ASSIGN_OR_RETURN(snapshot.blocks[blockName(path, box)],
+                                tensor->read(box));
+        }
       }
     }
   }

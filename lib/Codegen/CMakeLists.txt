@@ -6,7 +6,7 @@ if(WEFT_HAS_CUDA)
 endif()
 
 weft_add_layer(Codegen MLIR
-  SOURCES CodeGenerator.cpp Temporaries.cpp
+  SOURCES CodeGenerator.cpp Ports.cpp Temporaries.cpp Turns.cpp
           ElementEmitter.cpp EmitExecutable.cpp Kernels.cpp CPU/CpuGenerator.cpp
           CPU/KernelEmitter.cpp CPU/MachineCode.cpp ${gpu_sources}
   DEPENDS Transforms

@@ -1,4 +1,8 @@
 #include "weft/Codegen/EmitExecutable.h"
+#include "Ports.h"
+#include "Turns.h"
+#include "weft/Dialect/Stages.h"
+#include "weft/Executable/Playback.h"
 
 #include "CodeGenerator.h"
 #include "Temporaries.h"
@@ -56,96 +60,44 @@ static BufferRef toBufferRef(Attribute attribute, Value value) {
              : buffer.getSpace() == Space::Input ? To::Input
                                                  : To::Output;
   return {space, buffer.getPosition(), typeOf(value).bytes(),
-          buffer.getStrides()};
-}
-
-template <class Origins>
-static std::vector<Reason> toReasons(const Origins &origins) {
-  std::vector<Reason> reasons;
-  for (OriginAttr origin : origins)
-    reasons.push_back({origin.getRule().str(),
-                       {origin.getFile().str(), int(origin.getLine()),
-                        int(origin.getColumn())}});
-  return reasons;
-}
-
-static weft::Port toPort(Port port) {
-  using Role = weft::Port::Role;
-  weft::Port result{port.name(), port.globalType(), port.sharding(),
-                    port.get(attr::Parameter) ? Role::Parameter
-                    : port.get(attr::Batch)   ? Role::Batch
-                                              : Role::Other};
-  auto origins = port.get<mlir::ArrayAttr>(attr::Origin);
-  if (origins)
-    result.reasons = toReasons(origins.getAsRange<OriginAttr>());
-  // A spec may leave dimensions out at its end.
-  result.reasons.resize(
-      result.type.shape.rank(),
-      !result.reasons.empty() ? result.reasons.back()
-      : meshOf(port.function).deviceCount() == 1
-          ? Reason{"there is one device"}
-          : Reason{"its annotation", toSource(port.value().getLoc())});
-  return result;
+          buffer.getStrides(), buffer.getSlots()};
 }
 
 namespace {
 
 class Emitter {
 public:
-  Emitter(FuncOp function, const CodeOptions &options)
-      : function(function), executable{.target = options.target},
-        generator(options.planOnly ? createNoGenerator()
-                  : options.target == Target::Cuda
-                      ? createGpuGenerator(options.deterministic)
-                      : createCpuGenerator(function.getContext(),
-                                           options.instructionSet)) {}
+  Emitter(FuncOp function, Executable &executable, CodeGenerator &generator)
+      : function(function), executable(executable), generator(generator),
+        turns(executable, executable.stages.emplace_back()) {}
 
-  FailureOr<Executable> run() {
+  /// Adds the function as the executable's next stage.
+  LogicalResult run() {
     auto arena = function->getAttrOfType<mlir::IntegerAttr>(attr::ArenaBytes);
     if (!arena)
       return function.emitError(
           "expected a function that has been through --weft-lower");
-    executable.name = function.getName();
-    executable.mesh = meshOf(function);
-    executable.arenaBytes = arena.getInt();
+    Stage &stage = executable.stages.back();
+    stage.arenaBytes = arena.getInt();
     if (auto activations =
             function->getAttrOfType<mlir::IntegerAttr>(attr::ActivationBytes))
-      executable.activationBytes = activations.getInt();
-    for (Port port : Port::allOf(function))
-      addPort(port);
+      stage.activationBytes = activations.getInt();
+    for (Port port : Port::allOf(function)) {
+      if (!port.isResult)
+        buffers[port.value()] = {BufferRef::Space::Input, port.index,
+                                 typeOf(port.value()).bytes()};
+      else if (std::optional input = port.getIndex(attr::Overwrites))
+        stage.aliases.push_back({int(*input), int(port.index)});
+    }
     if (failed(addBlock(function.front())))
       return failure();
-
-    if (auto all = function->getAttrOfType<mlir::ArrayAttr>(attr::NamedValues))
-      for (auto named : all.getAsRange<NamedValueAttr>())
-        addNamedValue(named);
-    executable.temporaries = listTemporaries(function, stepsOf, buffers);
-    if (failed(generator->finish(executable)))
-      return failure();
-    return std::move(executable);
+    turns.finish();
+    llvm::append_range(executable.temporaries,
+                       listTemporaries(function, stepsOf, buffers));
+    return success();
   }
 
 private:
-  void addNamedValue(NamedValueAttr named) {
-    TensorType type = fromMLIR(named.getType()).value_or(TensorType());
-    weft::Port &port = executable.namedValues.emplace_back(
-        weft::Port{named.getName().str(), type,
-                   resolveIn(function, named.getSharding().getValue(),
-                             type.shape.rank())});
-    port.reasons = toReasons(named.getOrigins());
-    port.reasons.resize(type.shape.rank());
-  }
-
-  void addPort(Port port) {
-    (port.isResult ? executable.outputs : executable.inputs)
-        .push_back(toPort(port));
-    if (!port.isResult)
-      buffers[port.value()] = {BufferRef::Space::Input, port.index,
-                               typeOf(port.value()).bytes()};
-    else if (std::optional input = port.getIndex(attr::Overwrites))
-      executable.aliases.push_back({int(*input), int(port.index)});
-  }
-
   void addConstant(ConstantOp op) {
     HostTensor value = toHost(cast<mlir::DenseElementsAttr>(op.getValue()));
     std::vector<std::byte> &pool = executable.constants;
@@ -155,15 +107,20 @@ private:
     llvm::append_range(pool, value.bytes());
   }
 
-  LogicalResult addBlock(mlir::Block &block) {
-    for (Operation &op : block.without_terminator()) {
-      int64_t first = std::ssize(executable.steps);
-      if (failed(add(&op)))
-        return failure();
-      int64_t last = std::max<int64_t>(std::ssize(executable.steps) - 1, 0);
-      stepsOf[&op] = {std::min(first, last), last};
-    }
+  LogicalResult addAndNote(Operation *op) {
+    int64_t first = std::ssize(executable.steps);
+    if (failed(add(op)))
+      return failure();
+    int64_t last = std::max<int64_t>(std::ssize(executable.steps) - 1,
+                                     executable.stages.back().firstStep);
+    stepsOf[op] = {std::min(first, last), last};
     return success();
+  }
+
+  LogicalResult addBlock(mlir::Block &block) {
+    return success(llvm::all_of(block.without_terminator(), [&](Operation &op) {
+      return succeeded(addAndNote(&op));
+    }));
   }
 
   void addCopy(const BufferRef &from, const BufferRef &to,
@@ -193,7 +150,10 @@ private:
     return std::ssize(executable.steps) - first;
   }
 
-  LogicalResult addLoop(Operation *op, Step step) {
+  /// Gives the loop's arguments their buffers, and makes the step's results
+  /// those
+  /// of one round.
+  void enterLoop(Operation *op, Step &step) {
     auto scan = dyn_cast<ScanOp>(op);
     mlir::Block &body = op->getRegion(0).front();
     size_t carries = scan ? scan.getInits().size() : op->getNumOperands();
@@ -205,7 +165,56 @@ private:
     }
     for (size_t i = carries; i < step.results.size(); ++i)
       step.results[i] = sliceOf(step.results[i], yieldsOf(body)[i]);
+  }
 
+  /// It has no loop step: the stage's turns repeat its segments.
+  LogicalResult addMicrobatchLoop(ScanOp loop, Step step) {
+    mlir::Block &body = *loop.getBody();
+    enterLoop(loop, step);
+    turns.startLoop();
+    executable.pipeline.microbatches = loop.getLength();
+    // A carry is stored before the next microbatch can come to read it.
+    llvm::SmallBitVector isStored(step.results.size());
+    auto store = [&] {
+      for (auto [i, yield] : llvm::enumerate(yieldsOf(body)))
+        if (!isStored[i] && buffers.contains(yield)) {
+          addCopy(buffers.lookup(yield), step.results[i], step.location);
+          isStored.set(i);
+        }
+    };
+    ++depth;
+    for (Operation &op : body.without_terminator()) {
+      if (isa<HandoverOp>(op))
+        store();
+      if (failed(addAndNote(&op)))
+        return failure();
+    }
+    store();
+    --depth;
+    turns.endLoop(pipelineOf(loop).timetable(loop.getLength()));
+    return success();
+  }
+
+  void addExchange(Operation *op, Step step) {
+    if (auto handover = dyn_cast<HandoverOp>(op)) {
+      ValueRange values = op->getNumOperands() > 0
+                              ? ValueRange(op->getOperands())
+                              : op->getResults();
+      return turns.handOver(
+          int(handover.getSegment()), step.operands, step.results,
+          values.empty() ? step.location : toSource(values[0].getLoc()));
+    }
+    if (auto send = dyn_cast<SendOp>(op))
+      step.work = SendStep{int(send.getStage())};
+    else
+      step.work = ReceiveStep{int(cast<ReceiveOp>(op).getStage())};
+    turns.addExchange(std::move(step));
+  }
+
+  LogicalResult addLoop(Operation *op, Step step) {
+    auto scan = dyn_cast<ScanOp>(op);
+    mlir::Block &body = op->getRegion(0).front();
+    enterLoop(op, step);
     size_t position = executable.steps.size();
     executable.steps.push_back(
         {LoopStep(),
@@ -251,12 +260,19 @@ private:
 
     Step step{.location = toSource(op->getLoc())};
     auto assigned = op->getAttrOfType<mlir::ArrayAttr>(attr::Buffers);
-    if (!assigned)
+    if (!assigned && op->getNumResults() > 0)
       return op->emitOpError("has no buffers");
     for (Value operand : op->getOperands())
       step.operands.push_back(buffers.lookup(operand));
-    for (auto [attribute, result] : llvm::zip(assigned, op->getResults()))
-      step.results.push_back(buffers[result] = toBufferRef(attribute, result));
+    for (mlir::OpResult result : op->getResults())
+      step.results.push_back(buffers[result] = toBufferRef(
+                                 assigned[result.getResultNumber()], result));
+    if (talksToStages(op)) {
+      addExchange(op, std::move(step));
+      return success();
+    }
+    if (op->hasAttr(attr::MicrobatchLoop) && stageOf(function))
+      return addMicrobatchLoop(cast<ScanOp>(op), std::move(step));
     if (llvm::all_of(step.results,
                      [](const BufferRef &result) { return result.bytes == 0; }))
       return success();
@@ -267,7 +283,7 @@ private:
     if (!describeWork(op, step))
       return op->emitOpError("cannot run on a device as it is");
     executable.steps.push_back(std::move(step));
-    generator->add(op, executable);
+    generator.add(op, executable);
     return success();
   }
 
@@ -318,19 +334,47 @@ private:
   }
 
   FuncOp function;
-  Executable executable;
+  Executable &executable;
+  CodeGenerator &generator;
+  TurnList turns;
   DenseMap<Value, BufferRef> buffers;
   DenseMap<Operation *, StepRange> stepsOf;
-  std::unique_ptr<CodeGenerator> generator;
+
   /// How many loops enclose the op being added.
   size_t depth = 0;
 };
 
 } // namespace
 
-FailureOr<Executable> emitExecutable(FuncOp function,
+FailureOr<Executable> emitExecutable(ModuleOp module,
                                      const CodeOptions &options) {
-  return Emitter(function, options).run();
+  std::unique_ptr generator =
+      options.planOnly ? createNoGenerator()
+      : options.target == Target::Cuda
+          ? createGpuGenerator(options.deterministic)
+          : createCpuGenerator(module.getContext(), options.instructionSet);
+  auto functions = llvm::to_vector(module.getOps<FuncOp>());
+  StringRef name = functions[0].getName();
+  Executable executable{
+      (functions.size() > 1 ? name.rsplit('.').first : name).str(),
+      options.target, meshOf(module)};
+  if (auto [axis, schedule, route] = pipelineOf(module); functions.size() > 1)
+    executable.pipeline = {axis, schedule, route.chunks};
+  if (failed(describePorts(functions, executable)))
+    return failure();
+  for (FuncOp function : functions)
+    if (failed(Emitter(function, executable, *generator).run()))
+      return failure();
+  if (auto layers = module->getAttrOfType<mlir::ArrayAttr>(attr::Layers))
+    for (auto [stage, text] : llvm::zip(
+             executable.stages, layers.getAsValueRange<mlir::StringAttr>()))
+      stage.layers = text;
+  if (absl::Status status = checkExchanges(executable); !status.ok())
+    return mlir::emitError(module.getLoc(), "the stages disagree on ")
+           << std::string(status.message());
+  if (failed(generator->finish(executable)))
+    return failure();
+  return executable;
 }
 
 } // namespace weft::ir

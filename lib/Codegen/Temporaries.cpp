@@ -1,6 +1,7 @@
 #include "Temporaries.h"
 
 #include "weft/Dialect/Diagnostics.h"
+#include "weft/Dialect/Stages.h"
 
 namespace weft::ir {
 
@@ -35,6 +36,14 @@ listTemporaries(FuncOp function, const DenseMap<Operation *, StepRange> &steps,
       Temporary temporary{
           typeOf(result), steps.lookup(op).first, lastStepOf(result, steps),
           op->hasAttr(attr::Activation), toSource(op->getLoc())};
+      if (buffer.slots > 0) {
+        StepRange loop = steps.lookup(microbatchLoopOf(function));
+        temporary.firstStep = loop.first;
+        temporary.lastStep = loop.last;
+        temporary.type.shape = splice(temporary.type.shape, 0, 0, buffer.slots);
+        if (temporary.type.shape.rank() > Shape::MaxRank)
+          temporary.type.shape = {temporary.type.shape.elements()};
+      }
       // A value that is written over another, or into a loop's result, goes on
       // with the same memory.
       if (auto latest = latestAt.find(buffer.position);

@@ -1,3 +1,4 @@
+
 #include "weft/Compiler/Pipeline.h"
 
 #include "mlir/IR/AsmState.h"
@@ -121,21 +122,34 @@ static absl::Status prepare(ModuleOp module, const CompileOptions &options) {
   return deliver(collector.diagnostics, options);
 }
 
-/// Runs what `addSharding` adds, and all that follows.
-static absl::StatusOr<Executable>
-finish(ModuleOp module, void (*addSharding)(mlir::OpPassManager &),
-       const CompileOptions &options, const CodeOptions &code) {
+static AssignStagesOptions stageOptionsFor(ModuleOp module,
+                                           const CompileOptions &options) {
+  Topology machine = options.machine.value_or(Topology::nominal(
+      options.target != Target::Cpu, meshOf(module).deviceCount()));
+  int64_t bytes = machine.chip.memoryBytes - machine.chip.reservedBytes;
+  return {toJson(machine), options.memoryBytes > 0
+                               ? std::min(bytes, options.memoryBytes)
+                               : bytes};
+}
+
+/// Runs what `addSharding` adds and all that follows, on a copy of `module`.
+static absl::StatusOr<Executable> finish(ModuleOp module,
+                                         decltype(addShardPhase) addSharding,
+                                         const CompileOptions &options,
+                                         const CodeOptions &code) {
+  if (options.machine)
+    WEFT_RETURN_IF_ERROR(options.machine->validate());
   DiagnosticCollector collector(module.getContext());
-  mlir::OwningOpRef<ModuleOp> reproducer = module.clone();
+  mlir::OwningOpRef<ModuleOp> copy = module.clone();
   mlir::PassManager sharding(module.getContext()),
       lowering(module.getContext());
-  addSharding(sharding);
+  addSharding(sharding, stageOptionsFor(module, options));
   addLowerPhase(lowering, code.target, options.deterministic);
   std::optional<Executable> executable;
-  if (runAndVerify(sharding, module) && runAndVerify(lowering, module))
-    executable = emitExecutable(cast<FuncOp>(module.getBody()->front()), code);
+  if (runAndVerify(sharding, *copy) && runAndVerify(lowering, *copy))
+    executable = emitExecutable(*copy, code);
   if (!executable)
-    return explain(collector.diagnostics, *reproducer);
+    return explain(collector.diagnostics, module);
   WEFT_RETURN_IF_ERROR(deliver(collector.diagnostics, options));
   return *std::move(executable);
 }
@@ -190,9 +204,12 @@ absl::StatusOr<Plan> planModule(ModuleOp module, const Topology &topology,
                               topology.deviceCount(),
                               ", such as data=", topology.deviceCount())}}});
   WEFT_RETURN_IF_ERROR(prepare(module, options));
+  CompileOptions planned = options;
+  planned.machine = topology;
+  planned.memoryBytes = 0;
   // A TPU's steps are taken to be fused and overlapped as a GPU's are.
   WEFT_ASSIGN_OR_RETURN(Executable executable,
-                        finish(module, addShardPhase, options,
+                        finish(module, addShardPhase, planned,
                                {.target = Target::Cuda, .planOnly = true}));
   return Plan::of(std::make_shared<Executable>(std::move(executable)), 0,
                   topology);
@@ -201,7 +218,7 @@ absl::StatusOr<Plan> planModule(ModuleOp module, const Topology &topology,
 absl::Status prepareToInterpret(ModuleOp module) {
   DiagnosticCollector collector(module.getContext());
   mlir::PassManager passes(module.getContext());
-  for (auto create : {createCheckBranches, createCheckCarries,
+  for (auto create : {createNumberOps, createCheckBranches, createCheckCarries,
                       createCheckBarriers, createExpandPerDevice,
                       createAutodiff, createLiftTaps, createWatchFinite})
     passes.addPass(create());

@@ -25,8 +25,7 @@ public:
     for (const DeviceShard &shard : sharded.shards) {
       if (shard.box.shape.elements() == 0)
         continue;
-      WEFT_ASSIGN_OR_RETURN(HostTensor data,
-                            Runtime::fetch(sharded, shard.device));
+      WEFT_ASSIGN_OR_RETURN(HostTensor data, Runtime::fetch(sharded, shard));
       auto [first, isNew] =
           firsts.try_emplace(shard.box.start, shard.device, data);
       if (isNew || data != first->second.second)
@@ -122,13 +121,21 @@ private:
 
 struct Verifier::Trial {
   std::vector<Probe> probes;
+  /// The sharded program's inputs.
+  std::vector<weft::Port> ports;
   size_t ownResults = 0;
   bool isSplit = false;
   std::shared_ptr<const LoadedExecutable> sharded, twin;
 
   absl::StatusOr<std::optional<Divergence>>
   run(Runtime &runtime, const std::vector<DeviceTensor> &inputs) const {
-    std::vector<DeviceTensor> given = inputs;
+    // The probes may move a pipeline's boundaries.
+    std::vector<DeviceTensor> given;
+    for (auto [input, port] : llvm::zip(inputs, ports)) {
+      WEFT_ASSIGN_OR_RETURN(
+          given.emplace_back(),
+          runtime.place(input, input.mesh, port.sharding, port.stages));
+    }
     WEFT_ASSIGN_OR_RETURN(std::vector found, runtime.run(*sharded, given));
     for (const DeviceTensor &tensor : llvm::concat<const DeviceTensor>(
              inputs, ArrayRef(found).drop_front(ownResults))) {
@@ -172,6 +179,8 @@ Verifier::prepare(Runtime &runtime, bool everyOp) {
        {std::pair(*sharded, &trial->sharded), {*twin, &trial->twin}}) {
     WEFT_ASSIGN_OR_RETURN(Executable executable,
                           compileResharded(module, options));
+    if (module == *sharded)
+      trial->ports = executable.inputs;
     WEFT_ASSIGN_OR_RETURN(*loaded, runtime.load(std::make_shared<Executable>(
                                        std::move(executable))));
   }

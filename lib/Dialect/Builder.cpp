@@ -49,6 +49,13 @@ Expr Expr::compare(Predicate predicate, Value other) const {
   return builder->make<CompareOp>(predicate, Value(*this), other);
 }
 
+Expr Expr::combine(Combiner combiner, Value other) const {
+  if (combiner == Combiner::Sum || combiner == Combiner::Product)
+    return combiner == Combiner::Sum ? apply<AddOp>(other)
+                                     : apply<MulOp>(other);
+  return combiner == Combiner::Max ? apply<MaxOp>(other) : apply<MinOp>(other);
+}
+
 Expr Expr::select(Value onTrue, Value onFalse) const {
   return apply<SelectOp>(onTrue, onFalse);
 }

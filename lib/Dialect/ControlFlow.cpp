@@ -135,7 +135,7 @@ llvm::SetVector<Value> inputsOf(Operation *op) {
 llvm::SmallBitVector liveYields(Block &body, size_t carries,
                                 llvm::SmallBitVector wanted,
                                 llvm::DenseSet<Value> &live) {
-  for (llvm::SmallBitVector before; before != wanted;) {
+  for (std::optional<llvm::SmallBitVector> before; before != wanted;) {
     before = wanted;
     for (unsigned i : wanted.set_bits())
       live.insert(yieldsOf(body)[i]);

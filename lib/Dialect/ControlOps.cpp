@@ -2,6 +2,7 @@
 
 #include "weft/Dialect/ControlFlow.h"
 #include "weft/Dialect/Program.h"
+#include "weft/Dialect/Stages.h"
 
 #include "llvm/ADT/SmallBitVector.h"
 
@@ -256,6 +257,7 @@ LogicalResult ScanOp::canonicalize(ScanOp op, mlir::PatternRewriter &rewriter) {
         mapping.map(keep(body.getArguments(), operands), arguments);
         return cloneLive(b, body, results, mapping);
       });
+  inheritMicrobatchLoop(smaller, op);
   return replaceKept(rewriter, op, smaller, results);
 }
 

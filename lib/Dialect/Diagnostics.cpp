@@ -14,8 +14,8 @@ SourceLocation toSource(Location location) {
 
 std::string describeScope(Location location) {
   std::string text;
-  for (auto name = dyn_cast<mlir::NameLoc>(location); name;
-       name = dyn_cast<mlir::NameLoc>(name.getChildLoc()))
+  for (auto name = location->findInstanceOf<mlir::NameLoc>(); name;
+       name = name.getChildLoc()->findInstanceOf<mlir::NameLoc>())
     text += name.getName() == BackwardScope ? ", in the gradient of this line"
                                             : ", in " + name.getName().str();
   return text;

@@ -1,16 +1,11 @@
 #include "weft/Dialect/Program.h"
+#include "weft/Dialect/Stages.h"
 
 #include "weft/Dialect/ControlFlow.h"
 
 namespace weft::ir {
 
-FailureOr<FuncOp> entryOf(ModuleOp module) {
-  mlir::Block *top = module.getBody();
-  auto function =
-      llvm::hasSingleElement(*top) ? dyn_cast<FuncOp>(top->front()) : nullptr;
-  if (!function || !function.getBody().hasOneBlock())
-    return mlir::emitError(module.getLoc(), "expected a module that holds one "
-                                            "function with one block");
+static LogicalResult checkFunction(FuncOp function) {
   mlir::WalkResult walk =
       function.getBody().walk([](Operation *op) -> mlir::WalkResult {
         int depth = 0;
@@ -35,7 +30,28 @@ FailureOr<FuncOp> entryOf(ModuleOp module) {
                              "expected a statically shaped tensor of a dtype "
                              "that Weft has, but found ")
              << argument.getType();
-  return function;
+  return success();
+}
+
+FailureOr<SmallVector<FuncOp>> functionsOf(ModuleOp module) {
+  auto functions = llvm::to_vector(module.getOps<FuncOp>());
+  bool isSplit = !functions.empty() && stageOf(functions[0]),
+       isRight = functions.size() == module.getBody()->getOperations().size() &&
+                 std::ssize(functions) ==
+                     (isSplit ? pipelineOf(module).route.stages : 1);
+  for (auto [stage, function] : llvm::enumerate(functions))
+    isRight &= function.getBody().hasOneBlock() &&
+               (!isSplit || stageOf(function) == int(stage));
+  if (!isRight)
+    return mlir::emitError(
+        module.getLoc(),
+        isSplit ? "expected a function for each stage, in order"
+                : "expected a module that holds one function with one block");
+  if (llvm::any_of(functions, [](FuncOp function) {
+        return failed(checkFunction(function));
+      }))
+    return failure();
+  return functions;
 }
 
 const Mesh &meshOf(Operation *op) {

@@ -1,6 +1,7 @@
 // Verifies the weft.* attributes, so that no pass has to.
 
 #include "weft/Dialect/Program.h"
+#include "weft/Dialect/Stages.h"
 
 namespace weft::ir {
 
@@ -36,6 +37,36 @@ static LogicalResult unexpected(Operation *op, NamedAttribute attribute) {
          << attribute.getName().getValue() << " = " << attribute.getValue();
 }
 
+static bool isStageAttribute(Operation *op, StringRef name, Attribute value) {
+  auto list = dyn_cast<mlir::ArrayAttr>(value);
+  auto isBelow = [&](int64_t limit) {
+    auto number = dyn_cast<mlir::IntegerAttr>(value);
+    return number && number.getType().isSignlessInteger(64) &&
+           number.getValue().ult(limit);
+  };
+  if (name == attr::Segment)
+    return isBelow(pipelineOf(op).route.segments());
+  if (name == attr::Stage)
+    return isa<FuncOp>(op) && pipelineOf(op).route.stages > 1 &&
+           isBelow(pipelineOf(op).route.stages);
+  if (auto scan = dyn_cast<ScanOp>(op); name == attr::MicrobatchLoop && scan)
+    return isa<FuncOp>(op->getParentOp()) &&
+           scan == microbatchLoopOf(cast<FuncOp>(op->getParentOp())) &&
+           !scan.getReverse() && scan.getLength() > 0 &&
+           scan.getLength() <= Timetable::MaxMicrobatches;
+  if (name == attr::Marks && list)
+    return llvm::all_of(list, [](Attribute mark) {
+      auto numbers = dyn_cast<mlir::DenseI64ArrayAttr>(mark);
+      return numbers && !numbers.empty() &&
+             llvm::all_of(numbers.asArrayRef(),
+                          [](int64_t n) { return n >= 0 && n < INT64_MAX; });
+    });
+  return isa<ModuleOp>(op) &&
+         ((name == attr::Pipeline && isa<PipelineAttr>(value)) ||
+          (name == attr::Layers && list &&
+           llvm::all_of(list, llvm::IsaPred<mlir::StringAttr>)));
+}
+
 LogicalResult WeftDialect::verifyOperationAttribute(Operation *op,
                                                     NamedAttribute attribute) {
   StringRef name = attribute.getName();
@@ -61,7 +92,7 @@ LogicalResult WeftDialect::verifyOperationAttribute(Operation *op,
         }));
   if (auto axes = dyn_cast<AxesAttr>(value); name == attr::StateAxes && axes)
     return emitIfError(op, resolve(axes.getValue(), meshOf(op)).status());
-  if (name == attr::Activation ||
+  if (name == attr::Activation || isStageAttribute(op, name, value) ||
       (name == attr::Buffers && perResult &&
        llvm::all_of(list, llvm::IsaPred<BufferAttr>)) ||
       (name == attr::Mesh && isa<ModuleOp>(op) && isa<MeshAttr>(value)) ||
@@ -99,6 +130,10 @@ static LogicalResult verifyPort(Port port, NamedAttribute attribute) {
     std::optional<TensorType> local = fromMLIR(type);
     TensorType global = port.globalType();
     global.shape = port.sharding().localShape(global.shape);
+    if (auto part = port.get<mlir::DenseI64ArrayAttr>(attr::Part);
+        part && part.size() == 3 &&
+        part[2] - part[1] != port.globalType().shape[0])
+      global.shape = global.shape.with(0, part[2] - part[1]);
     if (isa<mlir::TypeAttr>(value) && local == global)
       return success();
   }
@@ -110,6 +145,12 @@ static LogicalResult verifyPort(Port port, NamedAttribute attribute) {
                  .globalType() == port.globalType()))
       return success();
   }
+  if (auto numbers = dyn_cast<mlir::DenseI64ArrayAttr>(value);
+      numbers &&
+      llvm::all_of(numbers.asArrayRef(), [](int64_t n) { return n >= 0; }) &&
+      (name == attr::Stages ? numbers.size() % 3 == 0
+                            : name == attr::Part && numbers.size() == 3))
+    return success();
   auto list = dyn_cast<mlir::ArrayAttr>(value);
   if ((name == attr::Name && isa<mlir::StringAttr>(value)) ||
       (name == attr::Origin && list &&

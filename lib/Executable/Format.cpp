@@ -91,14 +91,30 @@ private:
   void visit(TensorType &x) { (*this)(x.dtype, x.shape); }
   void visit(Reason &x) { (*this)(x.text, x.location); }
   void visit(Port &x) {
-    (*this)(x.name, x.type, x.sharding.dims, x.role, x.reasons);
+    (*this)(x.name, x.type, x.sharding.dims, x.role, x.reasons, x.stages.axis,
+            x.stages.parts);
   }
+  void visit(StageMap::Part &x) { (*this)(x.stage, x.begin, x.end); }
+  void visit(Turn &x) {
+    (*this)(x.first, x.length, x.tick, x.microbatch, x.segment);
+  }
+  void visit(Stage &x) {
+    (*this)(x.firstStep, x.endStep, x.turns, x.aliases, x.arenaBytes,
+            x.activationBytes, x.layers);
+  }
+  void visit(Executable::Pipelining &x) {
+    (*this)(x.axis, x.schedule, x.chunks, x.microbatches);
+  }
+  void visit(SendStep &x) { (*this)(x.stage); }
+  void visit(ReceiveStep &x) { (*this)(x.stage); }
   void visit(Temporary &x) {
     (*this)(x.type, x.firstStep, x.lastStep, x.isActivation, x.location);
   }
   void visit(Alias &x) { (*this)(x.input, x.output); }
   void visit(SourceLocation &x) { (*this)(x.file, x.line, x.column); }
-  void visit(BufferRef &x) { (*this)(x.space, x.position, x.bytes, x.strides); }
+  void visit(BufferRef &x) {
+    (*this)(x.space, x.position, x.bytes, x.strides, x.slots);
+  }
   void visit(HostKernel &x) { (*this)(x.name, x.offset, x.units, x.unitCost); }
   void visit(HostCode &x) {
     (*this)(x.instructionSet, x.image, x.imports, x.importTable, x.kernels);
@@ -137,9 +153,9 @@ private:
     (*this)(x.work, x.operands, x.results, x.location, x.plan);
   }
   void visit(Executable &x) {
-    (*this)(x.name, x.target, x.mesh, x.inputs, x.outputs, x.aliases,
-            x.arenaBytes, x.activationBytes, x.constants, x.code, x.gpu,
-            x.steps, x.hasCode, x.namedValues, x.temporaries);
+    (*this)(x.name, x.target, x.mesh, x.inputs, x.outputs, x.stages, x.pipeline,
+            x.constants, x.code, x.gpu, x.steps, x.hasCode, x.namedValues,
+            x.temporaries);
   }
 };
 

@@ -1,5 +1,6 @@
 // The report as a page, with its pictures as inline SVG and no script.
 
+#include "ScheduleChart.h"
 #include "Tables.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -75,16 +76,21 @@ static std::string memoryChart(const Plan &plan) {
                                 "gradients and weight copies", "activations"};
   constexpr std::array Colors = {"#3b6ea5", "#7aa6d0", "#999", "#e0a030",
                                  "#4fa37a"};
-  if (plan.timeline.empty())
+  const Stage &fullest = plan.executable->stages[plan.fullestStage];
+  auto timeline =
+      absl::MakeSpan(plan.timeline)
+          .subspan(fullest.firstStep, fullest.endStep - fullest.firstStep);
+  if (timeline.empty())
     return "";
   // Each column shows the fullest of its steps.
-  size_t columns = std::min<size_t>(plan.timeline.size(), 480);
+  size_t columns = std::min<size_t>(timeline.size(), 480);
   std::vector<Plan::Moment> moments(columns);
-  for (size_t step = 0; step < plan.timeline.size(); ++step) {
-    Plan::Moment &shown = moments[step * columns / plan.timeline.size()];
-    shown = std::ranges::max(
-        shown, plan.timeline[step], {},
-        [](const Plan::Moment &m) { return m.activationBytes + m.otherBytes; });
+  for (size_t step = 0; step < timeline.size(); ++step) {
+    Plan::Moment &shown = moments[step * columns / timeline.size()];
+    shown =
+        std::ranges::max(shown, timeline[step], {}, [](const Plan::Moment &m) {
+          return m.activationBytes + m.otherBytes;
+        });
   }
   int64_t limit = plan.prediction
                       ? plan.prediction->topology.chip.memoryBytes -
@@ -133,8 +139,11 @@ static std::string memoryChart(const Plan &plan) {
   StrAppendFormat(&svg,
                   "<text x='%g' y='272' text-anchor='middle'>the program's %d "
                   "steps, in order; a loop's body is shown once</text></svg>\n",
-                  Left + Width / 2, plan.timeline.size());
-  return StrCat("<h2>Memory over the step</h2>\n", svg, "<p>", key, "</p>\n");
+                  Left + Width / 2, timeline.size());
+  return StrCat(
+      "<h2>Memory ",
+      plan.stages.size() > 1 ? StrCat("of stage ", plan.fullestStage, " ") : "",
+      "over the step</h2>\n", svg, "<p>", key, "</p>\n");
 }
 
 /// Two of the tensor's dimensions, cut into the shards of the first few
@@ -172,7 +181,8 @@ static std::string picture(const Port &port) {
     for (int64_t column = 0; column < shown[1]; ++column) {
       bool isRest = (row == MaxShown - 1 && sizeOf(axes[0]) > MaxShown) ||
                     (column == MaxShown - 1 && sizeOf(axes[1]) > MaxShown);
-      int64_t device = deviceAt(column, axes[1], deviceAt(row, axes[0], 0));
+      int64_t device = deviceAt(
+          column, axes[1], deviceAt(row, axes[0], port.stages.holderOf(0, 0)));
       bool isEmpty =
           port.sharding.boxOf(port.type.shape, device).shape.elements() == 0;
       double x = Left + width * double(column), y = Top + height * double(row);
@@ -205,7 +215,7 @@ static std::string parameterCards(const Executable &executable) {
     auto [kind, isNew] = kinds.try_emplace(
         toString(port.type) +
             toString(describe(port.sharding, executable.mesh)) +
-            report::whySharded(port),
+            report::whySharded(port) + toString(port.stages),
         groups.size());
     (isNew ? groups.emplace_back() : groups[kind->second]).push_back(&port);
   }
@@ -215,12 +225,18 @@ static std::string parameterCards(const Executable &executable) {
              "it.</p>\n<div class=cards>\n");
   for (const auto &group : groups) {
     const Port &port = *group[0];
-    int64_t copies =
-        executable.mesh.deviceCount() / sizeOf(port.sharding.usedAxes());
+    int64_t copies = executable.mesh.deviceCount() /
+                     sizeOf(port.sharding.usedAxes()) /
+                     sizeOf(port.stages.axis);
+    std::string stages =
+        port.stages.parts.empty() ? "" : toString(port.stages) + "<br>";
     StrAppend(&html, "<figure><b>", escape(port.name), "</b>\n", picture(port),
               "<figcaption>", toString(port.type), " as ",
               escape(toString(describe(port.sharding, executable.mesh))),
-              "<br>", formatBytes(port.localBytes()), " on a device",
+              "<br>", stages,
+              formatBytes(
+                  port.bytesOn(executable.stageOf(port.stages.holderOf(0, 0)))),
+              " on a device",
               copies > 1 ? StrCat(", in ", copies, " copies") : "", "<br>",
               escape(report::whySharded(port)));
     if (group.size() > 1) {
@@ -244,6 +260,7 @@ std::string htmlReport(const Plan &plan) {
       bodyOf(report::overview(plan)),
       fits.ok() ? ""
                 : "<pre>" + escape(std::string(fits.message())) + "</pre>\n",
+      toHtml(report::stages(plan)), report::scheduleAsHtml(plan),
       memoryChart(plan), bodyOf(report::memory(plan)),
       toHtml(report::largestTemporaries(plan)),
       toHtml(report::collectives(plan)), toHtml(report::wiring(plan)),

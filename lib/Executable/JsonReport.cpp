@@ -18,6 +18,9 @@ static Json toJson(const std::vector<Port> &ports, const Mesh &mesh) {
                    {"sharding", toString(describe(port.sharding, mesh))},
                    {"bytes_per_device", port.localBytes()},
                    {"chosen_by", reasons}});
+    for (auto [stage, begin, end] : port.stages.parts)
+      all.back()["stages"].push_back(
+          {{"stage", stage}, {"first_row", begin}, {"rows", end - begin}});
   }
   return all;
 }
@@ -49,11 +52,14 @@ static Json collectivesOf(const Plan &plan) {
   Json all = Json::array();
   for (const Plan::Collective &entry : plan.collectives) {
     const Step &step = plan.executable->steps[entry.step];
-    const auto &work = std::get<CollectiveStep>(step.work);
+    const auto *work = std::get_if<CollectiveStep>(&step.work);
     all.push_back(
-        {{"kind", toString(work.kind)},
-         {"axes", toString(describe(work.axes, plan.executable->mesh))},
-         {"operand", toString(work.operand)},
+        {{"kind", work ? toString(work->kind) : "send"},
+         {"axes",
+          toString(describe(work ? work->axes : plan.executable->pipeline.axis,
+                            plan.executable->mesh))},
+         {"operand", toString(work ? work->operand
+                                   : TensorType{DType::U8, {bytesSent(step)}})},
          {"count", entry.count},
          {"bytes_sent", entry.bytesSent},
          {"location", toString(step.location)}});
@@ -61,6 +67,26 @@ static Json collectivesOf(const Plan &plan) {
       all.back()["predicted_seconds"] = entry.seconds;
   }
   return all;
+}
+
+static Json pipelineOf(const Plan &plan) {
+  const Executable &executable = *plan.executable;
+  Json stages = Json::array();
+  for (const Plan::StageLoad &load : plan.stages) {
+    stages.push_back({{"layers", executable.stages[stages.size()].layers},
+                      {"weight_bytes", load.weightBytes},
+                      {"activation_bytes", load.summary.activationBytes},
+                      {"peak_bytes", load.summary.peakBytes},
+                      {"bytes_sent", load.summary.bytesSent},
+                      {"microbatches_held", load.microbatchesHeld},
+                      {"predicted_idle_share", load.idleShare}});
+    if (plan.prediction)
+      stages.back()["predicted_busy_seconds"] =
+          (1 - load.idleShare) * plan.prediction->seconds;
+  }
+  return {{"schedule", toString(executable.pipeline.schedule)},
+          {"microbatches", executable.pipeline.microbatches},
+          {"stages", stages}};
 }
 
 static void addPrediction(Json &report, const Plan &plan,
@@ -101,6 +127,8 @@ std::string jsonReport(const Plan &plan) {
     addPrediction(report, plan, *plan.prediction);
   else
     report["target"] = toString(executable.target);
+  if (plan.stages.size() > 1)
+    report["pipeline"] = pipelineOf(plan);
   report["collectives"] = collectivesOf(plan);
   report["inputs"] = toJson(executable.inputs, executable.mesh);
   report["outputs"] = toJson(executable.outputs, executable.mesh);

@@ -46,8 +46,8 @@ static void addCollectives(Plan &plan) {
   std::map<std::string, size_t> kinds;
   for (size_t i = 0; i < counts.size(); ++i) {
     const Step &step = executable.steps[i];
-    const auto *work = std::get_if<CollectiveStep>(&step.work);
-    if (!work)
+    if (!std::holds_alternative<CollectiveStep>(step.work) &&
+        !std::holds_alternative<SendStep>(step.work))
       continue;
     auto [kind, isNew] =
         kinds.try_emplace(describe(executable, step) + toString(step.location),
@@ -56,8 +56,8 @@ static void addCollectives(Plan &plan) {
         isNew ? plan.collectives.emplace_back(Plan::Collective{i})
               : plan.collectives[kind->second];
     entry.count = saturate(double(entry.count) + counts[i]);
-    entry.bytesSent = saturate(double(entry.bytesSent) +
-                               counts[i] * double(bytesSent(*work)));
+    entry.bytesSent =
+        saturate(double(entry.bytesSent) + counts[i] * double(bytesSent(step)));
     entry.seconds +=
         plan.prediction ? counts[i] * plan.prediction->stepSeconds[i] : 0;
   }
@@ -66,20 +66,51 @@ static void addCollectives(Plan &plan) {
   });
 }
 
+static void addStages(Plan &plan) {
+  const Executable &executable = *plan.executable;
+  for (int stage = 0; stage < std::ssize(executable.stages); ++stage) {
+    Plan::StageLoad &load = plan.stages.emplace_back(Plan::StageLoad{
+        summarize(executable, stage), 0, microbatchesHeld(executable, stage)});
+    for (const Port &port : executable.inputs)
+      load.weightBytes +=
+          port.role == Port::Role::Parameter ? port.bytesOn(stage) : 0;
+    if (load.summary.peakBytes >
+        plan.stages[plan.fullestStage].summary.peakBytes)
+      plan.fullestStage = stage;
+  }
+  if (plan.stages.size() < 2)
+    return;
+  Prediction times =
+      plan.prediction
+          ? *plan.prediction
+          : predict(executable,
+                    Topology::nominal(executable.target != Target::Cpu,
+                                      executable.mesh.deviceCount()));
+  plan.schedule = std::move(times.schedule);
+  for (Plan::StageLoad &load : plan.stages)
+    load.idleShare = 1;
+  for (const Event &event : plan.schedule)
+    if (!event.receipt && event.end > event.start)
+      plan.stages[event.stage].idleShare -=
+          (event.end - event.start) / times.seconds;
+}
+
 Plan Plan::of(const std::shared_ptr<const Executable> &executable,
               double compileSeconds, const std::optional<Topology> &topology) {
   Plan plan{executable, compileSeconds, summarize(*executable)};
+  if (topology)
+    plan.prediction = predict(*executable, *topology);
+  addStages(plan);
   for (const Port &port : executable->inputs) {
     bool isParameter = port.role == Port::Role::Parameter;
     (isParameter                      ? plan.weightBytes
      : port.role == Port::Role::Batch ? plan.batchBytes
-                                      : plan.stateBytes) += port.localBytes();
+                                      : plan.stateBytes) +=
+        port.bytesOn(plan.fullestStage);
     plan.parameters += isParameter ? port.type.shape.elements() : 0;
   }
   plan.resultBytes = plan.summary.peakBytes - plan.summary.arenaBytes -
                      plan.weightBytes - plan.batchBytes - plan.stateBytes;
-  if (topology)
-    plan.prediction = predict(*executable, *topology);
   addTemporaries(plan);
   addCollectives(plan);
   return plan;
@@ -109,6 +140,10 @@ absl::StatusOr<std::string> Plan::explain(const std::string &name) const {
                         ? " is whole"
                         : " is split over " + toString(spec.dims[d]),
                     ": ", toString(port->reasons[d]));
+  if (!port->stages.parts.empty())
+    absl::StrAppend(&text, "\n  it is held by ",
+                    port->stages.isCut() ? "rows: " : "",
+                    toString(port->stages));
   return text;
 }
 
@@ -120,12 +155,14 @@ absl::Status Plan::checkFits() const {
                    prediction->topology.name);
 }
 
-static int64_t replicatedBytes(const Executable &executable, Port::Role role) {
-  int64_t spare = 0;
-  for (const Port &port : executable.inputs)
-    if (port.role == role)
+static int64_t replicatedBytes(const Plan &plan, Port::Role role) {
+  int64_t spare = 0, devices = plan.executable->mesh.deviceCount() /
+                               std::ssize(plan.stages);
+  for (const Port &port : plan.executable->inputs)
+    if (int64_t bytes = port.bytesOn(plan.fullestStage); port.role == role)
       spare +=
-          port.localBytes() - port.type.bytes() / executable.mesh.deviceCount();
+          bytes - bytes / std::max<int64_t>(
+                              devices / sizeOf(port.sharding.usedAxes()), 1);
   return spare;
 }
 
@@ -134,8 +171,8 @@ static std::vector<std::string> remediesFor(const Plan &plan,
                                             int64_t availableBytes) {
   const Executable &executable = *plan.executable;
   int64_t excess = plan.summary.peakBytes - availableBytes,
-          weights = replicatedBytes(executable, Port::Role::Parameter),
-          state = replicatedBytes(executable, Port::Role::Other);
+          weights = replicatedBytes(plan, Port::Role::Parameter),
+          state = replicatedBytes(plan, Port::Role::Other);
   std::multimap<int64_t, const char *, std::greater<>> remedies = {
       {plan.summary.activationBytes,
        "use remat (--remat=full), more microbatches, a seq axis or a smaller "
@@ -171,10 +208,11 @@ absl::Status Plan::checkFits(int64_t availableBytes,
     return absl::OkStatus();
   Diagnostic error{.help = remediesFor(*this, availableBytes)};
   error.message = absl::StrCat(
-      executable->name, " does not fit ", where, ": each device needs ",
-      formatBytes(summary.peakBytes), ", and has ", formatBytes(availableBytes),
-      "\nweights take ", formatBytes(weightBytes), ", state ",
-      formatBytes(stateBytes), " and temporaries ",
+      executable->name, " does not fit ", where, ": each device ",
+      stages.size() > 1 ? absl::StrCat("of stage ", fullestStage, " ") : "",
+      "needs ", formatBytes(summary.peakBytes), ", and has ",
+      formatBytes(availableBytes), "\nweights take ", formatBytes(weightBytes),
+      ", state ", formatBytes(stateBytes), " and temporaries ",
       formatBytes(summary.arenaBytes));
   for (const auto &[temporary, count] :
        absl::MakeSpan(largest).subspan(0, Listed))

@@ -48,13 +48,19 @@ static double computeSeconds(const Step &step, const Chip &chip,
                   bytes / (chip.memoryBandwidth * chip.memoryEfficiency));
 }
 
-static Traffic trafficOf(const CollectiveStep &step) {
+static std::optional<Traffic> trafficOf(const Executable &executable,
+                                        const Step &step) {
   using Kind = CollectiveStep::Kind;
   using enum Traffic::Pattern;
-  return {step.kind == Kind::Permute    ? Permute
-          : step.kind == Kind::AllToAll ? AllToAll
-                                        : Ring,
-          step.axes, double(bytesSent(step))};
+  auto bytes = double(bytesSent(step));
+  if (const auto *work = std::get_if<CollectiveStep>(&step.work))
+    return Traffic{work->kind == Kind::Permute    ? Permute
+                   : work->kind == Kind::AllToAll ? AllToAll
+                                                  : Ring,
+                   work->axes, bytes};
+  if (std::holds_alternative<SendStep>(step.work))
+    return Traffic{Permute, executable.pipeline.axis, bytes};
+  return std::nullopt;
 }
 
 static Wiring chooseWiring(const Executable &executable,
@@ -62,11 +68,10 @@ static Wiring chooseWiring(const Executable &executable,
                            const std::vector<double> &counts) {
   std::vector<Traffic> all;
   for (size_t i = 0; i < counts.size(); ++i) {
-    const auto *collective =
-        std::get_if<CollectiveStep>(&executable.steps[i].work);
-    if (!collective)
+    std::optional<Traffic> found = trafficOf(executable, executable.steps[i]);
+    if (!found)
       continue;
-    Traffic traffic = trafficOf(*collective);
+    const Traffic &traffic = *found;
     auto same = std::ranges::find_if(all, [&](const Traffic &other) {
       return other.pattern == traffic.pattern && other.axes == traffic.axes;
     });
@@ -90,41 +95,78 @@ static bool shareMemory(const std::vector<BufferRef> &some,
              }) != some.end();
 }
 
-Prediction predict(const Executable &executable, const Topology &topology) {
-  std::vector<double> counts = runCounts(executable);
-  Prediction result{topology, chooseWiring(executable, topology, counts)};
+namespace {
+/// Of all the runs of some steps.
+struct Costs {
+  double seconds = 0, compute = 0, collectives = 0, flops = 0;
+};
+} // namespace
+
+/// Also fills in the steps' own times.
+static Costs costsOf(const Executable &executable, const Turn &turn,
+                     const std::vector<double> &counts, Prediction &result) {
+  const Chip &chip = result.topology.chip;
+  Costs costs;
   // Each stretch of steps that run equally often is played once.
   double now = 0, linksFree = 0;
   std::deque<std::pair<const Step *, double>> underWay;
-  for (size_t i = 0; i < counts.size(); ++i) {
+  for (int64_t i = turn.first, end = i + turn.length; i < end; ++i) {
     const Step &step = executable.steps[i];
-    double seconds = 0, flops = 0;
-    if (const auto *collective = std::get_if<CollectiveStep>(&step.work)) {
-      seconds = topology.chip.collectiveSeconds +
-                result.wiring.seconds(trafficOf(*collective));
+    double &seconds = result.stepSeconds[i], flops = 0;
+    if (std::optional traffic = trafficOf(executable, step)) {
+      seconds = chip.collectiveSeconds + result.wiring.seconds(*traffic);
       linksFree = std::max(linksFree, now) + seconds;
       underWay.emplace_back(&step, linksFree);
-      result.collectiveSeconds += seconds * counts[i];
-    } else {
-      for (auto [other, end] : underWay)
+      costs.collectives += seconds * counts[i];
+    } else if (!std::holds_alternative<ReceiveStep>(step.work)) {
+      for (auto [other, done] : underWay)
         if (shareMemory(step.operands, other->results) ||
             shareMemory(step.results, other->results) ||
             shareMemory(step.results, other->operands))
-          now = std::max(now, end);
-      seconds = computeSeconds(step, topology.chip, flops);
+          now = std::max(now, done);
+      seconds = computeSeconds(step, chip, flops);
       now += seconds;
-      result.computeSeconds += seconds * counts[i];
-      result.flops += flops * counts[i];
+      costs.compute += seconds * counts[i];
+      costs.flops += flops * counts[i];
     }
-    result.stepSeconds.push_back(seconds);
-    if (i + 1 == counts.size() || counts[i + 1] != counts[i]) {
-      result.seconds += std::max(now, linksFree) * counts[i];
+    if (i + 1 == end || counts[i + 1] != counts[i]) {
+      costs.seconds += std::max(now, linksFree) * counts[i];
       now = linksFree = 0;
       underWay.clear();
     }
     while (!underWay.empty() && underWay.front().second <= now)
       underWay.pop_front();
   }
+  return costs;
+}
+
+Prediction predict(const Executable &executable, const Topology &topology) {
+  std::vector<double> counts = runCounts(executable);
+  Prediction result{topology, chooseWiring(executable, topology, counts)};
+  result.stepSeconds.resize(counts.size());
+  // By a turn's first step.
+  std::map<int64_t, double> durations;
+  for (const Stage &stage : executable.stages) {
+    double compute = 0, collectives = 0;
+    for (const Turn &turn : stage.turns) {
+      if (durations.contains(turn.first))
+        continue;
+      Costs costs = costsOf(executable, turn, counts, result);
+      durations[turn.first] = costs.seconds / counts[turn.first];
+      compute += costs.compute;
+      collectives += costs.collectives;
+      result.flops += costs.flops / double(executable.stages.size());
+    }
+    if (compute >= result.computeSeconds) {
+      result.computeSeconds = compute;
+      result.collectiveSeconds = collectives;
+    }
+  }
+  result.schedule = play(executable, [&](const Turn &turn) {
+                      return durations.at(turn.first);
+                    }).value_or(std::vector<Event>());
+  for (const Event &event : result.schedule)
+    result.seconds = std::max(result.seconds, event.end);
   return result;
 }
 

@@ -1,5 +1,6 @@
 #include "weft/Executable/Report.h"
 
+#include "ScheduleChart.h"
 #include "Tables.h"
 #include "weft/Support/File.h"
 #include "weft/Support/Status.h"
@@ -29,12 +30,12 @@ static std::string toText(report::Table table) {
 }
 
 std::string briefReport(const Plan &plan) {
-  return toText(report::overview(plan));
+  return toText(report::overview(plan)) + toText(report::stages(plan));
 }
 
 std::string textReport(const Plan &plan) {
   const Executable &executable = *plan.executable;
-  std::string text = briefReport(plan);
+  std::string text = briefReport(plan) + report::scheduleAsText(plan);
   if (absl::Status fits = plan.checkFits(); !fits.ok())
     absl::StrAppend(&text, "\n", fits.message(), "\n");
   for (const report::Table &table :
@@ -46,13 +47,19 @@ std::string textReport(const Plan &plan) {
         report::tensors("Named values", executable.namedValues,
                         executable.mesh)})
     absl::StrAppend(&text, table.rows.empty() ? "" : "\n", toText(table));
-  report::Table steps{"Steps", {"activations", "other temporaries", "work"}};
-  for (size_t i = 0; i < executable.steps.size(); ++i)
-    steps.rows.push_back({formatBytes(plan.timeline[i].activationBytes),
-                          formatBytes(plan.timeline[i].otherBytes),
-                          describe(executable, executable.steps[i]) + "  " +
-                              toString(executable.steps[i].location)});
-  return text + "\n" + toText(steps);
+  for (size_t number = 0; const Stage &stage : executable.stages) {
+    report::Table steps{plan.stages.size() > 1
+                            ? absl::StrCat("Steps of stage ", number++)
+                            : "Steps",
+                        {"activations", "other temporaries", "work"}};
+    for (int64_t i = stage.firstStep; i < stage.endStep; ++i)
+      steps.rows.push_back({formatBytes(plan.timeline[i].activationBytes),
+                            formatBytes(plan.timeline[i].otherBytes),
+                            describe(executable, executable.steps[i]) + "  " +
+                                toString(executable.steps[i].location)});
+    text += "\n" + toText(steps);
+  }
+  return text;
 }
 
 absl::Status checkReportName(const std::string &path) {

@@ -1,5 +1,6 @@
 #include "weft/Executable/Summary.h"
 
+#include "weft/Executable/Playback.h"
 #include "weft/Sharding/Window.h"
 #include "weft/Support/Overloaded.h"
 
@@ -32,6 +33,20 @@ int64_t bytesSent(const CollectiveStep &step) {
   return step.sources.empty() ? bytes : bytes * fanOut(step.sources);
 }
 
+static int64_t bytesOf(const std::vector<BufferRef> &buffers) {
+  double bytes = 0;
+  for (const BufferRef &buffer : buffers)
+    bytes += double(buffer.bytes);
+  return saturate(bytes);
+}
+
+int64_t bytesSent(const Step &step) {
+  if (const auto *collective = std::get_if<CollectiveStep>(&step.work))
+    return bytesSent(*collective);
+  return std::holds_alternative<SendStep>(step.work) ? bytesOf(step.operands)
+                                                     : 0;
+}
+
 /// Fills `counts` for steps that are reached `count` times, and returns what
 /// they send.
 static double countRuns(absl::Span<const Step> steps, absl::Span<double> counts,
@@ -45,8 +60,7 @@ static double countRuns(absl::Span<const Step> steps, absl::Span<double> counts,
       return countRuns(steps.subspan(first, length),
                        counts.subspan(first, length), times);
     };
-    if (const auto *collective = std::get_if<CollectiveStep>(&step.work))
-      sent += count * double(bytesSent(*collective));
+    sent += count * double(bytesSent(step));
     if (const auto *loop = std::get_if<LoopStep>(&step.work))
       sent += nested(loop->length,
                      count * double(step.operands.empty() ? loop->rounds : 1));
@@ -66,28 +80,75 @@ static double countRuns(absl::Span<const Step> steps, absl::Span<double> counts,
   return sent;
 }
 
+/// Fills the stage's part of `counts`, and returns what it sends.
+static double countRuns(const Executable &executable, const Stage &stage,
+                        std::vector<double> &counts) {
+  std::map<std::pair<int64_t, int64_t>, double> ranges;
+  for (const Turn &turn : stage.turns)
+    ++ranges[{turn.first, turn.length}];
+  double sent = 0;
+  for (auto [range, count] : ranges)
+    sent += countRuns(
+        absl::MakeSpan(executable.steps).subspan(range.first, range.second),
+        absl::MakeSpan(counts).subspan(range.first, range.second), count);
+  return sent;
+}
+
 std::vector<double> runCounts(const Executable &executable) {
   std::vector<double> counts(executable.steps.size());
-  countRuns(executable.steps, absl::MakeSpan(counts), 1);
+  for (const Stage &stage : executable.stages)
+    countRuns(executable, stage, counts);
   return counts;
 }
 
-Summary summarize(const Executable &executable) {
-  Summary summary;
-  summary.arenaBytes = executable.arenaBytes;
-  summary.activationBytes = executable.activationBytes;
-  summary.peakBytes =
-      executable.arenaBytes +
-      (executable.target == Target::Cpu ? 0 : std::ssize(executable.constants));
+std::vector<int64_t> bufferSizes(const std::vector<Port> &ports, int stage) {
+  std::vector<int64_t> sizes;
+  for (const Port &port : ports)
+    std::ranges::copy(port.buffersOn(stage), std::back_inserter(sizes));
+  return sizes;
+}
+
+int64_t microbatchesHeld(const Executable &executable, int stage) {
+  const std::vector<Turn> &turns = executable.stages[stage].turns;
+  std::map<int64_t, std::pair<size_t, size_t>> lives;
+  for (size_t i = 0; i < turns.size(); ++i)
+    if (turns[i].microbatch >= 0 && !isExchange(executable, turns[i]))
+      lives.try_emplace(turns[i].microbatch, i, i).first->second.second = i;
+  std::vector<int> changes(turns.size() + 1);
+  for (auto [microbatch, life] : lives) {
+    ++changes[life.first];
+    --changes[life.second + 1];
+  }
+  std::partial_sum(changes.begin(), changes.end(), changes.begin());
+  return std::max(std::ranges::max(changes), 1);
+}
+
+Summary summarize(const Executable &executable, int stage) {
+  const Stage &own = executable.stages[stage];
+  Summary summary{own.arenaBytes, own.arenaBytes, own.activationBytes};
+  if (executable.target != Target::Cpu)
+    summary.peakBytes += std::ssize(executable.constants);
   for (const auto *ports : {&executable.inputs, &executable.outputs})
     for (const Port &port : *ports)
-      summary.peakBytes += port.localBytes();
-  for (Alias alias : executable.aliases)
-    summary.peakBytes -= executable.outputs[alias.output].localBytes();
+      summary.peakBytes += port.bytesOn(stage);
+  std::vector<int64_t> outputs = bufferSizes(executable.outputs, stage);
+  for (Alias alias : own.aliases)
+    summary.peakBytes -= outputs[alias.output];
   std::vector<double> counts(executable.steps.size());
-  summary.bytesSent =
-      saturate(countRuns(executable.steps, absl::MakeSpan(counts), 1));
+  summary.bytesSent = saturate(countRuns(executable, own, counts));
   return summary;
+}
+
+Summary summarize(const Executable &executable) {
+  Summary most;
+  for (int stage = 0; stage < std::ssize(executable.stages); ++stage) {
+    Summary own = summarize(executable, stage);
+    most = {std::max(most.peakBytes, own.peakBytes),
+            own.peakBytes > most.peakBytes ? own.arenaBytes : most.arenaBytes,
+            std::max(most.activationBytes, own.activationBytes),
+            std::max(most.bytesSent, own.bytesSent)};
+  }
+  return most;
 }
 
 std::vector<std::string> largestTemporaries(const Executable &executable) {
@@ -126,6 +187,14 @@ static std::string describeWork(const Executable &executable,
           },
           [](const BranchStep &work) {
             return absl::StrCat("branch to one of ", work.lengths.size());
+          },
+          [&](const SendStep &work) {
+            return absl::StrCat("send ", formatBytes(bytesOf(step.operands)),
+                                " to stage ", work.stage);
+          },
+          [&](const ReceiveStep &work) {
+            return absl::StrCat("receive ", formatBytes(bytesOf(step.results)),
+                                " from stage ", work.stage);
           },
           [](const MatmulStep &work) {
             return absl::StrCat(

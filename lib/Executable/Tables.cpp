@@ -27,14 +27,19 @@ Table overview(const Plan &plan) {
                                                 devices, " devices")});
   if (plan.parameters > 0)
     rows.push_back({"parameters", StrCat(plan.parameters)});
+  bool isPipeline = plan.stages.size() > 1;
+  if (int64_t count = executable.pipeline.microbatches; isPipeline)
+    rows.push_back(
+        {"pipeline", StrCat(toString(executable.pipeline.schedule), ", ", count,
+                            count == 1 ? " microbatch" : " microbatches")});
   rows.push_back({"compiled in", formatSeconds(plan.compileSeconds)});
-  rows.push_back({"each device holds",
+  rows.push_back({isPipeline ? "the fullest device holds" : "each device holds",
                   StrCat(formatBytes(plan.summary.peakBytes), ": weights ",
                          formatBytes(plan.weightBytes), ", state ",
                          formatBytes(plan.stateBytes), ", temporaries ",
                          formatBytes(plan.summary.arenaBytes))});
-  rows.push_back(
-      {"each device sends", formatBytes(plan.summary.bytesSent) + " a step"});
+  rows.push_back({isPipeline ? "the busiest device sends" : "each device sends",
+                  formatBytes(plan.summary.bytesSent) + " a step"});
   if (const auto &prediction = plan.prediction) {
     const Chip &chip = prediction->topology.chip;
     rows.push_back({"fits " + prediction->topology.name,
@@ -47,7 +52,7 @@ Table overview(const Plan &plan) {
          StrCat(formatSeconds(prediction->seconds), ", of which ",
                 formatSeconds(std::max(
                     prediction->seconds - prediction->computeSeconds, 0.0)),
-                " waits for collectives")});
+                " waits for collectives", isPipeline ? " and stages" : "")});
     rows.push_back(
         {"predicted utilization",
          StrFormat("%.1f%% of the 16-bit peak, recomputation included",
@@ -58,21 +63,39 @@ Table overview(const Plan &plan) {
   return table;
 }
 
+Table stages(const Plan &plan) {
+  Table table{"Stages",
+              {"stage", "weights", "activations", "peak", "microbatches held",
+               "predicted idle", "layers"}};
+  for (size_t i = 0; plan.stages.size() > 1 && i < plan.stages.size(); ++i) {
+    const Plan::StageLoad &load = plan.stages[i];
+    table.rows.push_back(
+        {StrCat(i), formatBytes(load.weightBytes),
+         formatBytes(load.summary.activationBytes),
+         formatBytes(load.summary.peakBytes), StrCat(load.microbatchesHeld),
+         StrFormat("%.0f%%", 100 * std::max(load.idleShare, 0.0)),
+         plan.executable->stages[i].layers});
+  }
+  return table;
+}
+
 Table memory(const Plan &plan) {
+  const Stage &fullest = plan.executable->stages[plan.fullestStage];
   int64_t others = 0;
-  for (const Plan::Moment &moment : plan.timeline)
-    others = std::max(others, moment.otherBytes);
-  return {
-      "Memory of each device",
-      {},
-      {{"weights", formatBytes(plan.weightBytes)},
-       {"state", formatBytes(plan.stateBytes)},
-       {"batch", formatBytes(plan.batchBytes)},
-       {"new results and constants", formatBytes(plan.resultBytes)},
-       {"temporaries", formatBytes(plan.summary.arenaBytes)},
-       {"  activations, at most", formatBytes(plan.summary.activationBytes)},
-       {"  gradients and weight copies, at most", formatBytes(others)},
-       {"peak", formatBytes(plan.summary.peakBytes)}}};
+  for (int64_t step = fullest.firstStep; step < fullest.endStep; ++step)
+    others = std::max(others, plan.timeline[step].otherBytes);
+  return {plan.stages.size() > 1
+              ? StrCat("Memory of each device of stage ", plan.fullestStage)
+              : "Memory of each device",
+          {},
+          {{"weights", formatBytes(plan.weightBytes)},
+           {"state", formatBytes(plan.stateBytes)},
+           {"batch", formatBytes(plan.batchBytes)},
+           {"new results and constants", formatBytes(plan.resultBytes)},
+           {"temporaries", formatBytes(plan.summary.arenaBytes)},
+           {"  activations, at most", formatBytes(fullest.activationBytes)},
+           {"  gradients and weight copies, at most", formatBytes(others)},
+           {"peak", formatBytes(plan.summary.peakBytes)}}};
 }
 
 Table largestTemporaries(const Plan &plan) {
@@ -121,10 +144,21 @@ std::string whySharded(const Port &port) {
 Table tensors(const std::string &title, const std::vector<Port> &ports,
               const Mesh &mesh) {
   Table table{title, {"name", "type", "sharding", "on a device", "chosen by"}};
-  for (const Port &port : ports)
-    table.rows.push_back({port.name, toString(port.type),
-                          toString(describe(port.sharding, mesh)),
-                          formatBytes(port.localBytes()), whySharded(port)});
+  bool hasStages = std::ranges::any_of(
+      ports, [](const Port &port) { return !port.stages.parts.empty(); });
+  if (hasStages)
+    table.header.insert(table.header.begin() + 3, "held by");
+  for (const Port &port : ports) {
+    int64_t bytes = port.stages.parts.empty() ? port.localBytes() : 0;
+    for (const StageMap::Part &part : port.stages.parts)
+      bytes = std::max(bytes, port.bytesOn(part.stage));
+    std::vector<std::string> row = {port.name, toString(port.type),
+                                    toString(describe(port.sharding, mesh)),
+                                    formatBytes(bytes), whySharded(port)};
+    if (hasStages)
+      row.insert(row.begin() + 3, toString(port.stages));
+    table.rows.push_back(std::move(row));
+  }
   return table;
 }
 

@@ -23,6 +23,9 @@ Table largestTemporaries(const Plan &plan);
 Table collectives(const Plan &plan);
 Table tensors(const std::string &title, const std::vector<Port> &ports,
               const Mesh &mesh);
+/// It has no rows without a pipeline.
+Table stages(const Plan &plan);
+
 /// These two have no rows without a topology.
 Table wiring(const Plan &plan);
 Table constants(const Plan &plan);

@@ -22,7 +22,10 @@ std::string perfettoTrace(const Executable &executable,
         R"("name": %s, "cat": "%s", "args": {"source": %s})",
         quoted(describe(executable, step)),
         std::holds_alternative<CollectiveStep>(step.work) ? "collective"
-                                                          : "compute",
+        : std::holds_alternative<SendStep>(step.work) ||
+                std::holds_alternative<ReceiveStep>(step.work)
+            ? "message"
+            : "compute",
         quoted(toString(step.location))));
   int64_t origin = INT64_MAX,
           each = executable.mesh.deviceCount() / std::ssize(times);
@@ -40,11 +43,13 @@ std::string perfettoTrace(const Executable &executable,
                           "\n{\"ph\": \"M\", %s, \"name\": \"thread_name\", "
                           "\"args\": {\"name\": \"device %d\"}}",
                           device ? "," : "", row, device / each, row, device);
+    const Stage &stage = executable.stages[executable.stageOf(device)];
     for (const StepTime &time : times[device / each])
-      absl::StrAppendFormat(
-          &text, ",\n{\"ph\": \"X\", %s, \"ts\": %.3f, \"dur\": %.3f, %s}", row,
-          double(time.start - origin) / 1e3, double(time.length) / 1e3,
-          labels[time.step]);
+      if (time.step >= stage.firstStep && time.step < stage.endStep)
+        absl::StrAppendFormat(
+            &text, ",\n{\"ph\": \"X\", %s, \"ts\": %.3f, \"dur\": %.3f, %s}",
+            row, double(time.start - origin) / 1e3, double(time.length) / 1e3,
+            labels[time.step]);
   }
   return text + "\n]}\n";
 }

@@ -1,7 +1,12 @@
 #include "Validate.h"
 
+#include "weft/Executable/Playback.h"
+#include "weft/Executable/Summary.h"
+
 #include "weft/Support/Overloaded.h"
 #include "weft/Support/Status.h"
+
+#include <set>
 
 namespace weft {
 namespace {
@@ -25,8 +30,8 @@ public:
 
   absl::Status run() {
     if (!all.mesh.validate().ok() || all.target > Target::Cuda ||
-        !isBelow(all.arenaBytes, MaxBytes))
-      return invalidArgument("its mesh, target or arena");
+        !pipelineFits())
+      return invalidArgument("its mesh, target or stages");
     double held = 0;
     for (const auto *ports : {&all.inputs, &all.outputs, &all.namedValues})
       for (const Port &port : *ports) {
@@ -34,11 +39,7 @@ public:
           return invalidArgument("the type or sharding of a tensor");
         held += double(port.type.bytes());
       }
-    for (auto [input, output] : all.aliases)
-      if (!isBelow(input, all.inputs.size()) ||
-          !isBelow(output, all.outputs.size()) ||
-          all.inputs[input].localBytes() != all.outputs[output].localBytes())
-        return invalidArgument("a donated input");
+
     for (const Temporary &temporary : all.temporaries)
       if (!isValid(temporary.type) ||
           (temporary.firstStep | temporary.lastStep) < 0 ||
@@ -46,10 +47,56 @@ public:
         return invalidArgument("a temporary");
     if (!codeFits())
       return invalidArgument("its table of kernels");
-    return checkSteps(0, all.steps.size(), 0);
+    int64_t next = 0;
+    for (; stage < std::ssize(all.stages); ++stage)
+      WEFT_RETURN_IF_ERROR(checkStage(next));
+    return next == std::ssize(all.steps)
+               ? checkExchanges(all)
+               : invalidArgument("the steps of its stages");
   }
 
 private:
+  bool pipelineFits() const {
+    const auto &[axis, schedule, chunks, microbatches] = all.pipeline;
+    return fits(axis) && sizeOf(axis) == std::ssize(all.stages) &&
+           schedule <= PipelineSchedule::Interleaved &&
+           isBelow(int64_t(chunks) - 1, Route::MaxChunks) && microbatches > 0 &&
+           microbatches <= Timetable::MaxMicrobatches;
+  }
+
+  /// The stage's turns must share out the steps from `next` on.
+  absl::Status checkStage(int64_t &next) {
+    const Stage &own = all.stages[stage];
+    inputs = bufferSizes(all.inputs, stage);
+    outputs = bufferSizes(all.outputs, stage);
+    for (auto [input, output] : own.aliases)
+      if (!isBelow(input, inputs.size()) || !isBelow(output, outputs.size()) ||
+          inputs[input] != outputs[output])
+        return invalidArgument("a donated input");
+    std::set<std::tuple<int64_t, int64_t, bool>> ranges;
+    bool isRight = own.firstStep == next && isBelow(own.arenaBytes, MaxBytes);
+    for (const Turn &turn : own.turns) {
+      ranges.emplace(turn.first, turn.length, turn.microbatch >= 0);
+      isRight &= turn.microbatch < all.pipeline.microbatches &&
+                 (turn.microbatch < 0 ||
+                  isBelow(turn.segment, 2 * size_t(all.pipeline.chunks)));
+    }
+    for (auto [first, length, isLooped] : ranges) {
+      if (!isRight || first != next || length < 1 ||
+          length > std::ssize(all.steps) - first)
+        return invalidArgument("the turns of stage ", stage);
+      rounds.assign(isLooped, all.pipeline.microbatches);
+      mayExchange = length == 1;
+      WEFT_RETURN_IF_ERROR(checkSteps(first, next += length, 0));
+    }
+    return isRight && own.endStep == next
+               ? absl::OkStatus()
+               : invalidArgument("the turns of stage ", stage);
+  }
+
+  bool isPeer(int other) const {
+    return mayExchange && other != stage && isBelow(other, all.stages.size());
+  }
   bool fits(const Axes &axes) const {
     Axes whole = allAxes(all.mesh), seen;
     for (const Axis &axis : axes) {
@@ -66,7 +113,10 @@ private:
   bool fits(const Port &port) const {
     size_t rank = port.type.shape.size();
     return isValid(port.type) && port.sharding.dims.size() == rank &&
-           port.reasons.size() <= rank && fits(port.sharding.usedAxes());
+           port.reasons.size() <= rank && fits(port.sharding.usedAxes()) &&
+           (port.stages.parts.empty() ||
+            port.stages.axis == all.pipeline.axis) &&
+           port.stages.fits(port.type.shape, port.sharding);
   }
 
   bool codeFits() const {
@@ -87,20 +137,24 @@ private:
   bool fits(const BufferRef &buffer) const {
     using enum BufferRef::Space;
     bool isPort = buffer.space == Input || buffer.space == Output;
-    const std::vector<Port> &ports =
-        buffer.space == Input ? all.inputs : all.outputs;
+    const std::vector<int64_t> &ports =
+        buffer.space == Input ? inputs : outputs;
     if (buffer.space > Arena ||
+        !isBelow(buffer.slots, Timetable::MaxMicrobatches + 1) ||
         (isPort && !isBelow(buffer.position, ports.size())))
       return false;
-    int64_t room = isPort                  ? ports[buffer.position].localBytes()
-                   : buffer.space == Arena ? all.arenaBytes
+    int64_t room = isPort                  ? ports[buffer.position]
+                   : buffer.space == Arena ? all.stages[stage].arenaBytes
                                            : std::ssize(all.constants);
     double low = isPort ? 0 : double(buffer.position),
            high = low + double(buffer.bytes);
     for (size_t depth = 0;
          depth < std::min(rounds.size(), buffer.strides.size()); ++depth)
       (buffer.strides[depth] < 0 ? low : high) +=
-          double(buffer.strides[depth]) * double(rounds[depth] - 1);
+          double(buffer.strides[depth]) *
+          double(
+              (depth == 0 && buffer.slots > 0 ? buffer.slots : rounds[depth]) -
+              1);
     bool isReached = std::ranges::count(rounds, 0) == 0;
     return isBelow(buffer.bytes, MaxBytes) &&
            (!isReached || buffer.bytes == 0 ||
@@ -110,7 +164,8 @@ private:
   bool fits(const CollectiveStep &work, int64_t operand, int64_t result) const {
     using enum CollectiveStep::Kind;
     if (work.kind > Permute || work.combiner > Combiner::Replace ||
-        !isValid(work.operand) || !fits(work.axes) || !fits(work.targetAxes))
+        !isValid(work.operand) || !fits(work.axes) || !fits(work.targetAxes) ||
+        overlap(concat(work.axes, work.targetAxes), all.pipeline.axis))
       return false;
     int64_t ways = sizeOf(work.axes), rank = work.operand.shape.rank();
     bool splits = work.kind == ReduceScatter || work.kind == AllToAll,
@@ -190,6 +245,12 @@ private:
             [&](const LoopStep &work) {
               return work.rounds >= 0 && (step.operands.empty() || in(0) == 1);
             },
+            [&](const SendStep &work) {
+              return isPeer(work.stage) && step.results.empty();
+            },
+            [&](const ReceiveStep &work) {
+              return isPeer(work.stage) && step.operands.empty();
+            },
             [&](const BranchStep &work) {
               return has(1, 0) && in(0) == 4 && !work.lengths.empty();
             }},
@@ -245,6 +306,11 @@ private:
   }
 
   const Executable &all;
+  /// The one at hand, and the sizes of its buffers.
+  int stage = 0;
+  std::vector<int64_t> inputs, outputs;
+  /// A send or receive must be a turn of its own.
+  bool mayExchange = false;
   /// Of the loops around the step at hand.
   std::vector<int64_t> rounds;
 };

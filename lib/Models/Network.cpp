@@ -54,10 +54,10 @@ absl::StatusOr<JitOptions> withStandardAxes(JitOptions options) {
         options.rules.push_back({name, "tensor"});
     else if (axis.name == "seq")
       options.batch.sequenceAxes = "seq";
-    else if (axis.name != "data")
-      return invalidArgument(
-          "expected the mesh axes data, fsdp, tensor and seq, but found '",
-          axis.name, "'");
+    else if (axis.name != "data" && axis.name != "stage")
+      return invalidArgument("expected the mesh axes data, fsdp, tensor, seq "
+                             "and stage, but found '",
+                             axis.name, "'");
   }
   // A table of positions is meant to stay whole.
   if (options.mesh.find("tensor") && !options.mesh.find("fsdp"))

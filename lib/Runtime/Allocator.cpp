@@ -26,26 +26,34 @@ Allocator::Allocator(std::shared_ptr<Backend> backend, int64_t limit)
     : backend(std::move(backend)), limit(limit),
       ledger(std::make_shared<Ledger>()) {}
 
-absl::Status Allocator::checkRoom(const std::string &what, int64_t devices,
-                                  int64_t bytes) const {
+absl::Status Allocator::checkRoom(const std::string &what,
+                                  const std::vector<int64_t> &bytes) const {
+  int64_t devices = std::ssize(bytes), most = std::ranges::max(bytes);
   WEFT_ASSIGN_OR_RETURN(Devices found, backend->open(devices));
   std::lock_guard lock(ledger->mutex);
   auto refuse = [&](int64_t free, const char *where) {
     return absl::ResourceExhaustedError(absl::StrCat(
-        what, " needs ", formatBytes(bytes), " more on ",
-        devices == 1 ? "its device"
-                     : absl::StrCat("each of ", devices, " devices"),
+        what, " needs ", formatBytes(most), " more on ",
+        devices == 1
+            ? "its device"
+            : absl::StrCat(most == std::ranges::min(bytes) ? "each"
+                                                           : "the fullest",
+                           " of ", devices, " devices"),
         ", but only ", formatBytes(free), " is free ", where,
         "\n  help: use a smaller batch or model, shard more of it, or donate "
         "the arguments that the step replaces"));
   };
-  int64_t fullest = std::ranges::max(ledger->liveByDevice);
-  if (limit > 0 && bytes > limit - fullest)
-    return refuse(limit - fullest, "under the memory limit");
-  int64_t free =
-      found.memory - (found.shareMemory ? ledger->stats.liveBytes : fullest);
-  if (bytes > (found.shareMemory ? free / devices : free))
-    return refuse(free, found.shareMemory ? "on this machine" : "there");
+  const std::vector<int64_t> &live = ledger->liveByDevice;
+  int64_t shared = found.memory - ledger->stats.liveBytes, left = shared;
+  for (size_t device = 0; device < bytes.size(); ++device) {
+    int64_t held = device < live.size() ? live[device] : 0;
+    if (limit > 0 && bytes[device] > limit - held)
+      return refuse(limit - held, "under the memory limit");
+    if (!found.shareMemory && bytes[device] > found.memory - held)
+      return refuse(found.memory - held, "there");
+    if (found.shareMemory && (left -= bytes[device]) < 0)
+      return refuse(shared, "on this machine");
+  }
   return absl::OkStatus();
 }
 

@@ -13,10 +13,10 @@ public:
   /// `limit` is in bytes a device, or 0.
   Allocator(std::shared_ptr<Backend> backend, int64_t limit);
 
-  /// Whether each of the first `devices` devices has room for `bytes` more.
-  /// The error starts with `what`.
-  absl::Status checkRoom(const std::string &what, int64_t devices,
-                         int64_t bytes) const;
+  /// Whether each of the first devices has room for its `bytes` more. The error
+  /// starts with `what`.
+  absl::Status checkRoom(const std::string &what,
+                         const std::vector<int64_t> &bytes) const;
   absl::StatusOr<std::shared_ptr<Buffer>> allocate(int64_t device,
                                                    int64_t bytes);
   MemoryStats stats() const;

@@ -1,5 +1,5 @@
 weft_add_layer(Runtime
-  SOURCES Allocator.cpp Processes.cpp RunNamed.cpp Runtime.cpp StepRunner.cpp Transfer.cpp
+  SOURCES Allocator.cpp Cursor.cpp Processes.cpp RunNamed.cpp Runtime.cpp StepRunner.cpp Transfer.cpp
   DEPENDS Executable
   LINK Threads::Threads)
 

@@ -16,9 +16,9 @@ runOnDevices(Runtime &runtime, const Executable &executable,
                              given == inputs.end()
                                  ? "none of that name"
                                  : toString(given->second.type()));
-    WEFT_ASSIGN_OR_RETURN(
-        placed.emplace_back(),
-        runtime.place(given->second, executable.mesh, port.sharding));
+    WEFT_ASSIGN_OR_RETURN(placed.emplace_back(),
+                          runtime.place(given->second, executable.mesh,
+                                        port.sharding, port.stages));
   }
   WEFT_ASSIGN_OR_RETURN(auto loaded,
                         runtime.load(std::make_shared<Executable>(executable)));

@@ -24,54 +24,94 @@ struct Runtime::State {
   State(const std::shared_ptr<Backend> &backend, int64_t memoryLimit)
       : backend(backend), allocator(backend, memoryLimit) {}
 
-  absl::StatusOr<DeviceTensor> allocate(const Port &port, const Mesh &mesh,
-                                        DeviceRange local) {
+  /// Its shards have no buffers yet.
+  DeviceTensor outline(const Port &port, const Mesh &mesh,
+                       DeviceRange local) const {
     DeviceTensor tensor{port.type,
                         mesh,
                         port.sharding,
+                        port.stages,
                         {},
                         local.count < mesh.deviceCount() ? backend->processes
                                                          : nullptr};
-    for (int64_t device = local.first; local.holds(device); ++device) {
-      WEFT_ASSIGN_OR_RETURN(
-          auto buffer,
-          allocator.allocate(device - local.first, port.localBytes()));
-      tensor.shards.push_back({device,
-                               port.sharding.boxOf(port.type.shape, device),
-                               std::move(buffer)});
-    }
+    for (int64_t device = local.first; local.holds(device); ++device)
+      for (Holding &holding :
+           port.stages.holdingsOf(port.type.shape, port.sharding, device))
+        tensor.shards.push_back(
+            {device, std::move(holding.box), std::move(holding.shape)});
     return tensor;
   }
 
+  /// Gives a buffer to each shard that has none.
+  absl::Status allocate(const std::string &what,
+                        absl::Span<DeviceTensor> tensors, DeviceRange local) {
+    std::vector<int64_t> needed(local.count);
+    auto bytesOf = [](const DeviceTensor &tensor, const DeviceShard &shard) {
+      return shard.shape.elements() * byteWidth(tensor.type.dtype);
+    };
+    for (const DeviceTensor &tensor : tensors)
+      for (const DeviceShard &shard : tensor.shards)
+        needed[shard.device - local.first] +=
+            shard.buffer ? 0 : bytesOf(tensor, shard);
+    WEFT_RETURN_IF_ERROR(allocator.checkRoom(what, needed));
+    for (DeviceTensor &tensor : tensors)
+      for (DeviceShard &shard : tensor.shards)
+        if (!shard.buffer) {
+          WEFT_ASSIGN_OR_RETURN(shard.buffer,
+                                allocator.allocate(shard.device - local.first,
+                                                   bytesOf(tensor, shard)));
+        }
+    return absl::OkStatus();
+  }
+
   /// A tensor for the caller to fill.
-  absl::StatusOr<DeviceTensor>
-  makeRoom(const TensorType &type, const Mesh &mesh, const Sharding &sharding) {
+  absl::StatusOr<DeviceTensor> makeRoom(const TensorType &type,
+                                        const Mesh &mesh,
+                                        const Sharding &sharding,
+                                        const StageMap &stages) {
+    if (!stages.fits(type.shape, sharding))
+      return invalidArgument("cannot place ", toString(type), " on ",
+                             toString(stages));
     std::lock_guard lock(mutex);
-    Port port{"", type, sharding};
     WEFT_ASSIGN_OR_RETURN(DeviceRange local,
                           backend->processes->shareOf(mesh.deviceCount()));
-    WEFT_RETURN_IF_ERROR(allocator.checkRoom("placing " + toString(type),
-                                             local.count, port.localBytes()));
-    return allocate(port, mesh, local);
+    DeviceTensor tensor = outline(
+        {.type = type, .sharding = sharding, .stages = stages}, mesh, local);
+    WEFT_RETURN_IF_ERROR(
+        allocate("placing " + toString(type), {&tensor, 1}, local));
+    return tensor;
   }
 
   bool owns(const DeviceTensor &tensor) const {
-    return backend->owns(*tensor.shards[0].buffer) &&
+    return (tensor.shards.empty() || backend->owns(*tensor.shards[0].buffer)) &&
            (tensor.mesh.deviceCount() == 1 ||
             bool(tensor.processes) == (backend->processes->count() > 1));
   }
 
   /// Runs take turns, so every executable can use the same arenas.
-  absl::Status reserveArenas(const Executable &executable, int64_t devices) {
-    if (executable.arenaBytes <= arenaBytes && devices <= std::ssize(arenas))
+  absl::Status reserveArenas(const Executable &executable, DeviceRange local) {
+    std::vector<int64_t> wanted(local.count);
+    bool areEnough = local.count <= std::ssize(arenas);
+    for (int64_t device = 0; device < local.count; ++device) {
+      wanted[device] =
+          executable.stages[executable.stageOf(local.first + device)]
+              .arenaBytes;
+      areEnough = areEnough && wanted[device] <= arenas[device].second;
+    }
+    if (areEnough)
       return absl::OkStatus();
+    // None shrinks, or executables that load other stages most would take turns
+    // replacing them.
+    for (int64_t device = 0; device < std::min(local.count, std::ssize(arenas));
+         ++device)
+      wanted[device] = std::max(wanted[device], arenas[device].second);
     arenas.clear();
-    arenaBytes = executable.arenaBytes;
     WEFT_RETURN_IF_ERROR(
-        allocator.checkRoom("running " + executable.name, devices, arenaBytes));
-    for (int64_t device = 0; device < devices; ++device) {
-      WEFT_ASSIGN_OR_RETURN(auto arena, allocator.allocate(device, arenaBytes));
-      arenas.push_back(std::move(arena));
+        allocator.checkRoom("running " + executable.name, wanted));
+    for (int64_t device = 0; device < local.count; ++device) {
+      WEFT_ASSIGN_OR_RETURN(auto arena,
+                            allocator.allocate(device, wanted[device]));
+      arenas.emplace_back(std::move(arena), wanted[device]);
     }
     return absl::OkStatus();
   }
@@ -79,8 +119,8 @@ struct Runtime::State {
   std::mutex mutex;
   std::shared_ptr<Backend> backend;
   Allocator allocator;
-  std::vector<std::shared_ptr<Buffer>> arenas;
-  int64_t arenaBytes = 0;
+  /// With their sizes.
+  std::vector<std::pair<std::shared_ptr<Buffer>, int64_t>> arenas;
 };
 
 Runtime::Runtime(const std::shared_ptr<Backend> &backend, int64_t memoryLimit)
@@ -109,42 +149,44 @@ MemoryStats Runtime::memoryStats() const { return state->allocator.stats(); }
 
 absl::StatusOr<DeviceTensor> Runtime::place(const HostTensor &tensor,
                                             const Mesh &mesh,
-                                            const Sharding &sharding) {
+                                            const Sharding &sharding,
+                                            const StageMap &stages) {
   WEFT_ASSIGN_OR_RETURN(DeviceTensor placed,
-                        state->makeRoom(tensor.type(), mesh, sharding));
+                        state->makeRoom(tensor.type(), mesh, sharding, stages));
   WEFT_RETURN_IF_ERROR(upload(tensor, placed));
   return placed;
 }
 
-absl::StatusOr<DeviceTensor> Runtime::place(const TensorType &type,
-                                            const BoxReader &read,
-                                            const Mesh &mesh,
-                                            const Sharding &sharding) {
+absl::StatusOr<DeviceTensor>
+Runtime::place(const TensorType &type, const BoxReader &read, const Mesh &mesh,
+               const Sharding &sharding, const StageMap &stages) {
   WEFT_ASSIGN_OR_RETURN(DeviceTensor placed,
-                        state->makeRoom(type, mesh, sharding));
+                        state->makeRoom(type, mesh, sharding, stages));
   WEFT_RETURN_IF_ERROR(upload(read, placed));
   return placed;
 }
 
 absl::StatusOr<DeviceTensor> Runtime::place(const DeviceTensor &tensor,
                                             const Mesh &mesh,
-                                            const Sharding &sharding) {
-  if (tensor.mesh == mesh && tensor.sharding == sharding && state->owns(tensor))
+                                            const Sharding &sharding,
+                                            const StageMap &stages) {
+  if (tensor.mesh == mesh && tensor.sharding == sharding &&
+      tensor.stages == stages && state->owns(tensor))
     return tensor;
   WEFT_ASSIGN_OR_RETURN(DeviceRange local,
                         processes().shareOf(mesh.deviceCount()));
   if (!tensor.processes ||
       tensor.processes->count() != mesh.deviceCount() / local.count) {
     WEFT_ASSIGN_OR_RETURN(HostTensor whole, fetch(tensor));
-    return place(whole, mesh, sharding);
+    return place(whole, mesh, sharding, stages);
   }
   auto boxesOf = [&](int process) {
     std::vector<Box> boxes;
     for (int64_t i = 0; i < local.count; ++i)
-      if (Box box =
-              sharding.boxOf(tensor.type.shape, process * local.count + i);
-          std::ranges::count(boxes, box) == 0)
-        boxes.push_back(box);
+      for (const Holding &holding : stages.holdingsOf(
+               tensor.type.shape, sharding, process * local.count + i))
+        if (std::ranges::count(boxes, holding.box) == 0)
+          boxes.push_back(holding.box);
     return boxes;
   };
   WEFT_ASSIGN_OR_RETURN(std::vector parts, fetchBoxes(tensor, boxesOf));
@@ -154,7 +196,7 @@ absl::StatusOr<DeviceTensor> Runtime::place(const DeviceTensor &tensor,
       [&](const Box &box) {
         return std::move(parts[std::ranges::find(own, box) - own.begin()]);
       },
-      mesh, sharding);
+      mesh, sharding, stages);
 }
 
 static absl::Status compareFingerprints(Processes &processes,
@@ -190,8 +232,8 @@ Runtime::load(std::shared_ptr<const Executable> executable) {
                         processes().shareOf(executable->mesh.deviceCount()));
   if (local.count < executable->mesh.deviceCount())
     WEFT_RETURN_IF_ERROR(compareFingerprints(processes(), *executable));
-  WEFT_RETURN_IF_ERROR(state->allocator.checkRoom("running " + executable->name,
-                                                  local.count, 0));
+  WEFT_RETURN_IF_ERROR(state->allocator.checkRoom(
+      "running " + executable->name, std::vector<int64_t>(local.count)));
   WEFT_ASSIGN_OR_RETURN(auto program, state->backend->load(*executable, local));
   return std::make_shared<const LoadedExecutable>(LoadedExecutable{
       std::move(executable), state->backend, local, std::move(program)});
@@ -215,6 +257,10 @@ checkInputs(const Executable &executable,
       return invalidArgument("input '", port.name, "' must be sharded as ",
                              toString(describe(port.sharding, executable.mesh)),
                              " on the mesh ", toString(executable.mesh));
+    if (inputs[i].stages != port.stages)
+      return invalidArgument("input '", port.name, "' must lie on ",
+                             toString(port.stages), ", not on ",
+                             toString(inputs[i].stages));
     if (!isOwn(inputs[i]))
       return invalidArgument("input '", port.name,
                              "' is on other devices; place it first");
@@ -222,67 +268,61 @@ checkInputs(const Executable &executable,
   return absl::OkStatus();
 }
 
-static bool isShared(const DeviceTensor &tensor) {
-  return std::ranges::any_of(tensor.shards, [](const DeviceShard &shard) {
-    return shard.buffer.use_count() > 1;
-  });
+/// For each device of this process, its shards of all the tensors.
+static std::vector<std::vector<DeviceShard *>>
+shardsByDevice(std::vector<DeviceTensor> &tensors, DeviceRange local) {
+  std::vector<std::vector<DeviceShard *>> all(local.count);
+  for (DeviceTensor &tensor : tensors)
+    for (DeviceShard &shard : tensor.shards)
+      all[shard.device - local.first].push_back(&shard);
+  return all;
 }
 
 absl::StatusOr<std::vector<DeviceTensor>>
 Runtime::run(const LoadedExecutable &loaded, std::vector<DeviceTensor> &inputs,
              std::vector<StepTime> *times) {
   const Executable &executable = *loaded.executable;
-  const Mesh &mesh = executable.mesh;
+  DeviceRange local = loaded.local;
   WEFT_RETURN_IF_ERROR(checkInputs(
       executable, [&](const DeviceTensor &input) { return state->owns(input); },
       inputs));
   std::lock_guard lock(state->mutex);
-  if (absl::Status status =
-          state->reserveArenas(executable, loaded.local.count);
+  if (absl::Status status = state->reserveArenas(executable, local);
       !status.ok())
     return absl::Status(
         status.code(),
         absl::StrCat(status.message(), "\n  the largest temporaries take\n  ",
                      absl::StrJoin(largestTemporaries(executable), "\n  ")));
 
-  // The input, if any, whose buffers each output takes over.
-  std::vector<const DeviceTensor *> donors(executable.outputs.size());
-  for (Alias alias : executable.aliases)
-    if (!isShared(inputs[alias.input]))
-      donors[alias.output] = &inputs[alias.input];
-  int64_t needed = 0;
-  for (size_t i = 0; i < donors.size(); ++i)
-    needed += donors[i] ? 0 : executable.outputs[i].localBytes();
-  WEFT_RETURN_IF_ERROR(state->allocator.checkRoom("running " + executable.name,
-                                                  loaded.local.count, needed));
+  std::vector<DeviceTensor> outputs;
+  outputs.reserve(executable.outputs.size());
+  for (const Port &port : executable.outputs)
+    outputs.push_back(state->outline(port, executable.mesh, local));
+  std::vector given = shardsByDevice(inputs, local),
+              made = shardsByDevice(outputs, local);
+  auto aliasesOn = [&](int64_t device) -> const std::vector<Alias> & {
+    return executable.stages[executable.stageOf(local.first + device)].aliases;
+  };
+  for (int64_t device = 0; device < local.count; ++device)
+    for (auto [input, output] : aliasesOn(device))
+      if (given[device][input]->buffer.use_count() == 1)
+        made[device][output]->buffer = given[device][input]->buffer;
+  WEFT_RETURN_IF_ERROR(state->allocate("running " + executable.name,
+                                       absl::MakeSpan(outputs), local));
 
-  std::vector<DeviceTensor> outputs(donors.size());
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const Port &port = executable.outputs[i];
-    if (!donors[i]) {
-      WEFT_ASSIGN_OR_RETURN(outputs[i],
-                            state->allocate(port, mesh, loaded.local));
-      continue;
-    }
-    outputs[i] = {port.type, mesh, port.sharding, donors[i]->shards,
-                  donors[i]->processes};
-    for (DeviceShard &shard : outputs[i].shards)
-      shard.box = port.sharding.boxOf(port.type.shape, shard.device);
-  }
-
-  std::vector<Frame> frames(loaded.local.count);
-  for (size_t device = 0; device < frames.size(); ++device) {
+  std::vector<Frame> frames(local.count);
+  for (int64_t device = 0; device < local.count; ++device) {
     Frame &frame = frames[device];
-    frame.arena = state->arenas[device]->address();
-    for (const DeviceTensor &input : inputs)
-      frame.inputs.push_back(input.shards[device].buffer->address());
-    for (const DeviceTensor &output : outputs)
-      frame.outputs.push_back(output.shards[device].buffer->address());
-    for (auto [input, output] : executable.aliases) {
-      if (donors[output])
-        continue;
-      WEFT_RETURN_IF_ERROR(outputs[output].shards[device].buffer->copyFrom(
-          *inputs[input].shards[device].buffer));
+    frame.arena = state->arenas[device].first->address();
+    for (const DeviceShard *shard : given[device])
+      frame.inputs.push_back(shard->buffer->address());
+    for (const DeviceShard *shard : made[device])
+      frame.outputs.push_back(shard->buffer->address());
+    for (auto [input, output] : aliasesOn(device)) {
+      Buffer &from = *given[device][input]->buffer,
+             &to = *made[device][output]->buffer;
+      if (&from != &to)
+        WEFT_RETURN_IF_ERROR(to.copyFrom(from));
       frame.inputs[input] = frame.outputs[output];
     }
   }

@@ -1,68 +1,146 @@
 #include "StepRunner.h"
 
 #include "weft/Executable/Summary.h"
-
 #include "weft/Support/Status.h"
 
 #include <chrono>
 
 namespace weft {
 
+static absl::StatusOr<std::vector<Event>>
+orderOf(const Executable &executable) {
+  constexpr double Longest = 1 << 24;
+  std::vector<double> counts = runCounts(executable), totals(counts.size() + 1);
+  for (size_t i = 0; i < counts.size(); ++i)
+    totals[i + 1] = totals[i] + std::min(counts[i], Longest);
+  return play(executable, [&](const Turn &turn) {
+    return std::ceil((totals[turn.first + turn.length] - totals[turn.first]) /
+                     counts[turn.first]);
+  });
+}
+
+StepRunner::StepRunner(const Executable &executable, DeviceRange local,
+                       bool interleaves)
+    : executable(executable), local(local),
+      interleaves(interleaves && executable.stages.size() > 1),
+      lanes(executable.stages.size()), order(orderOf(executable)) {
+  for (int64_t device = 0; device < local.count; ++device)
+    lanes[executable.stageOf(local.first + device)].devices.push_back(device);
+}
+
 absl::Status StepRunner::runSteps(absl::Span<const Frame> allFrames,
                                   std::vector<StepTime> *allTimes) {
+  WEFT_RETURN_IF_ERROR(order.status());
   ++calls;
   frames = allFrames;
   times = allTimes;
-  counters.clear();
+  now = 0;
+  for (Lane &lane : lanes)
+    lane.end.reset();
   if (times)
     WEFT_RETURN_IF_ERROR(settle());
-  return runRange(0, executable.steps.size());
+  for (absl::Span<const Event> left = *order; !left.empty();) {
+    const Event &event = left[0];
+    WEFT_RETURN_IF_ERROR(catchUp(int64_t(event.start)));
+    size_t count = 1;
+    if (event.receipt) {
+      while (count < left.size() && left[count].receipt &&
+             left[count].start == event.start)
+        ++count;
+      WEFT_RETURN_IF_ERROR(exchange(left.first(count)));
+    } else if (Lane &lane = lanes[event.stage]; !lane.devices.empty()) {
+      lane.cursor.start(event.turn);
+      lane.end = int64_t(event.end);
+      if (!interleaves)
+        WEFT_RETURN_IF_ERROR(advance(event.stage, INT64_MAX));
+    }
+    left.remove_prefix(count);
+  }
+  return catchUp(INT64_MAX);
 }
 
-absl::Status StepRunner::runRange(size_t begin, size_t end) {
-  for (size_t i = begin; i < end; ++i) {
-    const Step &step = executable.steps[i];
-    if (const auto *loop = std::get_if<LoopStep>(&step.work)) {
-      WEFT_RETURN_IF_ERROR(runLoop(i, *loop));
-      i += loop->length;
-    } else if (const auto *branch = std::get_if<BranchStep>(&step.work)) {
-      int32_t skip = 0;
-      WEFT_RETURN_IF_ERROR(readControl(step.operands[0], &skip));
-      skip = std::clamp(skip, 0, int32_t(branch->lengths.size()) - 1);
-      for (int64_t length : branch->lengths) {
-        if (skip-- == 0)
-          WEFT_RETURN_IF_ERROR(runRange(i + 1, i + 1 + length));
-        i += length;
-      }
-    } else {
-      WEFT_RETURN_IF_ERROR(times ? runTimed(i) : runStep(i));
+/// Runs at most so many more steps of the stage's turn.
+absl::Status StepRunner::advance(int stage, int64_t steps) {
+  auto read = [&](const BufferRef &buffer, void *to) {
+    return readControl(stage, buffer, to);
+  };
+  for (; steps > 0; --steps) {
+    WEFT_ASSIGN_OR_RETURN(int64_t index,
+                          lanes[stage].cursor.advance(executable.steps, read));
+    if (index < 0) {
+      lanes[stage].end.reset();
+      break;
     }
+    WEFT_RETURN_IF_ERROR(timed({index}, [&] { return runStep(stage, index); }));
   }
   return absl::OkStatus();
 }
 
-absl::Status StepRunner::runLoop(size_t index, const LoopStep &loop) {
-  const std::vector<BufferRef> &condition = executable.steps[index].operands;
-  for (int64_t round = 0;; ++round) {
-    uint8_t goesOn = round < loop.rounds;
-    if (!condition.empty())
-      WEFT_RETURN_IF_ERROR(readControl(condition[0], &goesOn));
-    if (!goesOn)
-      return absl::OkStatus();
-    counters.push_back(loop.reverse ? loop.rounds - 1 - round : round);
-    WEFT_RETURN_IF_ERROR(runRange(index + 1, index + 1 + loop.length));
-    counters.pop_back();
+absl::Status StepRunner::catchUp(int64_t time) {
+  for (bool isBusy = true; isBusy && now < time; ++now) {
+    isBusy = false;
+    for (int stage = 0; stage < std::ssize(lanes); ++stage)
+      if (std::optional<int64_t> end = lanes[stage].end) {
+        // A while loop may take more steps than were counted for it.
+        WEFT_RETURN_IF_ERROR(advance(stage, now + 1 < *end ? 1 : INT64_MAX));
+        isBusy = true;
+      }
   }
+  now = time;
+  return absl::OkStatus();
 }
 
-absl::Status StepRunner::runTimed(size_t index) {
+absl::Status StepRunner::exchange(absl::Span<const Event> messages) {
+  parcels.clear();
+  parcelSteps.clear();
+  const Axes &axis = executable.pipeline.axis;
+  for (const Event &message : messages) {
+    const Turn &receipt = message.receipt.value_or(Turn());
+    const Step &send = executable.steps[message.turn.first],
+               &receive = executable.steps[receipt.first];
+    int target = std::get<SendStep>(send.work).stage;
+    lanes[message.stage].cursor.start(message.turn);
+    lanes[target].cursor.start(receipt);
+    auto addressOn = [&](int64_t device, const BufferRef &buffer) {
+      return local.holds(device) ? addressOf(buffer, device - local.first)
+                                 : nullptr;
+    };
+    size_t before = parcels.size();
+    for (int64_t own = local.first; local.holds(own); ++own) {
+      int64_t sender = deviceAt(message.stage, axis, own),
+              receiver = deviceAt(target, axis, own);
+      if (own != (local.holds(sender) ? sender : receiver))
+        continue;
+      for (size_t i = 0; i < send.operands.size(); ++i)
+        if (int64_t bytes = send.operands[i].bytes; bytes > 0)
+          parcels.push_back({sender, receiver,
+                             addressOn(sender, send.operands[i]),
+                             addressOn(receiver, receive.results[i]), bytes});
+    }
+    if (parcels.size() > before)
+      parcelSteps.insert(parcelSteps.end(),
+                         {message.turn.first, receipt.first});
+  }
+  if (parcels.empty())
+    return absl::OkStatus();
+  return timed(parcelSteps, [&] {
+    return deliver(parcels, executable.steps[parcelSteps[0]]);
+  });
+}
+
+absl::Status StepRunner::timed(absl::Span<const int64_t> steps,
+                               absl::FunctionRef<absl::Status()> work) {
   using namespace std::chrono;
+  if (!times)
+    return work();
   nanoseconds date = system_clock::now().time_since_epoch();
   steady_clock::time_point start = steady_clock::now();
-  WEFT_RETURN_IF_ERROR(runStep(index));
+  WEFT_RETURN_IF_ERROR(work());
   WEFT_RETURN_IF_ERROR(settle());
-  times->push_back({int64_t(index), date.count(),
-                    nanoseconds(steady_clock::now() - start).count()});
+  int64_t each =
+      nanoseconds(steady_clock::now() - start).count() / std::ssize(steps);
+  for (int64_t i = 0; i < std::ssize(steps); ++i)
+    times->push_back({steps[i], date.count() + i * each, each});
   return absl::OkStatus();
 }
 
@@ -80,9 +158,15 @@ void *StepRunner::addressOf(const BufferRef &buffer, int64_t device) const {
                 : buffer.space == Arena  ? frame.arena
                                          : constantsOn(device);
   int64_t offset = isPort ? 0 : buffer.position;
-  for (size_t depth = 0;
-       depth < std::min(buffer.strides.size(), counters.size()); ++depth)
-    offset += buffer.strides[depth] * counters[depth];
+  if (!buffer.strides.empty()) {
+    const std::vector<int64_t> &counters =
+        lanes[executable.stageOf(local.first + device)].cursor.counters();
+    for (size_t depth = 0;
+         depth < std::min(buffer.strides.size(), counters.size()); ++depth)
+      offset += buffer.strides[depth] * (depth == 0 && buffer.slots > 0
+                                             ? counters[0] % buffer.slots
+                                             : counters[depth]);
+  }
   return static_cast<std::byte *>(start) + offset;
 }
 

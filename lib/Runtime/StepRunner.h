@@ -1,21 +1,35 @@
-// Follows an executable's loops and branches, and finds each step's buffers.
+// Takes this process's stages through their turns, and finds each step's
+// buffers.
+//
+// Every process follows one order of all the stages' steps and messages, and
+// skips those that are not its own. So none can wait for what another does
+// later, however the stages are shared out.
 
 #ifndef WEFT_RUNTIME_STEPRUNNER_H
 #define WEFT_RUNTIME_STEPRUNNER_H
 
+#include "Cursor.h"
+#include "weft/Executable/Playback.h"
 #include "weft/Runtime/Backend.h"
 
 namespace weft {
 
 class StepRunner : public Program {
 protected:
-  StepRunner(const Executable &executable, DeviceRange local)
-      : executable(executable), local(local) {}
+  /// With `interleaves`, stages take a step each in turn, which keeps devices
+  /// with queues fed. Otherwise each finishes its turn while that is in cache.
+  StepRunner(const Executable &executable, DeviceRange local, bool interleaves);
 
   absl::Status runSteps(absl::Span<const Frame> frames,
                         std::vector<StepTime> *times);
+
   /// Here and below, devices are numbered within the process.
+  const std::vector<int64_t> &devicesOf(int stage) const {
+    return lanes[stage].devices;
+  }
+
   void *addressOf(const BufferRef &buffer, int64_t device) const;
+
   /// Appends the addresses of the step's operands, and then of its results.
   void appendBuffers(const Step &step, int64_t device,
                      std::vector<void *> &table) const;
@@ -23,26 +37,55 @@ protected:
   /// "the all-reduce f32[4] over x, in call 5 of step"
   std::string describeNow(const Step &step) const;
 
+  /// One buffer on its way between two devices, by their numbers in the mesh.
+  /// An end that is in another process has no address.
+  struct Parcel {
+    int64_t sender, receiver;
+    void *from, *to;
+    int64_t bytes;
+  };
+
   const Executable &executable;
   const DeviceRange local;
 
 private:
-  virtual absl::Status runStep(size_t index) = 0;
+  virtual absl::Status runStep(int stage, size_t index) = 0;
+  /// Any two processes list the parcels between them in the same order. `send`
+  /// is the step of the first.
+  virtual absl::Status deliver(absl::Span<const Parcel> parcels,
+                               const Step &send) = 0;
   /// Waits until the steps that were started are done.
   virtual absl::Status settle() { return absl::OkStatus(); }
-  /// Copies the first device's `buffer`, as the steps so far leave it.
-  virtual absl::Status readControl(const BufferRef &buffer, void *to) = 0;
+  /// Copies the `buffer` of the stage's first device, as the steps so far leave
+  /// it.
+  virtual absl::Status readControl(int stage, const BufferRef &buffer,
+                                   void *to) = 0;
   virtual void *constantsOn(int64_t device) const = 0;
 
-  absl::Status runRange(size_t begin, size_t end);
-  absl::Status runLoop(size_t index, const LoopStep &loop);
-  absl::Status runTimed(size_t index);
+  struct Lane {
+    std::vector<int64_t> devices;
+    Cursor cursor;
+    /// When the turn at hand is due to be over.
+    std::optional<int64_t> end;
+  };
 
+  absl::Status advance(int stage, int64_t steps);
+  absl::Status catchUp(int64_t time);
+  absl::Status exchange(absl::Span<const Event> messages);
+  absl::Status timed(absl::Span<const int64_t> steps,
+                     absl::FunctionRef<absl::Status()> work);
+
+  bool interleaves;
+  std::vector<Lane> lanes;
+  /// Its times count steps.
+  absl::StatusOr<std::vector<Event>> order;
+  int64_t now = 0;
   absl::Span<const Frame> frames;
   std::vector<StepTime> *times = nullptr;
   int64_t calls = 0;
-  /// Of the loops that are running, outermost first.
-  std::vector<int64_t> counters;
+  std::vector<Parcel> parcels;
+  /// The steps that they belong to.
+  std::vector<int64_t> parcelSteps;
 };
 
 } // namespace weft

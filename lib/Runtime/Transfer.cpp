@@ -10,8 +10,8 @@
 namespace weft {
 
 /// The indices that a shard's buffer stands for, padding included.
-static Box paddedBox(const DeviceTensor &tensor, const DeviceShard &shard) {
-  return {shard.box.start, tensor.sharding.localShape(tensor.type.shape)};
+static Box paddedBox(const DeviceShard &shard) {
+  return {shard.box.start, shard.shape};
 }
 
 static HostTensor cut(const HostTensor &from, const Box &fromBox,
@@ -32,7 +32,7 @@ absl::Status upload(const BoxReader &read, DeviceTensor &tensor) {
     if (box.shape.elements() > 0) {
       WEFT_ASSIGN_OR_RETURN(data, read(box));
     }
-    if (Box padded = paddedBox(tensor, *shards[0]); padded != box)
+    if (Box padded = paddedBox(*shards[0]); padded != box)
       data = cut(data, box, padded);
     for (const DeviceShard *shard : shards)
       WEFT_RETURN_IF_ERROR(shard->buffer->write(data.bytes()));
@@ -41,7 +41,7 @@ absl::Status upload(const BoxReader &read, DeviceTensor &tensor) {
 }
 
 absl::Status upload(const HostTensor &whole, DeviceTensor &tensor) {
-  if (!tensor.sharding.isReplicated())
+  if (!tensor.sharding.isReplicated() || tensor.stages.isCut())
     return upload(
         [&](const Box &box) {
           return cut(whole, Box::all(whole.shape()), box);
@@ -53,9 +53,8 @@ absl::Status upload(const HostTensor &whole, DeviceTensor &tensor) {
 }
 
 absl::StatusOr<HostTensor> Runtime::fetch(const DeviceTensor &tensor,
-                                          int64_t device) {
-  const DeviceShard &shard = tensor.shards[device - tensor.shards[0].device];
-  Box padded = paddedBox(tensor, shard);
+                                          const DeviceShard &shard) {
+  Box padded = paddedBox(shard);
   HostTensor data({tensor.type.dtype, padded.shape});
   WEFT_RETURN_IF_ERROR(shard.buffer->read(data.bytes()));
   return padded == shard.box ? std::move(data) : cut(data, padded, shard.box);
@@ -65,7 +64,7 @@ absl::StatusOr<HostTensor> Runtime::fetch(const DeviceTensor &tensor,
                                           const Box &box) {
   if (auto same = std::ranges::find(tensor.shards, box, &DeviceShard::box);
       same != tensor.shards.end())
-    return fetch(tensor, same->device);
+    return fetch(tensor, *same);
   std::map<std::vector<int64_t>, const DeviceShard *> distinct;
   int64_t missing = box.shape.elements();
   for (const DeviceShard &shard : tensor.shards)
@@ -78,7 +77,7 @@ absl::StatusOr<HostTensor> Runtime::fetch(const DeviceTensor &tensor,
         "process");
   HostTensor result({tensor.type.dtype, box.shape});
   for (const auto &[start, shard] : distinct) {
-    WEFT_ASSIGN_OR_RETURN(HostTensor part, fetch(tensor, shard->device));
+    WEFT_ASSIGN_OR_RETURN(HostTensor part, fetch(tensor, *shard));
     copyOverlap(part.bytes().data(), shard->box, result, box);
   }
   return result;
@@ -86,7 +85,8 @@ absl::StatusOr<HostTensor> Runtime::fetch(const DeviceTensor &tensor,
 
 absl::StatusOr<HostTensor> Runtime::fetch(const DeviceTensor &tensor) {
   Box whole = Box::all(tensor.type.shape);
-  if (!tensor.processes || tensor.sharding.isReplicated())
+  if (!tensor.processes ||
+      (tensor.sharding.isReplicated() && tensor.stages.parts.empty()))
     return fetch(tensor, whole);
   WEFT_ASSIGN_OR_RETURN(std::vector boxes, fetchBoxes(tensor, [&](int) {
                           return std::vector{whole};
@@ -94,12 +94,35 @@ absl::StatusOr<HostTensor> Runtime::fetch(const DeviceTensor &tensor) {
   return std::move(boxes[0]);
 }
 
+/// The distinct blocks of the tensor, each with its holder that is nearest to
+/// the device.
+static std::vector<std::pair<Box, int64_t>>
+blocksNear(const DeviceTensor &tensor, int64_t device) {
+  const StageMap &stages = tensor.stages;
+  Axes axes = tensor.sharding.usedAxes();
+  std::vector<std::pair<Box, int64_t>> blocks;
+  for (int64_t position = 0; position < sizeOf(axes); ++position) {
+    int64_t near = deviceAt(position, axes, device);
+    Box box = tensor.sharding.boxOf(tensor.type.shape, near);
+    if (!stages.isCut()) {
+      blocks.emplace_back(box, stages.holderOf(0, near));
+      continue;
+    }
+    for (auto [stage, begin, end] : stages.parts) {
+      box.start[0] = begin;
+      box.shape = box.shape.with(0, end - begin);
+      blocks.emplace_back(box, deviceAt(stage, stages.axis, near));
+    }
+  }
+  return blocks;
+}
+
 absl::StatusOr<std::vector<HostTensor>>
 fetchBoxes(const DeviceTensor &tensor,
            const std::function<std::vector<Box>(int)> &wantedBy) {
   Processes &processes = *tensor.processes;
-  DeviceRange local{tensor.shards[0].device, std::ssize(tensor.shards)};
-  Axes axes = tensor.sharding.usedAxes();
+  WEFT_ASSIGN_OR_RETURN(DeviceRange local,
+                        processes.shareOf(tensor.mesh.deviceCount()));
   std::vector<HostTensor> results;
   std::vector<Box> own = wantedBy(processes.rank());
   results.reserve(own.size());
@@ -114,28 +137,26 @@ fetchBoxes(const DeviceTensor &tensor,
   };
   std::deque<Piece> pieces;
   std::vector<Processes::Message> sends, receives;
-  std::map<int64_t, HostTensor> fetched;
+  std::map<std::vector<int64_t>, HostTensor> fetched;
   for (int process = 0; process < processes.count(); ++process) {
     bool isOwn = process == processes.rank();
     std::vector<Box> wanted = wantedBy(process);
-    for (int64_t position = 0; position < sizeOf(axes); ++position) {
-      // The replica that is nearest to the process.
-      int64_t holder = deviceAt(position, axes, process * local.count);
-      Box held = tensor.sharding.boxOf(tensor.type.shape, holder);
+    for (const auto &[held, holder] :
+         blocksNear(tensor, process * local.count)) {
       for (size_t i = 0; i < wanted.size() && (isOwn || local.holds(holder));
            ++i) {
         Box both = intersect(held, wanted[i]);
         if (both.shape.elements() == 0)
           continue;
-        if (local.holds(holder) && !fetched.contains(holder)) {
-          WEFT_ASSIGN_OR_RETURN(fetched[holder],
-                                Runtime::fetch(tensor, holder));
+        if (local.holds(holder) && !fetched.contains(held.start)) {
+          WEFT_ASSIGN_OR_RETURN(fetched[held.start],
+                                Runtime::fetch(tensor, held));
         }
         HostTensor &data =
             pieces
                 .emplace_back(
                     Piece{local.holds(holder)
-                              ? cut(fetched[holder], held, both)
+                              ? cut(fetched[held.start], held, both)
                               : HostTensor({tensor.type.dtype, both.shape}),
                           both, isOwn ? std::optional(i) : std::nullopt})
                 .data;

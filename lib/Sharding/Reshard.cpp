@@ -30,8 +30,8 @@ using Kind = ReshardStep::Kind;
 /// and one permute then gives each device the right shard.
 class Planner {
 public:
-  Planner(const Mesh &mesh, const Sharding &from, const Sharding &to)
-      : mesh(mesh), to(to), now(from),
+  Planner(const Axes &usable, const Sharding &from, const Sharding &to)
+      : usable(usable), to(to), now(from),
         fewestShards(std::min(shardsOf(from), shardsOf(to))) {}
 
   std::vector<ReshardStep> plan() && {
@@ -111,7 +111,7 @@ private:
   /// `next` has as many shards in each dimension.
   void permute(const Sharding &next) {
     Axes touched;
-    for (const Axis &whole : allAxes(mesh))
+    for (const Axis &whole : usable)
       if (overlap({whole}, now.usedAxes()) || overlap({whole}, next.usedAxes()))
         touched.push_back(whole);
     // What only one side uses numbers the replicas of the other.
@@ -165,8 +165,7 @@ private:
       if (shortage(split) == 1)
         continue;
       int64_t prime = smallestPrimeOf(shortage(split));
-      if (Axes unused =
-              partOfSize(without(allAxes(mesh), now.usedAxes()), prime);
+      if (Axes unused = partOfSize(without(usable, now.usedAxes()), prime);
           !unused.empty()) {
         emit({.kind = Kind::Slice, .axes = unused, .splitDim = split});
         return true;
@@ -198,10 +197,9 @@ private:
     Sharding next = to;
     for (int d = 0; d < rank(); ++d)
       for (int64_t left = surplus(d); left > 1; left /= smallestPrimeOf(left))
-        next.dims[d] =
-            concat(next.dims[d],
-                   majorPartOfSize(without(allAxes(mesh), next.usedAxes()),
-                                   smallestPrimeOf(left)));
+        next.dims[d] = concat(next.dims[d],
+                              majorPartOfSize(without(usable, next.usedAxes()),
+                                              smallestPrimeOf(left)));
     permute(next);
   }
 
@@ -212,7 +210,7 @@ private:
         prime);
   }
 
-  const Mesh &mesh;
+  const Axes &usable;
   const Sharding &to;
   Sharding now;
   int64_t fewestShards;
@@ -221,9 +219,9 @@ private:
 
 } // namespace
 
-std::vector<ReshardStep> planReshard(const Mesh &mesh, const Sharding &from,
+std::vector<ReshardStep> planReshard(const Axes &usable, const Sharding &from,
                                      const Sharding &to) {
-  return Planner(mesh, from, to).plan();
+  return Planner(usable, from, to).plan();
 }
 
 } // namespace weft

@@ -108,6 +108,14 @@ absl::StatusOr<Topology> Topology::named(const std::string &name) {
   return topology;
 }
 
+Topology Topology::nominal(bool hasGpus, int64_t devices) {
+  if (hasGpus)
+    return {"GPUs", families().at("a100").chip, {{"device", devices, 100e9}}};
+  Chip core{"CPU core", 200e9, 100e9, 1024 * GiB, 0, 20e9};
+  core.kernelSeconds = core.collectiveSeconds = 5e-7;
+  return {"CPUs", core, {{"device", devices, 10e9}}};
+}
+
 absl::Status Topology::validate() const {
   constexpr size_t MaxLevels = 6;
   auto refuse = [&](const auto &...what) {

@@ -4,4 +4,6 @@ weft_add_layer(Trace MLIR
           Random.cpp Reductions.cpp ShardingPolicy.cpp Site.cpp Tensor.cpp
           TracedProgram.cpp Tracer.cpp Tree.cpp ExtraResults.cpp Labels.cpp
           Collectives.cpp Regions.cpp ShardMap.cpp Sorting.cpp
-  DEPENDS Compiler CpuRuntime CudaRuntime MpiRuntime)
+          LayoutBounds.cpp LayoutSearch.cpp LayoutSpace.cpp
+  DEPENDS Compiler CpuRuntime CudaRuntime MpiRuntime
+  LINK Threads::Threads)

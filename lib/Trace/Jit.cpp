@@ -125,6 +125,9 @@ static bool suits(const Specialization &known, const Call &call,
                   const Mesh &mesh) {
   if (!known.executable)
     return true;
+  for (auto [leaf, pin] : llvm::zip(call.arguments.leaves, known.program.pins))
+    if (stagesOn(*leaf.tensor, mesh) != pin)
+      return false;
   for (auto [i, leaf] : llvm::enumerate(call.arguments.leaves))
     if (const Sharding *own = shardingOn(*leaf.tensor, mesh))
       if (!known.program.placedByRule[i] &&
@@ -143,6 +146,9 @@ static std::vector<std::string> describeArguments(const Call &call,
                      shardingOn(*leaf.tensor, mesh)
                          ? " as " + toString(leaf.tensor->sharding())
                          : "",
+                     leaf.tensor->stages().parts.empty()
+                         ? ""
+                         : " (" + toString(leaf.tensor->stages()) + ")",
                      leaf.tensor->logicalAxes().empty() ? "" : " named ",
                      absl::StrJoin(leaf.tensor->logicalAxes(), ", ")));
   return lines;
@@ -188,6 +194,8 @@ struct JitCache::State {
     return {.target = options.context.options().target,
             .deterministic = options.context.options().deterministic,
             .uneven = options.uneven,
+            .machine = options.pipeline.machine,
+            .memoryBytes = options.context.options().memoryLimit,
             .warnings = options.warnings,
             .sink = std::move(sink)};
   }
@@ -272,10 +280,17 @@ struct JitCache::State {
       target.stepSeconds.resize(options.profile ? executable.steps.size() : 0);
     }
     std::vector<DeviceTensor> inputs;
-    for (const Tensor &input : inputsOf(target, call)) {
-      const Sharding &sharding = executable.inputs[inputs.size()].sharding;
-      WEFT_ASSIGN_OR_RETURN(inputs.emplace_back(),
-                            placeOn(runtime, input, executable.mesh, sharding));
+    for (Tensor &input : inputsOf(target, call)) {
+      size_t i = inputs.size();
+      const Port &port = executable.inputs[i];
+      WEFT_ASSIGN_OR_RETURN(
+          inputs.emplace_back(),
+          placeOn(runtime, input, executable.mesh, port.sharding, port.stages));
+      // State that moves to other stages is let go as it goes, not held twice.
+      if (i < call.donated.size() && call.donated[i] &&
+          input.mesh() == executable.mesh && input.stages() != port.stages)
+        input = *call.arguments.leaves[i].tensor =
+            TensorState{port.type, inputs[i], input.logicalAxes()}.wrap();
     }
 
     if (target.verifier)

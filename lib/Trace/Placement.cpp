@@ -49,6 +49,11 @@ Tensor shardLike(const Tensor &x, const Tensor &model, Site site) {
                  });
 }
 
+void endStage(const std::vector<int64_t> &rounds, Site site) {
+  if (Tracer *tracer = Tracer::current())
+    ir::EndStageOp::create(tracer->builderAt(site), rounds);
+}
+
 static absl::StatusOr<DeviceTensor> placeData(const Tensor &x, const Mesh &mesh,
                                               const PartitionSpec &spec,
                                               Runtime &runtime) {

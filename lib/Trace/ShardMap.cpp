@@ -29,7 +29,7 @@ private:
                              " arguments, but found ", options.names.size());
     axes = options.axes;
     for (const Mesh::Dimension &axis : tracer->mesh.axes())
-      if (options.axes.empty() &&
+      if (options.axes.empty() && axis.name != tracer->stageAxis &&
           !llvm::is_contained(tracer->deviceAxes, axis.name))
         axes.push_back(axis.name);
     if (axes.empty())

@@ -28,15 +28,15 @@ absl::Status detail::locate(const absl::Status &status, Site site) {
               site, absl::StrReplaceAll(status.message(), {{"\n  ", "\n"}})))};
 }
 
-absl::StatusOr<DeviceTensor> detail::placeOn(Runtime &runtime,
-                                             const Tensor &tensor,
-                                             const Mesh &mesh,
-                                             const Sharding &sharding) {
+absl::StatusOr<DeviceTensor>
+detail::placeOn(Runtime &runtime, const Tensor &tensor, const Mesh &mesh,
+                const Sharding &sharding, const StageMap &stages) {
   if (const auto *placed = contentOf<DeviceTensor>(tensor))
-    return runtime.place(*placed, mesh, sharding);
+    return runtime.place(*placed, mesh, sharding, stages);
   if (const auto *read = contentOf<BoxReader>(tensor))
-    return runtime.place(tensor.type(), *read, mesh, sharding);
-  return runtime.place(**contentOf<State::Host>(tensor), mesh, sharding);
+    return runtime.place(tensor.type(), *read, mesh, sharding, stages);
+  return runtime.place(**contentOf<State::Host>(tensor), mesh, sharding,
+                       stages);
 }
 
 std::optional<Diagnostic> detail::whyUnusable(const Tensor &tensor, Site site) {
@@ -195,12 +195,16 @@ PartitionSpec Tensor::sharding() const {
                   mesh());
 }
 
+StageMap Tensor::stages() const {
+  const auto *placed = contentOf<DeviceTensor>(*this);
+  return placed ? placed->stages : StageMap();
+}
+
 absl::StatusOr<std::vector<Shard>> Tensor::shards(Site site) const {
   std::vector<Shard> result;
   if (const auto *placed = contentOf<DeviceTensor>(*this)) {
     for (const DeviceShard &shard : placed->shards) {
-      WEFT_ASSIGN_OR_RETURN(HostTensor data,
-                            Runtime::fetch(*placed, shard.device));
+      WEFT_ASSIGN_OR_RETURN(HostTensor data, Runtime::fetch(*placed, shard));
       result.push_back({shard.device, shard.box, std::move(data)});
     }
     return result;
@@ -249,6 +253,8 @@ std::string toString(const Tensor &tensor) {
   if (tensor.mesh().deviceCount() > 1)
     absl::StrAppend(&text, " as ", toString(tensor.sharding()), " on ",
                     toString(tensor.mesh()));
+  if (!tensor.stages().parts.empty())
+    absl::StrAppend(&text, " (", toString(tensor.stages()), ")");
   // One process alone may print, so nothing is gathered from the others.
   absl::StatusOr host = tensor.read(Box::all(tensor.shape()));
   if (!host.ok())

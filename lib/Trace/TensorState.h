@@ -59,8 +59,8 @@ absl::Status locate(const absl::Status &status, Site site);
 
 /// The tensor must hold data.
 absl::StatusOr<DeviceTensor> placeOn(Runtime &runtime, const Tensor &tensor,
-                                     const Mesh &mesh,
-                                     const Sharding &sharding);
+                                     const Mesh &mesh, const Sharding &sharding,
+                                     const StageMap &stages = {});
 
 /// Why `tensor` cannot be used at `site`, if it is not ok().
 std::optional<Diagnostic> whyUnusable(const Tensor &tensor, Site site);

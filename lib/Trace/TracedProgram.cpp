@@ -1,6 +1,7 @@
 #include "TracedProgram.h"
 
 #include "ShardingPolicy.h"
+#include "weft/Dialect/Stages.h"
 #include "llvm/ADT/StringMap.h"
 
 namespace weft::detail {
@@ -12,6 +13,11 @@ const Sharding *shardingOn(const Tensor &tensor, const Mesh &mesh) {
   return placed && placed->mesh == mesh && !placed->sharding.isReplicated()
              ? &placed->sharding
              : nullptr;
+}
+
+StageMap stagesOn(const Tensor &tensor, const Mesh &mesh) {
+  const auto *placed = contentOf<DeviceTensor>(tensor);
+  return placed && placed->mesh == mesh ? placed->stages : StageMap();
 }
 
 /// For each result, the argument whose next value it seems to be:
@@ -76,6 +82,10 @@ static void setModuleOptions(ModuleOp module, const JitOptions &options) {
   if (!options.optimizerState.axes.names.empty())
     module->setAttr(attr::StateAxes,
                     b.getAttr<AxesAttr>(options.optimizerState.axes));
+  if (const auto &[axis, schedule, chunks, machine] = options.pipeline;
+      meshOf(module).find(axis) || meshOf(module).find("stage"))
+    module->setAttr(attr::Pipeline,
+                    b.getAttr<PipelineAttr>(axis, toString(schedule), chunks));
   if (options.checkFinite)
     module->setAttr(attr::CheckFinite, b.getUnitAttr());
 }
@@ -112,7 +122,7 @@ absl::StatusOr<TracedProgram> traceProgram(const Call &call,
   WEFT_RETURN_IF_ERROR(locate(checkOptions(call, options, mesh), definition));
   WEFT_RETURN_IF_ERROR(locate(call.arguments.checkPaths(), call.site));
 
-  Tracer tracer(mesh, options.rules, definition);
+  Tracer tracer(mesh, options.pipeline.axis, options.rules, definition);
   tracer.wantsTaps = bool(options.onTap);
   Call::Traced traced = call.trace([&](const FlatTree &copies) {
     for (const Leaf &leaf : copies.leaves)
@@ -139,6 +149,10 @@ absl::StatusOr<TracedProgram> traceProgram(const Call &call,
   ShardingPolicy policy(options, tracer, definition);
   auto function = cast<FuncOp>(program.owned.module->getBody()->front());
   mlir::Builder builder(function);
+  bool followsStages =
+      pipelineOf(function).route.stages > 1 &&
+      !function.walk([](GradOp) { return mlir::WalkResult::interrupt(); })
+           .wasInterrupted();
   editPorts(function, [&](ir::Port port, mlir::NamedAttrList &attributes) {
     size_t i = port.index;
     if (port.isResult) {
@@ -168,6 +182,12 @@ absl::StatusOr<TracedProgram> traceProgram(const Call &call,
     if (const Sharding *own = shardingOn(*leaf.tensor, mesh); own && !byRule)
       policy.keep(leaf, *own, attributes);
     policy.applyStateSplit(leaf, attributes);
+    if (!followsStages)
+      return;
+    if (const StageMap &own =
+            program.pins.emplace_back(stagesOn(*leaf.tensor, mesh));
+        own.axis == pipelineOf(function).axis)
+      attributes.set(attr::Stages, toAttribute(builder.getContext(), own));
   });
   policy.reportUnusedRules();
   WEFT_RETURN_IF_ERROR(toStatus(tracer.errors));

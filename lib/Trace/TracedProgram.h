@@ -17,12 +17,17 @@ struct TracedProgram {
   size_t resultCount = 0;
   /// For each argument: whether an option, not the tensor, chose its sharding.
   std::vector<bool> placedByRule;
+  /// For each argument, the stages that it was on. A function that takes a
+  /// gradient chooses its own stages, and has none of these.
+  std::vector<StageMap> pins;
 };
 
 /// `definition` is where jit was called.
 absl::StatusOr<TracedProgram> traceProgram(const Call &call,
                                            const JitOptions &options,
                                            const Mesh &mesh, Site definition);
+
+StageMap stagesOn(const Tensor &tensor, const Mesh &mesh);
 
 /// The sharding of `tensor`, if it is split over `mesh`.
 const Sharding *shardingOn(const Tensor &tensor, const Mesh &mesh);

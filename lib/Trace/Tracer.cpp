@@ -11,10 +11,11 @@ using namespace ir;
 static thread_local Tracer *currentTracer = nullptr;
 static std::atomic<uint64_t> traceCount = 0;
 
-Tracer::Tracer(Mesh mesh, std::vector<LogicalRule> rules, Site site)
-    : mesh(std::move(mesh)), rules(std::move(rules)),
-      outer(std::exchange(currentTracer, this)), id(++traceCount),
-      owned{createContext()},
+Tracer::Tracer(Mesh mesh, std::string stageAxis, std::vector<LogicalRule> rules,
+               Site site)
+    : mesh(std::move(mesh)), stageAxis(std::move(stageAxis)),
+      rules(std::move(rules)), outer(std::exchange(currentTracer, this)),
+      id(++traceCount), owned{createContext()},
       builder(mlir::UnknownLoc::get(owned.context.get()), owned.context.get()) {
   owned.module = ModuleOp::create(builderAt(site).getLoc());
   if (!this->mesh.axes().empty())

@@ -22,7 +22,8 @@ struct OwnedModule {
 /// The thread's current tracer for as long as it lives.
 class Tracer {
 public:
-  Tracer(Mesh mesh, std::vector<LogicalRule> rules, Site site);
+  Tracer(Mesh mesh, std::string stageAxis, std::vector<LogicalRule> rules,
+         Site site);
   ~Tracer();
   Tracer(const Tracer &) = delete;
   Tracer &operator=(const Tracer &) = delete;
@@ -63,6 +64,7 @@ public:
   OwnedModule finish(const std::string &name, mlir::ValueRange results);
 
   const Mesh mesh;
+  const std::string stageAxis;
   const std::vector<LogicalRule> rules;
   /// Device tensors that the code used without being passed them. They are the
   /// function's last arguments.

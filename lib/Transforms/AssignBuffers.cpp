@@ -10,6 +10,7 @@
 #include "Mismatch.h"
 #include "Motion.h"
 #include "ProgramPass.h"
+#include "Rings.h"
 #include "weft/Dialect/FusionPlan.h"
 #include "weft/Transforms/ArenaLayout.h"
 #include "weft/Transforms/Epilogue.h"
@@ -70,6 +71,10 @@ namespace {
 struct Storage {
   Lifetime life;
   std::optional<unsigned> input, output;
+  /// The last step at which a handover sends it.
+  int sentAt = -1;
+  /// Of its ring, if it needs one.
+  int64_t slots = 0;
 };
 
 struct Place {
@@ -216,6 +221,12 @@ private:
     for (Operation &op : block.without_terminator()) {
       if (isView(&op) || isa<ConstantOp>(op))
         continue;
+      // The schedule may send a value later, so nothing is written over it.
+      for (Value sent : isa<HandoverOp>(op) ? op.getOperands() : ValueRange())
+        if (auto place = places.find(baseOf(sent)); place != places.end()) {
+          place->second.storage->sentAt = spans[&op].first;
+          owners.erase(baseOf(sent));
+        }
       // For each result, the operand whose memory it has taken.
       DenseMap<unsigned, unsigned> taken;
       auto overwrites = findOverwrites(&op);
@@ -335,8 +346,13 @@ private:
     for (Storage &storage : storages)
       if (!storage.input && !storage.output)
         temporaries.push_back(&storage);
-    ArenaLayout arena = layOutArena(
-        llvm::map_to_vector(temporaries, [](Storage *s) { return s->life; }));
+    Rings rings(function, spans);
+    for (Storage *storage : temporaries)
+      storage->slots = rings.slotsFor(storage->life, storage->sentAt);
+    auto lifeOf = [&](Storage *s) {
+      return s->slots > 0 ? rings.ringOf(s->life.bytes, s->slots) : s->life;
+    };
+    ArenaLayout arena = layOutArena(llvm::map_to_vector(temporaries, lifeOf));
     DenseMap<Storage *, int64_t> offsets;
     for (auto [storage, offset] : llvm::zip(temporaries, arena.offsets))
       offsets[storage] = offset;
@@ -349,19 +365,22 @@ private:
         holders.insert(place.storage);
         value.getDefiningOp()->setAttr(attr::Activation, builder.getUnitAttr());
       }
-    function->setAttr(
-        attr::ActivationBytes,
-        builder.getI64IntegerAttr(mostLiveBytes(
-            llvm::map_to_vector(holders, [](Storage *s) { return s->life; }))));
+    function->setAttr(attr::ActivationBytes,
+                      builder.getI64IntegerAttr(
+                          mostLiveBytes(llvm::map_to_vector(holders, lifeOf))));
 
     auto bufferOf = [&](Value value) -> Attribute {
-      const auto &[storage, strides] = places[value];
+      auto [storage, strides] = places[value];
       if (storage->input || storage->output)
         return builder.getAttr<BufferAttr>(
             storage->input ? Space::Input : Space::Output,
-            storage->input ? *storage->input : *storage->output, strides);
+            storage->input ? *storage->input : *storage->output, strides, 0);
+      if (storage->slots > 0) {
+        strides.resize(std::max<size_t>(strides.size(), 1));
+        strides[0] = Rings::strideOf(storage->life.bytes);
+      }
       return builder.getAttr<BufferAttr>(Space::Arena, offsets[storage],
-                                         strides);
+                                         strides, storage->slots);
     };
     for (Operation *op : spans.keys())
       if (op->getNumResults() > 0 && places.contains(op->getResult(0)))

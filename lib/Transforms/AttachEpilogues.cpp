@@ -85,6 +85,8 @@ std::optional<Epilogue> attachedEpilogue(Operation *op) {
 
 static void attach(Epilogue epilogue, Schedule &schedule) {
   auto [dot, fusion, product] = epilogue;
+  if (schedule.areApart(dot, fusion))
+    return;
   // The product's reshapes go along; all else that it needs goes before the
   // dot.
   SmallVector<Operation *> behind = {fusion};

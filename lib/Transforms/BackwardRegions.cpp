@@ -72,7 +72,11 @@ BackwardSweep::transpose(Block &body, ArrayRef<unsigned> seeded,
       inner.add(yieldsOf(body)[i], [&, d = cotangent] { return inner(d); });
     status = inner.run(path);
     return llvm::map_to_vector(wanted, [&](Value value) -> Value {
-      return inner.wideCotangent(value).apply<ShardLikeOp>(value);
+      // Following a scalar would only keep it alive, and it may be a sum that
+      // microbatches have yet to finish.
+      Expr cotangent = inner.wideCotangent(value);
+      return shapeOf(value).rank() == 0 ? cotangent
+                                        : cotangent.apply<ShardLikeOp>(value);
     });
   });
   inner.finish();

@@ -40,6 +40,12 @@ void BatchDims::follow(mlir::Block &block) {
       inheritAll(fusion.getBody()->getArguments(), op.getOperands());
       follow(*fusion.getBody());
       inheritAll(op.getResults(), yieldsOf(*fusion.getBody()));
+    } else if (auto receive = dyn_cast<ReceiveOp>(op)) {
+      dims[receive] = receive.getBatchDims();
+    } else if (auto handover = dyn_cast<HandoverOp>(op)) {
+      for (auto [result, bits] :
+           llvm::zip(op.getResults(), handover.getBatchDims()))
+        dims[result] = bits;
     } else if (auto shardable = dyn_cast<Shardable>(op)) {
       if (llvm::any_of(op.getOperands(), [&](Value v) { return of(v) != 0; }))
         followRule(&op, shardable.factorRule());

@@ -8,8 +8,7 @@ static LogicalResult refuse(Operation *op, StringRef why,
                             Value statistic = {}) {
   mlir::InFlightDiagnostic error =
       mlir::emitError(op->getLoc(), "cannot cut this step into microbatches: ");
-  auto scope = dyn_cast<mlir::NameLoc>(op->getLoc());
-  bool isBackward = scope && scope.getName() == BackwardScope;
+  bool isBackward = ir::isBackward(op->getLoc());
   error << (isBackward ? "the gradient of this line"
                        : op->getName().stripDialect())
         << " " << why;
@@ -67,9 +66,13 @@ std::optional<int> BatchRoles::factorOf(Operation *op,
 
 bool BatchRoles::canCut(Operation *op, const FactorRule &rule,
                         int factor) const {
+  return canRunOnParts(op, rule, factor) &&
+         rule.factors[factor].size % batch == 0;
+}
+
+bool canRunOnParts(Operation *op, const FactorRule &rule, int factor) {
   if (factor < 0 || rule.factors[factor].kind == FactorRule::Kind::Whole ||
-      rule.factors[factor].kind == FactorRule::Kind::Shifted ||
-      rule.factors[factor].size % batch != 0)
+      rule.factors[factor].kind == FactorRule::Kind::Shifted)
     return false;
   for (const auto *tensors : {&rule.operands, &rule.results})
     for (const FactorRule::Dims &dims : *tensors)
@@ -81,8 +84,9 @@ bool BatchRoles::canCut(Operation *op, const FactorRule &rule,
            factor != rule.results[0][slice.getDim()][0];
   auto indexed = op->getAttrOfType<mlir::DenseI64ArrayAttr>("dims");
   return !isa<GatherOp, ScatterOp>(op) ||
-         !llvm::is_contained(indexed.asArrayRef(),
-                             dimOf(rule.operands[0], factor).value_or(-1));
+         !llvm::is_contained(
+             indexed.asArrayRef(),
+             BatchRoles::dimOf(rule.operands[0], factor).value_or(-1));
 }
 
 /// Returns false if the op mixes examples.
@@ -186,7 +190,7 @@ LogicalResult BatchRoles::placeInPhase(Operation *op) {
   for (Value input : inputsOf(op)) {
     Phase phase = phaseOf(input.getDefiningOp());
     Role role = of(input);
-    late = phase == Phase::After || role.kind == Role::Partial ? input : late;
+    late = isLate(input) ? input : late;
     split = phase == Phase::During && role.kind == Role::Split ? input : split;
     isData &= data.contains(input);
     followsLoop |= phase == Phase::During;
@@ -230,6 +234,14 @@ std::optional<BatchRoles> BatchRoles::analyze(FuncOp function, int64_t batch) {
 
   for (Operation *op : llvm::to_vector(
            llvm::make_pointer_range(function.front().without_terminator()))) {
+    // Advice on sharding is not worth waiting for a sum.
+    if (auto like = dyn_cast<ShardLikeOp>(op);
+        like && result.isLate(like.getModel()) &&
+        !result.isLate(like->getOperand(0))) {
+      like.replaceAllUsesWith(like->getOperand(0));
+      like.erase();
+      continue;
+    }
     // The data that passes a barrier gets one of its own, and so stays data.
     if (isa<BarrierOp>(op) && !llvm::all_of(op->getOperands(), [&](Value v) {
           return result.data.contains(v);

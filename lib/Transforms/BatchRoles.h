@@ -24,6 +24,10 @@ struct Role {
   bool operator==(const Role &) const = default;
 };
 
+/// Whether the op can run on parts of `factor` that it does not know the place
+/// of.
+bool canRunOnParts(Operation *op, const FactorRule &rule, int factor);
+
 /// When an op of the function's own block runs.
 enum class Phase : uint8_t { Before, During, After };
 
@@ -41,8 +45,7 @@ public:
   }
   /// The factor that the op is cut along, if any of its operands is Split.
   std::optional<int> factorOf(Operation *op, const FactorRule &rule) const;
-  /// Whether the op can run on parts of `factor` that it does not know the
-  /// place of.
+  /// Whether it can, and the factor is a multiple of the batch.
   bool canCut(Operation *op, const FactorRule &rule, int factor) const;
 
   /// Whether the op is linear in this operand, together with its other such
@@ -52,6 +55,11 @@ public:
   static std::optional<int> dimOf(const FactorRule::Dims &dims, int factor);
 
 private:
+  /// Whether it is complete only after the loop.
+  bool isLate(Value value) const {
+    return phaseOf(value.getDefiningOp()) == Phase::After ||
+           of(value).kind == Role::Partial;
+  }
   LogicalResult placeInPhase(Operation *op);
   LogicalResult visit(Operation *op);
   LogicalResult visitEdges(Flows op);

@@ -10,4 +10,6 @@ weft_add_layer(Transforms MLIR
           CombineCollectives.cpp LegalizeCollectives.cpp Motion.cpp
           ExpandPerDevice.cpp Provenance.cpp Replication.cpp Variance.cpp
           OrderReductions.cpp OverlapCollectives.cpp
+          Anchors.cpp AssignStages.cpp Boundaries.cpp Homes.cpp NumberOps.cpp OpCosts.cpp
+          Rings.cpp SplitStages.cpp Stacks.cpp StagePrograms.cpp Sums.cpp
   DEPENDS Dialect Executable)

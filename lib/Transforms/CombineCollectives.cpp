@@ -8,6 +8,7 @@
 namespace weft::ir {
 
 #define GEN_PASS_DEF_COMBINECOLLECTIVES
+
 #include "weft/Transforms/Passes.h.inc"
 
 constexpr int64_t SmallBytes = 64 << 10;

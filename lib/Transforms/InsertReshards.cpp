@@ -17,11 +17,6 @@ namespace weft::ir {
 #define GEN_PASS_DEF_INSERTRESHARDS
 #include "weft/Transforms/Passes.h.inc"
 
-static bool isBackward(Location location) {
-  auto scope = dyn_cast<mlir::NameLoc>(location);
-  return scope && scope.getName() == BackwardScope;
-}
-
 namespace {
 
 class Resharding {

@@ -9,6 +9,7 @@
 
 #include "BatchRoles.h"
 #include "ProgramPass.h"
+#include "weft/Dialect/Stages.h"
 
 namespace weft::ir {
 
@@ -262,13 +263,6 @@ private:
   DenseMap<Block *, Block *> copies;
 };
 
-Expr accumulate(Combiner combiner, Expr total, Expr term) {
-  if (combiner == Combiner::Sum || combiner == Combiner::Product)
-    return combiner == Combiner::Sum ? total + term : total * term;
-  return combiner == Combiner::Max ? total.apply<MaxOp>(term)
-                                   : total.apply<MinOp>(term);
-}
-
 void buildLoop(FuncOp function, const BatchRoles &roles, const Cut &cut,
                ValueRange batch) {
   Block &top = function.front();
@@ -321,13 +315,15 @@ void buildLoop(FuncOp function, const BatchRoles &roles, const Cut &cut,
           yields.push_back(
               roles.of(value).kind == Role::Plain
                   ? term
-                  : accumulate(roles.of(value).combiner, b(total), term));
+                  : b(total).combine(roles.of(value).combiner, term));
         }
         for (Value value : stacked)
           yields.push_back(cutter.get(value));
         return yields;
       });
 
+  if (pipelineOf(function).route.stages > 1)
+    loop->setAttr(attr::MicrobatchLoop, b.getUnitAttr());
   for (auto [value, result] : llvm::zip(
            llvm::concat<const Value>(carried, stacked), loop.getResults())) {
     Role role = roles.of(value);

@@ -1,6 +1,7 @@
 #include "Motion.h"
 
 #include "weft/Dialect/ControlFlow.h"
+#include "weft/Dialect/Stages.h"
 
 namespace weft::ir {
 
@@ -37,6 +38,19 @@ bool Schedule::isBefore(Operation *a, Operation *b) {
   return positions.at(a) < positions.at(b);
 }
 
+bool Schedule::areApart(Operation *a, Operation *b) {
+  auto [entry, isNew] = walls.try_emplace(a->getBlock());
+  for (Operation &op : *a->getBlock()) {
+    if (!isNew)
+      break;
+    if (talksToStages(&op))
+      entry->second.push_back(&op);
+  }
+  auto *next = llvm::partition_point(
+      entry->second, [&](Operation *wall) { return !isBefore(a, wall); });
+  return next != entry->second.end() && !isBefore(b, *next);
+}
+
 void Schedule::moveBefore(Operation *op, Operation *point) {
   positions.erase(op);
   op->moveBefore(point);
@@ -57,6 +71,8 @@ void Schedule::sort(llvm::MutableArrayRef<Operation *> ops) {
 }
 
 bool Schedule::hoist(Operation *op, Operation *point) {
+  if (areApart(point, op))
+    return false;
   llvm::SetVector<Operation *> moved;
   moved.insert(op);
   for (size_t i = 0; i < moved.size(); ++i)
@@ -77,6 +93,8 @@ bool Schedule::hoist(Operation *op, Operation *point) {
 }
 
 bool Schedule::delayUsers(ArrayRef<Operation *> ops, Operation *point) {
+  if (areApart(ops.front(), point))
+    return false;
   llvm::SetVector<Operation *> reached(ops.begin(), ops.end());
   for (size_t i = 0; i < reached.size(); ++i)
     for (Operation *inner : reached[i]->getUsers()) {

@@ -8,6 +8,7 @@
 namespace weft::ir {
 
 bool isCollective(Operation *op);
+
 /// Whether it takes long enough for a collective to hide behind.
 bool isHeavy(Operation *op);
 
@@ -17,12 +18,15 @@ class Schedule {
 public:
   /// The two must be in one block.
   bool isBefore(Operation *a, Operation *b);
+  /// Whether stages talk after `a` and up to `b`, which is later.
+  bool areApart(Operation *a, Operation *b);
   void moveBefore(Operation *op, Operation *point);
   void moveAfter(Operation *op, Operation *point);
   void erase(Operation *op);
 
   /// Moves `op` up to just before `point`, with what it needs. Does nothing,
-  /// and returns false, if that is `point`, a collective or a heavy op.
+  /// and returns false, if that is `point`, a collective or a heavy op, or if
+  /// stages talk in between.
   bool hoist(Operation *op, Operation *point);
 
   /// Moves what depends on `ops`, which are in order, down behind `point`. Does
@@ -35,6 +39,8 @@ private:
 
   /// They rise along a block. An op that is new or has moved has none yet.
   DenseMap<Operation *, int64_t> positions;
+  /// The ops of each block that talk to other stages. They never move.
+  DenseMap<mlir::Block *, SmallVector<Operation *>> walls;
 };
 
 } // namespace weft::ir

@@ -7,6 +7,7 @@
 // The second lets a backward scan add its layers' gradients in place.
 
 #include "ProgramPass.h"
+#include "Sums.h"
 
 namespace weft::ir {
 
@@ -41,13 +42,11 @@ static mlir::OpOperand *yieldOfStack(Value value) {
 static void optimize(ScanOp loop, unsigned carry) {
   mlir::Block &body = *loop.getBody();
   Value total = body.getArgument(carry);
-  auto add = yieldsOf(body)[carry].getDefiningOp<AddOp>();
-  if (!add || !add->hasOneUse() || !total.hasOneUse() ||
-      *total.user_begin() != add)
+  mlir::OpOperand *use = termOf(loop, carry);
+  if (!use || use->get().getParentBlock() != &body)
     return;
-  mlir::OpOperand &term = add->getOpOperand(add.getLhs() == total ? 1 : 0);
-  if (term.get().getParentBlock() != &body)
-    return;
+  mlir::OpOperand &term = *use;
+  auto add = cast<AddOp>(term.getOwner());
 
   if (isSplatOf(loop.getInits()[carry], 0)) {
     if (mlir::OpOperand *yield = yieldOfStack(term.get()))

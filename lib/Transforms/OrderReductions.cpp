@@ -4,6 +4,7 @@
 
 #include "Blocks.h"
 #include "ProgramPass.h"
+#include "weft/Dialect/Stages.h"
 
 namespace weft::ir {
 
@@ -56,7 +57,7 @@ static void order(FuncOp function, bool all) {
   for (Op op : allOps<Op>(function)) {
     int64_t ranks = sizeOf(resolveIn(op, op.getAxes()));
     bool hasTwin =
-        ranks < meshOf(op).deviceCount() && !op->hasAttr(attr::Unreplicated);
+        ranks < devicesPerStage(op) && !op->hasAttr(attr::Unreplicated);
     bool rounds =
         isFloat(dtypeOf(op)) && (op.getCombiner() == Combiner::Sum ||
                                  op.getCombiner() == Combiner::Product);

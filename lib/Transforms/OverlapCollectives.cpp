@@ -7,6 +7,7 @@
 namespace weft::ir {
 
 #define GEN_PASS_DEF_OVERLAPCOLLECTIVES
+
 #include "weft/Transforms/Passes.h.inc"
 
 static Operation *nearestHeavy(Operation *op, bool isLater) {

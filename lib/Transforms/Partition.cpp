@@ -3,6 +3,7 @@
 #include "AxisChooser.h"
 #include "ProgramPass.h"
 #include "weft/Dialect/Exchange.h"
+#include "weft/Dialect/Stages.h"
 #include "weft/Sharding/Reshard.h"
 
 namespace weft::ir {
@@ -70,9 +71,8 @@ static void maskPadding(Operation *op, const Locality &where) {
 }
 
 /// `work` says how the op's work is shared out.
-static void markIfUnreplicated(Operation *op, const Sharding &work,
-                               const Mesh &mesh) {
-  if (sumsInAnyOrder(op) && sizeOf(work.usedAxes()) == mesh.deviceCount())
+static void markIfUnreplicated(Operation *op, const Sharding &work) {
+  if (sumsInAnyOrder(op) && sizeOf(work.usedAxes()) == devicesPerStage(op))
     op->setAttr(attr::Unreplicated, mlir::UnitAttr::get(op->getContext()));
 }
 
@@ -132,10 +132,12 @@ struct Plan {
     Shape shape = shapeOf(op->getResult(0));
     Expr value = b(op->getOperand(0));
     Sharding before = operands[0];
-    for (const ReshardStep &step : planReshard(mesh, operands[0], results[0])) {
+    for (const ReshardStep &step :
+         planReshard(without(allAxes(mesh), pipelineOf(op).axis), operands[0],
+                     results[0])) {
       value = emitStep(b, mesh, step, value, shape, before);
       markIfUnreplicated(value.getDefiningOp(),
-                         std::exchange(before, step.result), mesh);
+                         std::exchange(before, step.result));
     }
     op->getResult(0).replaceAllUsesWith(value);
     op->erase();
@@ -145,7 +147,7 @@ struct Plan {
     Locality where{mesh, *split.rule, split.axes, operandShapes};
     maskPadding(op, where);
     setLocalTypes();
-    markIfUnreplicated(op, results[0], where.mesh);
+    markIfUnreplicated(op, results[0]);
     auto uses = llvm::to_vector(llvm::make_pointer_range(op->getUses()));
     Values replacements = cast<Shardable>(op).localize(where);
     if (replacements.empty())

@@ -8,6 +8,7 @@ namespace weft::ir {
 #include "weft/Transforms/Passes.h.inc"
 
 void addPreparePhase(mlir::OpPassManager &passes, Uneven uneven) {
+  passes.addPass(createNumberOps());
   passes.addPass(createCheckDivisibility({.pad = uneven == Uneven::Pad}));
   for (auto create :
        {createCheckBranches, createCheckCarries, createCheckBarriers,
@@ -17,9 +18,10 @@ void addPreparePhase(mlir::OpPassManager &passes, Uneven uneven) {
     passes.addPass(create());
 }
 
-void addShardPhase(mlir::OpPassManager &passes) {
+void addShardPhase(mlir::OpPassManager &passes,
+                   const AssignStagesOptions &stages) {
   addReshardPasses(passes);
-  addPartitionPasses(passes);
+  addPartitionPasses(passes, stages);
 }
 
 void addReshardPasses(mlir::OpPassManager &passes) {
@@ -27,10 +29,13 @@ void addReshardPasses(mlir::OpPassManager &passes) {
   passes.addPass(createInsertReshards());
 }
 
-void addPartitionPasses(mlir::OpPassManager &passes) {
+void addPartitionPasses(mlir::OpPassManager &passes,
+                        const AssignStagesOptions &stages) {
   passes.addPass(createPartition());
   passes.addPass(createSimplify());
+  passes.addPass(createAssignStages(stages));
   passes.addPass(createOptimizeAccumulators());
+  passes.addPass(createSplitStages({stages.topology}));
   passes.addPass(createSimplify());
 }
 
@@ -71,7 +76,7 @@ void registerPassesAndPhases() {
       });
   mlir::PassPipelineRegistration<>(
       "weft-shard", "Turn a prepared program into the one each device runs",
-      addShardPhase);
+      [](mlir::OpPassManager &passes) { addShardPhase(passes); });
   mlir::PassPipelineRegistration<LowerOptions>(
       "weft-lower", "Turn a device's program into kernels on assigned buffers",
       [](mlir::OpPassManager &passes, const LowerOptions &options) {

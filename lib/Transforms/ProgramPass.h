@@ -9,8 +9,9 @@
 
 namespace weft::ir {
 
-/// Runs on the module's one function. `Base` is the generated base class. Only
-/// a check is given a program whose branches, carries or barriers disagree.
+/// Runs on the module's function, or on each stage's. `Base` is the generated
+/// base class. Only a check is given a program whose branches, carries or
+/// barriers disagree.
 template <class Base, bool IsCheck = false>
 class ProgramPass : public Base {
 public:
@@ -32,9 +33,12 @@ private:
   }
 
   void runOnOperation() final {
-    std::optional<FuncOp> function = entryOf(this->getOperation());
-    if (!function || (!IsCheck && failed(expectChecked(*function))) ||
-        failed(runOn(*function)))
+    std::optional<SmallVector<FuncOp>> functions =
+        functionsOf(this->getOperation());
+    if (!functions || llvm::any_of(*functions, [&](FuncOp function) {
+          return (!IsCheck && failed(expectChecked(function))) ||
+                 failed(runOn(function));
+        }))
       this->signalPassFailure();
   }
 };

@@ -4,6 +4,7 @@
 
 #include "ProgramPass.h"
 #include "weft/Dialect/Diagnostics.h"
+#include "weft/Dialect/Stages.h"
 
 namespace weft::ir {
 
@@ -102,6 +103,7 @@ private:
       results = buildSwitch(b, all[1], op->getNumRegions(), [&](size_t i) {
                   return copyBody(op->getRegion(i).front(), {}, before, 0);
                 }).getResults();
+    inheritMicrobatchLoop(results[0].getDefiningOp(), op);
     first = b(results[position]);
     results.erase(results.begin() + position);
     mapping.map(op->getResults(), results);

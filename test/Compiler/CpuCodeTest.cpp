@@ -51,7 +51,7 @@ TEST(CpuCode, APartialVectorWritesNothingPastItsResult) {
     Page() { fill(Untouched); }
   };
   std::vector<Page> pages(executable.outputs.size() + 1);
-  ASSERT_LE(executable.arenaBytes, sizeof(Page));
+  ASSERT_LE(executable.stages[0].arenaBytes, sizeof(Page));
   std::vector<int32_t> numbers(input.shape().elements(), 1);
   Frame frame{.inputs = {numbers.data()}, .arena = &pages.back()};
   for (size_t i = 0; i < executable.outputs.size(); ++i)

@@ -441,3 +441,55 @@ module attributes {weft.mesh = #weft.mesh<x=2>} {
     return
   }
 }
+
+// -----
+
+func.func @main(%a: tensor<4xf32>) {
+  // expected-error@+1 {{expected to be at the top of a stage's function}}
+  weft.send %a to 1 : tensor<4xf32>
+  return
+}
+
+// -----
+
+module attributes {weft.mesh = #weft.mesh<stage=2>} {
+  func.func @main() attributes {weft.stage = 1} {
+    // expected-error@+1 {{expected another stage of the pipeline}}
+    %0 = weft.receive from 1 : tensor<4xf32>
+    return
+  }
+}
+
+// -----
+
+func.func @main() {
+  // expected-error@+1 {{expected to be in a stage's microbatch loop}}
+  weft.handover() then 0 : () -> ()
+  return
+}
+
+// -----
+
+module attributes {weft.mesh = #weft.mesh<stage=2>} {
+  func.func @main() attributes {weft.stage = 1} {
+    weft.scan 2 carry() over() {weft.microbatch_loop} : () -> () {
+      // expected-error@+1 {{expected the stage's next segment, 1}}
+      weft.handover() then 0 : () -> ()
+      weft.yield
+    }
+    return
+  }
+}
+
+// -----
+
+module attributes {weft.mesh = #weft.mesh<stage=2>} {
+  func.func @main() attributes {weft.stage = 0} {
+    weft.scan 2 carry() over() {weft.microbatch_loop} : () -> () {
+      // expected-error@+1 {{has no stage to exchange those values with}}
+      %0 = weft.handover() then 0 : () -> tensor<4xf32>
+      weft.yield
+    }
+    return
+  }
+}

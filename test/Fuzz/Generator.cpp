@@ -119,11 +119,93 @@ RandomCase::RandomCase(int seed) {
     all.insert(all.end(), results.begin(), results.end());
     return all;
   };
-  if (options.batch.microbatches > 1 &&
-      errorOf(jit(fn, options).compile(inputs))
-              .find("cannot cut this step into microbatches") !=
-          std::string::npos)
+  if (refusesMicrobatches())
     options.batch.microbatches = 1;
+}
+
+/// Each example goes through the program, and then through a scan over a stack
+/// of weights. The results include the next weights.
+static Tensors train(Generator generator, int marks, const Tensors &given) {
+  DType dtype = generator.dtype;
+  auto convert = [&](const Tensor &x) { return x.astype(dtype); };
+  auto model = [&](const Tensors &weights) {
+    return vmap([&](const Tensor &example) {
+      Generator copy = generator;
+      Tensors outputs = copy.program({example, weights[0], weights[1]});
+      auto layer = [&](const Tensor &x, const Tensor &w) {
+        if (marks > 0)
+          endStage();
+        return Generator::tame(x * w + sum(weights[0]) % 3);
+      };
+      outputs.push_back(
+          fold(layer, outputs[0], weights[2], {.reverse = copy.below(4) == 0}));
+      for (int mark = 0; mark < marks; ++mark) {
+        endStage();
+        outputs[mark % 4] =
+            Generator::tame(outputs[mark % 4] + sum(outputs[3]));
+      }
+      return outputs;
+    })(convert(given[0]));
+  };
+  Tensors weights = treeMap(convert, Tensors(given.begin() + 1, given.end()));
+  if (dtype != DType::F64)
+    return model(weights);
+  auto [outputs, pullback] = vjp(model, weights);
+  Tensors gradients = pullback(outputs), all = {sum(outputs[3])};
+  Tensor largest = max(abs(gradients[2]));
+  for (size_t i = 0; i < weights.size(); ++i)
+    all.push_back(
+        ((weights[i] - gradients[i] + largest) % 7).astype(DType::I32));
+  all.insert(all.end(), gradients.begin(), gradients.end());
+  all.push_back(outputs[1]);
+  return all;
+}
+
+RandomCase RandomCase::pipelined(int seed) {
+  RandomCase test(seed);
+  Generator generator(~seed);
+  auto stages = int(2 + generator.below(3));
+  bool trains = generator.below(3) != 0;
+  std::vector<Mesh::Dimension> axes =
+      (trains ? generator.mesh : test.options.mesh).axes();
+  axes.insert(axes.begin() + generator.below(std::ssize(axes) + 1),
+              {"stage", stages});
+  test.options.mesh = Mesh(axes);
+  test.options.pipeline.schedule = PipelineSchedule(generator.below(3));
+  if (!trains)
+    return test;
+
+  generator.dtype = generator.below(4) != 0 ? DType::F64 : DType::I32;
+  test.options.shardings.clear();
+  test.inputs.clear();
+  Shape example = generator.shape(), batch = {1 + generator.below(9)};
+  for (int64_t size : example)
+    batch.push_back(size);
+  for (const Shape &shape : {batch,
+                             generator.shape(),
+                             generator.shape(),
+                             {1 + generator.below(7)}}) {
+    if (generator.below(3) == 0)
+      test.options.shardings.emplace_back(
+          "arg0." + std::to_string(test.inputs.size()),
+          generator.spec(shape.rank()));
+    test.inputs.push_back(
+        randomTensor(generator.random, {DType::I32, shape}, -2, 3));
+  }
+  test.options.batch = {
+      {"arg0.0"}, generator.spec(1).dims[0], 1 + generator.below(8)};
+  test.fn =
+      std::bind_front(train, generator, generator.below(2) ? 0 : 2 * stages);
+  if (test.refusesMicrobatches())
+    test.options.batch.microbatches = 1;
+  return test;
+}
+
+bool RandomCase::refusesMicrobatches() const {
+  return options.batch.microbatches > 1 &&
+         errorOf(jit(fn, options).compile(inputs))
+                 .find("cannot cut this step into microbatches") !=
+             std::string::npos;
 }
 
 std::string RandomCase::findFault() const {

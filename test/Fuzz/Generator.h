@@ -20,6 +20,11 @@ public:
   /// Inside jit. The inputs have `dtype`, and lie from -2 to 2.
   Tensors program(const Tensors &inputs);
 
+  /// Keeps the numbers small, and the gradient 1.
+  static Tensor tame(const Tensor &x) {
+    return x - stopGradient(x - (x % 5 - 2));
+  }
+
   std::mt19937 random;
   Mesh mesh;
   DType dtype;
@@ -39,10 +44,7 @@ private:
   Tensor indices(const Shape &wanted, int64_t limit);
 
   using Unary = std::function<Tensor(const Tensor &)>;
-  /// Keeps the numbers small, and the gradient 1.
-  static Tensor tame(const Tensor &x) {
-    return x - stopGradient(x - (x % 5 - 2));
-  }
+
   /// Exact in every dtype, since the sum is not rounded before it is tamed.
   Tensor tameSum(const Tensor &x, const Unary &fn) const;
   Tensor total(const Tensor &x) const;
@@ -79,9 +81,13 @@ private:
 struct RandomCase {
   explicit RandomCase(int seed);
 
+  /// A training step of such a function, on random stages and microbatches.
+  static RandomCase pipelined(int seed);
+
   /// Empty if every replica of every result is the reference interpreter's.
   std::string findFault() const;
   Reproducer reproducer() const;
+  bool refusesMicrobatches() const;
 
   JitOptions options;
   Tensors inputs;

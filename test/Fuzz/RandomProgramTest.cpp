@@ -9,18 +9,29 @@
 namespace weft::test {
 namespace {
 
-TEST(RandomProgram, GivesTheOneDeviceResult) {
+void expectNoFault(int count, const std::function<RandomCase(int)> &make) {
   const char *given = std::getenv("WEFT_TEST_SEED");
   int first = given ? int(std::strtol(given, nullptr, 10)) : 0;
-  for (int seed = first; seed < first + casesOnTarget(400); ++seed) {
-    RandomCase test(seed);
+  for (int seed = first; seed < first + casesOnTarget(count); ++seed) {
+    RandomCase test = make(seed);
     std::string fault = test.findFault(),
                 stem = absl::StrCat(::testing::TempDir(), "weft-seed-", seed);
-    ASSERT_EQ(fault, "") << "seed " << seed
-                         << (test.reproducer().shrink().save(stem)
-                                 ? ", shrunk to " + stem + ".mlir"
-                                 : "");
+    // Said first, in case shrinking meets a worse fault.
+    EXPECT_EQ(fault, "") << "seed " << seed;
+    ASSERT_TRUE(fault.empty())
+        << (test.reproducer().save(stem + "-whole") ? "saved whole and " : "")
+        << (test.reproducer().shrink().save(stem)
+                ? "shrunk to " + stem + ".mlir"
+                : "");
   }
+}
+
+TEST(RandomProgram, GivesTheOneDeviceResult) {
+  expectNoFault(400, [](int seed) { return RandomCase(seed); });
+}
+
+TEST(RandomProgram, GivesTheOneDeviceResultInAPipeline) {
+  expectNoFault(200, RandomCase::pipelined);
 }
 
 /// For mpirun.
@@ -29,6 +40,9 @@ TEST(RandomProgram, GivesTheSameAcrossProcesses) {
   if (processes == 1)
     GTEST_SKIP() << "needs a launcher";
   for (int seed = 0; seed < cases(80); ++seed) {
+    if (RandomCase staged = RandomCase::pipelined(seed);
+        staged.options.mesh.deviceCount() % processes == 0)
+      ASSERT_EQ(staged.findFault(), "") << "pipelined seed " << seed;
     RandomCase test(seed);
     if (test.options.mesh.deviceCount() % processes != 0)
       continue;
@@ -51,10 +65,14 @@ TEST(RandomProgram, UsesEveryOp) {
     missing.insert(name.substr(name.find('.') + 1));
   // Passes make these out of the others; a tap only adds a result.
   for (const char *name :
-       {"attention_grad", "copy", "fusion", "pin", "reorder", "reshard", "tap"})
+       {"attention_grad", "copy", "fusion", "handover", "pin", "receive",
+        "reorder", "reshard", "send", "tap"})
     missing.erase(name);
   for (int seed = 0; seed < 400 && !missing.empty(); ++seed) {
-    std::string text = RandomCase(seed).reproducer().text;
+    std::string text =
+        (seed % 8 ? RandomCase(seed) : RandomCase::pipelined(seed))
+            .reproducer()
+            .text;
     std::erase_if(missing, [&](const std::string &name) {
       return text.find("weft." + name + " ") != std::string::npos ||
              text.find("weft." + name + "(") != std::string::npos;
@@ -65,7 +83,7 @@ TEST(RandomProgram, UsesEveryOp) {
 
 TEST(RandomProgram, VerifyRaisesNoFalseAlarm) {
   for (int seed = 0; seed < casesOnTarget(60) && !HasFailure(); ++seed) {
-    RandomCase test(seed);
+    RandomCase test = seed % 4 ? RandomCase(seed) : RandomCase::pipelined(seed);
     test.options.verify = true;
     EXPECT_EQ(test.findFault(), "") << "seed " << seed;
   }

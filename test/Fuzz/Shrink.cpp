@@ -23,7 +23,7 @@ static absl::StatusOr<Executable> compileText(const std::string &text) {
 static bool matches(const DeviceTensor &found, const HostTensor &expected) {
   std::map<std::vector<int64_t>, std::vector<double>> firsts;
   for (const DeviceShard &shard : found.shards) {
-    std::vector own = Runtime::fetch(found, shard.device)->toVector<double>();
+    std::vector own = Runtime::fetch(found, shard)->toVector<double>();
     if (!own.empty() &&
         firsts.try_emplace(shard.box.start, own).first->second != own)
       return false;
@@ -46,7 +46,8 @@ bool Reproducer::fails() const {
   Runtime &runtime = Context().runtime();
   std::vector<DeviceTensor> placed;
   for (auto [input, port] : llvm::zip(inputs, executable->inputs))
-    placed.push_back(*runtime.place(input, executable->mesh, port.sharding));
+    placed.push_back(
+        *runtime.place(input, executable->mesh, port.sharding, port.stages));
   absl::StatusOr found = runtime.run(
       **runtime.load(std::make_shared<Executable>(*executable)), placed);
   return !found.ok() || !llvm::all_of_zip(*found, *expected, matches);

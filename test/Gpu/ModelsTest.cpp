@@ -1,8 +1,8 @@
 // Training on simulated GPUs, and the kernels of real models through ptxas.
 
 #include "GpuSim/Assembler.h"
+#include "Models/History.h"
 #include "Simulated.h"
-#include "weft/Models/Trainer.h"
 
 #include <future>
 
@@ -12,15 +12,17 @@ namespace {
 using namespace models;
 
 Trainer trainerFor(const Recipe &recipe, const std::string &mesh,
-                   const Context &context) {
+                   const Context &context, const Pipeline &pipeline = {}) {
   return must(Trainer::create(
-      recipe, must(withStandardAxes(
-                  {.mesh = must(Mesh::parse(mesh)), .context = context}))));
+      recipe, must(withStandardAxes({.mesh = must(Mesh::parse(mesh)),
+                                     .pipeline = pipeline,
+                                     .context = context}))));
 }
 
 /// With plain SGD and no clipping, the momentum after one step is the gradient.
 void expectMatchesCpu(Design design, DType dtype, const std::string &mesh,
-                      MatmulChoice matmul) {
+                      MatmulChoice matmul, const Pipeline &pipeline = {},
+                      int64_t microbatches = 1) {
   SCOPED_TRACE(toString(dtype) + " on " + mesh);
   Recipe recipe{design, {1, 32, 4, 2, 8, 64, 96, 32, true, 0.1}, 4, 24};
   recipe.model.precision.compute = dtype;
@@ -31,8 +33,9 @@ void expectMatchesCpu(Design design, DType dtype, const std::string &mesh,
   // so few targets one such unit can move a gradient by 2%. This seed has none
   // that large.
   recipe.seed = 2;
-  Trainer cpu = trainerFor(recipe, "", {}),
-          gpu = trainerFor(recipe, mesh, gpus(matmul));
+  Trainer cpu = trainerFor(recipe, "", {});
+  recipe.microbatches = microbatches;
+  Trainer gpu = trainerFor(recipe, mesh, gpus(matmul), pipeline);
   Corpus corpus = Corpus::synthetic(1 << 12, 64);
   Trainer::StepResult expected{must(cpu.init())}, actual{must(cpu.init())};
   double tolerance = dtype == DType::F32 ? 1e-4 : 2e-2;
@@ -72,6 +75,24 @@ TEST_P(GpuTraining, MatchesTheCpu) {
 INSTANTIATE_TEST_SUITE_P(, GpuTraining,
                          ::testing::Values(Design::Gpt2, Design::Llama,
                                            Design::T5));
+
+TEST(GpuPipeline, T5MatchesOneCpuOverTenSteps) {
+  Recipe recipe{Design::T5, {1, 16, 2, 2, 8, 32, 96, 16, true, 0.1}, 6, 16};
+  recipe.warmup = 0;
+  recipe.learningRate = 3e-3;
+  History one = train(recipe, {}, 10);
+  recipe.microbatches = 3;
+  JitOptions options = optionsFor("stage=2,data=2,tensor=2");
+  options.context = gpus(MatmulChoice::CublasLt);
+  expectSame(train(recipe, options, 10), one, 1e-4);
+}
+
+TEST(GpuPipeline, EveryScheduleMatchesTheCpu) {
+  using enum PipelineSchedule;
+  for (PipelineSchedule schedule : {OneForwardOneBackward, GPipe, Interleaved})
+    expectMatchesCpu(Design::Gpt2, schedule == GPipe ? DType::BF16 : DType::F32,
+                     "stage=3", MatmulChoice::Weft, {.schedule = schedule}, 4);
+}
 
 using TrueSize =
     ::testing::TestWithParam<std::pair<const char *, const char *>>;

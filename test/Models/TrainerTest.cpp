@@ -1,8 +1,7 @@
 // Each design's training on each kind of mesh: its values, and what it
 // communicates.
 
-#include "weft/Models/Trainer.h"
-#include "Tensors.h"
+#include "Models/History.h"
 #include "Traffic.h"
 
 namespace weft::test {
@@ -10,61 +9,6 @@ namespace {
 
 using namespace models;
 using Kind = CollectiveStep::Kind;
-
-JitOptions optionsFor(const std::string &mesh, Uneven uneven = Uneven::Reject) {
-  return must(withStandardAxes({.mesh = must(Mesh::parse(mesh)),
-                                .uneven = uneven,
-                                .warnings = Warnings::AreErrors}));
-}
-
-struct History {
-  std::vector<Tensor> losses, norms;
-  Weights firstGradients;
-};
-
-History train(const Recipe &recipe, JitOptions options, int steps) {
-  Corpus corpus = Corpus::synthetic(1 << 14, 64);
-  Trainer trainer = must(Trainer::create(recipe, options));
-  Trainer::State state = must(trainer.init());
-
-  History history;
-  options.names = {"model", "batch"};
-  options.batch = {{"batch"}, options.batch.axes, recipe.microbatches};
-  auto loss = [&](const Weights &model, const TokenBatch &batch) {
-    return trainer.loss(model, batch, randomKey(1));
-  };
-  history.firstGradients = must(
-      jit(grad(loss), options)(state.params, must(trainer.batchAt(corpus, 0))));
-  for (int step = 0; step < steps; ++step) {
-    auto result = must(
-        trainer.step(std::move(state), must(trainer.batchAt(corpus, step))));
-    state = std::move(result.state);
-    history.losses.push_back(result.loss);
-    history.norms.push_back(result.gradientNorm);
-  }
-  EXPECT_LE(trainer.step.compileCount(), 1);
-  for (const auto &[path, leaf] : treeLeaves(state))
-    EXPECT_TRUE(replicasAgree(leaf)) << path;
-  return history;
-}
-
-void expectSame(const History &actual, const History &expected,
-                double tolerance) {
-  for (size_t step = 0; step < expected.losses.size(); ++step) {
-    EXPECT_TRUE(isNear(actual.losses[step], expected.losses[step], tolerance))
-        << "step " << step;
-    EXPECT_TRUE(isNear(actual.norms[step], expected.norms[step], tolerance))
-        << "step " << step;
-  }
-  double largest = 0;
-  for (const auto &[path, gradient] : expected.firstGradients)
-    for (double value : valuesOf(gradient))
-      largest = std::max(largest, std::abs(value));
-  for (const auto &[path, gradient] : expected.firstGradients)
-    EXPECT_TRUE(
-        isNear(actual.firstGradients.at(path), gradient, tolerance, largest))
-        << path;
-}
 
 TEST(Trainer, EveryMeshGivesTheOneDeviceResult) {
   Recipe recipe = must(preset("gpt-mini"));
@@ -348,7 +292,7 @@ TEST(Trainer, StateIsBornShardedAndUpdatedInPlace) {
   EXPECT_EQ(
       toString(state.optimizer.at("1.mean.blocks.0.mlp.up.weight").sharding()),
       "[fsdp, tensor]");
-  EXPECT_EQ(compileStep({}, "fsdp=2,tensor=2").aliases.size(),
+  EXPECT_EQ(compileStep({}, "fsdp=2,tensor=2").stages[0].aliases.size(),
             treeLeaves(state).size());
 }
 

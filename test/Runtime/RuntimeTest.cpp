@@ -76,7 +76,7 @@ TEST(Runtime, AnInconsistentExecutableIsRefusedEvenUnderARightChecksum) {
   Executable good = must(fn.compile(Tensor::abstract({DType::F32, {4, 4}})))
                         .executable(),
              bad = good;
-  bad.arenaBytes /= 2;
+  bad.stages[0].arenaBytes /= 2;
   EXPECT_THAT(errorOf(deserialize(serialize(bad))),
               HasSubstr("inconsistent in step"));
 

@@ -56,7 +56,7 @@ TEST(Reshard, TakesTheOneCollectiveThatSuffices) {
   using enum ReshardStep::Kind;
   auto kinds = [](const Sharding &from, const PartitionSpec &to) {
     std::vector<ReshardStep::Kind> result;
-    for (const ReshardStep &step : planReshard(mesh, from, on(to)))
+    for (const ReshardStep &step : planReshard(allAxes(mesh), from, on(to)))
       result.push_back(step.kind);
     return result;
   };
@@ -89,7 +89,7 @@ TEST(Reshard, NeverHasFewerShardsThanEitherEnd) {
       return must(resolve(spec, any, 3));
     };
     Sharding from = layout(), to = layout(), now = from;
-    for (const ReshardStep &step : planReshard(any, from, to)) {
+    for (const ReshardStep &step : planReshard(allAxes(any), from, to)) {
       now = step.result;
       ASSERT_GE(sizeOf(now.usedAxes()),
                 std::min(sizeOf(from.usedAxes()), sizeOf(to.usedAxes())))

@@ -187,7 +187,7 @@ TEST(Microbatch, ReplicasAreReducedOnceAndShardsEachTime) {
               0);
     EXPECT_EQ(compileFor(64).steps.size(), executable.steps.size());
     // The accumulator, and no second stack of gradients beside it.
-    EXPECT_LT(compileFor(64).arenaBytes,
+    EXPECT_LT(compileFor(64).stages[0].arenaBytes,
               scans ? 16 * 32 * 64 * 4 * 3 / 2 + 128 * 64 * 4 : 1 << 17);
   }
 }

@@ -138,6 +138,7 @@ public:
     Recipe recipe{design, {1, 64, 4, 2, 16, 128, 96, 32}, 4, 24};
     recipe.model.precision.compute = dtype;
     recipe.method = Recipe::Method::Sgd;
+    recipe.microbatches = mesh.starts_with("stage") ? 4 : 1;
     status.Update([&]() -> absl::Status {
       WEFT_ASSIGN_OR_RETURN(Trainer cpu, Trainer::create(recipe, {}));
       WEFT_ASSIGN_OR_RETURN(Trainer gpu, trainerOn(recipe, mesh));
@@ -253,6 +254,8 @@ void addFullCases(CaseMaker &make, Recipe gpt2) {
   make.checkStep("llama", Design::Llama, BF16, "tensor=2");
   make.checkStep("gpt2", Design::Gpt2, F32, "data=2,tensor=2");
   make.checkStep("gpt2", Design::Gpt2, F32, "data=4,tensor=2");
+  make.checkStep("gpt2", Design::Gpt2, F32, "stage=2");
+  make.checkStep("t5", Design::T5, F32, "stage=4,tensor=2");
   make.checkFunction("two-axes", 1e-6, twoAxes, {{"x", 4}, {"y", 2}});
 
   make.timeMatmul(8192, 8192, 8192);

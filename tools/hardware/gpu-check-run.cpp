@@ -40,13 +40,13 @@ static double errorOf(const NamedTensors &found, const NamedTensors &expected) {
 
 static absl::Status expectEqualReplicas(const DeviceTensor &tensor) {
   for (const DeviceShard &shard : tensor.shards) {
-    int64_t first =
-        std::ranges::find(tensor.shards, shard.box, &DeviceShard::box)->device;
-    WEFT_ASSIGN_OR_RETURN(HostTensor own, Runtime::fetch(tensor, shard.device));
+    const DeviceShard &first =
+        *std::ranges::find(tensor.shards, shard.box, &DeviceShard::box);
+    WEFT_ASSIGN_OR_RETURN(HostTensor own, Runtime::fetch(tensor, shard));
     WEFT_ASSIGN_OR_RETURN(HostTensor other, Runtime::fetch(tensor, first));
     if (own != other)
-      return absl::InternalError(
-          absl::StrCat("GPUs ", first, " and ", shard.device, " differ"));
+      return absl::InternalError(absl::StrCat("GPUs ", first.device, " and ",
+                                              shard.device, " differ"));
   }
   return absl::OkStatus();
 }
@@ -104,10 +104,10 @@ measure(Runtime &runtime, const Executable &executable, double flops) {
       std::vector<DeviceTensor> inputs = kept;
       // What a result overwrites is donated, and then comes back as that
       // result.
-      for (Alias alias : executable.aliases)
+      for (Alias alias : executable.stages[0].aliases)
         kept[alias.input].shards.clear();
       WEFT_ASSIGN_OR_RETURN(std::vector outputs, runtime.run(*loaded, inputs));
-      for (Alias alias : executable.aliases)
+      for (Alias alias : executable.stages[0].aliases)
         kept[alias.input].shards = outputs[alias.output].shards;
     }
     WEFT_RETURN_IF_ERROR(runtime.wait());

@@ -33,6 +33,10 @@ ABSL_FLAG(int64_t, steps, 2000, "how many updates to make");
 ABSL_FLAG(uint64_t, seed, 0, "decides the weights, the batches and dropout");
 ABSL_FLAG(Size, microbatches, {},
           "parts that the batch runs in, one after another");
+ABSL_FLAG(std::string, schedule, "1f1b",
+          "of a stage axis: 1f1b, gpipe or interleaved");
+ABSL_FLAG(int, chunks, 2,
+          "runs of layers in each stage, if they are interleaved");
 ABSL_FLAG(std::string, remat, "",
           "none, or full to compute each layer again for its gradient");
 ABSL_FLAG(absl::optional<double>, dropout, {},
@@ -53,7 +57,11 @@ ABSL_FLAG(absl::optional<double>, weight_decay, {}, "AdamW's, of the matrices");
 ABSL_FLAG(double, clip, 1, "the largest gradient norm");
 
 ABSL_FLAG(std::string, mesh, "",
-          "sizes of data, fsdp, tensor and seq, as in data=2,tensor=2");
+          "sizes of data, fsdp, tensor, seq and stage, as in data=2,tensor=2; "
+          "or auto, for the layout predicted fastest on --topology");
+ABSL_FLAG(int, layouts, 5, "how many of the best layouts --mesh=auto lists");
+ABSL_FLAG(bool, exhaustive, false,
+          "make --mesh=auto plan every layout in full, which is slow");
 ABSL_FLAG(bool, shard_optimizer, false,
           "split the optimizer's state over the data and seq axes too");
 ABSL_FLAG(std::string, target, "cpu", "cpu or cuda");
@@ -74,9 +82,9 @@ ABSL_FLAG(bool, check_finite, false,
 ABSL_FLAG(bool, verify, false,
           "check each step, op by op, against the one-device program");
 ABSL_FLAG(bool, dry_run, false, "compile the step, and stop");
-ABSL_FLAG(
-    std::string, topology, "",
-    "for --dry-run: a machine such as h100-64 or tpu-v4-384, or a .json file");
+ABSL_FLAG(std::string, topology, "",
+          "for --dry-run, --mesh=auto or a pipeline's balance: a machine such "
+          "as h100-64 or tpu-v4-384, or a .json file");
 ABSL_FLAG(std::string, report, "",
           "a .txt, .json or .html file for the step's plan");
 ABSL_FLAG(std::string, emit_ir, "", "a file for the traced step");
@@ -192,6 +200,26 @@ static absl::StatusOr<Recipe> readRecipe() {
   return recipe;
 }
 
+static bool searchesLayouts() { return GetFlag(FLAGS_mesh) == "auto"; }
+
+static SearchOptions readSearch(const TrainSettings &settings) {
+  SearchOptions search{.topology = *settings.topology,
+                       .keep = GetFlag(FLAGS_layouts),
+                       .exhaustive = GetFlag(FLAGS_exhaustive),
+                       .threads = settings.options.context.options().threads};
+  if (GetFlag(FLAGS_microbatches))
+    search.microbatches = settings.recipe.microbatches;
+  if (!GetFlag(FLAGS_remat).empty())
+    search.remat = settings.recipe.model.remat;
+  return search;
+}
+
+std::string flagsFor(const Layout &layout) {
+  return absl::StrCat("--mesh=", toString(withoutUnitAxes(layout.mesh)),
+                      " --microbatches=", layout.microbatches,
+                      " --remat=", layout.remat ? "full" : "none");
+}
+
 /// `printsWarnings` is set once the process knows its rank.
 static absl::StatusOr<JitOptions>
 readOptions(const Recipe &recipe, const std::shared_ptr<bool> &printsWarnings) {
@@ -200,13 +228,19 @@ readOptions(const Recipe &recipe, const std::shared_ptr<bool> &printsWarnings) {
                      .profile = !GetFlag(FLAGS_profile).empty()};
   WEFT_ASSIGN_OR_RETURN(Target target, parseTarget(GetFlag(FLAGS_target)));
   WEFT_ASSIGN_OR_RETURN(DeviceFlags devices, readDeviceFlags());
-  WEFT_ASSIGN_OR_RETURN(options.mesh, Mesh::parse(GetFlag(FLAGS_mesh)));
-  if (options.mesh.axes().empty() && GetFlag(FLAGS_dry_run))
-    options.mesh = recipe.publishedMesh;
+  if (!searchesLayouts()) {
+    WEFT_ASSIGN_OR_RETURN(options.mesh, Mesh::parse(GetFlag(FLAGS_mesh)));
+    if (options.mesh.axes().empty() && GetFlag(FLAGS_dry_run))
+      options.mesh = recipe.publishedMesh;
+  }
   for (const char *axis : {"data", "seq"})
-    if (GetFlag(FLAGS_shard_optimizer) && options.mesh.find(axis))
+    if (GetFlag(FLAGS_shard_optimizer) &&
+        (searchesLayouts() || options.mesh.find(axis)))
       options.optimizerState.axes.names.emplace_back(axis);
   WEFT_ASSIGN_OR_RETURN(options.uneven, parseUneven(GetFlag(FLAGS_uneven)));
+  WEFT_ASSIGN_OR_RETURN(options.pipeline.schedule,
+                        parsePipelineSchedule(GetFlag(FLAGS_schedule)));
+  options.pipeline.chunksPerStage = GetFlag(FLAGS_chunks);
   options.context =
       Context({.target = target,
                .deterministic = GetFlag(FLAGS_deterministic),
@@ -243,11 +277,17 @@ absl::StatusOr<TrainSettings> readFlags() {
     WEFT_RETURN_IF_ERROR(checkReportName(settings.report));
   if (std::string name = GetFlag(FLAGS_topology); !name.empty()) {
     WEFT_ASSIGN_OR_RETURN(settings.topology, Topology::find(name));
-    if (!settings.dryRun)
+    if (!settings.dryRun && !searchesLayouts() &&
+        GetFlag(FLAGS_mesh).find("stage") == std::string::npos)
       return invalidArgument(
-          "--topology is only planned for, so it needs --dry-run\n  help: Weft "
+          "--topology is only planned for, so it needs --dry-run or "
+          "--mesh=auto\n  help: Weft "
           "does not run on TPUs; to run on this machine's GPUs, give "
           "--target=cuda instead");
+  } else if (searchesLayouts()) {
+    return invalidArgument(
+        "--mesh=auto needs a machine to predict times for\n  help: name one, "
+        "as in --topology=h100-8, or describe yours in a .json file");
   }
   WEFT_ASSIGN_OR_RETURN(settings.recipe, readRecipe());
   settings.model = {settings.recipe.design, settings.recipe.model,
@@ -259,6 +299,9 @@ absl::StatusOr<TrainSettings> readFlags() {
                         readOptions(settings.recipe, printsWarnings));
   *printsWarnings = settings.isFirst =
       settings.options.context.processes().rank() == 0;
+  settings.options.pipeline.machine = settings.topology;
+  if (searchesLayouts())
+    settings.search = readSearch(settings);
   return settings;
 }
 

@@ -3,6 +3,7 @@
 #ifndef WEFT_TOOLS_WEFT_TRAIN_FLAGS_H
 #define WEFT_TOOLS_WEFT_TRAIN_FLAGS_H
 
+#include "weft/Models/Layouts.h"
 #include "weft/Models/Pretrained.h"
 #include "weft/Models/Trainer.h"
 
@@ -15,6 +16,8 @@ struct TrainSettings {
   int64_t evalEvery = 0, sample = 0;
   bool dryRun = false;
   std::optional<Topology> topology;
+  /// For --mesh=auto. The recipe and options then still need their layout.
+  std::optional<SearchOptions> search;
   std::string checkpointDir, exportDir;
   int64_t checkpointEvery = 0;
   int checkpointKeep = 0;
@@ -25,6 +28,9 @@ struct TrainSettings {
 };
 
 absl::StatusOr<TrainSettings> readFlags();
+
+/// The flags that ask for it.
+std::string flagsFor(const Layout &layout);
 
 } // namespace weft::tools
 

@@ -211,7 +211,19 @@ static absl::Status writeProfile(const Compiled &step,
                           : absl::OkStatus();
 }
 
-static absl::Status run(const TrainSettings &settings) {
+/// The search is deterministic, so every process chooses the same.
+static absl::Status chooseLayout(TrainSettings &settings) {
+  WEFT_ASSIGN_OR_RETURN(Ranking ranking,
+                        models::searchLayouts(settings.recipe, settings.options,
+                                              *settings.search));
+  std::cout << briefReport(ranking, tools::flagsFor) << "\n" << std::flush;
+  return models::applyLayout(ranking.best[0].layout, settings.recipe,
+                             settings.options);
+}
+
+static absl::Status run(TrainSettings &settings) {
+  if (settings.search)
+    WEFT_RETURN_IF_ERROR(chooseLayout(settings));
   WEFT_ASSIGN_OR_RETURN(Trainer trainer,
                         Trainer::create(settings.recipe, settings.options));
   WEFT_ASSIGN_OR_RETURN(Trainer::State like, abstractState(trainer, settings));

@@ -21,8 +21,8 @@ struct CodeOptions {
 /// Says what this machine lacks to generate code for GPUs, if anything.
 absl::Status checkGpuToolchain();
 
-/// The function must have been through --weft-lower for the same target.
-FailureOr<Executable> emitExecutable(FuncOp function,
+/// The module must have been through --weft-lower for the same target.
+FailureOr<Executable> emitExecutable(ModuleOp module,
                                      const CodeOptions &options);
 
 } // namespace weft::ir

@@ -18,6 +18,11 @@ struct CompileOptions {
   /// The CPUs to generate code for: "x86-64", "x86-64-v2", "x86-64-v3",
   /// "x86-64-v4" or "aarch64". Empty means this machine's.
   std::string instructionSet;
+  /// What a pipeline's stages are balanced for, and must fit; by default a
+  /// typical device of the target. A plan takes its own topology.
+  std::optional<Topology> machine;
+  /// If not 0, a device of that machine has no more than this.
+  int64_t memoryBytes = 0;
   Warnings warnings = Warnings::Report;
   /// Receives the warnings that are reported.
   DiagnosticSink sink;

@@ -50,6 +50,14 @@ def Weft_Origin : AttrDef<Weft_Dialect, "Origin"> {
   let assemblyFormat = "`<` $rule `at` $file `:` $line `:` $column `>`";
 }
 
+def Weft_Pipeline : AttrDef<Weft_Dialect, "Pipeline"> {
+  let mnemonic = "pipeline";
+  let summary = "the mesh axis of the stages, their schedule, and their chunks if interleaved";
+  let parameters = (ins StringRefParameter<>:$axis, StringRefParameter<>:$schedule,
+                        DefaultValuedParameter<"int64_t", "2">:$chunks);
+  let assemblyFormat = "`<` $axis $schedule (`chunks` $chunks^)? `>`";
+}
+
 def Weft_NamedValue : AttrDef<Weft_Dialect, "NamedValue"> {
   let mnemonic = "named_value";
   let summary = "how a value with a name lies, and why";
@@ -77,9 +85,13 @@ def Weft_Buffer : AttrDef<Weft_Dialect, "Buffer"> {
   let mnemonic = "buffer";
   let summary = "an input or output by number, or an offset into the arena";
   let parameters = (ins EnumParameter<Weft_Space>:$space, "int64_t":$position,
-                        OptionalArrayRefParameter<"int64_t">:$strides);
-  let description = "Each enclosing loop's counter moves it by a stride, in bytes.";
-  let assemblyFormat = "`<` $space $position (`strides` $strides^)? `>`";
+                        OptionalArrayRefParameter<"int64_t">:$strides,
+                        DefaultValuedParameter<"int64_t", "0">:$slots);
+  let description = [{
+    Each enclosing loop's counter moves it by a stride, in bytes. In a ring, the
+    outermost counter is taken modulo `slots`.
+  }];
+  let assemblyFormat = "`<` $space $position (`strides` $strides^)? (`slots` $slots^)? `>`";
 }
 
 #endif // WEFT_DIALECT_ATTRIBUTES_TD

@@ -54,6 +54,8 @@ public:
   }
   Expr compare(Predicate predicate, Value other) const;
   Expr equals(Value other) const { return compare(Predicate::EQ, other); }
+  /// One step of a reduction.
+  Expr combine(Combiner combiner, Value other) const;
   /// For bools.
   Expr select(Value onTrue, Value onFalse) const;
 

@@ -84,8 +84,14 @@ inline constexpr int MaxNesting = 16, MaxTransformedNesting = 2 * MaxNesting;
 /// gradient.
 inline constexpr llvm::StringLiteral BackwardScope = "backward";
 
-/// The module's function, or an error if it is not a program.
-FailureOr<FuncOp> entryOf(ModuleOp module);
+inline bool isBackward(Location location) {
+  auto scope = dyn_cast<mlir::NameLoc>(location);
+  return scope && scope.getName() == BackwardScope;
+}
+
+/// The module's function, or one for each stage; or an error if it is not a
+/// program.
+FailureOr<SmallVector<FuncOp>> functionsOf(ModuleOp module);
 
 /// The mesh of the enclosing module; one device if it has none.
 const Mesh &meshOf(Operation *op);

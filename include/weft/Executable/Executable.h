@@ -8,6 +8,10 @@
 #include "weft/Executable/Step.h"
 #include "weft/Executable/Target.h"
 #include "weft/Sharding/Sharding.h"
+#include "weft/Sharding/StageMap.h"
+#include "weft/Sharding/Timetable.h"
+
+#include <numeric>
 
 namespace weft {
 
@@ -24,8 +28,8 @@ inline std::string toString(const Reason &reason) {
              : reason.text + " at " + toString(reason.location);
 }
 
-/// An input, output or named value. Each device holds a buffer of its local
-/// shape.
+/// An input, output or named value. A device has a buffer for each part that
+/// its stage holds.
 struct Port {
   enum class Role : uint8_t {
     Other,
@@ -41,14 +45,29 @@ struct Port {
   Role role = Role::Other;
   /// One for each dimension.
   std::vector<Reason> reasons;
+  StageMap stages;
+
+  /// The sizes of the buffers of each device of a stage.
+  std::vector<int64_t> buffersOn(int stage) const {
+    std::vector<int64_t> sizes;
+    for (const Holding &holding : stages.holdingsOf(
+             type.shape, sharding, deviceAt(stage, stages.axis, 0)))
+      sizes.push_back(holding.shape.elements() * byteWidth(type.dtype));
+    return sizes;
+  }
+  int64_t bytesOn(int stage) const {
+    std::vector<int64_t> sizes = buffersOn(stage);
+    return std::accumulate(sizes.begin(), sizes.end(), int64_t(0));
+  }
+  /// Of all its parts.
 
   int64_t localBytes() const {
     return sharding.localShape(type.shape).elements() * byteWidth(type.dtype);
   }
 };
 
-/// An output that is written over an input of the same local size. Steps refer
-/// to the shared buffer as the input.
+/// An output buffer that is written over an input buffer of the same size.
+/// Steps refer to the shared buffer as the input.
 struct Alias {
   int input;
   int output;
@@ -64,7 +83,32 @@ struct Temporary {
   SourceLocation location;
 };
 
-/// Every device of the mesh runs the same steps, on buffers of its own.
+/// Steps that a stage runs in one go: a send, a receive, or other work.
+struct Turn {
+  int64_t first = 0, length = 0;
+  /// These three are -1 outside the microbatches. Inside, sends and receives of
+  /// one tick are posted together, and the microbatch is the steps' outermost
+  /// counter.
+  int64_t tick = -1;
+  int64_t microbatch = -1;
+  int segment = -1;
+};
+
+/// Devices that run the same steps, each on buffers of its own.
+struct Stage {
+  /// Its own among the executable's steps.
+  int64_t firstStep = 0, endStep = 0;
+  std::vector<Turn> turns;
+  std::vector<Alias> aliases;
+  /// The size of each device's arena, which holds all temporaries.
+  int64_t arenaBytes = 0;
+  /// The most that the temporaries which run over the batch's examples take at
+  /// once.
+  int64_t activationBytes = 0;
+  /// For reports: the part of the model that it runs.
+  std::string layers;
+};
+
 struct Executable {
   /// Every buffer, constant and temporary starts at a multiple of this. A
   /// loop's slices of one need not.
@@ -74,12 +118,14 @@ struct Executable {
   Target target = Target::Cpu;
   Mesh mesh;
   std::vector<Port> inputs, outputs;
-  std::vector<Alias> aliases;
-  /// The size of each device's arena, which holds all temporaries.
-  int64_t arenaBytes = 0;
-  /// The most that the temporaries which run over the batch's examples take at
-  /// once.
-  int64_t activationBytes = 0;
+  /// One for each position along the pipeline's axis, or else just one.
+  std::vector<Stage> stages;
+  struct Pipelining {
+    Axes axis;
+    PipelineSchedule schedule = PipelineSchedule::OneForwardOneBackward;
+    int chunks = 1;
+    int64_t microbatches = 1;
+  } pipeline;
   std::vector<std::byte> constants;
   /// The one for the other target is empty.
   HostCode code;
@@ -91,6 +137,10 @@ struct Executable {
   /// For reports only.
   std::vector<Port> namedValues;
   std::vector<Temporary> temporaries;
+
+  int stageOf(int64_t device) const {
+    return int(positionOf(device, pipeline.axis));
+  }
 };
 
 } // namespace weft

@@ -11,7 +11,7 @@
 
 namespace weft {
 
-/// Bytes are those of one device.
+/// Bytes are those of one device, in a pipeline's fullest stage.
 struct Plan {
   /// A plan for a topology needs as many devices in the executable's mesh.
   static Plan of(const std::shared_ptr<const Executable> &executable,
@@ -39,7 +39,7 @@ struct Plan {
   /// The few largest, with how many there are of that type and line.
   std::vector<std::pair<Temporary, int64_t>> largest;
 
-  /// Equal collectives of one line are listed once.
+  /// Equal collectives and sends of one line are listed once.
   struct Collective {
     /// The first of them.
     size_t step = 0;
@@ -49,6 +49,20 @@ struct Plan {
   };
   /// Those that send the most come first.
   std::vector<Collective> collectives;
+
+  struct StageLoad {
+    Summary summary;
+    int64_t weightBytes = 0;
+    /// The most whose activations it has at once.
+    int64_t microbatchesHeld = 1;
+    /// The part of the predicted step in which it waits for other stages.
+    double idleShare = 0;
+  };
+  std::vector<StageLoad> stages;
+  int fullestStage = 0;
+  /// A pipeline's predicted turns. Without a topology they are timed on a
+  /// nominal one, and only their proportions mean anything.
+  std::vector<Event> schedule;
 
   /// Only with a topology.
   std::optional<Prediction> prediction;

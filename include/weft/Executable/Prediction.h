@@ -2,12 +2,13 @@
 //
 // A step takes as long as its arithmetic or its memory traffic, whichever is
 // slower at the chip's rates. Collectives run one at a time beside the other
-// steps, which wait for them only where they share a buffer.
+// steps, which wait for them only where they share a buffer. The stages of a
+// pipeline wait for each other at every message.
 
 #ifndef WEFT_EXECUTABLE_PREDICTION_H
 #define WEFT_EXECUTABLE_PREDICTION_H
 
-#include "weft/Executable/Executable.h"
+#include "weft/Executable/Playback.h"
 #include "weft/Sharding/Wiring.h"
 
 namespace weft {
@@ -15,14 +16,16 @@ namespace weft {
 struct Prediction {
   Topology topology;
   Wiring wiring;
-  /// Of one run: in all, and without the waits for collectives.
+  /// Of one run: in all, and the busiest stage's without any waits.
   double seconds = 0, computeSeconds = 0;
-  /// Of the collectives, whether or not they are waited for.
+  /// Of that stage's collectives, whether or not they are waited for.
   double collectiveSeconds = 0;
-  /// Of matmuls and attention on each device, those done again included.
+  /// Of matmuls and attention on the mean device, those done again included.
   double flops = 0;
   /// What each step takes each time that it runs.
   std::vector<double> stepSeconds;
+  /// When each turn runs.
+  std::vector<Event> schedule;
 
   /// The part of the chip's 16-bit peak that is reached.
   double utilization() const {

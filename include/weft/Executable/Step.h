@@ -18,12 +18,16 @@ struct BufferRef {
   enum class Space : uint8_t { Input, Output, Constant, Arena };
 
   Space space = Space::Arena;
-  /// The number of an input or output; otherwise an offset in bytes.
+  /// The number of an input or output among the stage's buffers; otherwise an
+  /// offset in bytes.
   int64_t position = 0;
   int64_t bytes = 0;
   /// For each enclosing loop, outermost first: how many bytes its counter moves
   /// the buffer by.
   std::vector<int64_t> strides;
+  /// If not 0, the outermost counter is taken modulo this: the buffer is a
+  /// ring.
+  int64_t slots = 0;
 
   bool operator==(const BufferRef &) const = default;
 };
@@ -143,9 +147,20 @@ struct CollectiveStep {
   }
 };
 
+/// Each device hands its operands to the one at its place in another stage.
+struct SendStep {
+  int stage = 0;
+};
+
+/// The other end of a send.
+struct ReceiveStep {
+  int stage = 0;
+};
+
 struct Step {
   std::variant<KernelStep, CopyStep, AxisIndexStep, MatmulStep, AttentionStep,
-               CollectiveStep, SortStep, LoopStep, BranchStep>
+               CollectiveStep, SortStep, LoopStep, BranchStep, SendStep,
+               ReceiveStep>
       work;
   std::vector<BufferRef> operands, results;
   SourceLocation location;

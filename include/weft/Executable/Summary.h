@@ -16,14 +16,25 @@ struct Summary {
   /// Of those, the ones that grow with the batch: not gradients or gathered
   /// weights.
   int64_t activationBytes = 0;
-  /// What collectives send if they run as rings.
+  /// What goes to other stages, and what collectives send if they run as rings.
   int64_t bytesSent = 0;
 };
 
+Summary summarize(const Executable &executable, int stage);
+
+/// Each figure is the largest of the stages', but the arena is the fullest
+/// one's.
 Summary summarize(const Executable &executable);
+
+/// The sizes of a stage's input or output buffers.
+std::vector<int64_t> bufferSizes(const std::vector<Port> &ports, int stage);
+
+/// The most microbatches that the stage has begun and not finished.
+int64_t microbatchesHeld(const Executable &executable, int stage);
 
 /// What the busiest device sends.
 int64_t bytesSent(const CollectiveStep &step);
+int64_t bytesSent(const Step &step);
 
 /// How often each step runs. A while loop counts once, and of branches only the
 /// one that sends the most.

@@ -7,7 +7,7 @@
 
 namespace weft {
 
-/// The devices of a process do each step together.
+/// The devices that a process has of a stage do each step together.
 struct StepTime {
   int64_t step = 0;
   /// In nanoseconds, of the system's clock.

@@ -38,6 +38,7 @@ struct Network {
 ///   fsdp     splits the batch, and each parameter along "embed"
 ///   tensor   splits the heads, the MLP and the vocabulary
 ///   seq      splits each example's sequence
+///   stage    holds a run of the layers
 ///
 /// Refuses any other axis.
 absl::StatusOr<JitOptions> withStandardAxes(JitOptions options);

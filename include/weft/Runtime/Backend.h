@@ -23,7 +23,8 @@ public:
   virtual absl::Status copyFrom(const Buffer &other) = 0;
 };
 
-/// One device's memory during a run.
+/// One device's memory during a run: the buffers that its stage has of each
+/// port.
 struct Frame {
   std::vector<void *> inputs, outputs;
   void *arena = nullptr;

@@ -3,7 +3,7 @@
 #ifndef WEFT_RUNTIME_DEVICETENSOR_H
 #define WEFT_RUNTIME_DEVICETENSOR_H
 
-#include "weft/Sharding/Sharding.h"
+#include "weft/Sharding/StageMap.h"
 
 #include <memory>
 
@@ -17,7 +17,8 @@ struct DeviceShard {
   int64_t device = 0;
   /// The global indices held, which start at the origin of the buffer.
   Box box;
-  /// Has the sharding's local shape, padding included.
+  /// Of the buffer, padding included.
+  Shape shape;
   std::shared_ptr<Buffer> buffer;
 };
 
@@ -26,7 +27,9 @@ struct DeviceTensor {
   TensorType type;
   Mesh mesh;
   Sharding sharding;
-  /// One for each device of this process, replicas included, in device order.
+  StageMap stages;
+  /// What this process's devices hold, replicas included, in device order. A
+  /// device of a pipeline may have none, or several.
   std::vector<DeviceShard> shards;
   /// Null unless other processes hold some of the devices.
   std::shared_ptr<Processes> processes;

@@ -52,22 +52,24 @@ public:
   absl::StatusOr<Devices> open(int64_t count);
 
   absl::StatusOr<DeviceTensor> place(const HostTensor &tensor, const Mesh &mesh,
-                                     const Sharding &sharding);
+                                     const Sharding &sharding,
+                                     const StageMap &stages = {});
   /// Reads only the shards of this process's devices.
   absl::StatusOr<DeviceTensor> place(const TensorType &type,
                                      const BoxReader &read, const Mesh &mesh,
-                                     const Sharding &sharding);
+                                     const Sharding &sharding,
+                                     const StageMap &stages = {});
   /// Lays `tensor` out anew, or shares its buffers if it already lies so.
-  absl::StatusOr<DeviceTensor>
-  place(const DeviceTensor &tensor, const Mesh &mesh, const Sharding &sharding);
+  absl::StatusOr<DeviceTensor> place(const DeviceTensor &tensor,
+                                     const Mesh &mesh, const Sharding &sharding,
+                                     const StageMap &stages = {});
 
   /// Copies the whole tensor to the host, once it has been computed. If it is
   /// split over processes, all must call this.
   static absl::StatusOr<HostTensor> fetch(const DeviceTensor &tensor);
-  /// These copy what a device of this process holds, and a box that they hold
-  /// between them.
+  /// These copy one of its shards, and a box that they hold between them.
   static absl::StatusOr<HostTensor> fetch(const DeviceTensor &tensor,
-                                          int64_t device);
+                                          const DeviceShard &shard);
   static absl::StatusOr<HostTensor> fetch(const DeviceTensor &tensor,
                                           const Box &box);
 

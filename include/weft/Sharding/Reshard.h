@@ -47,8 +47,9 @@ struct ReshardStep {
 
 /// The steps from `from` to `to`, which must not be partial. The tensor shrinks
 /// first, moves while it is small, and grows last: it never has fewer
-/// shards than at the end that has fewer.
-std::vector<ReshardStep> planReshard(const Mesh &mesh, const Sharding &from,
+/// shards than at the end that has fewer. On the way it may be split over any
+/// of the whole axes in `usable`.
+std::vector<ReshardStep> planReshard(const Axes &usable, const Sharding &from,
                                      const Sharding &to);
 
 } // namespace weft

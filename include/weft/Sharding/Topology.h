@@ -53,6 +53,10 @@ struct Topology {
   /// A name, or the path of a .json file.
   static absl::StatusOr<Topology> find(const std::string &nameOrPath);
 
+  /// CPU cores or GPUs of no particular kind, on one switch. It weighs costs
+  /// against each other where no machine is given.
+  static Topology nominal(bool hasGpus, int64_t devices);
+
   absl::Status validate() const;
   int64_t deviceCount() const;
 };

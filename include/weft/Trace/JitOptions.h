@@ -4,6 +4,8 @@
 #define WEFT_TRACE_JITOPTIONS_H
 
 #include "weft/Sharding/Rules.h"
+#include "weft/Sharding/Timetable.h"
+#include "weft/Sharding/Topology.h"
 #include "weft/Trace/Context.h"
 #include "weft/Trace/Precision.h"
 
@@ -30,6 +32,20 @@ struct StateSplit {
   std::string pattern = "*.optimizer.*";
 };
 
+/// A mesh axis along which devices hold different layers. The batch's
+/// microbatches then flow through them.
+struct Pipeline {
+  /// It does nothing if the mesh has no such axis.
+  std::string axis = "stage";
+  PipelineSchedule schedule = PipelineSchedule::OneForwardOneBackward;
+  /// For Interleaved: how many runs of layers each stage holds.
+  int chunksPerStage = 2;
+  /// What the stages are balanced for, and must fit. With a plan's topology,
+  /// the step is cut as it was planned. By default it is a typical device of
+  /// the target.
+  std::optional<Topology> machine;
+};
+
 enum class Engine : uint8_t {
   Compiled,
   /// One device, no optimization, arithmetic in f64: slow, for checking.
@@ -48,6 +64,7 @@ struct JitOptions {
   std::vector<PathRule> shardings;
   std::vector<LogicalRule> rules;
   Batch batch;
+  Pipeline pipeline;
   StateSplit optimizerState;
   Uneven uneven = Uneven::Reject;
   /// Its `weights` and `compute` are only for the model's code.

@@ -8,8 +8,8 @@
 namespace weft {
 
 struct ShardMapOptions {
-  /// The mesh axes that the function is written for; by default all. Weft still
-  /// partitions its values over the others.
+  /// The mesh axes that the function is written for; by default all but the
+  /// pipeline's. Weft still partitions its values over the others.
   std::vector<std::string> axes;
   /// As in JitOptions. A tensor that no pattern matches is the same on every
   /// device, and so is all that the function captures.

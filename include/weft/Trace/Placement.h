@@ -19,6 +19,12 @@ Tensor constrainLogical(const Tensor &x, const std::vector<std::string> &names,
 /// Inside jit: `x`, sharded however `model` is. They have one shape.
 Tensor shardLike(const Tensor &x, const Tensor &model, Site site = {});
 
+/// Inside jit: a stage of the pipeline, if there is one, ends here. Without any
+/// such marks Weft chooses the places, and with more than it needs it chooses
+/// among them. In a scan, the places are those after so many `rounds`, or after
+/// every round.
+void endStage(const std::vector<int64_t> &rounds = {}, Site site = {});
+
 /// Outside jit: copies `x` to the devices of `mesh`.
 absl::StatusOr<Tensor> place(const Tensor &x, const Mesh &mesh,
                              const PartitionSpec &spec = {},

@@ -4,7 +4,7 @@
 #define WEFT_TRACE_TENSOR_H
 
 #include "absl/status/statusor.h"
-#include "weft/Sharding/Sharding.h"
+#include "weft/Sharding/StageMap.h"
 #include "weft/Support/HostTensor.h"
 #include "weft/Support/Status.h"
 #include "weft/Trace/Site.h"
@@ -115,6 +115,8 @@ public:
   /// One device, and no axes, unless the tensor is on devices.
   Mesh mesh() const;
   PartitionSpec sharding() const;
+  /// Which stages of a pipeline hold it.
+  StageMap stages() const;
   /// A copy of what each device of this process holds, replicas included.
   absl::StatusOr<std::vector<Shard>> shards(Site site = {}) const;
 

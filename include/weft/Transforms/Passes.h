@@ -16,10 +16,12 @@ namespace weft::ir {
 /// From a traced program to a checked, plain one for a single device.
 void addPreparePhase(mlir::OpPassManager &passes, Uneven uneven);
 /// From there to the program that each device runs.
-void addShardPhase(mlir::OpPassManager &passes);
+void addShardPhase(mlir::OpPassManager &passes,
+                   const AssignStagesOptions &stages = {});
 /// Its two halves: the choice of how each op runs, and the rewrite.
 void addReshardPasses(mlir::OpPassManager &passes);
-void addPartitionPasses(mlir::OpPassManager &passes);
+void addPartitionPasses(mlir::OpPassManager &passes,
+                        const AssignStagesOptions &stages = {});
 /// From there to kernels and library calls on assigned buffers.
 void addLowerPhase(mlir::OpPassManager &passes, Target target,
                    bool deterministic = false);

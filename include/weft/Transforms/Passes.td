@@ -6,6 +6,15 @@ class Weft_Pass<string flag> : Pass<"weft-" # flag, "::mlir::ModuleOp"> {
   let dependentDialects = ["::weft::ir::WeftDialect"];
 }
 
+def NumberOps : Weft_Pass<"number-ops"> {
+  let summary = "In a pipeline, note each op's place in the traced order";
+  let description = [{
+    The number joins the op's location, so that its gradient has it too. Each
+    `weft.end_stage` is checked and removed. An annotation that uses the
+    pipeline's axis is refused.
+  }];
+}
+
 def CheckDivisibility : Weft_Pass<"check-divisibility"> {
   let summary = "Refuse annotations that do not divide their dimension";
   let description = [{
@@ -99,8 +108,28 @@ def Partition : Weft_Pass<"partition"> {
   }];
 }
 
+defvar Weft_Topology = Option<"topology", "topology", "std::string", "\"\"",
+                              "The machine to weigh costs for, by name or as JSON">;
+
+def AssignStages : Weft_Pass<"assign-stages"> {
+  let summary = "In a pipeline, choose the stage of every argument, result and op";
+  let description = [{
+    The model is cut where it is marked, or else where the stages balance. A scan
+    over layers is cut with its stacks, and a sum that several stages add to gets
+    an accumulator on each. An op without a `weft.segment` runs where it is needed.
+  }];
+  let options = [Weft_Topology,
+                 Option<"memory", "memory", "int64_t", "0", "The bytes that a device has">];
+}
+
 def OptimizeAccumulators : Weft_Pass<"optimize-accumulators"> {
   let summary = "Reduce a loop's sums once, after it, and add stacks in place";
+}
+
+def SplitStages : Weft_Pass<"split-stages"> {
+  let summary = "Give each stage of a pipeline a function of its own";
+  let description = "A value from another stage is computed again or sent, whichever is cheaper.";
+  let options = [Weft_Topology];
 }
 
 class Weft_ForGpus<string effect> : Option<"gpu", "gpu", "bool", "false", effect>;

@@ -50,13 +50,19 @@ public:
     }
     step.plan = entry->second;
     if (scratchBytes[step.plan] > 0)
-      step.results.push_back({BufferRef::Space::Arena, executable.arenaBytes,
+      step.results.push_back({BufferRef::Space::Arena,
+                              executable.stages.back().arenaBytes,
                               scratchBytes[step.plan]});
   }
 
   LogicalResult finish(Executable &executable) override {
-    if (!scratchBytes.empty())
-      executable.arenaBytes += *llvm::max_element(scratchBytes);
+    for (Stage &stage : executable.stages) {
+      int64_t most = 0;
+      for (int64_t i = stage.firstStep; i < stage.endStep; ++i)
+        if (int plan = executable.steps[i].plan; plan >= 0)
+          most = std::max(most, scratchBytes[plan]);
+      stage.arenaBytes += most;
+    }
     executable.gpu.deterministic = deterministic;
     executable.gpu.driverVersion = driverVersion();
 

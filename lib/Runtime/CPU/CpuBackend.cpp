@@ -1,6 +1,6 @@
-// Runs devices in lockstep: each step is one parallel loop over the pieces of
-// all devices. No device ever waits inside a step, so any number of them can
-// share any number of threads.
+// Runs a stage's devices in lockstep: each step is one parallel loop over the
+// pieces of all of them. No device ever waits inside a step, so any number of
+// them can share any number of threads.
 
 #include "weft/Runtime/CPU/CpuBackend.h"
 
@@ -30,19 +30,22 @@ constexpr int64_t PiecesPerThread = 4;
 class CpuProgram final : public StepRunner {
 public:
   CpuProgram(const Executable &executable, DeviceRange local, ThreadPool &pool)
-      : StepRunner(executable, local), pool(pool) {}
+      : StepRunner(executable, local, /*interleaves=*/false), pool(pool) {}
 
   void connect(Processes &processes, Staging &staging) {
+    others = &processes;
     // Processes that are at different steps must not take each other's
     // messages.
-    uint64_t topic = checksumOf(serialize(executable));
-    for (size_t i = 0; i < executable.steps.size(); ++i)
-      if (const auto *work =
-              std::get_if<CollectiveStep>(&executable.steps[i].work))
-        if (RemoteCollective remote(*work, local, processes, topic + i,
-                                    staging);
-            remote.isNeeded())
-          remotes.emplace(i, std::move(remote));
+    topic = checksumOf(serialize(executable));
+    for (int stage = 0; stage < std::ssize(executable.stages); ++stage)
+      for (int64_t i = executable.stages[stage].firstStep;
+           i < executable.stages[stage].endStep; ++i)
+        if (const auto *work =
+                std::get_if<CollectiveStep>(&executable.steps[i].work))
+          if (RemoteCollective remote(*work, local, devicesOf(stage), processes,
+                                      topic + i, staging);
+              remote.isNeeded())
+            remotes.emplace(i, std::move(remote));
   }
 
   absl::Status prepare(HostMemory &memory) {
@@ -52,10 +55,16 @@ public:
     WEFT_RETURN_IF_ERROR(constants->write(executable.constants));
 
     int64_t scratchBytes = 0;
-    for (const Step &step : executable.steps) {
-      WEFT_ASSIGN_OR_RETURN(Routine routine, prepare(step));
-      scratchBytes = std::max(scratchBytes, routine.scratchBytes);
-      routines.push_back(std::move(routine));
+    routines.resize(executable.steps.size());
+    for (int stage = 0; stage < std::ssize(executable.stages); ++stage) {
+      int64_t devices = std::ssize(devicesOf(stage));
+      for (int64_t i = executable.stages[stage].firstStep;
+           devices > 0 && i < executable.stages[stage].endStep; ++i) {
+        WEFT_ASSIGN_OR_RETURN(
+            routines[i],
+            prepare(executable.steps[i], int((pool.size() - 1) / devices + 1)));
+        scratchBytes = std::max(scratchBytes, routines[i].scratchBytes);
+      }
     }
     for (int thread = 0; thread < pool.size(); ++thread) {
       WEFT_ASSIGN_OR_RETURN(scratch.emplace_back(),
@@ -72,11 +81,11 @@ public:
 private:
   /// Cuts `units` of work into pieces, and calls `body` with each one's range.
   template <class Body>
-  Routine ranged(int64_t units, int64_t unitCost, Body body) const {
+  static Routine ranged(int threads, int64_t units, int64_t unitCost,
+                        Body body) {
     int64_t cost = units * unitCost;
-    int64_t pieces =
-        std::clamp<int64_t>(std::min(units, cost / CostWorthSharing), 1,
-                            threadsPerDevice() * PiecesPerThread);
+    int64_t pieces = std::clamp<int64_t>(
+        std::min(units, cost / CostWorthSharing), 1, threads * PiecesPerThread);
     return {pieces, cost, 0, [=](const Task &task) {
               auto [begin, end] = shareOf(units, task.piece, pieces);
               body(task, begin, end);
@@ -84,75 +93,81 @@ private:
             }};
   }
 
-  int threadsPerDevice() const {
-    return int((pool.size() - 1) / local.count + 1);
-  }
-
-  absl::StatusOr<Routine> prepare(const Step &step) const {
+  /// Each device can count on `threads` threads.
+  absl::StatusOr<Routine> prepare(const Step &step, int threads) const {
     using Result = absl::StatusOr<Routine>;
     return std::visit(
         Overloaded{
             [&](const KernelStep &work) -> Result {
               const HostKernel &kernel = executable.code.kernels[work.kernel];
-              return ranged(kernel.units, kernel.unitCost,
+              return ranged(threads, kernel.units, kernel.unitCost,
                             [entry = image.entryOf(kernel)](
                                 const Task &task, int64_t begin, int64_t end) {
                               entry(task.buffersOf(task.device), begin, end);
                             });
             },
             [&](const CopyStep &) -> Result {
-              return ranged(step.results[0].bytes, 1,
+              return ranged(threads, step.results[0].bytes, 1,
                             [](const Task &task, int64_t begin, int64_t end) {
                               std::memcpy(task.buffer(1) + begin,
                                           task.buffer(0) + begin, end - begin);
                             });
             },
             [&](const AxisIndexStep &work) -> Result {
-              return ranged(1, 1, [&work](const Task &task, int64_t, int64_t) {
-                *task.buffer<int32_t>(0) =
-                    int32_t(positionOf(task.device, work.axes));
-              });
+              return ranged(1, 1, 1,
+                            [&work](const Task &task, int64_t, int64_t) {
+                              *task.buffer<int32_t>(0) =
+                                  int32_t(positionOf(task.device, work.axes));
+                            });
             },
             [&](const MatmulStep &work) -> Result {
-              return prepareMatmul(work, threadsPerDevice());
+              return prepareMatmul(work, threads);
             },
             [&](const AttentionStep &work) -> Result {
               return prepareAttention(work);
             },
             [&](const SortStep &work) -> Result {
-              return prepareSort(work, threadsPerDevice());
+              return prepareSort(work, threads);
             },
             [](const LoopStep &) -> Result { return Routine(); },
+            [](const SendStep &) -> Result { return Routine(); },
+            [](const ReceiveStep &) -> Result { return Routine(); },
             [](const BranchStep &) -> Result { return Routine(); },
             [&](const CollectiveStep &work) -> Result {
-              return prepareCollective(work, threadsPerDevice());
+              return prepareCollective(work, threads);
             }},
         step.work);
   }
 
-  absl::Status readControl(const BufferRef &buffer, void *to) override {
-    std::memcpy(to, addressOf(buffer, 0), buffer.bytes);
+  absl::Status readControl(int stage, const BufferRef &buffer,
+                           void *to) override {
+    std::memcpy(to, addressOf(buffer, devicesOf(stage)[0]), buffer.bytes);
     return absl::OkStatus();
   }
 
   void *constantsOn(int64_t) const override { return constants->address(); }
 
-  absl::Status runStep(size_t index) override {
+  absl::Status runStep(int stage, size_t index) override {
     const Routine &routine = routines[index];
-    int64_t devices = local.count;
+    const Step &step = executable.steps[index];
+    const std::vector<int64_t> &members = devicesOf(stage);
+    int64_t devices = std::ssize(members),
+            width = std::ssize(step.operands) + std::ssize(step.results);
     table.clear();
-    for (int64_t device = 0; device < devices; ++device)
-      appendBuffers(executable.steps[index], device, table);
+    for (int64_t device : members) {
+      table.resize(device * width);
+      appendBuffers(step, device, table);
+    }
 
     if (auto remote = remotes.find(index); remote != remotes.end())
-      return locate(remote->second.run(table.data()), executable.steps[index]);
+      return locate(remote->second.run(table.data()), step);
 
     absl::Status status;
     std::mutex statusMutex;
     auto body = [&](int64_t task, int thread) {
       absl::Status result = routine.run(
-          {local.first + task / routine.pieces, task % routine.pieces,
-           table.data(), std::ssize(table) / devices,
+          {local.first + members[task / routine.pieces], task % routine.pieces,
+           table.data(), width,
            static_cast<std::byte *>(scratch[thread]->address()), local.first});
       if (!result.ok()) {
         std::lock_guard lock(statusMutex);
@@ -164,6 +179,22 @@ private:
     else
       pool.forEach(devices * routine.pieces, body);
     return status;
+  }
+
+  absl::Status deliver(absl::Span<const Parcel> parcels,
+                       const Step &send) override {
+    std::vector<Processes::Message> sends, receives;
+    for (auto [sender, receiver, from, to, bytes] : parcels) {
+      if (!local.holds(sender))
+        receives.push_back({local.processOf(sender), to, bytes});
+      else if (!local.holds(receiver))
+        sends.push_back({local.processOf(receiver), from, bytes});
+      else
+        std::memcpy(to, from, bytes);
+    }
+    if (sends.empty() && receives.empty())
+      return absl::OkStatus();
+    return locate(others->exchange(topic - 1, sends, receives), send);
   }
 
   absl::Status locate(const absl::Status &status, const Step &step) const {
@@ -179,6 +210,9 @@ private:
 
   ThreadPool &pool;
   CodeImage image;
+  /// Null if this process has every device.
+  Processes *others = nullptr;
+  uint64_t topic = 0;
   /// By step.
   std::map<size_t, RemoteCollective> remotes;
   std::unique_ptr<Buffer> constants;

@@ -22,13 +22,17 @@ std::byte *Staging::take(int64_t bytes) {
 }
 
 RemoteCollective::RemoteCollective(const CollectiveStep &step,
-                                   DeviceRange local, Processes &processes,
-                                   uint64_t topic, Staging &staging)
+                                   DeviceRange local,
+                                   const std::vector<int64_t> &members,
+                                   Processes &processes, uint64_t topic,
+                                   Staging &staging)
     : step(step), local(local), processes(processes), topic(topic),
       staging(staging),
       inbox(local.count, std::vector<const std::byte *>(sizeOf(step.axes))) {
+  for (int64_t member : members)
+    devices.push_back(local.first + member);
   std::set<Route> all;
-  for (int64_t device = local.first; local.holds(device); ++device)
+  for (int64_t device : devices)
     for (int64_t position = 0; position < sizeOf(step.axes); ++position)
       for (int64_t peer = deviceAt(position, step.axes, device);
            Route route : {Route{peer, device}, {device, peer}})
@@ -96,7 +100,7 @@ absl::Status RemoteCollective::allReduce() {
   WEFT_RETURN_IF_ERROR(
       deliver([&](Route r) { return shareIn(r.sender, 0, r.receiver); },
               [&](Route r) { return bytesOf(r.receiver); }, false));
-  for (int64_t device = local.first; local.holds(device); ++device)
+  for (int64_t device : devices)
     combineInbox(device, bytesOf(device), shareIn(device, 1, device));
   staging.reset();
   WEFT_RETURN_IF_ERROR(
@@ -145,7 +149,7 @@ absl::Status RemoteCollective::run(void *const *buffers) {
       deliver(pack, [&](Route) { return sent.bytes(); }, !splits));
 
   if (step.kind == Kind::ReduceScatter) {
-    for (int64_t device = local.first; local.holds(device); ++device)
+    for (int64_t device : devices)
       combineInbox(device, sent.bytes(), buffer(device, 1));
     return absl::OkStatus();
   }

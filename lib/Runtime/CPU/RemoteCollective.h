@@ -28,8 +28,10 @@ private:
 
 class RemoteCollective {
 public:
+  /// `members` are the devices of `local` that run the step, numbered from 0.
   RemoteCollective(const CollectiveStep &step, DeviceRange local,
-                   Processes &processes, uint64_t topic, Staging &staging);
+                   const std::vector<int64_t> &members, Processes &processes,
+                   uint64_t topic, Staging &staging);
 
   /// False if this process's devices exchange only among themselves.
   bool isNeeded() const;
@@ -59,6 +61,8 @@ private:
 
   const CollectiveStep &step;
   DeviceRange local;
+  /// The members, by their numbers in the mesh.
+  std::vector<int64_t> devices;
   Processes &processes;
   uint64_t topic;
   Staging &staging;

@@ -9,6 +9,7 @@ namespace weft::cuda {
 
 /// The devices that must share a communicator for the step.
 Machine::Groups groupsOf(const CollectiveStep &step, int64_t devices);
+Machine::Groups groupOfAll(int64_t devices);
 
 /// Makes one device's calls, inside a group. The step must have been through
 /// --weft-legalize-collectives.

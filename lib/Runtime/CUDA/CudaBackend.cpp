@@ -1,8 +1,9 @@
 // Feeds an executable's steps to the GPUs, and returns without waiting for
 // them.
 //
-// A collective goes to the exchange stream, behind the kernels before it. Later
-// kernels run beside it, up to the first that touches its memory.
+// A collective, send or receive goes to the exchange stream, behind the kernels
+// before it. Later kernels run beside it, up to the first that touches its
+// memory.
 
 #include "weft/Runtime/CUDA/CudaBackend.h"
 
@@ -21,8 +22,10 @@ class CudaProgram final : public StepRunner {
 public:
   CudaProgram(const Executable &executable, DeviceRange local,
               std::shared_ptr<Machine> machine)
-      : StepRunner(executable, local), machine(std::move(machine)),
-        devices(local.count), routines(executable.gpu.plans.size(), -1) {}
+      : StepRunner(executable, local, /*interleaves=*/true),
+        machine(std::move(machine)), devices(local.count),
+        routines(executable.gpu.plans.size(), -1),
+        inFlight(executable.stages.size()) {}
 
   ~CudaProgram() override {
     Machine::Turn turn(*machine);
@@ -52,6 +55,11 @@ public:
                              local));
       }
     }
+    if (executable.stages.size() > 1) {
+      WEFT_ASSIGN_OR_RETURN(
+          everyone,
+          machine->connect(groupOfAll(executable.mesh.deviceCount()), local));
+    }
     for (const Step &step : executable.steps)
       if (step.plan >= 0 && routines[step.plan] < 0)
         WEFT_RETURN_IF_ERROR(preparePlan(step));
@@ -62,11 +70,13 @@ public:
                    std::vector<StepTime> *times) override {
     Machine::Turn turn(*machine);
     absl::Status status = runSteps(frames, times);
-    return machine->fail(status.ok() ? join(inFlight.size()) : status);
+    for (int stage = 0; stage < std::ssize(inFlight) && status.ok(); ++stage)
+      status = join(stage, inFlight[stage].size());
+    return machine->fail(status);
   }
 
 private:
-  /// Memory of the first device. The others' is laid out alike.
+  /// Memory of a stage's first device. The others' is laid out alike.
   struct Range {
     CUdeviceptr begin, end;
     bool overlaps(const Range &other) const {
@@ -74,9 +84,9 @@ private:
     }
   };
 
-  /// A collective that the compute streams have not waited for yet.
+  /// What the compute streams have not waited for yet.
   struct Exchange {
-    Range operand, result;
+    std::vector<Range> read, written;
     const std::vector<CUevent> *done;
   };
 
@@ -97,55 +107,108 @@ private:
     });
   }
 
-  Range rangeOf(const BufferRef &buffer) const {
-    CUdeviceptr begin = onDevice(addressOf(buffer, 0));
-    return {begin, begin + buffer.bytes};
+  static Range rangeAt(void *address, int64_t bytes) {
+    return {onDevice(address), onDevice(address) + bytes};
   }
 
-  /// Makes the compute streams wait for the `count` oldest exchanges.
-  absl::Status join(size_t count) {
+  Range rangeOf(int stage, const BufferRef &buffer) const {
+    return rangeAt(addressOf(buffer, devicesOf(stage)[0]), buffer.bytes);
+  }
+
+  /// Makes the stage's compute streams wait for its `count` oldest exchanges.
+  absl::Status join(int stage, size_t count) {
     if (count == 0)
       return absl::OkStatus();
-    const std::vector<CUevent> &done = *inFlight[count - 1].done;
-    inFlight.erase(inFlight.begin(), inFlight.begin() + ptrdiff_t(count));
-    return machine->forEach(devices, [&](int64_t d, Gpu &gpu) {
+    std::vector<Exchange> &own = inFlight[stage];
+    const std::vector<CUevent> &done = *own[count - 1].done;
+    own.erase(own.begin(), own.begin() + ptrdiff_t(count));
+    return machine->forEach(devicesOf(stage), [&](int64_t d, Gpu &gpu) {
       WEFT_CU(cuStreamWaitEvent(gpu.compute, done[d], 0));
       return absl::OkStatus();
     });
   }
 
-  absl::Status joinConflicts(const Step &step) {
-    for (size_t count = inFlight.size(); count > 0; --count) {
-      const Exchange &exchange = inFlight[count - 1];
-      for (size_t i = 0; i < step.operands.size() + step.results.size(); ++i)
-        if (Range range = rangeOf(bufferAt(step, i));
-            range.overlaps(exchange.result) ||
-            (i >= step.operands.size() && range.overlaps(exchange.operand)))
-          return join(count);
+  absl::Status joinConflicts(int stage, const Step &step) {
+    for (size_t count = inFlight[stage].size(); count > 0; --count) {
+      const Exchange &exchange = inFlight[stage][count - 1];
+      for (size_t i = 0; i < step.operands.size() + step.results.size(); ++i) {
+        auto touches = std::bind_front(&Range::overlaps,
+                                       rangeOf(stage, bufferAt(step, i)));
+        if (std::ranges::any_of(exchange.written, touches) ||
+            (i >= step.operands.size() &&
+             std::ranges::any_of(exchange.read, touches)))
+          return join(stage, count);
+      }
     }
     return absl::OkStatus();
   }
 
-  absl::Status exchange(const Step &step, const CollectiveStep &work) {
+  /// Makes the NCCL calls of `body` for the stages that use memory as in
+  /// `uses`.
+  absl::Status start(std::map<int, Exchange> uses,
+                     const std::vector<ncclComm_t> &members, const Step &step,
+                     absl::FunctionRef<absl::Status()> body) {
+    for (const auto &[stage, use] : uses)
+      WEFT_RETURN_IF_ERROR(
+          machine->forEach(devicesOf(stage), [](int64_t, Gpu &gpu) {
+            return gpu.order(gpu.compute, gpu.exchange);
+          }));
+    WEFT_RETURN_IF_ERROR(machine->group(members, body));
+    for (auto &[stage, use] : uses) {
+      WEFT_ASSIGN_OR_RETURN(
+          use.done,
+          machine->markExchange(devicesOf(stage), describeNow(step) + ", at " +
+                                                      toString(step.location)));
+      inFlight[stage].push_back(std::move(use));
+      if (inFlight[stage].size() > MaxInFlight)
+        WEFT_RETURN_IF_ERROR(join(stage, 1));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status exchange(int stage, const Step &step,
+                        const CollectiveStep &work) {
     const std::vector<ncclComm_t> &members = *communicators.at(&step);
-    WEFT_RETURN_IF_ERROR(machine->forEach(devices, [](int64_t, Gpu &gpu) {
-      return gpu.order(gpu.compute, gpu.exchange);
-    }));
-    WEFT_RETURN_IF_ERROR(machine->group(members, [&] {
-      return machine->forEach(devices, [&](int64_t d, Gpu &gpu) {
+    Exchange use{{rangeOf(stage, step.operands[0])},
+                 {rangeOf(stage, step.results[0])}};
+    return start({{stage, use}}, members, step, [&] {
+      return machine->forEach(devicesOf(stage), [&](int64_t d, Gpu &gpu) {
         return callNccl(work, local.first + d, executable.mesh.deviceCount(),
                         addressOf(step.operands[0], d),
                         addressOf(step.results[0], d), members[d],
                         gpu.exchange);
       });
-    }));
-    WEFT_ASSIGN_OR_RETURN(
-        const std::vector<CUevent> *done,
-        machine->markExchange(devices, describeNow(step) + ", at " +
-                                           toString(step.location)));
-    inFlight.push_back(
-        {rangeOf(step.operands[0]), rangeOf(step.results[0]), done});
-    return inFlight.size() > MaxInFlight ? join(1) : absl::OkStatus();
+    });
+  }
+
+  absl::Status deliver(absl::Span<const Parcel> parcels,
+                       const Step &send) override {
+    std::map<int, Exchange> uses;
+    for (const Parcel &parcel : parcels)
+      for (int64_t device : {parcel.sender, parcel.receiver}) {
+        int stage = executable.stageOf(device);
+        if (!local.holds(device) || device - local.first != devicesOf(stage)[0])
+          continue;
+        if (device == parcel.sender)
+          uses[stage].read.push_back(rangeAt(parcel.from, parcel.bytes));
+        else
+          uses[stage].written.push_back(rangeAt(parcel.to, parcel.bytes));
+      }
+    return start(std::move(uses), *everyone, send, [&]() -> absl::Status {
+      for (auto [sender, receiver, from, to, bytes] : parcels) {
+        if (int64_t d = sender - local.first; local.holds(sender)) {
+          WEFT_ASSIGN_OR_RETURN(Gpu * gpu, machine->use(d));
+          WEFT_NCCL(ncclSend(from, bytes, ncclUint8, int(receiver),
+                             (*everyone)[d], gpu->exchange));
+        }
+        if (int64_t d = receiver - local.first; local.holds(receiver)) {
+          WEFT_ASSIGN_OR_RETURN(Gpu * gpu, machine->use(d));
+          WEFT_NCCL(ncclRecv(to, bytes, ncclUint8, int(sender), (*everyone)[d],
+                             gpu->exchange));
+        }
+      }
+      return absl::OkStatus();
+    });
   }
 
   absl::Status compute(const Step &step, int64_t device, Gpu &gpu) {
@@ -163,21 +226,23 @@ private:
     return absl::OkStatus();
   }
 
-  absl::Status runStep(size_t index) override {
+  absl::Status runStep(int stage, size_t index) override {
     const Step &step = executable.steps[index];
     WEFT_RETURN_IF_ERROR(machine->pace());
     if (const auto *work = std::get_if<CollectiveStep>(&step.work))
-      return exchange(step, *work);
-    WEFT_RETURN_IF_ERROR(joinConflicts(step));
-    return machine->forEach(
-        devices, [&](int64_t d, Gpu &gpu) { return compute(step, d, gpu); });
+      return exchange(stage, step, *work);
+    WEFT_RETURN_IF_ERROR(joinConflicts(stage, step));
+    return machine->forEach(devicesOf(stage), [&](int64_t d, Gpu &gpu) {
+      return compute(step, d, gpu);
+    });
   }
 
   absl::Status settle() override { return machine->finishAll(); }
 
-  absl::Status readControl(const BufferRef &buffer, void *to) override {
-    WEFT_RETURN_IF_ERROR(joinConflicts({.operands = {buffer}}));
-    return download(*machine, 0, rangeOf(buffer).begin,
+  absl::Status readControl(int stage, const BufferRef &buffer,
+                           void *to) override {
+    WEFT_RETURN_IF_ERROR(joinConflicts(stage, {.operands = {buffer}}));
+    return download(*machine, devicesOf(stage)[0], rangeOf(stage, buffer).begin,
                     {static_cast<std::byte *>(to), size_t(buffer.bytes)});
   }
 
@@ -194,7 +259,10 @@ private:
   /// For each plan, the one chosen.
   std::vector<int> routines;
   std::map<const Step *, const std::vector<ncclComm_t> *> communicators;
-  std::vector<Exchange> inFlight;
+  /// Of all the mesh's devices, for messages between stages.
+  const std::vector<ncclComm_t> *everyone = nullptr;
+  /// By stage.
+  std::vector<std::vector<Exchange>> inFlight;
   std::vector<void *> table;
 };
 

@@ -67,9 +67,15 @@ absl::StatusOr<Gpu *> Machine::use(int64_t device) {
   return gpus[device].get();
 }
 
-absl::Status
-Machine::forEach(int64_t count,
-                 absl::FunctionRef<absl::Status(int64_t, Gpu &)> body) {
+absl::Status Machine::forEach(const std::vector<int64_t> &devices, Body body) {
+  for (int64_t device : devices) {
+    WEFT_ASSIGN_OR_RETURN(Gpu * gpu, use(device));
+    WEFT_RETURN_IF_ERROR(body(device, *gpu));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Machine::forEach(int64_t count, Body body) {
   for (int64_t device = 0; device < count; ++device) {
     WEFT_ASSIGN_OR_RETURN(Gpu * gpu, use(device));
     WEFT_RETURN_IF_ERROR(body(device, *gpu));
@@ -93,7 +99,7 @@ std::string Machine::describeStall() const {
   for (size_t i = 0; i < marks.size(); ++i) {
     const Mark &mark = marks[(markCount + i) % marks.size()];
     for (size_t device = 0; device < mark.events.size(); ++device)
-      if (gpus[device]->makeCurrent().ok() &&
+      if (mark.events[device] && gpus[device]->makeCurrent().ok() &&
           driver().cuEventQuery(mark.events[device]) == CUDA_ERROR_NOT_READY)
         return absl::StrCat("\n  GPU ", device, " has not finished ",
                             mark.label);
@@ -163,9 +169,9 @@ absl::Status Machine::finishAll() {
 /// Records the GPU's event among `events`, which is made if it is missing.
 static absl::Status record(std::vector<CUevent> &events, int64_t device,
                            Gpu &gpu, CUstream stream) {
-  if (device == std::ssize(events)) {
-    WEFT_ASSIGN_OR_RETURN(CUevent event, gpu.createEvent());
-    events.push_back(event);
+  events.resize(std::max(std::ssize(events), device + 1));
+  if (!events[device]) {
+    WEFT_ASSIGN_OR_RETURN(events[device], gpu.createEvent());
   }
   WEFT_CU(cuEventRecord(events[device], stream));
   return absl::OkStatus();
@@ -183,10 +189,11 @@ absl::Status Machine::pace() {
 }
 
 absl::StatusOr<const std::vector<CUevent> *>
-Machine::markExchange(int64_t count, const std::string &label) {
+Machine::markExchange(const std::vector<int64_t> &devices,
+                      const std::string &label) {
   Mark &mark = marks[markCount++ % marks.size()];
   mark.label = label;
-  WEFT_RETURN_IF_ERROR(forEach(count, [&](int64_t device, Gpu &gpu) {
+  WEFT_RETURN_IF_ERROR(forEach(devices, [&](int64_t device, Gpu &gpu) {
     return record(mark.events, device, gpu, gpu.exchange);
   }));
   return &mark.events;

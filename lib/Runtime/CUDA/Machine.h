@@ -39,9 +39,10 @@ public:
   absl::StatusOr<Devices> open(int64_t count);
   /// Makes the GPU current.
   absl::StatusOr<Gpu *> use(int64_t device);
-  /// Calls `body` with each of the first `count` GPUs current.
-  absl::Status forEach(int64_t count,
-                       absl::FunctionRef<absl::Status(int64_t, Gpu &)> body);
+  /// Calls `body` with each of the first `count` GPUs current, or of `devices`.
+  using Body = absl::FunctionRef<absl::Status(int64_t, Gpu &)>;
+  absl::Status forEach(int64_t count, Body body);
+  absl::Status forEach(const std::vector<int64_t> &devices, Body body);
 
   /// The event's GPU must be current.
   absl::Status await(CUevent event);
@@ -61,10 +62,11 @@ public:
   /// their streams.
   absl::Status group(const std::vector<ncclComm_t> &members,
                      absl::FunctionRef<absl::Status()> body);
-  /// Notes the end of what the first `count` exchange streams have been given.
-  /// Returns an event for each.
+  /// Notes the end of what the devices' exchange streams have been given.
+  /// Returns
+  /// the events, by device.
   absl::StatusOr<const std::vector<CUevent> *>
-  markExchange(int64_t count, const std::string &label);
+  markExchange(const std::vector<int64_t> &devices, const std::string &label);
 
   /// After this, every use gives the error: the GPUs' memory is half updated.
   absl::Status fail(const absl::Status &error);

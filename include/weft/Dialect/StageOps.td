@@ -1,0 +1,42 @@
+// Ops that cut a program into the stages of a pipeline, and join those up.
+
+include "weft/Dialect/OpBase.td"
+
+class Weft_StageOp<string mnemonic, string text> : Weft_Op<mnemonic, [MemoryEffects<[MemWrite]>]> {
+  let summary = text;
+}
+
+def Weft_EndStageOp : Weft_StageOp<"end_stage", "Marks a place where a stage may end"> {
+  let description = [{
+    In a scan, it marks the places after so many `rounds`, or after every round.
+  }];
+  let arguments = (ins DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$rounds);
+  let assemblyFormat = "(`after` $rounds^)? attr-dict";
+}
+
+def Weft_SendOp : Weft_StageOp<"send", "Hands a value to the same device of another stage"> {
+  let arguments = (ins Weft_Tensor:$operand, Weft_Dim:$stage);
+  let assemblyFormat = "$operand `to` $stage attr-dict `:` type($operand)";
+  let hasVerifier = 1;
+}
+
+def Weft_ReceiveOp : Weft_StageOp<"receive", "What the next `weft.send` of another stage hands over"> {
+  let description = "`batch_dims` has a bit for each dimension that runs over examples.";
+  let arguments = (ins Weft_Dim:$stage, DefaultValuedAttr<Weft_Dim, "0">:$batch_dims);
+  let results = (outs Weft_Tensor:$result);
+  let assemblyFormat = "`from` $stage attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Weft_HandoverOp : Weft_StageOp<"handover", "Ends a segment of a microbatch, and starts the stage's next"> {
+  let description = [{
+    The operands go on to the segment after the one that ends. The results come
+    from the one before `segment`. The schedule may run other microbatches in
+    between, so whatever lives across a handover is kept in a ring.
+  }];
+  let arguments = (ins Variadic<Weft_Tensor>:$sent, Weft_Dim:$segment,
+                       DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$batch_dims);
+  let results = (outs Variadic<Weft_Tensor>:$received);
+  let assemblyFormat = !strconcat("`(` $sent `)` `then` $segment", FunctionalType);
+  let hasVerifier = 1;
+}

@@ -1,0 +1,82 @@
+#include "LayoutBounds.h"
+
+#include <algorithm>
+
+namespace weft::detail {
+
+constexpr std::array Figures = {&Sketch::seconds,         &Sketch::batchSeconds,
+                                &Sketch::heldBytes,       &Sketch::arenaBytes,
+                                &Sketch::activationBytes, &Sketch::keptBytes};
+
+Sketch Sketch::of(const Plan &plan, const Arrangement &arrangement,
+                  int64_t layers) {
+  const Prediction &prediction = *plan.prediction;
+  std::vector<double> counts = runCounts(*plan.executable);
+  double products = 0, once = 0;
+  for (size_t i = 0; i < counts.size(); ++i) {
+    const auto &work = plan.executable->steps[i].work;
+    double seconds = prediction.stepSeconds[i] * counts[i];
+    if (std::holds_alternative<MatmulStep>(work) ||
+        std::holds_alternative<AttentionStep>(work))
+      products += seconds;
+    once += counts[i] == 1 ? seconds : 0;
+  }
+  // Without a loop, nothing tells the optimizer's kernels from the layers'.
+  double looped = arrangement.rounds > 1 ? prediction.seconds - once : 0;
+  const Summary &summary = plan.summary;
+  return {layers,
+          arrangement.rounds,
+          arrangement.layout.remat,
+          prediction.seconds,
+          std::max(products, looped),
+          double(summary.peakBytes - summary.arenaBytes),
+          double(summary.arenaBytes),
+          double(summary.activationBytes)};
+}
+
+Sketch Sketch::extend(const Sketch &shallow, const Sketch &deeper,
+                      int64_t layers) {
+  auto slope = [&](double Sketch::*figure) {
+    return std::max(deeper.*figure - shallow.*figure, 0.0) /
+           double(deeper.layers - shallow.layers);
+  };
+  Sketch whole = deeper;
+  whole.layers = layers;
+  for (auto figure : Figures)
+    whole.*figure += slope(figure) * double(layers - deeper.layers);
+  // A lone layer overlaps with no other, so the second adds more temporaries
+  // than any later one.
+  if (shallow.layers == 1) {
+    whole.arenaBytes = deeper.arenaBytes;
+    whole.activationBytes = deeper.activationBytes;
+    return whole;
+  }
+  whole.keptBytes = slope(&Sketch::activationBytes) * double(layers);
+  return whole;
+}
+
+Sketch Sketch::over(int64_t devices) const {
+  Sketch part = *this;
+  for (auto figure : Figures)
+    part.*figure /= double(devices);
+  return part;
+}
+
+Cost Sketch::boundOn(const Arrangement &other) const {
+  auto stages = double(other.stages), count = double(other.rounds);
+  double idle =
+      batchSeconds * (stages - 1) / (count * double(other.chunksPerStage));
+  // Stage s holds min(M, S - s) microbatches, and the fullest no less than the
+  // mean.
+  double most = std::min(count, stages),
+         held = most - most * (most - 1) / 2 / stages,
+         shrink = double(rounds) / count;
+  double temporaries =
+      (other.rounds == rounds ? arenaBytes : activationBytes * shrink) +
+      (held - 1) * keptBytes * shrink;
+  return {(seconds + idle) / stages,
+          (heldBytes + (other.layout.remat == remat ? temporaries : 0)) /
+              stages};
+}
+
+} // namespace weft::detail
