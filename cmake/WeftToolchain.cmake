@@ -27,6 +27,8 @@ add_compile_options(-Wall -Wextra -Wno-unused-parameter
                     -fno-semantic-interposition)
 # For tools too: with -fPIE they could not share the precompiled headers.
 add_compile_options(-fPIC)
+# The cache of executables tells builds apart by this.
+add_link_options(LINKER:--build-id)
 if(WEFT_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -29,7 +29,7 @@ endfunction()
 weft_add_unit_test(Support SupportTest.cpp)
 weft_add_unit_test(Sharding ShardingTest.cpp TimetableTest.cpp TopologyTest.cpp)
 weft_add_unit_test(Runtime RuntimeTest.cpp)
-weft_add_unit_test(Compiler CpuCodeTest.cpp)
+weft_add_unit_test(Compiler CpuArithmeticTest.cpp CpuCodeTest.cpp DiskCacheTest.cpp)
 weft_add_unit_test(Conformance KernelTest.cpp PartitionTest.cpp PerDeviceTest.cpp)
 weft_add_unit_test(Trace ChecksTest.cpp ControlFlowTest.cpp ErrorsTest.cpp
                    GradTest.cpp JitTest.cpp LayoutSearchTest.cpp MicrobatchTest.cpp OpsTest.cpp

@@ -13,7 +13,9 @@ weft_add_tool(weft-train
           weft-train/Progress.cpp
           DeviceFlags.cpp
   DEPENDS Models CommandLine)
-weft_add_tool(bench-gpt2 SOURCES benchmarks/bench-gpt2.cpp DEPENDS Models)
+weft_add_tool(bench-step SOURCES benchmarks/bench-step.cpp DEPENDS Models)
+weft_add_tool(bench-matmul SOURCES benchmarks/bench-matmul.cpp LINK WeftOneDNN)
+weft_add_tool(bench-peak SOURCES benchmarks/bench-peak.cpp LINK Threads::Threads)
 
 weft_add_tool(gpu-check-pack SOURCES hardware/Cases.cpp hardware/gpu-check-pack.cpp
               DEPENDS Models CommandLine)

@@ -8,6 +8,7 @@
 #include "Temporaries.h"
 #include "weft/Dialect/ControlFlow.h"
 #include "weft/Dialect/Diagnostics.h"
+#include "weft/Transforms/Epilogue.h"
 #include "weft/Transforms/MatmulLayout.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -151,8 +152,7 @@ private:
   }
 
   /// Gives the loop's arguments their buffers, and makes the step's results
-  /// those
-  /// of one round.
+  /// those of one round.
   void enterLoop(Operation *op, Step &step) {
     auto scan = dyn_cast<ScanOp>(op);
     mlir::Block &body = op->getRegion(0).front();
@@ -251,7 +251,7 @@ private:
       addConstant(constant);
       return success();
     }
-    if (isa<ReshapeOp, BarrierOp>(op)) {
+    if (isView(op)) {
       for (auto [view, operand] :
            llvm::zip(op->getResults(), op->getOperands()))
         buffers[view] = buffers.lookup(operand);
@@ -300,9 +300,17 @@ private:
         })
         .Case([&](DotOp dot) {
           std::optional<MatmulLayout> layout = asMatmul(dot);
-          if (layout && layout->swapped)
+          if (!layout)
+            return false;
+          bool swapped = layout->swapped;
+          if (swapped)
             std::swap(step.operands[0], step.operands[1]);
-          return layout && is(layout->step);
+          // A prologue's result is its operand's memory.
+          layout->step.lhs.isWide =
+              step.operands[0].bytes > typeOf(dot.getOperand(swapped)).bytes();
+          layout->step.rhs.isWide =
+              step.operands[1].bytes > typeOf(dot.getOperand(!swapped)).bytes();
+          return is(layout->step);
         })
         .Case<AttentionOp, AttentionGradOp>(
             [&](auto it) { return is(attentionStep(it)); })

@@ -2,6 +2,7 @@
 
 #include "weft/Dialect/Diagnostics.h"
 #include "weft/Dialect/Stages.h"
+#include "weft/Transforms/Epilogue.h"
 
 namespace weft::ir {
 
@@ -12,9 +13,8 @@ static int64_t lastStepOf(Value value,
   for (mlir::OpOperand &use : value.getUses()) {
     Operation *user =
         value.getParentBlock()->findAncestorOpInBlock(*use.getOwner());
-    bool isView = isa<ReshapeOp, BarrierOp>(user);
     last = std::max(
-        last, isView
+        last, isView(user)
                   ? lastStepOf(user->getResult(use.getOperandNumber()), steps)
                   : steps.lookup(user).last);
   }

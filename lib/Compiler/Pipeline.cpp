@@ -1,6 +1,7 @@
 
 #include "weft/Compiler/Pipeline.h"
 
+#include "DiskCache.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Pass/PassManager.h"
@@ -151,6 +152,7 @@ static absl::StatusOr<Executable> finish(ModuleOp module,
   if (!executable)
     return explain(collector.diagnostics, module);
   WEFT_RETURN_IF_ERROR(deliver(collector.diagnostics, options));
+  executable->warnings = std::move(collector.diagnostics);
   return *std::move(executable);
 }
 
@@ -168,8 +170,30 @@ codeOptionsFor(const CompileOptions &options) {
 absl::StatusOr<Executable> compileModule(ModuleOp module,
                                          const CompileOptions &options) {
   WEFT_ASSIGN_OR_RETURN(CodeOptions code, codeOptionsFor(options));
+  std::optional<CacheEntry> entry;
+  if (!options.cacheDirectory.empty()) {
+    AssignStagesOptions stages = stageOptionsFor(module, options);
+    entry.emplace(
+        options.cacheDirectory, module,
+        absl::StrCat(toString(code.target), " ", code.instructionSet, " ",
+                     code.target == Target::Cuda ? gpuToolchainVersion() : 0,
+                     " ", code.deterministic, " ", int(options.uneven), " ",
+                     stages.memory, " ", stages.topology));
+  }
+  // Callers read the prepared module, so this much is done in any case.
   WEFT_RETURN_IF_ERROR(prepare(module, options));
-  return finish(module, addShardPhase, options, code);
+  if (std::optional known = entry ? entry->load() : std::nullopt) {
+    WEFT_RETURN_IF_ERROR(deliver(known->warnings, options));
+    return *std::move(known);
+  }
+  WEFT_ASSIGN_OR_RETURN(Executable executable,
+                        finish(module, addShardPhase, options, code));
+  if (absl::Status stored = entry ? entry->store(executable) : absl::OkStatus();
+      !stored.ok() && options.sink)
+    options.sink({.severity = Diagnostic::Severity::Warning,
+                  .message = absl::StrCat("cannot cache the executable: ",
+                                          stored.message())});
+  return executable;
 }
 
 absl::Status reshardModule(ModuleOp module, const CompileOptions &options) {

@@ -102,7 +102,8 @@ LogicalResult WeftDialect::verifyOperationAttribute(Operation *op,
        (type.getValue().isBF16() || type.getValue().isF16())) ||
 
       (name == attr::Unreplicated && sumsInAnyOrder(op)) ||
-      (name == attr::Epilogue && isa<FusionOp>(op)) ||
+      ((name == attr::Epilogue || name == attr::Prologue) &&
+       isa<FusionOp>(op)) ||
       ((name == attr::CheckFinite || name == attr::RoundPartialSums) &&
        isa<ModuleOp>(op)) ||
       (name == attr::Partitioned && isa<FuncOp>(op)) ||

@@ -112,12 +112,16 @@ private:
   }
   void visit(Alias &x) { (*this)(x.input, x.output); }
   void visit(SourceLocation &x) { (*this)(x.file, x.line, x.column); }
+  void visit(Diagnostic::Note &x) { (*this)(x.location, x.message); }
+  void visit(Diagnostic &x) {
+    (*this)(x.severity, x.location, x.message, x.notes, x.help, x.paths);
+  }
   void visit(BufferRef &x) {
     (*this)(x.space, x.position, x.bytes, x.strides, x.slots);
   }
   void visit(HostKernel &x) { (*this)(x.name, x.offset, x.units, x.unitCost); }
   void visit(HostCode &x) {
-    (*this)(x.instructionSet, x.image, x.imports, x.importTable, x.kernels);
+    (*this)(x.instructionSet, x.image, x.imports, x.importTables, x.kernels);
   }
   void visit(GpuKernel &x) {
     (*this)(x.symbol, x.ptx, x.blocks, x.threads, x.sharedBytes);
@@ -133,9 +137,12 @@ private:
   void visit(KernelStep &x) { (*this)(x.kernel); }
   void visit(CopyStep &) {}
   void visit(AxisIndexStep &x) { (*this)(x.axes); }
-  void visit(MatmulStep::Strides &x) { (*this)(x.batch, x.row, x.column); }
+  void visit(MatmulStep::Strides &x) {
+    (*this)(x.batch, x.row, x.column, x.isWide);
+  }
   void visit(MatmulStep &x) {
-    (*this)(x.operandType, x.batch, x.m, x.n, x.k, x.lhs, x.rhs, x.result);
+    (*this)(x.operandType, x.batch, x.m, x.n, x.k, x.lhs, x.rhs, x.result,
+            x.epilogue);
   }
   void visit(AttentionStep &x) {
     (*this)(x.gradient, x.dtype, x.batch, x.queries, x.keys, x.heads,
@@ -155,7 +162,7 @@ private:
   void visit(Executable &x) {
     (*this)(x.name, x.target, x.mesh, x.inputs, x.outputs, x.stages, x.pipeline,
             x.constants, x.code, x.gpu, x.steps, x.hasCode, x.namedValues,
-            x.temporaries);
+            x.temporaries, x.warnings);
   }
 };
 

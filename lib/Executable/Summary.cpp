@@ -196,13 +196,16 @@ static std::string describeWork(const Executable &executable,
             return absl::StrCat("receive ", formatBytes(bytesOf(step.results)),
                                 " from stage ", work.stage);
           },
-          [](const MatmulStep &work) {
+          [&](const MatmulStep &work) {
             return absl::StrCat(
                 "matmul ", toString(work.operandType),
                 work.batch.empty() ? "" : toString(Shape(work.batch)),
                 " m=", work.m, " n=", work.n, " k=", work.k, " ",
                 work.lhs.column == 1 ? "N" : "T",
-                work.rhs.column == 1 ? "N" : "T");
+                work.rhs.column == 1 ? "N" : "T",
+                work.epilogue < 0
+                    ? ""
+                    : " + " + executable.code.kernels[work.epilogue].name);
           },
           [](const AttentionStep &work) {
             return absl::StrCat(

@@ -121,10 +121,13 @@ private:
 
   bool codeFits() const {
     const HostCode &code = all.code;
-    return (code.imports.empty() ||
-            (isBelow(code.importTable, code.image.size()) &&
-             code.importTable + code.imports.size() * sizeof(void *) <=
-                 code.image.size())) &&
+    return std::ranges::all_of(code.importTables,
+                               [&](int64_t table) {
+                                 return isBelow(table, code.image.size()) &&
+                                        table + code.imports.size() *
+                                                    sizeof(void *) <=
+                                            code.image.size();
+                               }) &&
            std::ranges::all_of(code.kernels, [&](const HostKernel &kernel) {
              return isBelow(kernel.offset, code.image.size()) &&
                     bytesOf(DType::U8, {kernel.units}) >= 0 &&
@@ -217,10 +220,12 @@ private:
             },
             [&](const MatmulStep &work) {
               return has(2, 1) &&
-                     fits(work, work.lhs, {work.m, work.k}, work.operandType,
-                          in(0)) &&
-                     fits(work, work.rhs, {work.k, work.n}, work.operandType,
-                          in(1)) &&
+                     (work.epilogue == -1 ||
+                      isBelow(work.epilogue, all.code.kernels.size())) &&
+                     fits(work, work.lhs, {work.m, work.k},
+                          work.storedAs(work.lhs), in(0)) &&
+                     fits(work, work.rhs, {work.k, work.n},
+                          work.storedAs(work.rhs), in(1)) &&
                      fits(work, work.result, {work.m, work.n}, DType::F32,
                           out());
             },

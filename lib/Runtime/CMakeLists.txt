@@ -3,10 +3,29 @@ weft_add_layer(Runtime
   DEPENDS Executable
   LINK Threads::Threads)
 
+# CPU/Vector is compiled as it is for the widest vectors, and included for the others.
+set(vectorized CPU/Vector/Attention.cpp CPU/Vector/Matmul.cpp)
+set(widths 16)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(widths 64 32 16)
+endif()
+list(POP_FRONT widths widest)
+set_source_files_properties(${vectorized} PROPERTIES COMPILE_DEFINITIONS WEFT_VECTOR_BYTES=${widest})
+foreach(source ${vectorized})
+  foreach(bytes ${widths})
+    set(copy ${CMAKE_CURRENT_BINARY_DIR}/${bytes}/${source})
+    file(CONFIGURE OUTPUT ${copy} CONTENT
+         "#define WEFT_VECTOR_BYTES ${bytes}\n#include \"${CMAKE_CURRENT_SOURCE_DIR}/${source}\"\n")
+    list(APPEND vectorized ${copy})
+  endforeach()
+endforeach()
+set_source_files_properties(${vectorized} PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+                            COMPILE_OPTIONS "-ffp-contract=fast;-fno-strict-aliasing")
+
 weft_add_layer(CpuRuntime
-  SOURCES CPU/Attention.cpp CPU/CodeImage.cpp CPU/Collectives.cpp CPU/CpuBackend.cpp
-          CPU/HostMemory.cpp CPU/Matmul.cpp CPU/RemoteCollective.cpp CPU/Sort.cpp
-          CPU/ThreadPool.cpp
+  SOURCES CPU/Arithmetic.cpp CPU/CodeImage.cpp CPU/Collectives.cpp CPU/CpuBackend.cpp
+          CPU/HostMemory.cpp CPU/LibraryMatmul.cpp CPU/Matmul.cpp CPU/RemoteCollective.cpp
+          CPU/Sort.cpp CPU/ThreadPool.cpp ${vectorized}
   DEPENDS Runtime
   LINK WeftOneDNN Threads::Threads ${CMAKE_DL_LIBS})
 

@@ -1,6 +1,5 @@
 #include "weft/Trace/Context.h"
 
-#include "weft/Runtime/CPU/CpuBackend.h"
 #include "weft/Runtime/MPI/Join.h"
 
 namespace weft {
@@ -11,7 +10,8 @@ struct Context::State {
                     ? createCudaBackend(options.cuda, options.sink,
                                         joinProcesses(options.processes))
                     : createCpuBackend(std::max(options.threads, 0),
-                                       joinProcesses(options.processes)),
+                                       joinProcesses(options.processes),
+                                       options.cpu),
                 options.memoryLimit),
         options(std::move(options)) {}
 

@@ -196,6 +196,7 @@ struct JitCache::State {
             .uneven = options.uneven,
             .machine = options.pipeline.machine,
             .memoryBytes = options.context.options().memoryLimit,
+            .cacheDirectory = options.context.options().cacheDirectory,
             .warnings = options.warnings,
             .sink = std::move(sink)};
   }

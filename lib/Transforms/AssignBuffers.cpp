@@ -24,8 +24,6 @@ namespace weft::ir {
 
 using mlir::Block;
 
-static bool isView(Operation *op) { return isa<ReshapeOp, BarrierOp>(op); }
-
 /// The value whose memory `value` is a view of.
 static Value baseOf(Value value) {
   while (value.getDefiningOp() && isView(value.getDefiningOp()))

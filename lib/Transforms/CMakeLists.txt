@@ -6,7 +6,7 @@ weft_add_layer(Transforms MLIR
           OptimizeAccumulators.cpp Vectorize.cpp WatchFinite.cpp
           CheckDivisibility.cpp Fuse.cpp InsertReshards.cpp LegalizeDots.cpp
           Materialization.cpp Partition.cpp Phases.cpp PropagateShardings.cpp
-          Simplify.cpp SplitReductions.cpp AttachEpilogues.cpp Blocks.cpp
+          Simplify.cpp SplitReductions.cpp AttachEpilogues.cpp AttachPrologues.cpp Blocks.cpp
           CombineCollectives.cpp LegalizeCollectives.cpp Motion.cpp
           ExpandPerDevice.cpp Provenance.cpp Replication.cpp Variance.cpp
           OrderReductions.cpp OverlapCollectives.cpp

@@ -50,10 +50,8 @@ void addLowerPhase(mlir::OpPassManager &passes, Target target,
   }
   passes.addPass(createSplitReductions({gpu}));
   passes.addPass(createFuse({gpu}));
-  if (gpu) {
-    passes.addPass(createOverlapCollectives());
-    passes.addPass(createAttachEpilogues());
-  }
+  passes.addPass(gpu ? createOverlapCollectives() : createAttachPrologues());
+  passes.addPass(createAttachEpilogues());
   passes.addPass(createAssignBuffers({gpu}));
 }
 

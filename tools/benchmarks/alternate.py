@@ -1,84 +1,105 @@
-"""Times contenders in turn, so that a drifting machine treats them alike.
-
-Each is a process that prints how long it took to compile, and then runs one step and
-prints its loss for each line that it reads.
-"""
+"""Times contenders in turn, so that a drifting machine treats them alike."""
 
 import argparse
 import ctypes.util
+import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
+from dataclasses import asdict, replace
 from pathlib import Path
 
+from chart import draw
+from contender import Contender
+from works import WORKS, Work
+
 HERE = Path(__file__).parent
-WARM_UP_STEPS = 2
+BIN = HERE / "../../build/bin"
+WARM_UP_ROUNDS = 2
+MATMUL_SIDE = 4096
 
 
-class Contender:
-    def __init__(self, name: str, command: list[str], extra: dict[str, str]) -> None:
-        self.name = name
-        self.process = subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            env=os.environ | extra,
-        )
-        self.compile_seconds = self.read()
-        self.seconds: list[float] = []
-        self.loss = 0.0
-
-    def read(self) -> float:
-        assert self.process.stdout
-        return float(self.process.stdout.readline() or sys.exit(f"{self.name} failed"))
-
-    def step(self) -> None:
-        # The last contender's threads spin for a while before they sleep.
-        time.sleep(0.3)
-        start = time.perf_counter()
-        print(file=self.process.stdin, flush=True)
-        self.loss = self.read()
-        self.seconds.append(time.perf_counter() - start)
+def start_weft(name: str, work: Work, cache: str) -> Contender:
+    return Contender(name, [str(BIN / "bench-step"), json.dumps(asdict(work)), cache], {})
 
 
-def compare(dtype: str, rounds: int, cache: str) -> None:
+def start_peers(work: Work, cache: str) -> list[Contender]:
     tcmalloc = ctypes.util.find_library("tcmalloc_minimal") or sys.exit("no tcmalloc")
-    peer = {"LD_PRELOAD": tcmalloc, "TORCHINDUCTOR_CACHE_DIR": cache}
-    torch = [sys.executable, str(HERE / "gpt2_torch.py"), dtype]
-    contenders = [
-        Contender("Weft", [str(HERE / "../../build/bin/bench-gpt2"), dtype], {}),
-        Contender("PyTorch, eager", [*torch, "eager"], peer),
-        Contender("PyTorch, compiled", [*torch, "compiled"], peer),
-        Contender("JAX", [sys.executable, str(HERE / "gpt2_jax.py"), dtype], peer),
-    ]
-    for _ in range(WARM_UP_STEPS + rounds):
-        for contender in contenders:
-            contender.step()
-    for contender in contenders:
-        contender.process.communicate()
-        timed = contender.seconds[WARM_UP_STEPS:]
+    extra = {"LD_PRELOAD": tcmalloc, "TORCHINDUCTOR_CACHE_DIR": cache}
+
+    def start(name: str, script: str, *mode: str) -> Contender:
+        command = [sys.executable, str(HERE / script), json.dumps(asdict(work))]
+        return Contender(name, [*command, *mode], extra)
+
+    peers = [start("JAX", "step_jax.py")]
+    for mode in [] if work.axis else ["compiled", "eager"]:
+        peers.append(start(f"PyTorch, {mode}", "step_torch.py", mode))
+    return peers
+
+
+def ratio_of(slow: Contender, fast: Contender) -> float:
+    """By rounds, in each of which the machine ran at about one speed."""
+    return statistics.median(a / b for a, b in zip(slow.seconds, fast.seconds))
+
+
+def compare(name: str, rounds: int, cache: str) -> dict[str, float]:
+    work = WORKS[name]
+    weft, peers = start_weft("Weft", work, cache), start_peers(work, cache)
+    if any(peer.parameters != weft.parameters for peer in peers):
+        sys.exit(f"the contenders' models of {name} differ in size")
+    if work.axis:
+        limit = start_weft("one device", replace(work, axis=""), "")
+    elif work.dtype == "f32":
+        cores = str(len(os.sched_getaffinity(0)))
+        command = [str(BIN / "bench-peak"), cores, str(2 * MATMUL_SIDE**3)]
+        limit = Contender("the registers", command, {})
+    else:
+        command = [str(BIN / "bench-matmul"), str(MATMUL_SIDE)]
+        limit = Contender("oneDNN", command, {})
+    everyone = [weft, limit, *peers]
+    for number in range(-WARM_UP_ROUNDS, rounds):
+        for contender in everyone:
+            if number == 0:
+                contender.end_warm_up()
+            contender.step(1 if contender is limit else work.repeats)
+    for contender in everyone:
+        contender.stop()
+    cached = start_weft("Weft", work, cache)
+    cached.stop()
+
+    for each in [weft, *peers]:
         print(
-            f"| {dtype} | {contender.name} | {statistics.median(timed):.2f} "
-            f"| {min(timed):.2f} to {max(timed):.2f} "
-            f"| {contender.compile_seconds:.1f} | {contender.loss:.2f} |",
-            flush=True,
+            f"| {name} | {each.name} | {each.median * 1000:.1f} "
+            f"| {min(each.seconds) * 1000:.1f} to {max(each.seconds) * 1000:.1f} "
+            f"| {ratio_of(each, weft):.2f} | {each.peak_bytes / 2**30:.2f} "
+            f"| {each.compile_seconds:.2f} |"
         )
+    if work.axis:
+        note = f"{ratio_of(weft, limit):.2f} times one device's step"
+    else:
+        rate = 2 * MATMUL_SIDE**3 / limit.median
+        share = work.operations() / (2 * MATMUL_SIDE**3) * ratio_of(limit, weft)
+        note = f"{share:.0%} of {rate / 1e9:.0f} GFLOP/s, the rate of {limit.name}"
+    print(f"| {name} | Weft: {note}; {cached.compile_seconds:.2f} s from the cache |")
+    sys.stdout.flush()
+    return {each.name: ratio_of(each, weft) for each in [weft, *peers]}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--dtype", choices=["f32", "bf16"], action="append")
-    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--work", choices=WORKS, action="append")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--chart", type=Path, help="an SVG file to write")
     options = parser.parse_args()
-    print("| dtype | | Step (s) | Range (s) | Compile (s) | Last loss |")
-    print("|---|---|---|---|---|---|")
-    for dtype in options.dtype or ["f32", "bf16"]:
+    print("| Work | | Step (ms) | Range | Ratio | Peak (GiB) | Compile (s) |")
+    print("|---|---|---|---|---|---|---|")
+    results = {}
+    for name in options.work or WORKS:
         with tempfile.TemporaryDirectory() as cache:
-            compare(dtype, options.rounds, cache)
+            results[name] = compare(name, options.rounds, cache)
+    if options.chart:
+        options.chart.write_text(draw(results))
 
 
 if __name__ == "__main__":

@@ -24,6 +24,9 @@ ABSL_FLAG(std::string, uneven, "reject",
 ABSL_FLAG(std::string, instruction_set, "",
           "such as x86-64-v3; by default this machine's");
 
+ABSL_FLAG(std::string, cache, "",
+          "a folder that keeps executables for later runs");
+
 using namespace weft;
 
 static absl::Status planFor(const Topology &topology, const std::string &text,
@@ -46,6 +49,7 @@ static absl::Status compileFile(const std::vector<std::string> &arguments) {
     WEFT_RETURN_IF_ERROR(checkReportName(report));
   CompileOptions options{.deterministic = absl::GetFlag(FLAGS_deterministic),
                          .instructionSet = absl::GetFlag(FLAGS_instruction_set),
+                         .cacheDirectory = absl::GetFlag(FLAGS_cache),
                          .sink = tools::printWarning};
   WEFT_ASSIGN_OR_RETURN(options.target,
                         parseTarget(absl::GetFlag(FLAGS_target)));
@@ -61,6 +65,7 @@ static absl::Status compileFile(const std::vector<std::string> &arguments) {
         << output << " is for the target " << toString(options.target)
         << ": a topology is only planned for, and Weft does not run on TPUs\n";
     options.warnings = Warnings::Ignore;
+    options.machine = topology;
   }
 
   auto start = std::chrono::steady_clock::now();

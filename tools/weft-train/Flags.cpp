@@ -81,6 +81,8 @@ ABSL_FLAG(bool, check_finite, false,
           "stop at the first op that makes a NaN or an infinity");
 ABSL_FLAG(bool, verify, false,
           "check each step, op by op, against the one-device program");
+ABSL_FLAG(std::string, cache, "",
+          "a folder that keeps executables for later runs");
 ABSL_FLAG(bool, dry_run, false, "compile the step, and stop");
 ABSL_FLAG(std::string, topology, "",
           "for --dry-run, --mesh=auto or a pipeline's balance: a machine such "
@@ -246,6 +248,7 @@ readOptions(const Recipe &recipe, const std::shared_ptr<bool> &printsWarnings) {
                .deterministic = GetFlag(FLAGS_deterministic),
                .cuda = devices.cuda,
                .threads = devices.threads,
+               .cacheDirectory = GetFlag(FLAGS_cache),
                .sink =
                    [=](const Diagnostic &warning) {
                      if (*printsWarnings)

@@ -20,6 +20,8 @@ struct CodeOptions {
 
 /// Says what this machine lacks to generate code for GPUs, if anything.
 absl::Status checkGpuToolchain();
+/// Of the toolchain, once that has been checked.
+int gpuToolchainVersion();
 
 /// The module must have been through --weft-lower for the same target.
 FailureOr<Executable> emitExecutable(ModuleOp module,

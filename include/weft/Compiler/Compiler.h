@@ -23,6 +23,8 @@ struct CompileOptions {
   std::optional<Topology> machine;
   /// If not 0, a device of that machine has no more than this.
   int64_t memoryBytes = 0;
+  /// As in ContextOptions.
+  std::string cacheDirectory;
   Warnings warnings = Warnings::Report;
   /// Receives the warnings that are reported.
   DiagnosticSink sink;

@@ -55,6 +55,8 @@ inline constexpr llvm::StringLiteral Global = "weft.global";
 inline constexpr llvm::StringLiteral Unreplicated = "weft.unreplicated";
 /// On a fusion that runs as part of the dot before it.
 inline constexpr llvm::StringLiteral Epilogue = "weft.epilogue";
+/// On a fusion: the matmuls that read it make its cast themselves.
+inline constexpr llvm::StringLiteral Prologue = "weft.prologue";
 /// On an op: a #weft.buffer for each result.
 inline constexpr llvm::StringLiteral Buffers = "weft.buffers";
 /// On an op with a result that grows with the batch.

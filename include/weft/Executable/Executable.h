@@ -137,6 +137,8 @@ struct Executable {
   /// For reports only.
   std::vector<Port> namedValues;
   std::vector<Temporary> temporaries;
+  /// Those of partitioning and lowering, for a cached executable to repeat.
+  std::vector<Diagnostic> warnings;
 
   int stageOf(int64_t device) const {
     return int(positionOf(device, pipeline.axis));

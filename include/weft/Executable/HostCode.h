@@ -27,15 +27,15 @@ struct HostKernel {
 };
 
 /// To load it, copy `image` to the start of a page, write the address of each
-/// import at `importTable`, and make the pages executable.
+/// import into each table, and make the pages executable.
 struct HostCode {
   /// As hostInstructionSet() names them.
   std::string instructionSet;
   std::vector<std::byte> image;
   /// Names from hostImports(), in the order of the table.
   std::vector<std::string> imports;
-  /// Where an array of one pointer per import starts in the image.
-  int64_t importTable = 0;
+  /// Where arrays of one pointer per import start in the image.
+  std::vector<int64_t> importTables;
   std::vector<HostKernel> kernels;
 };
 

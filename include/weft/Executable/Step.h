@@ -48,8 +48,8 @@ struct AxisIndexStep {
 };
 
 /// result[b, m, n] = sum over k of lhs[b, m, k] * rhs[b, k, n], summed in f32.
-/// No size is zero. On a GPU the step may also do a kernel that reads the
-/// product, whose other operands and results then follow the step's own.
+/// No size is zero. The step may also do a kernel that reads the product, its
+/// epilogue, whose other operands and results then follow the step's own.
 struct MatmulStep {
   /// In elements. An operand has stride 1 along its rows or its columns; the
   /// result has it along its columns. The other stride spans at least that
@@ -58,6 +58,8 @@ struct MatmulStep {
     std::vector<int64_t> batch;
     int64_t row = 0;
     int64_t column = 0;
+    /// On a CPU: a bf16 operand that lies as f32, and is rounded as it is read.
+    bool isWide = false;
   };
 
   /// f32 or bf16; on a GPU also f16. The result is f32.
@@ -65,6 +67,15 @@ struct MatmulStep {
   std::vector<int64_t> batch;
   int64_t m = 0, n = 0, k = 0;
   Strides lhs, rhs, result;
+  /// On a CPU, among the HostCode's kernels. Its units are this many columns of
+  /// a row of the result; they run down all the rows, and then on to the next
+  /// columns.
+  int epilogue = -1;
+  static constexpr int64_t EpilogueColumns = 64;
+
+  DType storedAs(const Strides &operand) const {
+    return operand.isWide ? DType::F32 : operandType;
+  }
 };
 
 /// weft.attention or weft.attention_grad, with that op's operands and results.

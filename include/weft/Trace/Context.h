@@ -3,6 +3,7 @@
 #ifndef WEFT_TRACE_CONTEXT_H
 #define WEFT_TRACE_CONTEXT_H
 
+#include "weft/Runtime/CPU/CpuBackend.h"
 #include "weft/Runtime/CUDA/CudaBackend.h"
 #include "weft/Runtime/Runtime.h"
 #include "weft/Support/Diagnostic.h"
@@ -15,11 +16,16 @@ struct ContextOptions {
   /// Makes a program give the same bits in every run on the same GPUs, at some
   /// cost in speed. On CPUs it always does.
   bool deterministic = false;
+  CpuOptions cpu;
   CudaOptions cuda;
   /// All CPU devices share them. 0 means one for each core.
   int threads = 0;
   /// In bytes a device. 0 leaves only the machine's limit.
   int64_t memoryLimit = 0;
+  /// If not empty, a folder that keeps executables for later processes. They
+  /// are machine code, so only those whom you trust should be able to write to
+  /// it.
+  std::string cacheDirectory;
   /// Receives warnings. Weft itself never prints.
   DiagnosticSink sink;
   /// Under mpirun or srun, meshes span the processes. Each must then make the

@@ -1,4 +1,5 @@
-// A fusion that a GPU's matmul kernel can do before it stores its product.
+// The fusions that a matmul's kernel can do as it reads its operands, or before
+// it stores its product.
 
 #ifndef WEFT_TRANSFORMS_EPILOGUE_H
 #define WEFT_TRANSFORMS_EPILOGUE_H
@@ -20,6 +21,13 @@ struct Epilogue {
 std::optional<Epilogue> asEpilogue(FusionOp fusion);
 /// The same, if --weft-attach-epilogues has attached `op` to that dot.
 std::optional<Epilogue> attachedEpilogue(Operation *op);
+
+/// Whether `op` is a cast that --weft-attach-prologues has left to its matmuls.
+bool isPrologue(Operation *op);
+/// Whether each result is the memory of the operand with its number.
+inline bool isView(Operation *op) {
+  return isa<ReshapeOp, BarrierOp>(op) || isPrologue(op);
+}
 
 } // namespace weft::ir
 

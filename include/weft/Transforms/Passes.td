@@ -184,6 +184,14 @@ def OverlapCollectives : Weft_Pass<"overlap-collectives"> {
   let summary = "Start collectives early and use them late, to hide behind matmuls";
 }
 
+def AttachPrologues : Weft_Pass<"attach-prologues"> {
+  let summary = "Leave the cast of an f32 argument to the bf16 matmuls that read it";
+  let description = [{
+    A CPU's matmul copies its operands anyway, and can round them on the way. The
+    cast's fusion is marked `weft.prologue`, and gets neither a step nor memory.
+  }];
+}
+
 def AttachEpilogues : Weft_Pass<"attach-epilogues"> {
   let summary = "Put each fusion that a matmul's kernel can do behind that matmul";
   let description = [{

@@ -10,7 +10,9 @@
 #include "mlir/Transforms/DialectConversion.h"
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
 #include "llvm/IR/Module.h"
+#include "llvm/Support/ThreadPool.h"
 
+#include <deque>
 #include <map>
 
 namespace weft::ir {
@@ -39,10 +41,22 @@ static LogicalResult expandMath(ModuleOp module) {
 
 namespace {
 
+/// Kernels that LLVM compiles together, on one thread.
+struct Batch {
+  /// It is fixed, so that the code does not depend on the number of cores.
+  static constexpr size_t MaxKernels = 12;
+
+  mlir::OwningOpRef<ModuleOp> module;
+  std::vector<HostKernel> kernels;
+  llvm::LLVMContext context;
+  std::unique_ptr<llvm::Module> translated;
+  absl::StatusOr<HostCode> code;
+};
+
 class CpuGenerator final : public CodeGenerator {
 public:
   CpuGenerator(MLIRContext *context, std::string instructionSet)
-      : module(ModuleOp::create(mlir::UnknownLoc::get(context))),
+      : location(mlir::UnknownLoc::get(context)),
         instructionSet(std::move(instructionSet)) {
     loadKernelDialects(context);
   }
@@ -51,34 +65,62 @@ public:
     auto fusion = dyn_cast<FusionOp>(op);
     if (!fusion)
       return;
-    auto [entry, isNew] =
-        numbers.try_emplace(structureOf(fusion), int(kernels.size()));
-    if (isNew)
-      kernels.push_back(
-          cpu::emitKernel(*module, fusion, cpu::kernelSymbol(kernels.size())));
-    executable.steps.back().work = KernelStep{entry->second};
+    std::vector<uintptr_t> key = structureOf(fusion);
+    std::optional epilogue = attachedEpilogue(op);
+    MatmulStep *matmul = nullptr;
+    if (epilogue) {
+      mergeEpilogue(executable.steps, epilogue->product);
+      matmul = &std::get<MatmulStep>(executable.steps.back().work);
+      key.insert(key.end(), {epilogue->product, uintptr_t(matmul->n)});
+    }
+    auto [entry, isNew] = numbers.try_emplace(key, int(numbers.size()));
+    if (isNew) {
+      if (entry->second % Batch::MaxKernels == 0)
+        batches.emplace_back().module = ModuleOp::create(location);
+      Batch &batch = batches.back();
+      std::string symbol = cpu::kernelSymbol(batch.kernels.size());
+      batch.kernels.push_back(
+          epilogue ? cpu::emitKernel(*batch.module, *epilogue, symbol)
+                   : cpu::emitKernel(*batch.module, fusion, symbol));
+    }
+    if (matmul)
+      matmul->epilogue = entry->second;
+    else
+      executable.steps.back().work = KernelStep{entry->second};
   }
 
   LogicalResult finish(Executable &executable) override {
-    llvm::LLVMContext context;
-    std::unique_ptr<llvm::Module> translated =
-        succeeded(expandMath(*module)) ? translateKernels(*module, context)
-                                       : nullptr;
-    if (!translated)
-      return failure();
-    absl::StatusOr code =
-        cpu::compileToImage(*translated, instructionSet, kernels);
-    if (!code.ok())
-      return mlir::emitError(module->getLoc(),
-                             std::string(code.status().message()));
-    executable.code = *std::move(code);
+    // MLIR's part stays on this thread, as its context is not shared.
+    llvm::DefaultThreadPool pool;
+    for (Batch &batch : batches) {
+      if (succeeded(expandMath(*batch.module)))
+        batch.translated = translateKernels(*batch.module, batch.context);
+      if (!batch.translated)
+        return failure();
+      auto compile = [&] {
+        batch.code = cpu::compileToImage(*batch.translated, instructionSet,
+                                         batch.kernels);
+      };
+      if (&batch == &batches.back())
+        compile();
+      else
+        pool.async(compile);
+    }
+    pool.wait();
+    executable.code.instructionSet = instructionSet;
+    for (const Batch &batch : batches) {
+      if (!batch.code.ok())
+        return mlir::emitError(location,
+                               std::string(batch.code.status().message()));
+      cpu::append(executable.code, *batch.code);
+    }
     return success();
   }
 
 private:
-  mlir::OwningOpRef<ModuleOp> module;
+  Location location;
   std::string instructionSet;
-  std::vector<HostKernel> kernels;
+  std::deque<Batch> batches;
   std::map<std::vector<uintptr_t>, int> numbers;
 };
 

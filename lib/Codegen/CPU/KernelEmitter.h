@@ -5,12 +5,16 @@
 
 #include "weft/Dialect/Program.h"
 #include "weft/Executable/HostCode.h"
+#include "weft/Transforms/Epilogue.h"
 
 namespace weft::ir::cpu {
 
 /// Adds a KernelFunction called `symbol` to `module`, in the scf, arith, math,
 /// vector and llvm dialects. The kernel's offset is left to fill in.
 HostKernel emitKernel(ModuleOp module, FusionOp fusion,
+                      const std::string &symbol);
+/// The same, for the buffers and units of a MatmulStep's epilogue.
+HostKernel emitKernel(ModuleOp module, const Epilogue &epilogue,
                       const std::string &symbol);
 
 } // namespace weft::ir::cpu

@@ -17,6 +17,7 @@
 namespace weft::ir::cpu {
 
 constexpr const char *ImportTable = "weft_imports";
+constexpr size_t Page = 4096;
 
 static absl::Status toStatus(llvm::Error error) {
   return absl::InternalError(llvm::toString(std::move(error)));
@@ -106,7 +107,6 @@ public:
   }
 
 private:
-  static constexpr size_t Page = 4096;
   std::vector<std::byte> block;
   std::byte *start = nullptr;
   size_t used = 0;
@@ -132,7 +132,8 @@ static absl::Status link(llvm::MemoryBufferRef bytes, HostCode &code) {
   if (linker.hasError())
     return absl::InternalError(linker.getErrorString().str());
   code.image = memory.image();
-  code.importTable = memory.offsetOf(linker.getSymbolLocalAddress(ImportTable));
+  code.importTables = {
+      memory.offsetOf(linker.getSymbolLocalAddress(ImportTable))};
   for (const HostImport &function : hostImports())
     code.imports.emplace_back(function.name);
   for (auto [number, kernel] : llvm::enumerate(code.kernels))
@@ -146,8 +147,7 @@ absl::StatusOr<HostCode> compileToImage(llvm::Module &module,
                                         std::vector<HostKernel> kernels) {
   HostCode code{.instructionSet = instructionSet,
                 .kernels = std::move(kernels)};
-  if (code.kernels.empty())
-    return code;
+
   WEFT_ASSIGN_OR_RETURN(std::unique_ptr machine, createMachine(instructionSet));
   module.setTargetTriple(machine->getTargetTriple());
   module.setDataLayout(machine->createDataLayout());
@@ -163,6 +163,16 @@ absl::StatusOr<HostCode> compileToImage(llvm::Module &module,
     return toStatus(object.takeError());
   WEFT_RETURN_IF_ERROR(link(**object, code));
   return code;
+}
+
+void append(HostCode &code, const HostCode &part) {
+  auto start = int64_t(llvm::alignTo(code.image.size(), Page));
+  code.image.resize(start);
+  llvm::append_range(code.image, part.image);
+  code.imports = part.imports;
+  code.importTables.push_back(start + part.importTables[0]);
+  for (const HostKernel &kernel : part.kernels)
+    code.kernels.emplace_back(kernel).offset += start;
 }
 
 } // namespace weft::ir::cpu

@@ -21,6 +21,9 @@ absl::StatusOr<HostCode> compileToImage(llvm::Module &module,
                                         const std::string &instructionSet,
                                         std::vector<HostKernel> kernels);
 
+/// Adds `part`'s image and kernels after those of `code`.
+void append(HostCode &code, const HostCode &part);
+
 } // namespace weft::ir::cpu
 
 #endif // WEFT_CODEGEN_CPU_MACHINECODE_H

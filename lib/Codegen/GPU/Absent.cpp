@@ -11,6 +11,8 @@ absl::Status checkGpuToolchain() {
       "and build it again");
 }
 
+int gpuToolchainVersion() { return 0; }
+
 std::unique_ptr<CodeGenerator> createGpuGenerator(bool) {
   llvm_unreachable("checkGpuToolchain has refused");
 }

@@ -92,6 +92,8 @@ absl::StatusOr<std::string> compile(const std::string &file,
 
 } // namespace
 
+int gpuToolchainVersion() { return gpu::driverVersion(); }
+
 absl::Status checkGpuToolchain() {
   absl::Status status = nvrtc().library.status();
   if (!llvm::sys::fs::exists(gpu::libdevicePath()))

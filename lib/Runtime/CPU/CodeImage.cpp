@@ -28,7 +28,7 @@ absl::StatusOr<CodeImage> CodeImage::map(const HostCode &code) {
   image.pages.reset(bytes, [size](std::byte *pages) { munmap(pages, size); });
   std::ranges::copy(code.image, bytes);
 
-  std::byte *slot = bytes + code.importTable;
+  std::byte *slot = bytes;
   absl::Span<const HostImport> provided = hostImports();
   for (const std::string &name : code.imports) {
     const auto *found = std::ranges::find(provided, name, &HostImport::name);
@@ -36,8 +36,9 @@ absl::StatusOr<CodeImage> CodeImage::map(const HostCode &code) {
       return absl::FailedPreconditionError(
           absl::StrCat("the executable calls '", name,
                        "', which this version of Weft does not provide"));
-    std::memcpy(slot, static_cast<const void *>(&found->address),
-                sizeof found->address);
+    for (int64_t table : code.importTables)
+      std::memcpy(slot + table, static_cast<const void *>(&found->address),
+                  sizeof found->address);
     slot += sizeof found->address;
   }
   if (mprotect(start, size, PROT_READ | PROT_EXEC) != 0)

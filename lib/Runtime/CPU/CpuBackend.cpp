@@ -5,6 +5,7 @@
 #include "weft/Runtime/CPU/CpuBackend.h"
 
 #include "../StepRunner.h"
+#include "Arithmetic.h"
 #include "CodeImage.h"
 #include "HostMemory.h"
 #include "RemoteCollective.h"
@@ -29,8 +30,10 @@ constexpr int64_t PiecesPerThread = 4;
 
 class CpuProgram final : public StepRunner {
 public:
-  CpuProgram(const Executable &executable, DeviceRange local, ThreadPool &pool)
-      : StepRunner(executable, local, /*interleaves=*/false), pool(pool) {}
+  CpuProgram(const Executable &executable, DeviceRange local, ThreadPool &pool,
+             const Arithmetic &arithmetic)
+      : StepRunner(executable, local, /*interleaves=*/false), pool(pool),
+        arithmetic(arithmetic) {}
 
   void connect(Processes &processes, Staging &staging) {
     others = &processes;
@@ -121,10 +124,15 @@ private:
                             });
             },
             [&](const MatmulStep &work) -> Result {
-              return prepareMatmul(work, threads);
+              return arithmetic.prepare(Matmul(
+                  step,
+                  work.epilogue < 0
+                      ? nullptr
+                      : image.entryOf(executable.code.kernels[work.epilogue]),
+                  threads));
             },
             [&](const AttentionStep &work) -> Result {
-              return prepareAttention(work);
+              return arithmetic.prepare(work);
             },
             [&](const SortStep &work) -> Result {
               return prepareSort(work, threads);
@@ -209,6 +217,7 @@ private:
   }
 
   ThreadPool &pool;
+  Arithmetic arithmetic;
   CodeImage image;
   /// Null if this process has every device.
   Processes *others = nullptr;
@@ -223,8 +232,10 @@ private:
 
 class CpuBackend final : public Backend {
 public:
-  CpuBackend(int threads, const std::shared_ptr<Processes> &given)
-      : Backend(given), pool(threads, processes->seat().count) {}
+  CpuBackend(int threads, const std::shared_ptr<Processes> &given,
+             const CpuOptions &options)
+      : Backend(given), pool(threads, processes->seat().count),
+        arithmetic(options) {}
 
   Target target() const override { return Target::Cpu; }
   bool owns(const Buffer &buffer) const override {
@@ -247,7 +258,8 @@ public:
 
   absl::StatusOr<std::unique_ptr<Program>> load(const Executable &executable,
                                                 DeviceRange local) override {
-    auto program = std::make_unique<CpuProgram>(executable, local, pool);
+    auto program =
+        std::make_unique<CpuProgram>(executable, local, pool, arithmetic);
     if (local.count < executable.mesh.deviceCount())
       program->connect(*processes, staging);
     WEFT_RETURN_IF_ERROR(program->prepare(*memory));
@@ -256,6 +268,7 @@ public:
 
 private:
   ThreadPool pool;
+  Arithmetic arithmetic;
   std::shared_ptr<HostMemory> memory = std::make_shared<HostMemory>();
   int64_t machineBytes = machineMemory() / processes->seat().count;
   Staging staging;
@@ -265,9 +278,9 @@ private:
 } // namespace weft::cpu
 
 std::shared_ptr<weft::Backend>
-weft::createCpuBackend(int threads,
-                       const std::shared_ptr<Processes> &processes) {
+weft::createCpuBackend(int threads, const std::shared_ptr<Processes> &processes,
+                       const CpuOptions &options) {
   constexpr int MaxThreads = 1024;
   return std::make_shared<cpu::CpuBackend>(std::min(threads, MaxThreads),
-                                           processes);
+                                           processes, options);
 }

@@ -48,8 +48,7 @@ inline std::pair<int64_t, int64_t> shareOf(int64_t size, int64_t index,
 }
 
 /// `threads` is how many threads each device can count on.
-absl::StatusOr<Routine> prepareMatmul(const MatmulStep &step, int threads);
-Routine prepareAttention(const AttentionStep &step);
+
 Routine prepareSort(const SortStep &step, int threads);
 Routine prepareCollective(const CollectiveStep &step, int threads);
 

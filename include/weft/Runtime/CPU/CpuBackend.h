@@ -3,6 +3,7 @@
 #ifndef WEFT_RUNTIME_CPU_CPUBACKEND_H
 #define WEFT_RUNTIME_CPU_CPUBACKEND_H
 
+#include <cstdint>
 #include <memory>
 
 namespace weft {
@@ -10,12 +11,26 @@ namespace weft {
 class Backend;
 class Processes;
 
+struct CpuOptions {
+  enum class Matmul : uint8_t {
+    /// oneDNN for bf16 on a CPU with AMX, and otherwise Weft's own.
+    Auto,
+    Weft,
+    /// Weft's only for bf16 on a CPU that has no instructions for it.
+    OneDnn
+  };
+  Matmul matmul = Matmul::Auto;
+  /// Of matmuls and attention: 128, 256 or 512.
+  int maxVectorBits = 512;
+};
+
 /// A backend whose devices each have memory of their own, and exchange data
 /// only through collectives. Zero `threads` means one for each core, shared out
 /// among the processes on this machine.
 std::shared_ptr<Backend>
 createCpuBackend(int threads = 0,
-                 const std::shared_ptr<Processes> &processes = {});
+                 const std::shared_ptr<Processes> &processes = {},
+                 const CpuOptions &options = {});
 
 } // namespace weft
 

@@ -1,0 +1,166 @@
+// Matrix products through oneDNN, a piece at a time.
+
+#include "Matmul.h"
+
+#include "absl/strings/str_cat.h"
+#include "weft/Support/Half.h"
+
+#include <dlfcn.h>
+#include <map>
+#include <oneapi/dnnl/dnnl.hpp>
+
+namespace weft::cpu {
+namespace {
+
+/// Keeps oneDNN's OpenMP, if it has one, from starting threads of its own.
+class SingleThreaded {
+public:
+  SingleThreaded() {
+    if (Get && Set) {
+      saved = Get();
+      Set(1);
+    }
+  }
+  ~SingleThreaded() {
+    if (saved > 1)
+      Set(saved);
+  }
+
+private:
+  static inline auto *const Get =
+      reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "omp_get_max_threads"));
+  static inline auto *const Set = reinterpret_cast<void (*)(int)>(
+      dlsym(RTLD_DEFAULT, "omp_set_num_threads"));
+  int saved = 1;
+};
+
+const dnnl::engine &engine() {
+  static const dnnl::engine Engine(dnnl::engine::kind::cpu, 0);
+  return Engine;
+}
+
+/// An operand of a piece. One that is wide is first rounded into scratch.
+class Operand {
+public:
+  using Type = dnnl::memory::data_type;
+
+  Operand(const MatmulStep &step, const MatmulStep::Strides &strides,
+          int64_t rows, int64_t columns)
+      : stored({rows, columns},
+               step.storedAs(strides) == DType::F32 ? Type::f32 : Type::bf16,
+               {strides.row, strides.column}),
+        used(stored), width(byteWidth(step.storedAs(strides))) {
+    if (!strides.isWide)
+      return;
+    used = {{rows, columns},
+            Type::bf16,
+            strides.column == 1 ? dnnl::memory::format_tag::ab
+                                : dnnl::memory::format_tag::ba};
+    rounding = dnnl::reorder(
+        dnnl::reorder::primitive_desc(engine(), stored, engine(), used));
+    scratchBytes = (int64_t(used.get_size()) + 63) / 64 * 64;
+  }
+
+  dnnl::memory read(dnnl::stream &stream, std::byte *buffer, int64_t offset,
+                    std::byte *scratch) const {
+    dnnl::memory given(stored, engine(), buffer + offset * width);
+    if (!rounding)
+      return given;
+    dnnl::memory rounded(used, engine(), scratch);
+    rounding.execute(stream, given, rounded);
+    return rounded;
+  }
+
+  dnnl::memory::desc stored, used;
+  int64_t width, scratchBytes = 0;
+  dnnl::reorder rounding;
+};
+
+/// For pieces of one size.
+class Product {
+public:
+  Product(const MatmulStep &step, int64_t m, int64_t n)
+      : a(step, step.lhs, m, step.k), b(step, step.rhs, step.k, n),
+        c({m, n}, Operand::Type::f32, {step.result.row, 1}) {
+    dnnl::primitive_attr attributes;
+    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+#if DNNL_VERSION_MAJOR >= 3
+    dnnl::matmul::primitive_desc plan(engine(), a.used, b.used, c, attributes);
+#else
+    dnnl::matmul::primitive_desc plan({a.used, b.used, c}, attributes,
+                                      engine());
+#endif
+    scratch = plan.scratchpad_desc();
+    primitive = dnnl::matmul(plan);
+  }
+
+  int64_t scratchBytes() const {
+    return a.scratchBytes + b.scratchBytes + int64_t(scratch.get_size());
+  }
+
+  void run(const Task &task, const Matmul::Piece &piece, float *result) const {
+    dnnl::stream stream(engine());
+    std::byte *second = task.scratch + a.scratchBytes;
+    primitive.execute(
+        stream,
+        {{DNNL_ARG_SRC,
+          a.read(stream, task.buffer(0), piece.lhs, task.scratch)},
+         {DNNL_ARG_WEIGHTS, b.read(stream, task.buffer(1), piece.rhs, second)},
+         {DNNL_ARG_DST, {c, engine(), result}},
+         {DNNL_ARG_SCRATCHPAD, {scratch, engine(), second + b.scratchBytes}}});
+    stream.wait();
+  }
+
+private:
+  Operand a, b;
+  dnnl::memory::desc c, scratch;
+  dnnl::matmul primitive;
+};
+
+absl::Status failure(const dnnl::error &error) {
+  return absl::InternalError(
+      absl::StrCat("oneDNN could not multiply matrices: ", error.what()));
+}
+
+} // namespace
+
+bool libraryUsesAmx() {
+  unsigned wanted = dnnl_cpu_isa_avx512_core_amx;
+  return (dnnl_get_effective_cpu_isa() & wanted) == wanted;
+}
+
+absl::StatusOr<Routine> prepareLibraryMatmul(const Matmul &matmul) {
+  Routine routine{matmul.pieces(), matmul.cost()};
+  std::map<std::pair<int64_t, int64_t>, Product> products;
+  try {
+    SingleThreaded guard;
+    for (auto size : matmul.sizes()) {
+      auto entry =
+          products.try_emplace(size, matmul.step, size.first, size.second);
+      routine.scratchBytes =
+          std::max(routine.scratchBytes, entry.first->second.scratchBytes());
+    }
+  } catch (const dnnl::error &error) {
+    return failure(error);
+  }
+  routine.run = [matmul, products = std::move(products)](const Task &task) {
+    SingleThreaded guard;
+    Matmul::Piece piece = matmul.pieceOf(task);
+    float *result = task.buffer<float>(matmul.productSlot) + piece.result;
+    try {
+      products.at({piece.m, piece.n}).run(task, piece, result);
+    } catch (const dnnl::error &error) {
+      return failure(error);
+    }
+    constexpr int64_t Rows = 8;
+    Matmul::Epilogue epilogue(matmul, task);
+    for (int64_t i = 0, stride = matmul.step.result.row;
+         matmul.hasEpilogue() && i < piece.m; i += Rows)
+      epilogue.run(result + i * stride, piece.result + i * stride,
+                   std::min(Rows, piece.m - i), piece.n);
+    return absl::OkStatus();
+  };
+  return routine;
+}
+
+} // namespace weft::cpu

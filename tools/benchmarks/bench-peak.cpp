@@ -1,0 +1,51 @@
+// Multiply-adds of f32 on registers alone, on all cores, for alternate.py: the
+// limit of any step.
+
+#include <array>
+#include <cstdint>
+#include <iostream>
+#include <thread>
+#include <vector>
+
+using Vector [[gnu::vector_size(64)]] = float;
+
+#if defined(__x86_64__)
+#define WEFT_EVERY_WIDTH [[gnu::target_clones("avx512f", "fma", "default")]]
+#else
+#define WEFT_EVERY_WIDTH
+#endif
+
+/// Twelve chains are enough to hide the latency of two units.
+WEFT_EVERY_WIDTH static float work(int64_t operations) {
+  constexpr int64_t Chains = 12, Lanes = 16;
+  std::array<Vector, Chains> sums{};
+  for (int64_t chain = 0; chain < Chains; ++chain)
+    sums[chain] += float(chain);
+  for (int64_t round = 0; round < operations / (2 * Chains * Lanes); ++round)
+#pragma GCC unroll 12
+    for (Vector &sum : sums)
+      sum = sum * 0.999f + 0.123f;
+  float total = 0;
+  for (const Vector &sum : sums)
+    for (int lane = 0; lane < Lanes; ++lane)
+      total += sum[lane];
+  return total;
+}
+
+int main(int argc, char **argv) {
+  if (argc != 3) {
+    std::cerr << "usage: bench-peak THREADS OPERATIONS\n";
+    return 1;
+  }
+  std::vector<float> totals(std::stoi(argv[1]));
+  int64_t share = std::stoll(argv[2]) / std::ssize(totals);
+  std::cout << R"({"compile": 0, "parameters": 0})" << "\n" << std::flush;
+  for (int count = 0; std::cin >> count;) {
+    std::vector<std::jthread> threads;
+    threads.reserve(totals.size());
+    for (float &total : totals)
+      threads.emplace_back([&] { total = work(count * share); });
+    threads.clear();
+    std::cout << totals[0] << "\n" << std::flush;
+  }
+}

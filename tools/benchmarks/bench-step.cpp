@@ -1,0 +1,77 @@
+// A training step in Weft, for alternate.py.
+
+#include "weft/Models/Trainer.h"
+
+#include <iostream>
+#include <nlohmann/json.hpp>
+#include <random>
+
+using namespace weft;
+using namespace weft::models;
+using nlohmann::json;
+
+static Recipe recipeFor(const json &work) {
+  Recipe recipe{
+      work["design"] == "t5"      ? Design::T5
+      : work["design"] == "llama" ? Design::Llama
+                                  : Design::Gpt2,
+      {work["layers"], work["width"], work["heads"], work["key_heads"],
+       int64_t(work["width"]) / int64_t(work["heads"]), work["mlp"],
+       work["vocabulary"], work["context"], work["biases"], work["dropout"]},
+      work["batch"],
+      work["length"]};
+  recipe.model.precision.compute =
+      work["dtype"] == "bf16" ? DType::BF16 : DType::F32;
+  recipe.learningRate = 6e-4;
+  recipe.warmup = 0;
+  return recipe;
+}
+
+static absl::Status serve(const json &work, const std::string &cache) {
+  Recipe recipe = recipeFor(work);
+  std::mt19937 random(std::random_device{}());
+  auto draw = [&](int64_t length) {
+    std::vector<int32_t> tokens(recipe.batch * length);
+    for (int32_t &token : tokens)
+      token = int32_t(random() % recipe.model.vocabulary);
+    return Tensor::from(tokens, {recipe.batch, length});
+  };
+  TokenBatch batch{
+      draw(recipe.length),
+      draw(work["targets"] == 0 ? recipe.length : int64_t(work["targets"]))};
+
+  JitOptions options{.uneven = Uneven::Pad,
+                     .context = Context({.cacheDirectory = cache})};
+  if (work["axis"] != "")
+    options.mesh = {{work["axis"], 2}};
+  WEFT_ASSIGN_OR_RETURN(options, withStandardAxes(options));
+  WEFT_ASSIGN_OR_RETURN(Trainer trainer, Trainer::create(recipe, options));
+  WEFT_ASSIGN_OR_RETURN(Trainer::State state, trainer.init());
+  WEFT_ASSIGN_OR_RETURN(Compiled compiled,
+                        trainer.step.compile(abstractOf(state), batch));
+  std::cout << json{{"compile", compiled.compileSeconds()},
+                    {"parameters", compiled.plan().parameters}}
+            << "\n"
+            << std::flush;
+  for (int steps = 0; std::cin >> steps;) {
+    float loss = 0;
+    while (steps-- > 0) {
+      WEFT_ASSIGN_OR_RETURN(auto result, trainer.step(std::move(state), batch));
+      state = std::move(result.state);
+      WEFT_ASSIGN_OR_RETURN(loss, result.loss.item<float>());
+    }
+    std::cout << loss << "\n" << std::flush;
+  }
+  return absl::OkStatus();
+}
+
+int main(int argc, char **argv) {
+  json work = json::parse(argc == 3 ? argv[1] : "", nullptr, false);
+  absl::Status status =
+      work.is_object()
+          ? serve(work, argv[2])
+          : invalidArgument(
+                "usage: bench-step WORK CACHE, as alternate.py gives it");
+  std::cerr << status.message();
+  return status.ok() ? 0 : 1;
+}
