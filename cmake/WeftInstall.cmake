@@ -21,10 +21,23 @@ set_target_properties(weft ${tools} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS weft EXPORT WeftTargets)
 install(TARGETS ${tools})
 
-# The headers that need MLIR are not part of the API.
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/weft TYPE INCLUDE
-        FILES_MATCHING PATTERN *.h
-        REGEX "/(Codegen|Dialect|Reference|Transforms|Json\\.h|Pipeline\\.h|Verifier\\.h)$" EXCLUDE)
+# The API is weft.h, the models, and what those include.
+file(GLOB headers RELATIVE ${PROJECT_SOURCE_DIR}/include
+     ${PROJECT_SOURCE_DIR}/include/weft/weft.h ${PROJECT_SOURCE_DIR}/include/weft/Models/*.h)
+set(installed)
+while(headers)
+  list(POP_FRONT headers header)
+  if(NOT header IN_LIST installed)
+    list(APPEND installed ${header})
+    set(path ${PROJECT_SOURCE_DIR}/include/${header})
+    cmake_path(GET header PARENT_PATH folder)
+    install(FILES ${path} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/${folder})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+    file(STRINGS ${path} includes REGEX "^#include \"weft/")
+    list(TRANSFORM includes REPLACE ".*\"(.*)\".*" "\\1")
+    list(APPEND headers ${includes})
+  endif()
+endwhile()
 
 install(FILES ${PROJECT_BINARY_DIR}/include/weft/Dialect/Ops.md
               ${PROJECT_BINARY_DIR}/include/weft/Transforms/Passes.md
@@ -36,3 +49,11 @@ install(EXPORT WeftTargets NAMESPACE Weft:: DESTINATION ${package})
 install(FILES ${PROJECT_SOURCE_DIR}/cmake/WeftConfig.cmake
               ${PROJECT_BINARY_DIR}/WeftConfigVersion.cmake
         DESTINATION ${package})
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC)
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_PACKAGE_NAME weft)
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_STRIP_FILES ON)
+  include(CPack)
+endif()

@@ -34,6 +34,13 @@ weft_add_unit_test(Conformance KernelTest.cpp PartitionTest.cpp PerDeviceTest.cp
 weft_add_unit_test(Trace ChecksTest.cpp ControlFlowTest.cpp ErrorsTest.cpp
                    GradTest.cpp JitTest.cpp LayoutSearchTest.cpp MicrobatchTest.cpp OpsTest.cpp
                    PipelineTest.cpp PlanTest.cpp)
+weft_add_unit_test(Import MutationTest.cpp RecordedTest.cpp TestDataTest.cpp)
+set(WEFT_STABLEHLO_TESTDATA ${PROJECT_SOURCE_DIR}/../shared/data/stablehlo CACHE PATH
+    "Programs from stablehlo/testdata in openxla/stablehlo; without them, their test is skipped")
+target_compile_definitions(ImportTests PRIVATE STABLEHLO_TESTDATA="${WEFT_STABLEHLO_TESTDATA}")
+add_test(NAME StableHloTestData COMMAND ImportTests --gtest_filter=StableHloTestData.*)
+set_tests_properties(StableHloTestData PROPERTIES SKIP_REGULAR_EXPRESSION "needs the programs")
+set_tests_properties(Import PROPERTIES ENVIRONMENT GTEST_FILTER=-StableHloTestData.*)
 weft_add_unit_test(NN LayersTest.cpp LoraTest.cpp)
 weft_add_unit_test(Optim OptimizerTest.cpp)
 weft_add_unit_test(Checkpoint CheckpointTest.cpp)

@@ -1,6 +1,7 @@
 """Runs the RUN lines of the .mlir and .test files against the built tools."""
 
 import os
+import platform
 
 import lit.formats
 
@@ -21,6 +22,7 @@ config.environment["PATH"] = os.pathsep.join(
     ]
 )
 config.environment["ASAN_OPTIONS"] = os.environ.get("ASAN_OPTIONS", "")
+config.available_features.add(platform.machine())
 if params["cuda"] == "ON":
     config.available_features.add("cuda")
     config.environment["LD_LIBRARY_PATH"] = os.path.join(

@@ -7,7 +7,7 @@ if(NOT TARGET Weft::weft)
   find_package(Weft REQUIRED)
 endif()
 
-foreach(source readme guide sharding planning search pipeline lora loss_spike failures/indivisible
+foreach(source readme guide sharding planning search pipeline from_jax lora loss_spike failures/indivisible
         failures/branches failures/barrier failures/patterns)
   get_filename_component(example ${source} NAME)
   add_executable(${example} ${source}.cpp)

@@ -1,8 +1,7 @@
 #include "weft/Compiler/Compiler.h"
 
-#include "mlir/Parser/Parser.h"
 #include "weft/Compiler/Pipeline.h"
-#include "weft/Dialect/Diagnostics.h"
+
 #include "weft/Support/Status.h"
 
 #include <chrono>
@@ -13,13 +12,18 @@ namespace weft {
 template <class Use>
 static std::invoke_result_t<Use, ir::ModuleOp>
 withModule(std::string_view text, const std::string &fileName, Use use) {
-  WEFT_RETURN_IF_ERROR(ir::checkNesting(text, fileName));
   std::unique_ptr context = ir::createContext();
-  ir::DiagnosticCollector collector(context.get());
-  // The lexer relies on a final null, which a view need not have.
-  auto module = mlir::parseSourceString<ir::ModuleOp>(std::string(text),
-                                                      context.get(), fileName);
-  return module ? use(*module) : toStatus(collector.diagnostics);
+  WEFT_ASSIGN_OR_RETURN(auto module,
+                        ir::parseProgram(text, fileName, context.get()));
+  return use(*module);
+}
+
+absl::StatusOr<std::string> toWeftText(std::string_view text,
+                                       const std::string &fileName) {
+  return withModule(text, fileName,
+                    [](ir::ModuleOp module) -> absl::StatusOr<std::string> {
+                      return ir::print(module);
+                    });
 }
 
 absl::StatusOr<Executable> compile(std::string_view text,

@@ -32,32 +32,6 @@ std::string print(ModuleOp module) {
   return text;
 }
 
-absl::Status checkNesting(std::string_view text, const std::string &fileName) {
-  constexpr int MaxDepth = 256;
-  int depth = 0, line = 1;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '"') {
-      for (++i; i < text.size() && text[i] != '"' && text[i] != '\n'; ++i)
-        i += text[i] == '\\';
-    } else if (text.substr(i, 2) == "//") {
-      i = std::min(text.find('\n', i), text.size()) - 1;
-    } else if (text.substr(i, 2) == "->") {
-      ++i;
-    } else {
-      line += text[i] == '\n';
-      depth = std::max(depth + StringRef("([{<").contains(text[i]) -
-                           StringRef(")]}>").contains(text[i]),
-                       0);
-    }
-    if (depth > MaxDepth)
-      return toStatus(
-          {Diagnostic{.location = {fileName, line},
-                      .message = absl::StrCat(
-                          "brackets nest past the limit of ", MaxDepth)}});
-  }
-  return absl::OkStatus();
-}
-
 static absl::Status checkInstructionSet(const std::string &name) {
   constexpr std::array X86 = {"x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4"};
   bool isX86 = llvm::is_contained(X86, hostInstructionSet());
@@ -189,7 +163,7 @@ absl::StatusOr<Executable> compileModule(ModuleOp module,
   WEFT_ASSIGN_OR_RETURN(Executable executable,
                         finish(module, addShardPhase, options, code));
   if (absl::Status stored = entry ? entry->store(executable) : absl::OkStatus();
-      !stored.ok() && options.sink)
+      !stored.ok() && options.sink && options.warnings != Warnings::Ignore)
     options.sink({.severity = Diagnostic::Severity::Warning,
                   .message = absl::StrCat("cannot cache the executable: ",
                                           stored.message())});

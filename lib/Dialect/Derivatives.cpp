@@ -227,6 +227,24 @@ void ScatterOp::backward(Backward &b) {
     b.add(updates, [&] { return gatherAs(b, *this, d); });
     return;
   }
+  if (getCombiner() == Combiner::Product) {
+    // Zeros are counted apart, so that the other factors can be found by
+    // dividing.
+    Expr given = updates.wide(), isZero = given.equals(given.filled(0)),
+         factors = isZero.select(given.filled(1), given);
+    Expr zeros =
+        scatterAs(b, *this, Combiner::Sum, d.filled(0), isZero.to(d.dtype()));
+    d = scatterAs(b, *this, Combiner::Product, d, factors);
+    b.add(getOperand(),
+          [&] { return zeros.equals(d.filled(0)).select(d, d.filled(0)); });
+    b.add(updates, [&] {
+      return gatherAs(b, *this, zeros)
+          .equals(isZero.to(d.dtype()))
+          .select(gatherAs(b, *this, d * b(getOperand()).wide()) / factors,
+                  given.filled(0));
+    });
+    return;
+  }
   // Otherwise `d` goes to whichever values won their place.
   Expr operandWon, updateWon;
   if (getCombiner() == Combiner::Replace) {

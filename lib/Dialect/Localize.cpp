@@ -47,16 +47,18 @@ Values GatherOp::localize(const Locality &where) {
 
 Values ScatterOp::localize(const Locality &where) {
   shiftIndices(*this, where);
-  // Of the devices that sum their updates, only the first adds the operand.
+  // Of the devices that add or multiply updates, only the first takes in the
+  // operand.
   Axes partial = resultSharding(where.rule, 0, where.axes).partial;
-  if (getCombiner() == Combiner::Sum && !partial.empty() &&
-      !isSplatOf(getOperand(), 0)) {
+  double identity = getCombiner() == Combiner::Product;
+  if ((getCombiner() == Combiner::Sum || getCombiner() == Combiner::Product) &&
+      !partial.empty() && !isSplatOf(getOperand(), identity)) {
     Builder b(*this);
     Expr position = b.shardStart(where.mesh, partial, 1),
          operand = b(getOperand());
     getOperandMutable().set(position.equals(position.filled(0))
                                 .broadcast(operand.shape())
-                                .select(operand, operand.filled(0)));
+                                .select(operand, operand.filled(identity)));
   }
   return {};
 }

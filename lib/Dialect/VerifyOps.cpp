@@ -24,11 +24,11 @@ static LogicalResult expectDims(Operation *op, ArrayRef<int64_t> dims,
   return emitIfError(op, checkDims(dims, shapeOf(of).rank()));
 }
 
-static LogicalResult expectCombiner(Operation *op, Combiner combiner,
-                                    Combiner unsupported) {
+static LogicalResult expectCombiner(Operation *op, Combiner combiner) {
   DType dtype = dtypeOf(op->getResult(0));
   bool arithmetic = combiner == Combiner::Sum || combiner == Combiner::Product;
-  if (combiner == unsupported || (arithmetic && dtype == DType::Bool))
+  if ((combiner == Combiner::Replace && !isa<ScatterOp>(op)) ||
+      (arithmetic && dtype == DType::Bool))
     return op->emitOpError("cannot combine ")
            << toString(dtype) << " with " << toString(combiner);
   return success();
@@ -140,7 +140,7 @@ LogicalResult GatherOp::verify() {
 }
 
 LogicalResult ScatterOp::verify() {
-  if (failed(expectCombiner(*this, getCombiner(), Combiner::Product)))
+  if (failed(expectCombiner(*this, getCombiner())))
     return failure();
   return expectShape(
       *this, getUpdates(),
@@ -149,7 +149,7 @@ LogicalResult ScatterOp::verify() {
 }
 
 LogicalResult ReduceOp::verify() {
-  if (failed(expectCombiner(*this, getCombiner(), Combiner::Replace)) ||
+  if (failed(expectCombiner(*this, getCombiner())) ||
       failed(expectDims(*this, getDims(), getOperand())))
     return failure();
   Shape shape = shapeOf(getOperand());
@@ -205,13 +205,13 @@ LogicalResult AllGatherOp::verify() {
 }
 
 LogicalResult AllReduceOp::verify() {
-  if (failed(expectCombiner(*this, getCombiner(), Combiner::Replace)))
+  if (failed(expectCombiner(*this, getCombiner())))
     return failure();
   return expectShape(*this, *this, inferCollective(*this, getAxes(), {}, {}));
 }
 
 LogicalResult ReduceScatterOp::verify() {
-  if (failed(expectCombiner(*this, getCombiner(), Combiner::Replace)))
+  if (failed(expectCombiner(*this, getCombiner())))
     return failure();
   return expectShape(*this, *this,
                      inferCollective(*this, getAxes(), getSplit(), {}));

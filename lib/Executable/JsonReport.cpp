@@ -113,7 +113,8 @@ static void addPrediction(Json &report, const Plan &plan,
 
 std::string jsonReport(const Plan &plan) {
   const Executable &executable = *plan.executable;
-  Json report = {{"name", executable.name},
+  Json report = {{"version", 1},
+                 {"name", executable.name},
                  {"mesh", toString(executable.mesh)},
                  {"compile_seconds", plan.compileSeconds},
                  {"peak_bytes_per_device", plan.summary.peakBytes},

@@ -51,7 +51,8 @@ absl::Status Allocator::checkRoom(const std::string &what,
       return refuse(limit - held, "under the memory limit");
     if (!found.shareMemory && bytes[device] > found.memory - held)
       return refuse(found.memory - held, "there");
-    if (found.shareMemory && (left -= bytes[device]) < 0)
+    left -= bytes[device];
+    if (found.shareMemory && left < 0)
       return refuse(shared, "on this machine");
   }
   return absl::OkStatus();

@@ -71,7 +71,7 @@ absl::Status writeFile(const std::string &path,
       exists(kind) && !is_regular_file(kind))
     return writeTo(path, path, produce);
 
-  std::string draft = absl::StrCat(path, ".", getpid(), ".tmp");
+  std::string draft = absl::StrCat(path, ".", gettid(), ".tmp");
   absl::Status status = writeTo(draft, path, produce);
   if (status.ok() && std::rename(draft.c_str(), path.c_str()) != 0)
     status = lastError("write", path);

@@ -86,15 +86,15 @@ Tensor scatter(const Tensor &x, const std::vector<Tensor> &indices,
           return invalidArgument("cannot write ", toString(updates.dtype()),
                                  " updates into ", toString(x.type()),
                                  "\nhelp: cast one with astype");
-        if (combiner == Combiner::Product ||
-            (combiner == Combiner::Sum && dtype == DType::Bool))
+        bool isArithmetic =
+            combiner == Combiner::Sum || combiner == Combiner::Product;
+        if (isArithmetic && dtype == DType::Bool)
           return invalidArgument("cannot take the ", toString(combiner), " of ",
                                  toString(dtype), " updates");
         WEFT_ASSIGN_OR_RETURN(Expr values,
                               broadcastValue(promoted[1], lookup.shape));
         // A 16-bit sum would round after every update.
-        DType working =
-            combiner == Combiner::Sum ? accumulatorOf(dtype) : dtype;
+        DType working = isArithmetic ? accumulatorOf(dtype) : dtype;
         Expr operand = in[0].to(working);
         return b
             .make<ir::ScatterOp>(combiner, operand, values.to(working),

@@ -16,8 +16,9 @@ constexpr int MaxReaders = 3;
 static bool onlyMatmulsRead(Value value, mlir::Block *block, int &readers) {
   return llvm::all_of(value.getUsers(), [&](Operation *user) {
     auto dot = dyn_cast<DotOp>(user);
+    readers += bool(dot);
     return user->getBlock() == block &&
-           (dot ? asMatmul(dot) && ++readers <= MaxReaders
+           (dot ? asMatmul(dot) && readers <= MaxReaders
                 : isa<ReshapeOp>(user) &&
                       onlyMatmulsRead(user->getResult(0), block, readers));
   });

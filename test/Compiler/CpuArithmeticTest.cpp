@@ -110,6 +110,18 @@ TEST_P(CpuArithmetic, AttentionAndItsGradientMatchTheReference) {
   }
 }
 
+TEST_P(CpuArithmetic, AKeyThatNoQuerySeesMayBeNaN) {
+  std::vector<float> values(8, 1);
+  values[5] = NAN;
+  Function fn = [](const Tensors &x) {
+    Tensor keys = x[0].astype(DType::BF16);
+    return Tensors{attention(ones({1, 5, 1, 1}, DType::BF16), keys, keys,
+                             {.causal = true})};
+  };
+  EXPECT_THAT(valuesOf(run(fn, {Tensor::from(values, {1, 8, 1, 1})}, 1)[0]),
+              ::testing::Each(1));
+}
+
 INSTANTIATE_TEST_SUITE_P(
     , CpuArithmetic,
     ::testing::Values(CpuOptions{CpuOptions::Matmul::Weft, 512},

@@ -33,6 +33,22 @@ TEST(CpuCode, CodeForOlderCpusGivesTheSameResults) {
   }
 }
 
+TEST(CpuCode, AnExecutableOfFormatVersion1StillRuns) {
+  std::string folder = "test/Formats/version-1/";
+  Executable executable =
+      must(deserialize(must(readFile(folder + "program.weft"))));
+  if (!hostSupports(executable.code.instructionSet))
+    GTEST_SKIP() << "needs x86-64";
+  NamedTensors outputs =
+      must(runNamed(Context().runtime(), executable,
+                    must(readSafetensors(folder + "inputs.safetensors"))));
+  EXPECT_TRUE(isNear(
+      Tensor(outputs.at("result0")),
+      Tensor(
+          must(readSafetensors(folder + "outputs.safetensors")).at("result0")),
+      1e-5));
+}
+
 TEST(CpuCode, APartialVectorWritesNothingPastItsResult) {
   auto fn = jit([](const Tensor &x) {
     Tensors results;

@@ -144,9 +144,9 @@ func.func @main(%a: tensor<4xf32>, %i: tensor<3xi32>) {
 
 // -----
 
-func.func @main(%a: tensor<4xf32>, %i: tensor<3xi32>) {
-  // expected-error@+1 {{cannot combine f32 with product}}
-  %0 = weft.scatter product %a into %a[%i] dims [0] batch [] : (tensor<4xf32>, tensor<4xf32>, tensor<3xi32>) -> tensor<4xf32>
+func.func @main(%a: tensor<4xi1>, %i: tensor<3xi32>) {
+  // expected-error@+1 {{cannot combine bool with product}}
+  %0 = weft.scatter product %a into %a[%i] dims [0] batch [] : (tensor<4xi1>, tensor<4xi1>, tensor<3xi32>) -> tensor<4xi1>
   return
 }
 

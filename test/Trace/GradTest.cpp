@@ -87,8 +87,8 @@ TEST(Grad, Lookups) {
   EXPECT_GRADIENT(take(x[0], ids), {4, 2});
   EXPECT_GRADIENT(takeAlong(x[0], ids, 1), {2, 4});
   EXPECT_GRADIENT(gather(x[0], {ids, 2 - ids}, {2, 0}), {3, 2, 3});
-  for (Combiner combiner :
-       {Combiner::Sum, Combiner::Replace, Combiner::Min, Combiner::Max})
+  for (Combiner combiner : {Combiner::Sum, Combiner::Product, Combiner::Replace,
+                            Combiner::Min, Combiner::Max})
     EXPECT_GRADIENT(scatter(x[0], {ids}, {0}, x[1], combiner), {4, 2},
                     {2, 3, 2});
 }

@@ -21,7 +21,9 @@ MATMUL_SIDE = 4096
 
 
 def start_weft(name: str, work: Work, cache: str) -> Contender:
-    return Contender(name, [str(BIN / "bench-step"), json.dumps(asdict(work)), cache], {})
+    return Contender(
+        name, [str(BIN / "bench-step"), json.dumps(asdict(work)), cache], {}
+    )
 
 
 def start_peers(work: Work, cache: str) -> list[Contender]:
@@ -40,7 +42,8 @@ def start_peers(work: Work, cache: str) -> list[Contender]:
 
 def ratio_of(slow: Contender, fast: Contender) -> float:
     """By rounds, in each of which the machine ran at about one speed."""
-    return statistics.median(a / b for a, b in zip(slow.seconds, fast.seconds))
+    rounds = zip(slow.seconds, fast.seconds, strict=True)
+    return statistics.median(a / b for a, b in rounds)
 
 
 def compare(name: str, rounds: int, cache: str) -> dict[str, float]:
@@ -89,7 +92,7 @@ def compare(name: str, rounds: int, cache: str) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", choices=WORKS, action="append")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--chart", type=Path, help="an SVG file to write")
     options = parser.parse_args()
     print("| Work | | Step (ms) | Range | Ratio | Peak (GiB) | Compile (s) |")

@@ -1,24 +1,17 @@
 // Multiply-adds of f32 on registers alone, on all cores, for alternate.py: the
 // limit of any step.
 
-#include <array>
 #include <cstdint>
 #include <iostream>
 #include <thread>
 #include <vector>
 
-using Vector [[gnu::vector_size(64)]] = float;
-
-#if defined(__x86_64__)
-#define WEFT_EVERY_WIDTH [[gnu::target_clones("avx512f", "fma", "default")]]
-#else
-#define WEFT_EVERY_WIDTH
-#endif
-
 /// Twelve chains are enough to hide the latency of two units.
-WEFT_EVERY_WIDTH static float work(int64_t operations) {
-  constexpr int64_t Chains = 12, Lanes = 16;
-  std::array<Vector, Chains> sums{};
+template <int Lanes>
+[[gnu::always_inline]] static inline float spin(int64_t operations) {
+  using Vector [[gnu::vector_size(4 * Lanes)]] = float;
+  constexpr int64_t Chains = 12;
+  Vector sums[Chains] = {};
   for (int64_t chain = 0; chain < Chains; ++chain)
     sums[chain] += float(chain);
   for (int64_t round = 0; round < operations / (2 * Chains * Lanes); ++round)
@@ -30,6 +23,24 @@ WEFT_EVERY_WIDTH static float work(int64_t operations) {
     for (int lane = 0; lane < Lanes; ++lane)
       total += sum[lane];
   return total;
+}
+
+#if defined(__x86_64__)
+[[gnu::target("avx512f")]] static float spin512(int64_t operations) {
+  return spin<16>(operations);
+}
+[[gnu::target("fma")]] static float spin256(int64_t operations) {
+  return spin<8>(operations);
+}
+#endif
+
+static float work(int64_t operations) {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("fma"))
+    return __builtin_cpu_supports("avx512f") ? spin512(operations)
+                                             : spin256(operations);
+#endif
+  return spin<4>(operations);
 }
 
 int main(int argc, char **argv) {

@@ -42,8 +42,8 @@ static absl::Status serve(const json &work, const std::string &cache) {
 
   JitOptions options{.uneven = Uneven::Pad,
                      .context = Context({.cacheDirectory = cache})};
-  if (work["axis"] != "")
-    options.mesh = {{work["axis"], 2}};
+  if (std::string axis = work["axis"]; !axis.empty())
+    options.mesh = {{axis, 2}};
   WEFT_ASSIGN_OR_RETURN(options, withStandardAxes(options));
   WEFT_ASSIGN_OR_RETURN(Trainer trainer, Trainer::create(recipe, options));
   WEFT_ASSIGN_OR_RETURN(Trainer::State state, trainer.init());

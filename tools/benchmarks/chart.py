@@ -8,6 +8,7 @@ COLOURS = {
     "PyTorch, compiled": "#d9822b",
     "PyTorch, eager": "#ecc398",
 }
+FONT = 'font-family="sans-serif" font-size="12" fill="#222"'
 LEFT, WIDTH, BAR, LONGEST = 110, 440, 15, 4
 
 
@@ -22,17 +23,14 @@ def draw(results: dict[str, dict[str, float]]) -> str:
         for name in (name for name in COLOURS if name in seconds):
             ratio = seconds[name] / seconds["Weft"]
             length = WIDTH * min(ratio, LONGEST) / LONGEST
-            parts += [
-                f'<rect x="{LEFT}" y="{y}" width="{length:.0f}" height="{BAR - 2}" '
-                f'fill="{COLOURS[name]}"/>',
-                text(LEFT + length + 6, y, f"{ratio:.2f} {name}"),
-            ]
+            size = f'width="{length:.0f}" height="{BAR - 2}"'
+            parts.append(f'<rect x="{LEFT}" y="{y}" {size} fill="{COLOURS[name]}"/>')
+            parts.append(text(LEFT + length + 6, y, f"{ratio:.2f} {name}"))
             y += BAR
         y += 10
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="720" height="{y}" '
-            'font-family="sans-serif" font-size="12" fill="#222">',
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="720" height="{y}" {FONT}>',
             '<rect width="100%" height="100%" fill="white"/>',
             *parts,
             "</svg>\n",

@@ -16,6 +16,32 @@ from works import Work, buckets_of, serve
 RANDOM = np.random.default_rng(0)
 
 
+def wide_product(a: Any, b: Any) -> Any:
+    """XLA uses bf16 instructions only for an f32 result of untransposed operands."""
+    a, b = jax.lax.optimization_barrier((a, b))
+    return jnp.matmul(a, b, preferred_element_type=jnp.float32)
+
+
+def product_gradient(operands: Any, cotangent: Any) -> Any:
+    (x, weight), cotangent = operands, cotangent.astype(jnp.bfloat16)
+    return wide_product(cotangent, weight.T).astype(x.dtype), wide_product(
+        x.T, cotangent
+    )
+
+
+def product_forward(x: Any, weight: Any) -> Any:
+    weight = weight.astype(x.dtype)
+    return wide_product(x, weight), (x, weight)
+
+
+narrow_product = jax.custom_vjp(lambda x, weight: product_forward(x, weight)[0])
+narrow_product.defvjp(product_forward, product_gradient)
+
+
+def product(x: Any, weight: Any) -> Any:
+    return x @ weight if x.dtype == jnp.float32 else narrow_product(x, weight)
+
+
 class Pass:
     """Activations have rank 2, on which XLA's matmuls are fastest."""
 
@@ -24,9 +50,9 @@ class Pass:
         self.dtype = jnp.bfloat16 if work.dtype == "bf16" else jnp.float32
 
     def linear(self, name: str, x: Any) -> Any:
-        y = x @ self.params[name].astype(x.dtype)
+        y = product(x, self.params[name])
         bias = self.params.get(name + ".bias")
-        return y if bias is None else y + bias.astype(x.dtype)
+        return (y if bias is None else y + bias).astype(x.dtype)
 
     def norm(self, name: str, x: Any) -> Any:
         wide = x.astype(jnp.float32)
@@ -115,7 +141,7 @@ class Pass:
         else:
             x = self.stack("decoder", inputs)
         head = self.params["head"] if "head" in self.params else self.params["tokens"].T
-        logits = jnp.matmul(x, head.astype(x.dtype), preferred_element_type=jnp.float32)
+        logits = product(x, head)
         labels = targets.reshape(-1)
         return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
 

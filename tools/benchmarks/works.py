@@ -71,7 +71,7 @@ class Work:
         late = self.targets or self.length
         total = 0.0
         for name, shape in self.shapes().items():
-            rows = self.length if "encoder" in name or name.endswith("kv") else late
+            rows = self.length if "encoder" in name or name.endswith(".kv") else late
             is_lookup = name.endswith(("positions", "buckets")) or (
                 name == "tokens" and self.design == "llama"
             )

@@ -5,6 +5,7 @@
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "weft/Compiler/Pipeline.h"
 #include "weft/Dialect/Ops.h"
+#include "weft/Import/StableHlo.h"
 #include "weft/Transforms/Passes.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/MemoryBuffer.h"
@@ -31,11 +32,13 @@ int main(int argc, char **argv) {
   std::unique_ptr input = mlir::openInputFile(inputName, &error);
   if (!input)
     return fail(error);
-  // MLIR's parser would overflow its stack.
-  if (absl::Status status =
-          weft::ir::checkNesting(input->getBuffer(), inputName);
-      !status.ok())
-    return fail(std::string(status.message()));
+  absl::StatusOr text = weft::ir::checkedText(input->getBuffer(), inputName);
+  if (text.ok() && weft::ir::isStableHlo(*text))
+    text = weft::toWeftText(*text, inputName);
+  if (!text.ok())
+    return fail(std::string(text.status().message()));
+  input =
+      llvm::MemoryBuffer::getMemBufferCopy(*text, input->getBufferIdentifier());
   std::unique_ptr output = mlir::openOutputFile(outputName, &error);
   if (!output)
     return fail(error);

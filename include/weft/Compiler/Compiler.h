@@ -1,4 +1,5 @@
-// Compiles programs that are given as MLIR text.
+// Compiles programs that are given as MLIR text: Weft's own, or the StableHLO
+// that JAX prints.
 
 #ifndef WEFT_COMPILER_COMPILER_H
 #define WEFT_COMPILER_COMPILER_H
@@ -30,7 +31,11 @@ struct CompileOptions {
   DiagnosticSink sink;
 };
 
-/// `fileName` is for error messages.
+/// The program in the weft dialect. Here and below, `fileName` is for error
+/// messages.
+absl::StatusOr<std::string> toWeftText(std::string_view text,
+                                       const std::string &fileName);
+
 absl::StatusOr<Executable> compile(std::string_view text,
                                    const std::string &fileName,
                                    const CompileOptions &options = {});

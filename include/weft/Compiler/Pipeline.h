@@ -17,8 +17,14 @@ std::string print(ModuleOp module);
 /// it.
 std::string reportAsFault(ModuleOp module);
 
-/// Refuses text whose brackets nest too deep for the parser's stack.
-absl::Status checkNesting(std::string_view text, const std::string &fileName);
+/// Without any byte-order mark. Refuses what is not MLIR text, and brackets
+/// that nest too deep for the parser's stack.
+absl::StatusOr<std::string> checkedText(std::string_view bytes,
+                                        const std::string &fileName);
+/// Reads a weft program, or imports a StableHLO one.
+absl::StatusOr<mlir::OwningOpRef<ModuleOp>>
+parseProgram(std::string_view bytes, const std::string &fileName,
+             MLIRContext *context);
 
 /// These rewrite `module`.
 absl::Status prepareToInterpret(ModuleOp module);

@@ -16,7 +16,8 @@ struct CpuOptions {
     /// oneDNN for bf16 on a CPU with AMX, and otherwise Weft's own.
     Auto,
     Weft,
-    /// Weft's only for bf16 on a CPU that has no instructions for it.
+    /// Weft's only for bf16 on a CPU that has no instructions for it. Unlike
+    /// Weft's, its last bits depend on the number of threads.
     OneDnn
   };
   Matmul matmul = Matmul::Auto;

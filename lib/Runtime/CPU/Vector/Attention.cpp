@@ -85,8 +85,8 @@ public:
   }
 
   void forward() {
-    packRight<Words>(read(Slots::K, keyRows(), true), w.keysAcross);
-    packRight<Words>(read(Slots::V, keyRows(), false), w.values);
+    packRight<Words>(read(Slots::K, seenKeys(), true), w.keysAcross);
+    packRight<Words>(read(Slots::V, seenKeys(), false), w.values);
     forEachBlock([&](const Block &block) {
       int64_t count = block.rows.count, seen = block.end - block.begin;
       Strided<T> scores{w.scores, w.stride};
@@ -110,9 +110,9 @@ public:
   }
 
   void gradient() {
-    packRight<Words>(read(Slots::K, keyRows(), true), w.keysAcross);
-    packRight<Words>(read(Slots::K, keyRows(), false), w.keys);
-    packRight<Words>(read(Slots::V, keyRows(), true), w.values);
+    packRight<Words>(read(Slots::K, seenKeys(), true), w.keysAcross);
+    packRight<Words>(read(Slots::K, seenKeys(), false), w.keys);
+    packRight<Words>(read(Slots::V, seenKeys(), true), w.values);
     std::fill_n(w.dK, 2 * step.keys * w.width, T(0));
     forEachBlock([&](const Block &block) {
       int64_t count = block.rows.count;
@@ -205,6 +205,14 @@ private:
                        PanelWidth<T>,
                    end});
       }
+  }
+
+  /// Keys past these are not packed: one would share a word with the last that
+  /// is seen, and could be NaN.
+  Rows seenKeys() const {
+    Rows rows = keyRows();
+    rows.count = std::max<int64_t>(endOfVisible(step.queries - 1), 1);
+    return rows;
   }
 
   /// `isAlongDepth` is whether the product sums over a head's features.

@@ -81,21 +81,20 @@ struct ScoreRow {
 
   /// Leaves weights that have yet to be divided by the sum.
   [[gnu::always_inline]] Total weigh(T *row) const {
-    auto larger = [](Vector<T> a, Vector<T> b) { return a > b ? a : b; };
+
     Vector<T> most = Vector<T>{} + std::numeric_limits<T>::lowest(), sums = {};
     for (int64_t j = 0; j < count; j += Lanes<T>) {
       Vector<T> scores = scoresAt(row, j);
       store(row + j, scores);
       most = larger(scores, most);
     }
-    T largest = combineLanes<T>(most, larger);
+    T largest = combineLanes<T, true>(most);
     for (int64_t j = 0; j < count; j += Lanes<T>) {
       Vector<T> weights = exp(load(row + j) - largest);
       sums += weights;
       store(row + j, dropout ? weights * load(dropout + j) : weights);
     }
-    T sum =
-        combineLanes<T>(sums, [](Vector<T> a, Vector<T> b) { return a + b; });
+    T sum = combineLanes<T, false>(sums);
     // Only a query that sees nothing has a sum of 0.
     return {largest, sum + T(sum == 0)};
   }

@@ -144,15 +144,23 @@ template <size_t Distance, class V, size_t... Lane>
   return __builtin_shufflevector(x, x, (Lane ^ Distance)...);
 }
 
-template <class T, size_t Distance = Lanes<T> / 2, class Combine>
-[[gnu::always_inline]] inline T combineLanes(Vector<T> x, Combine combine) {
-  if constexpr (Distance == 0)
+/// It passes over a NaN in `a`.
+template <class V>
+[[gnu::always_inline]] inline V larger(V a, V b) {
+  return a > b ? a : b;
+}
+
+/// The largest lane, or else the sum of all.
+template <class T, bool TakesLargest, size_t Distance = Lanes<T> / 2>
+[[gnu::always_inline]] inline T combineLanes(Vector<T> x) {
+  if constexpr (Distance == 0) {
     return x[0];
-  else
-    return combineLanes<T, Distance / 2>(
-        combine(x,
-                swapLanes<Distance>(x, std::make_index_sequence<Lanes<T>>())),
-        combine);
+  } else {
+    Vector<T> other =
+        swapLanes<Distance>(x, std::make_index_sequence<Lanes<T>>());
+    return combineLanes<T, TakesLargest, Distance / 2>(
+        TakesLargest ? larger(x, other) : x + other);
+  }
 }
 
 /// For arguments below 88. As e^x = 2^n e^r with |r| <= ln(2) / 2, where the

@@ -1,0 +1,219 @@
+// Reduce and reduce_window. A region that is none of Weft's combiners is
+// applied to whole tensors, in a tree that keeps the elements in order.
+
+#include "SourceOp.h"
+
+namespace weft::ir::hlo {
+
+/// The first half are tensors of one shape, and the second their initial
+/// values.
+static bool hasInits(SourceOp &op) {
+  size_t count = op.x.size() / 2;
+  bool fits =
+      count > 0 && op.x.size() == 2 * count && op.op->getNumResults() == count;
+  for (size_t i = 0; fits && i < count; ++i)
+    fits = op.x[i].shape() == op.x[0].shape() &&
+           typeOf(op.x[count + i]) == TensorType{op.x[i].dtype()};
+  fits = fits && op.body().getNumArguments() == 2 * count &&
+         llvm::equal(
+             op.body().back().getOperandTypes(),
+             ValueRange(op.body().getArguments().take_front(count)).getTypes());
+  return op.expect(
+      fits, "tensors of one shape, and an initial value and a result for each");
+}
+
+/// Applies `change` to each tensor and its initial value.
+template <class Change>
+static Values mapAll(SourceOp &op, ValueRange tensors, Change change) {
+  Values changed;
+  for (auto [tensor, init] :
+       llvm::zip(tensors, ArrayRef(op.x).drop_front(op.x.size() / 2)))
+    changed.push_back(change(op.b(tensor), init));
+  return changed;
+}
+
+static Values combine(SourceOp &op, Values first, const Values &second) {
+  first.append(second);
+  return op.ok() ? op.runOnEach(first) : Values();
+}
+
+static Expr padded(Builder &b, Expr x, Expr init, int64_t dim, int64_t before,
+                   int64_t after) {
+  Shape shape = x.shape();
+  Dims starts(shape.rank(), 0);
+  starts[dim] = before;
+  return b.make<PadOp>(
+      b.typeFor(x.dtype(), shape.with(dim, before + shape[dim] + after)), x,
+      init, starts, Dims(shape.rank(), 1));
+}
+
+static Expr every(Expr x, int64_t dim, int64_t start, int64_t stride,
+                  int64_t count) {
+  Dims starts(x.shape().rank(), 0), strides(starts.size(), 1);
+  starts[dim] = start;
+  strides[dim] = stride;
+  return x.slice(x.shape().with(dim, count), starts, strides);
+}
+
+/// Each op's kind and operands, with the arguments numbered first.
+static std::string outlineOf(mlir::Block &block) {
+  DenseMap<Value, unsigned> numbers;
+  std::string text;
+  for (Value argument : block.getArguments())
+    numbers.try_emplace(argument, numbers.size());
+  for (Operation &op : block) {
+    text += kindOf(&op) == "compare" && comparisonOf(&op).second != "TOTALORDER"
+                ? comparisonOf(&op).first
+                : kindOf(&op);
+    for (Value operand : op.getOperands())
+      text += " " + std::to_string(numbers.lookup_or(operand, -1U));
+    text += ";";
+    for (Value result : op.getResults())
+      numbers.try_emplace(result, numbers.size());
+  }
+  return text;
+}
+
+/// JAX's argmax and argmin become two plain reductions, which shard well.
+static Values argExtreme(SourceOp &op, ArrayRef<int64_t> dims) {
+  std::string outline = outlineOf(op.body());
+  bool isMax = outline.starts_with("GT");
+  Combiner combiner = isMax ? Combiner::Max : Combiner::Min;
+  Expr x = op.x[0], index = op.x[1];
+  Value source = index.getDefiningOp<ConvertOp>()
+                     ? index.getDefiningOp()->getOperand(0)
+                     : index;
+  auto iota = source.getDefiningOp<IotaOp>();
+  auto init = op.x[2].getDefiningOp<ConstantOp>();
+  if (outline != std::string(isMax ? "GT" : "LT") +
+                     " 0 2;NE 0 0;or 4 5;EQ 0 2;LT 1 3;and 7 8;or 6 9;select 6 "
+                     "0 2;select 10 1 3;return 11 12;" ||
+      !iota || dims != ArrayRef<int64_t>(iota.getDim()) ||
+      x.shape().elements() == 0 || !isSplatOf(op.x[3], 0) ||
+      byteWidth(index.dtype()) < 4 || !init ||
+      init.getValue() != identityOf(init.getType(), combiner))
+    return {};
+  Expr extreme = x.reduce(combiner, dims);
+  Expr attains =
+      x.equals(extreme.broadcast(x.shape(), otherDims(x.shape().rank(), dims)))
+          .apply<OrOp>(x.compare(Predicate::NE, x));
+  return {extreme,
+          attains.select(index, op.b.identity(typeOf(index), Combiner::Min))
+              .reduce(Combiner::Min, dims)};
+}
+
+static Values reduce(SourceOp &op) {
+  if (!hasInits(op))
+    return {};
+  Shape shape = op.x[0].shape();
+  Dims dims = op.dims(op.get("dimensions"), shape.rank());
+  llvm::sort(dims);
+  Shape kept = pick(shape, otherDims(shape.rank(), dims));
+  if (!op.fits(kept))
+    return {};
+  if (std::optional combiner = op.combiner()) {
+    Expr total = op.x[0].reduce(*combiner, dims);
+    auto init = op.x[1].getDefiningOp<ConstantOp>();
+    bool addsNothing =
+        init && (init.getValue() == identityOf(init.getType(), *combiner) ||
+                 (combiner == Combiner::Sum && isSplatOf(init, 0)));
+    return {addsNothing ? total
+                        : total.combine(*combiner, op.x[1].broadcast(kept))};
+  }
+  if (Values found = op.x.size() == 4 ? argExtreme(op, dims) : Values();
+      !found.empty())
+    return found;
+
+  Values all(op.x.begin(), op.x.begin() + op.op->getNumResults());
+  Values inits =
+      mapAll(op, all, [&](Expr, Expr init) { return init.broadcast(kept); });
+  if (shape.elements() == 0)
+    return inits;
+  for (int64_t d : llvm::reverse(dims))
+    for (int64_t size = shape[d]; size > 1 && op.ok(); size = (size + 1) / 2) {
+      auto half = [&](int64_t start) {
+        return mapAll(op, all, [&](Expr x, Expr) {
+          return every(x, d, start, 2, size / 2);
+        });
+      };
+      Values pairs = combine(op, half(0), half(1));
+      for (auto [pair, x] : llvm::zip(pairs, all))
+        x = size % 2 == 0 ? pair
+                          : op.b.make<ConcatenateOp>(
+                                op.b.typeFor(dtypeOf(x),
+                                             shapeOf(x).with(d, size / 2 + 1)),
+                                Values{pair, op.b(x).slice(d, size - 1, 1)}, d);
+    }
+  return op.ok()
+             ? combine(op, inits,
+                       mapAll(op, all,
+                              [&](Expr x, Expr) { return x.reshape(kept); }))
+             : Values();
+}
+
+/// By doubling: each round makes windows twice as long, and the bits of the
+/// length say which of them make up the whole. A cumulative op has a window as
+/// long as its dimension.
+static Values slide(SourceOp &op, Values all, int64_t dim, int64_t length,
+                    int64_t dilation, int64_t stride, int64_t count) {
+  Values total;
+  for (int64_t reach = 1, done = 0; reach <= length && op.ok(); reach *= 2) {
+    auto from = [&](int64_t start, int64_t step, int64_t size) {
+      return mapAll(op, all, [&](Expr x, Expr) {
+        return every(x, dim, start * dilation, step, size);
+      });
+    };
+    if (length & reach) {
+      Values part = from(std::exchange(done, done + reach), stride, count);
+      total = total.empty() ? part : combine(op, total, part);
+    }
+    if (int64_t size = shapeOf(all[0])[dim] - reach * dilation;
+        2 * reach <= length)
+      all = combine(op, from(0, 1, size), from(reach, 1, size));
+  }
+  return total;
+}
+
+static Values reduceWindow(SourceOp &op) {
+  if (!hasInits(op))
+    return {};
+  Shape shape = op.x[0].shape(), wanted = op.type.shape;
+  int rank = shape.rank();
+  Dims lengths = op.each(op.get("window_dimensions"), rank, 1),
+       strides = op.each(op.get("window_strides"), rank, 1),
+       dilations = op.each(op.get("window_dilations"), rank, 1),
+       padding = op.each(op.get("padding"), int64_t(2) * rank, 0);
+  if (op.each(op.get("base_dilations"), rank, 1) != Dims(rank, 1) ||
+      llvm::any_of(padding, [](int64_t size) { return size < 0; }))
+    return op.refuse("a reduce_window with base dilation or negative padding");
+  Values all(op.x.begin(), op.x.begin() + op.op->getNumResults());
+  if (wanted.elements() == 0)
+    return mapAll(op, all,
+                  [&](Expr, Expr init) { return init.broadcast(wanted); });
+  for (int64_t d = 0; d < rank; ++d) {
+    int64_t before = padding[2 * d], after = padding[2 * d + 1],
+            size = before + shape[d] + after;
+    if (!op.expect(
+            wanted.rank() == rank &&
+                std::min({lengths[d], strides[d], dilations[d]}) > 0 &&
+                size > 0 && lengths[d] - 1 <= (size - 1) / dilations[d] &&
+                wanted[d] ==
+                    (size - 1 - (lengths[d] - 1) * dilations[d]) / strides[d] +
+                        1,
+            "windows that fit") ||
+        !op.fits(shapeOf(all[0]).with(d, size)))
+      return {};
+    all = mapAll(op, all, [&](Expr x, Expr init) {
+      return padded(op.b, x, init, d, before, after);
+    });
+    all = slide(op, all, d, lengths[d], dilations[d], strides[d], wanted[d]);
+  }
+  return all;
+}
+
+void addReductionRules(Rules &rules) {
+  rules["reduce"] = {reduce, Rule::Any, Rule::Other, Rule::Any, 1};
+  rules["reduce_window"] = {reduceWindow, Rule::Any, Rule::Other, Rule::Any, 1};
+}
+
+} // namespace weft::ir::hlo
