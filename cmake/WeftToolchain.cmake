@@ -40,6 +40,9 @@ endif()
 if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
   # A timestamp in a precompiled header would defeat ccache.
   add_compile_options("SHELL:-Xclang -fno-pch-timestamp")
+else()
+  # GCC reports these falsely, inside Abseil and its own intrinsics.
+  add_compile_options(-Wno-maybe-uninitialized)
 endif()
 
 find_program(WEFT_CCACHE ccache)
