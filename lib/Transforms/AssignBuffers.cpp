@@ -24,14 +24,6 @@ namespace weft::ir {
 
 using mlir::Block;
 
-/// The value whose memory `value` is a view of.
-static Value baseOf(Value value) {
-  while (value.getDefiningOp() && isView(value.getDefiningOp()))
-    value = value.getDefiningOp()->getOperand(
-        cast<mlir::OpResult>(value).getResultNumber());
-  return value;
-}
-
 /// An argument that moves to another place must be read before its own is
 /// written.
 static void copyMovedArguments(Block &body, size_t carries) {

@@ -83,9 +83,25 @@ std::optional<Epilogue> attachedEpilogue(Operation *op) {
   return epilogue && epilogue->dot == op ? epilogue : std::nullopt;
 }
 
+/// A matmul reads its operands until it ends, so an epilogue could not write a
+/// result over one that is donated.
+static bool wouldWasteDonation(DotOp dot, FusionOp fusion) {
+  auto function = dot->getParentOfType<FuncOp>();
+  Values read = llvm::map_to_vector(fusion.getInputs(), baseOf);
+  auto isUpdated = [&](Value operand) {
+    auto argument = dyn_cast<mlir::BlockArgument>(baseOf(operand));
+    return argument && argument.getOwner() == &function.front() &&
+           Port::argument(function, argument.getArgNumber())
+               .get(attr::Donated) &&
+           llvm::is_contained(read, argument);
+  };
+  return llvm::any_of(dot->getOperands(), isUpdated) &&
+         llvm::is_contained(fusion->getUsers(), &function.front().back());
+}
+
 static void attach(Epilogue epilogue, Schedule &schedule) {
   auto [dot, fusion, product] = epilogue;
-  if (schedule.areApart(dot, fusion))
+  if (schedule.areApart(dot, fusion) || wouldWasteDonation(dot, fusion))
     return;
   // The product's reshapes go along; all else that it needs goes before the
   // dot.

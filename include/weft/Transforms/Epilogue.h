@@ -28,6 +28,13 @@ bool isPrologue(Operation *op);
 inline bool isView(Operation *op) {
   return isa<ReshapeOp, BarrierOp>(op) || isPrologue(op);
 }
+/// The value whose memory `value` is a view of.
+inline Value baseOf(Value value) {
+  while (value.getDefiningOp() && isView(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(
+        cast<mlir::OpResult>(value).getResultNumber());
+  return value;
+}
 
 } // namespace weft::ir
 
