@@ -262,7 +262,9 @@ std::string toString(const Tensor &tensor) {
                    : contentOf<State::Abstract>(tensor)
                        ? " abstract"
                        : " not in this process");
-  text += tensor.rank() > 1 ? "\n" : " ";
+  text += tensor.rank() > 1                 ? "\n"
+          : tensor.mesh().deviceCount() > 1 ? ": "
+                                            : " ";
   appendValues(text, *host, 0, 0);
   return text;
 }

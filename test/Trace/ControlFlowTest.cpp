@@ -96,9 +96,9 @@ TEST(ControlFlow, ABarrierTakesMixedDTypesAndKeepsEachSharding) {
             std::tuple(swap(v), swap((v + 4).astype(DType::BF16)), arange(3)));
       },
       options)(Tensor::from({0.f, 1.f, 2.f, 3.f}, {4})));
-  EXPECT_EQ(toString(wide), "f32[4] as [x] on x=2 [2, 3, 0, 1]");
-  EXPECT_EQ(toString(narrow), "bf16[4] as [x] on x=2 [6, 7, 4, 5]");
-  EXPECT_EQ(toString(whole), "i32[3] as [-] on x=2 [0, 1, 2]");
+  EXPECT_EQ(toString(wide), "f32[4] as [x] on x=2: [2, 3, 0, 1]");
+  EXPECT_EQ(toString(narrow), "bf16[4] as [x] on x=2: [6, 7, 4, 5]");
+  EXPECT_EQ(toString(whole), "i32[3] as [-] on x=2: [0, 1, 2]");
 }
 
 int matmulsOf(const Compiled &compiled) {

@@ -35,8 +35,9 @@ ABSL_FLAG(Size, microbatches, {},
           "parts that the batch runs in, one after another");
 ABSL_FLAG(std::string, schedule, "1f1b",
           "of a stage axis: 1f1b, gpipe or interleaved");
-ABSL_FLAG(int, chunks, 2,
-          "runs of layers in each stage, if they are interleaved");
+ABSL_FLAG(
+    absl::optional<int>, chunks, {},
+    "runs of layers in each stage, if they are interleaved; by default 2");
 ABSL_FLAG(std::string, remat, "",
           "none, or full to compute each layer again for its gradient");
 ABSL_FLAG(absl::optional<double>, dropout, {},
@@ -59,7 +60,8 @@ ABSL_FLAG(double, clip, 1, "the largest gradient norm");
 ABSL_FLAG(std::string, mesh, "",
           "sizes of data, fsdp, tensor, seq and stage, as in data=2,tensor=2; "
           "or auto, for the layout predicted fastest on --topology");
-ABSL_FLAG(int, layouts, 5, "how many of the best layouts --mesh=auto lists");
+ABSL_FLAG(absl::optional<int>, layouts, {},
+          "how many of the best layouts --mesh=auto lists; by default 5");
 ABSL_FLAG(bool, exhaustive, false,
           "make --mesh=auto plan every layout in full, which is slow");
 ABSL_FLAG(bool, shard_optimizer, false,
@@ -206,9 +208,9 @@ static bool searchesLayouts() { return GetFlag(FLAGS_mesh) == "auto"; }
 
 static SearchOptions readSearch(const TrainSettings &settings) {
   SearchOptions search{.topology = *settings.topology,
-                       .keep = GetFlag(FLAGS_layouts),
                        .exhaustive = GetFlag(FLAGS_exhaustive),
                        .threads = settings.options.context.options().threads};
+  search.keep = GetFlag(FLAGS_layouts).value_or(search.keep);
   if (GetFlag(FLAGS_microbatches))
     search.microbatches = settings.recipe.microbatches;
   if (!GetFlag(FLAGS_remat).empty())
@@ -242,7 +244,11 @@ readOptions(const Recipe &recipe, const std::shared_ptr<bool> &printsWarnings) {
   WEFT_ASSIGN_OR_RETURN(options.uneven, parseUneven(GetFlag(FLAGS_uneven)));
   WEFT_ASSIGN_OR_RETURN(options.pipeline.schedule,
                         parsePipelineSchedule(GetFlag(FLAGS_schedule)));
-  options.pipeline.chunksPerStage = GetFlag(FLAGS_chunks);
+  if (absl::optional<int> chunks = GetFlag(FLAGS_chunks)) {
+    if (options.pipeline.schedule != PipelineSchedule::Interleaved)
+      return invalidArgument("--chunks needs --schedule=interleaved");
+    options.pipeline.chunksPerStage = *chunks;
+  }
   options.context =
       Context({.target = target,
                .deterministic = GetFlag(FLAGS_deterministic),
@@ -276,6 +282,9 @@ absl::StatusOr<TrainSettings> readFlags() {
                            "--checkpoint-keep must be at least 1");
   if (settings.evalEvery < 0 || settings.sample < 0)
     return invalidArgument("--eval-every and --sample cannot be negative");
+  if (!searchesLayouts() &&
+      (GetFlag(FLAGS_layouts) || GetFlag(FLAGS_exhaustive)))
+    return invalidArgument("--layouts and --exhaustive need --mesh=auto");
   if (!settings.report.empty())
     WEFT_RETURN_IF_ERROR(checkReportName(settings.report));
   if (std::string name = GetFlag(FLAGS_topology); !name.empty()) {
