@@ -42,7 +42,7 @@ if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
   add_compile_options("SHELL:-Xclang -fno-pch-timestamp")
 else()
   # GCC reports these falsely, inside Abseil and its own intrinsics.
-  add_compile_options(-Wno-maybe-uninitialized)
+  add_compile_options(-Wno-maybe-uninitialized -Wno-uninitialized)
 endif()
 
 find_program(WEFT_CCACHE ccache)

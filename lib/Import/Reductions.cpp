@@ -85,9 +85,9 @@ static Values argExtreme(SourceOp &op, ArrayRef<int64_t> dims) {
                      : index;
   auto iota = source.getDefiningOp<IotaOp>();
   auto init = op.x[2].getDefiningOp<ConstantOp>();
-  if (outline != std::string(isMax ? "GT" : "LT") +
-                     " 0 2;NE 0 0;or 4 5;EQ 0 2;LT 1 3;and 7 8;or 6 9;select 6 "
-                     "0 2;select 10 1 3;return 11 12;" ||
+  if (outline != absl::StrCat(isMax ? "GT" : "LT",
+                              " 0 2;NE 0 0;or 4 5;EQ 0 2;LT 1 3;and 7 8;or 6 9;"
+                              "select 6 0 2;select 10 1 3;return 11 12;") ||
       !iota || dims != ArrayRef<int64_t>(iota.getDim()) ||
       x.shape().elements() == 0 || !isSplatOf(op.x[3], 0) ||
       byteWidth(index.dtype()) < 4 || !init ||

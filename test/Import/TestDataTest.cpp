@@ -125,8 +125,8 @@ int digitsOf(DType dtype) {
 
 double unitInLastPlace(double value, DType dtype) {
   int least = dtype == DType::F64 ? -1022 : dtype == DType::F16 ? -14 : -126;
-  return std::ldexp(1,
-                    std::max(std::ilogb(value), least) + 1 - digitsOf(dtype));
+  int exponent = std::clamp(std::ilogb(value), least, 1 - least);
+  return std::ldexp(1, exponent + 1 - digitsOf(dtype));
 }
 
 NamedTensors run(const std::string &text, const std::string &name,

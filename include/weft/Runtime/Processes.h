@@ -64,13 +64,14 @@ public:
   };
   /// Messages between two processes pair up in order, and only under the same
   /// `topic`. After a failure, every call fails.
-  virtual absl::Status exchange(uint64_t topic, absl::Span<const Message> sends,
-                                absl::Span<const Message> receives) {
+  virtual absl::Status exchange(uint64_t /*topic*/,
+                                absl::Span<const Message> /*sends*/,
+                                absl::Span<const Message> /*receives*/) {
     return absl::OkStatus();
   }
   /// For a wait on others by other means. Fails, naming who is missing, if this
   /// or another process has waited too long.
-  virtual absl::Status watch(bool isOverdue) { return absl::OkStatus(); }
+  virtual absl::Status watch(bool /*isOverdue*/) { return absl::OkStatus(); }
 };
 
 } // namespace weft

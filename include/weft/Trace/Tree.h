@@ -144,19 +144,23 @@ void mapLeaves(const std::vector<FlatTree> &trees, const LeafFunction &fn,
 
 void selectLeaves(const FlatTree &tree, std::string_view pattern, Site site);
 
+template <class Fn, size_t... I>
+Tensor callOnLeaves(Fn &fn, const std::string &path,
+                    const std::vector<Tensor> &leaves,
+                    std::index_sequence<I...>) {
+  if constexpr (requires { fn(leaves[I]...); })
+    return fn(leaves[I]...);
+  else
+    return fn(path, leaves[I]...);
+}
+
 template <class Fn, class T, class... Others>
 T mapTrees(Site site, Fn &fn, T tree, const Others &...others) {
-  auto call = [&]<size_t... I>(std::index_sequence<I...>) {
-    return [&](const std::string &path,
-               const std::vector<Tensor> &leaves) -> Tensor {
-      if constexpr (requires { fn(leaves[I]...); })
-        return fn(leaves[I]...);
-      else
-        return fn(path, leaves[I]...);
-    };
+  auto call = [&](const std::string &path, const std::vector<Tensor> &leaves) {
+    return callOnLeaves(fn, path, leaves,
+                        std::index_sequence_for<T, Others...>());
   };
-  mapLeaves({FlatTree(tree), FlatTree(others)...},
-            call(std::index_sequence_for<T, Others...>()), site);
+  mapLeaves({FlatTree(tree), FlatTree(others)...}, call, site);
   return tree;
 }
 
