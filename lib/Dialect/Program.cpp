@@ -10,7 +10,7 @@ static LogicalResult checkFunction(FuncOp function) {
       function.getBody().walk([](Operation *op) -> mlir::WalkResult {
         int depth = 0;
         for (Operation *outer = op;
-             op->getNumRegions() > 0 && !isa<FuncOp, FusionOp>(outer);
+             op->getNumRegions() > 0 && !isa<FuncOp>(outer) && !isKernel(outer);
              outer = outer->getParentOp())
           if (++depth > MaxTransformedNesting)
             return op->emitOpError("is nested past the limit of ")
@@ -52,6 +52,14 @@ FailureOr<SmallVector<FuncOp>> functionsOf(ModuleOp module) {
       }))
     return failure();
   return functions;
+}
+
+TargetAttr targetOf(Operation *op) {
+  MLIRContext *context = op->getContext();
+  for (; op; op = op->getParentOp())
+    if (auto target = op->getAttrOfType<TargetAttr>(attr::Target))
+      return target;
+  return TargetAttr::cpu(context);
 }
 
 const Mesh &meshOf(Operation *op) {

@@ -104,11 +104,13 @@ LogicalResult WeftDialect::verifyOperationAttribute(Operation *op,
       (name == attr::Unreplicated && sumsInAnyOrder(op)) ||
       ((name == attr::Epilogue || name == attr::Prologue) &&
        isa<FusionOp>(op)) ||
-      ((name == attr::CheckFinite || name == attr::RoundPartialSums) &&
+      ((name == attr::CheckFinite || name == attr::RoundPartialSums ||
+        name == attr::RoundActivations || name == attr::AllowTf32) &&
        isa<ModuleOp>(op)) ||
+      (name == attr::Target && isa<ModuleOp>(op) && isa<TargetAttr>(value)) ||
       (name == attr::Partitioned && isa<FuncOp>(op)) ||
       ((name == attr::Microbatches || name == attr::ArenaBytes ||
-        name == attr::ActivationBytes) &&
+        name == attr::ActivationBytes || name == attr::ChunkTokens) &&
        number && number.getType().isSignlessInteger(64)))
     return success();
   return unexpected(op, attribute);

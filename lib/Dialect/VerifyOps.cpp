@@ -240,13 +240,27 @@ LogicalResult PermuteOp::verify() {
   return success();
 }
 
+static LogicalResult verifyKernel(Operation *op) {
+  mlir::Block &body = op->getRegion(0).front();
+  ValueRange roots = body.getTerminator()->getOperands();
+  if (body.getArgumentTypes() != op->getOperandTypes() ||
+      roots.getTypes() != op->getResultTypes() || roots.empty())
+    return op->emitOpError("expected a body that takes its inputs and yields "
+                           "its results, of which there is at least one");
+  return success();
+}
+
+LogicalResult FusionGroupOp::verifyRegions() { return verifyKernel(*this); }
+
+LogicalResult FusedAttentionOp::verifyRegions() { return verifyKernel(*this); }
+
+LogicalResult MatmulOp::verifyRegions() { return verifyKernel(*this); }
+
 LogicalResult FusionOp::verifyRegions() {
+  if (failed(verifyKernel(*this)))
+    return failure();
   mlir::Block &body = *getBody();
   ValueRange roots = body.getTerminator()->getOperands();
-  if (body.getArgumentTypes() != getInputs().getTypes() ||
-      roots.getTypes() != getResultTypes() || roots.empty())
-    return emitOpError("expected a body that takes its inputs and yields its "
-                       "results, of which there is at least one");
   Operation *previous = nullptr;
   for (Value root : roots) {
     Operation *op = root.getDefiningOp();

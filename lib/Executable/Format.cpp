@@ -10,7 +10,7 @@ namespace weft {
 namespace {
 
 constexpr std::string_view Magic = "WEFTEXEC";
-constexpr uint64_t Version = 1;
+constexpr uint64_t Version = 2;
 
 /// Writes or reads values, so that each struct's layout is stated once.
 class Archive {
@@ -23,7 +23,16 @@ public:
     (visit(fields), ...);
   }
 
+  /// Fields that version `first` added. In an older file they keep their
+  /// defaults.
+  template <class... Fields>
+  void since(uint64_t first, Fields &...fields) {
+    if (version >= first)
+      (*this)(fields...);
+  }
+
   const bool reading = false;
+  uint64_t version = Version;
   bool failed = false;
   std::string_view input;
   std::string output;
@@ -127,7 +136,13 @@ private:
     (*this)(x.symbol, x.ptx, x.blocks, x.threads, x.sharedBytes);
   }
   void visit(GpuLaunch &x) { (*this)(x.kernel, x.buffers, x.numbers); }
-  void visit(GpuRoutine &x) { (*this)(x.kind, x.cleared, x.launches); }
+  void visit(GpuLibraryMatmul &x) {
+    (*this)(x.output, x.bias, x.addend, x.sums, x.summed);
+  }
+  void visit(GpuRoutine &x) {
+    (*this)(x.kind, x.cleared, x.launches);
+    since(2, x.matmul);
+  }
   void visit(GpuPlan &x) {
     (*this)(x.description, x.routines, x.dtypes, x.answers, x.alignment);
   }
@@ -143,11 +158,14 @@ private:
   void visit(MatmulStep &x) {
     (*this)(x.operandType, x.batch, x.m, x.n, x.k, x.lhs, x.rhs, x.result,
             x.epilogue);
+    since(2, x.allowsTf32);
   }
+  void visit(AttentionStep::Columns &x) { (*this)(x.first, x.pitch); }
   void visit(AttentionStep &x) {
     (*this)(x.gradient, x.dtype, x.batch, x.queries, x.keys, x.heads,
             x.keyHeads, x.headSize, x.scale, x.causal, x.window, x.biasBatch,
             x.biasHeads, x.biasGradient, x.segments, x.dropout, x.offsets);
+    since(2, x.q, x.k, x.v, x.dq, x.dk, x.dv, x.sumsRows);
   }
   void visit(SortStep &x) { (*this)(x.operand, x.descending); }
   void visit(LoopStep &x) { (*this)(x.length, x.rounds, x.reverse); }
@@ -165,6 +183,16 @@ private:
             x.temporaries, x.warnings);
   }
 };
+
+/// In version 1, cuBLASLt always wrote a matmul's first result.
+void upgradeFromVersion1(Executable &executable) {
+  std::vector<GpuPlan> &plans = executable.gpu.plans;
+  for (const Step &step : executable.steps)
+    if (step.plan >= 0 && step.plan < std::ssize(plans))
+      for (GpuRoutine &routine : plans[step.plan].routines)
+        if (routine.kind == GpuRoutine::Kind::CublasLt)
+          routine.matmul.output = int(step.operands.size());
+}
 
 } // namespace
 
@@ -188,9 +216,12 @@ absl::StatusOr<Executable> deserialize(std::string_view bytes) {
                            ", but this Weft reads versions up to ", Version,
                            "; upgrade Weft or compile the program again");
   Executable executable;
-  if (checksum == checksumOf(archive.input)) {
+  if (version > 0 && checksum == checksumOf(archive.input)) {
+    archive.version = version;
     archive(executable);
     if (!archive.failed && archive.input.empty()) {
+      if (version == 1)
+        upgradeFromVersion1(executable);
       WEFT_RETURN_IF_ERROR(validate(executable));
       return executable;
     }

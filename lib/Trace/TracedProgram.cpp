@@ -79,6 +79,13 @@ static void setModuleOptions(ModuleOp module, const JitOptions &options) {
                     mlir::TypeAttr::get(toMLIR(b.getContext(), reduction)));
   if (options.precision.roundPartialSums)
     module->setAttr(attr::RoundPartialSums, b.getUnitAttr());
+  if (options.precision.roundActivations)
+    module->setAttr(attr::RoundActivations, b.getUnitAttr());
+  if (options.precision.allowTf32)
+    module->setAttr(attr::AllowTf32, b.getUnitAttr());
+  if (options.lossChunkTokens > 0)
+    module->setAttr(attr::ChunkTokens,
+                    b.getI64IntegerAttr(options.lossChunkTokens));
   if (!options.optimizerState.axes.names.empty())
     module->setAttr(attr::StateAxes,
                     b.getAttr<AxesAttr>(options.optimizerState.axes));

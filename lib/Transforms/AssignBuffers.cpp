@@ -400,12 +400,8 @@ private:
 
 class AssignBuffers
     : public ProgramPass<impl::AssignBuffersBase<AssignBuffers>> {
-public:
-  using ProgramPass::ProgramPass;
-
-private:
   LogicalResult runOn(FuncOp function) override {
-    Assignment(function, gpu).run();
+    Assignment(function, targetOf(function).isGpu()).run();
     return success();
   }
 };

@@ -11,5 +11,5 @@ weft_add_layer(Transforms MLIR
           ExpandPerDevice.cpp Provenance.cpp Replication.cpp Variance.cpp
           OrderReductions.cpp OverlapCollectives.cpp
           Anchors.cpp AssignStages.cpp Boundaries.cpp Homes.cpp NumberOps.cpp OpCosts.cpp
-          Rings.cpp SplitStages.cpp Stacks.cpp StagePrograms.cpp Sums.cpp
+          Rings.cpp SetTarget.cpp SplitStages.cpp Stacks.cpp StagePrograms.cpp Sums.cpp
   DEPENDS Dialect Executable)

@@ -257,14 +257,10 @@ void fuseBlocks(mlir::Block &block, bool gpu) {
 }
 
 class Fuse : public ProgramPass<impl::FuseBase<Fuse>> {
-public:
-  using ProgramPass::ProgramPass;
-
-private:
   LogicalResult runOn(FuncOp function) override {
     Sinker().run(function.front());
     eraseUnusedOps(function.front());
-    fuseBlocks(function.front(), gpu);
+    fuseBlocks(function.front(), targetOf(function).isGpu());
     return success();
   }
 };

@@ -75,10 +75,6 @@ struct Contraction {
 };
 
 class LegalizeDots : public ProgramPass<impl::LegalizeDotsBase<LegalizeDots>> {
-public:
-  using ProgramPass::ProgramPass;
-
-private:
   LogicalResult runOn(FuncOp function) override;
 };
 
@@ -152,7 +148,8 @@ static Expr asMatrixProduct(Builder &b, const Contraction &c, Expr lhs,
 
 LogicalResult LegalizeDots::runOn(FuncOp function) {
   for (DotOp dot : allOps<DotOp>(function)) {
-    bool widens = !gpu && dtypeOf(dot.getLhs()) == DType::F16;
+    bool widens =
+        !targetOf(function).isGpu() && dtypeOf(dot.getLhs()) == DType::F16;
     if (!widens && asMatmul(dot))
       continue;
     Contraction c(dot);

@@ -11,8 +11,8 @@ bool isCollective(Operation *op) {
 }
 
 bool isHeavy(Operation *op) {
-  return isa<DotOp, AttentionOp, AttentionGradOp, ScanOp, WhileOp, SwitchOp>(
-      op);
+  return isa<DotOp, MatmulOp, AttentionOp, AttentionGradOp, FusedAttentionOp,
+             ScanOp, WhileOp, SwitchOp>(op);
 }
 
 void Schedule::number(Operation *op) {

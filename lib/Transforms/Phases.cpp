@@ -42,17 +42,18 @@ void addPartitionPasses(mlir::OpPassManager &passes,
 void addLowerPhase(mlir::OpPassManager &passes, Target target,
                    bool deterministic) {
   bool gpu = target == Target::Cuda;
-  passes.addPass(createLegalizeDots({gpu}));
+  passes.addPass(createSetTarget({gpu}));
+  passes.addPass(createLegalizeDots());
   if (gpu) {
     passes.addPass(createLegalizeCollectives());
     passes.addPass(createCombineCollectives());
     passes.addPass(createOrderReductions({deterministic}));
   }
-  passes.addPass(createSplitReductions({gpu}));
-  passes.addPass(createFuse({gpu}));
+  passes.addPass(createSplitReductions());
+  passes.addPass(createFuse());
   passes.addPass(gpu ? createOverlapCollectives() : createAttachPrologues());
   passes.addPass(createAttachEpilogues());
-  passes.addPass(createAssignBuffers({gpu}));
+  passes.addPass(createAssignBuffers());
 }
 
 namespace {

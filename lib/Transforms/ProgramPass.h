@@ -60,7 +60,7 @@ template <class Op>
 SmallVector<Op> allOps(FuncOp function) {
   SmallVector<Op> ops;
   function.walk([&](Op op) {
-    if (!isa<FusionOp>(op->getParentOp()))
+    if (!isKernel(op->getParentOp()))
       ops.push_back(op);
   });
   return ops;

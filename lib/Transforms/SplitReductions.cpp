@@ -76,11 +76,8 @@ namespace {
 
 class SplitReductions
     : public ProgramPass<impl::SplitReductionsBase<SplitReductions>> {
-public:
-  using ProgramPass::ProgramPass;
-
-private:
   LogicalResult runOn(FuncOp function) override {
+    bool gpu = targetOf(function).isGpu();
     for (ReduceOp op : allOps<ReduceOp>(function)) {
       Shape shape = shapeOf(op.getOperand());
       auto *split = gpu && starvesGpu(shape, op.getDims()) ? reduceColumns

@@ -58,6 +58,30 @@ def Weft_Pipeline : AttrDef<Weft_Dialect, "Pipeline"> {
   let assemblyFormat = "`<` $axis $schedule (`chunks` $chunks^)? `>`";
 }
 
+def Weft_Target : AttrDef<Weft_Dialect, "Target"> {
+  let mnemonic = "target";
+  let summary = "the device that a program is lowered for";
+  let description = [{
+    The architecture is "cpu", or the oldest GPU that the kernels run on. A GPU's
+    kernels are sized to fill `multiprocessors`, and a block takes at most `shared`
+    bytes of shared memory: `#weft.target<"sm_80" multiprocessors 132 shared 101376>`.
+  }];
+  let parameters = (ins StringRefParameter<>:$architecture,
+                        DefaultValuedParameter<"int64_t", "0">:$multiprocessors,
+                        DefaultValuedParameter<"int64_t", "0">:$sharedBytes);
+  let assemblyFormat = [{
+    `<` $architecture (`multiprocessors` $multiprocessors^)? (`shared` $sharedBytes^)? `>`
+  }];
+  let extraClassDeclaration = [{
+    static TargetAttr cpu(::mlir::MLIRContext *context) { return get(context, "cpu", 0, 0); }
+    /// Runs on every supported GPU, and is sized for an H100.
+    static TargetAttr gpu(::mlir::MLIRContext *context) {
+      return get(context, "sm_80", 132, 99 << 10);
+    }
+    bool isGpu() const { return getArchitecture() != "cpu"; }
+  }];
+}
+
 def Weft_NamedValue : AttrDef<Weft_Dialect, "NamedValue"> {
   let mnemonic = "named_value";
   let summary = "how a value with a name lies, and why";

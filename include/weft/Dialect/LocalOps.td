@@ -53,19 +53,37 @@ def Weft_PermuteOp : Weft_CollectiveOp<"permute",
     (ins Weft_Axes:$target, OptionalAttr<DenseI64ArrayAttr>:$sources), "",
     "`to` custom<Bare>($target) (`sources` $sources^)?">;
 
-def Weft_FusionOp : Weft_Op<"fusion",
-    [Pure, IsolatedFromAbove, SingleBlockImplicitTerminator<"YieldOp">]> {
-  let summary = "Ops that run as one kernel";
-  let description = [{
-    Only the yielded values are stored; the others are computed where they are
-    needed. A reduction must be yielded, and a scatter must be the only result.
-  }];
+// One step on a device. Its body takes the inputs, and defines the results in plain ops.
+class Weft_KernelOp<string mnemonic, string text>
+    : Weft_Op<mnemonic, [Pure, IsolatedFromAbove, SingleBlockImplicitTerminator<"YieldOp">]> {
+  let summary = text;
   let arguments = (ins Variadic<Weft_Tensor>:$inputs);
   let results = (outs Variadic<Weft_Tensor>:$outputs);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = !strconcat("`(` $inputs `)`", FunctionalType, " $region");
   let hasRegionVerifier = 1;
 }
+
+def Weft_FusionOp : Weft_KernelOp<"fusion", "Ops that run as one kernel"> {
+  let description = [{
+    Only the yielded values are stored; the others are computed where they are
+    needed. A reduction must be yielded, and a scatter must be the only result.
+  }];
+}
+
+def Weft_FusionGroupOp : Weft_KernelOp<"fusion_group",
+    "Fusions that do not depend on each other, in one launch">;
+
+def Weft_MatmulOp : Weft_KernelOp<"matmul", "A dot with its epilogue"> {
+  let description = [{
+    The body starts with a `weft.dot` of the first two inputs. The ops after it run on
+    each tile of the product before that leaves the chip, so only the yielded values
+    reach memory.
+  }];
+}
+
+def Weft_FusedAttentionOp : Weft_KernelOp<"fused_attention",
+    "Attention or its gradient, with the slices, joins and row sums around it">;
 
 def Weft_CopyOp : Weft_Op<"copy", [SameOperandsAndResultType]> {
   let summary = "The operand in a buffer of its own";

@@ -24,6 +24,15 @@ inline constexpr llvm::StringLiteral ReductionType = "weft.reduction_type";
 /// On the module: partial sums of activations are sent in their matmul's dtype.
 inline constexpr llvm::StringLiteral RoundPartialSums =
     "weft.round_partial_sums";
+/// On the module: asks for the roundings of Precision::roundActivations.
+inline constexpr llvm::StringLiteral RoundActivations =
+    "weft.round_activations";
+/// On the module: GPUs may round the operands of f32 matmuls to TF32.
+inline constexpr llvm::StringLiteral AllowTf32 = "weft.allow_tf32";
+/// On the module: the most rows in a chunk of --weft-chunk-logits.
+inline constexpr llvm::StringLiteral ChunkTokens = "weft.chunk_tokens";
+/// On the module: the #weft.target that it is lowered for.
+inline constexpr llvm::StringLiteral Target = "weft.target";
 /// On the module: the #weft.axes that split optimizer state but not parameters.
 inline constexpr llvm::StringLiteral StateAxes = "weft.state_axes";
 /// On the module: asks for --weft-watch-finite.
@@ -97,6 +106,14 @@ FailureOr<SmallVector<FuncOp>> functionsOf(ModuleOp module);
 
 /// The mesh of the enclosing module; one device if it has none.
 const Mesh &meshOf(Operation *op);
+
+/// The target of the enclosing module; a CPU if it has none.
+TargetAttr targetOf(Operation *op);
+
+/// Whether the op's body runs as one step, and defines what that computes.
+inline bool isKernel(Operation *op) {
+  return isa<FusionOp, FusionGroupOp, MatmulOp, FusedAttentionOp>(op);
+}
 
 /// Whether a GPU's fastest way to run the op leaves the order of its sums open.
 inline bool sumsInAnyOrder(Operation *op) {

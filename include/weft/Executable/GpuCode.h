@@ -29,20 +29,38 @@ struct GpuLaunch {
   std::vector<int64_t> numbers;
 };
 
+/// What cuBLASLt computes for a MatmulStep, whose operands are the buffers 0
+/// and 1: `output = product + bias + addend`, rounded once to the output's
+/// dtype. Each is a position among the step's buffers, or -1 for none.
+struct GpuLibraryMatmul {
+  /// It has the step's result strides, and is f32 or of the operands' dtype.
+  int output = -1;
+  /// One for each column, in the output's dtype.
+  int bias = -1;
+  /// Like the output, and perhaps the same memory.
+  int addend = -1;
+  /// Gets the f32 sums over the depth of the buffer `summed`, which is 0 or 1.
+  int sums = -1;
+  int summed = 0;
+};
+
 /// One way to do a step.
 struct GpuRoutine {
   enum class Kind : uint8_t {
     Weft,
     /// Right for every shape and dtype, and slow.
     Plain,
-    /// cuBLASLt writes the step's first result before the launches.
-    CublasLt
+    /// cuBLASLt does `matmul` before the launches.
+    CublasLt,
+    /// cuDNN does the step's attention before the launches.
+    Cudnn
   };
 
   Kind kind = Kind::Weft;
   /// Buffers that are set to zero first.
   std::vector<int> cleared;
   std::vector<GpuLaunch> launches;
+  GpuLibraryMatmul matmul;
 };
 
 /// What equal steps share.

@@ -71,6 +71,8 @@ struct MatmulStep {
   /// a row of the result; they run down all the rows, and then on to the next
   /// columns.
   int epilogue = -1;
+  /// On a GPU: f32 operands may be rounded to TF32, for the tensor cores.
+  bool allowsTf32 = false;
   static constexpr int64_t EpilogueColumns = 64;
 
   DType storedAs(const Strides &operand) const {
@@ -94,6 +96,18 @@ struct AttentionStep {
   bool biasGradient = false, segments = false;
   double dropout = 0;
   bool offsets = false;
+
+  /// Where a tensor lies in a buffer that it shares with others, in elements.
+  struct Columns {
+    /// Of its first head, within a token's row.
+    int64_t first = 0;
+    /// From one token's row to the next; 0 if the tensor is dense.
+    int64_t pitch = 0;
+  };
+  Columns q, k, v, dq, dk, dv;
+  /// For a gradient: the operand `Delta` holds the forward output instead, and
+  /// the step itself sums the rows of `DOut` times that.
+  bool sumsRows = false;
 
   /// Where each operand and result is among a step's buffers.
   struct Slots {

@@ -86,6 +86,9 @@ struct JitOptions {
   Engine engine = Engine::Compiled;
   /// Times each step, for Compiled::profile.
   bool profile = false;
+  /// The most tokens on a device whose logits exist at once. With 0, only
+  /// logits of over a GiB are cut into chunks.
+  int64_t lossChunkTokens = 0;
 };
 
 } // namespace weft

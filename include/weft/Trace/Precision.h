@@ -20,7 +20,16 @@ struct Precision {
   /// activations before they sum them. That halves tensor parallelism's
   /// traffic, and rounds once for each device rather than once.
   bool roundPartialSums = false;
-  WEFT_FIELDS(weights, compute, reduction, roundPartialSums)
+  /// When this is given to jit, more values are as narrow as the 16-bit matmuls
+  /// around them: products that are activations, such as logits, and the
+  /// gradients of 16-bit values. That halves their memory and traffic. Sums are
+  /// still taken in f32.
+  bool roundActivations = false;
+  /// When this is given to jit, GPUs may round the operands of f32 matmuls to
+  /// TF32's 10 bits of mantissa, which tensor cores take.
+  bool allowTf32 = false;
+  WEFT_FIELDS(weights, compute, reduction, roundPartialSums, roundActivations,
+              allowTf32)
 
   /// Inside jit: the tree with its floats cast. Integers stay.
   template <class T>

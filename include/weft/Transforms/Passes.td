@@ -132,7 +132,11 @@ def SplitStages : Weft_Pass<"split-stages"> {
   let options = [Weft_Topology];
 }
 
-class Weft_ForGpus<string effect> : Option<"gpu", "gpu", "bool", "false", effect>;
+def SetTarget : Weft_Pass<"set-target"> {
+  let summary = "Give the module the `weft.target` that the later passes lower it for";
+  let description = "A target that the module already has is kept, if it is of the same kind.";
+  let options = [Option<"gpu", "gpu", "bool", "false", "A GPU, rather than a CPU">];
+}
 
 def LegalizeDots : Weft_Pass<"legalize-dots"> {
   let summary = "Turn each dot into one that the matmul library can run";
@@ -140,7 +144,6 @@ def LegalizeDots : Weft_Pass<"legalize-dots"> {
     Operands are transposed only where strides cannot express their layout. f16
     is widened; f64, integer and degenerate dots become products and sums.
   }];
-  let options = [Weft_ForGpus<"Keep f16, which tensor cores take">];
 }
 
 def LegalizeCollectives : Weft_Pass<"legalize-collectives"> {
@@ -168,7 +171,6 @@ def OrderReductions : Weft_Pass<"order-reductions"> {
 def SplitReductions : Weft_Pass<"split-reductions"> {
   let summary = "Do long reductions in two levels";
   let description = "That gives threads work to share, and keeps sums accurate.";
-  let options = [Weft_ForGpus<"Also split short sums over few columns">];
 }
 
 def Fuse : Weft_Pass<"fuse"> {
@@ -177,7 +179,6 @@ def Fuse : Weft_Pass<"fuse"> {
     Cheap values are recomputed rather than stored. Stored values that share
     rows or inputs share a kernel.
   }];
-  let options = [Weft_ForGpus<"Keep enough rows for a GPU's blocks">];
 }
 
 def OverlapCollectives : Weft_Pass<"overlap-collectives"> {
@@ -206,5 +207,4 @@ def AssignBuffers : Weft_Pass<"assign-buffers"> {
     Kernels overwrite operands that they use last, outputs overwrite donated
     inputs, and temporaries whose lives do not overlap share the arena.
   }];
-  let options = [Weft_ForGpus<"Keep a collective's operand until its result is used">];
 }

@@ -76,7 +76,8 @@ public:
       plan.description += ", unaligned";
     if (splits > 1)
       absl::StrAppend(&plan.description, ", k in ", splits, " parts");
-    GpuRoutine library{GpuRoutine::Kind::CublasLt};
+    GpuRoutine library{.kind = GpuRoutine::Kind::CublasLt,
+                       .matmul = {.output = product}};
     if (epilogue) {
       plan.description += ", then " + nameOf(epilogue->fusion);
       std::erase(plan.answers, product);

@@ -24,6 +24,14 @@ enum class MatmulChoice : uint8_t {
 /// Reads "auto", "weft" or "cublaslt".
 absl::StatusOr<MatmulChoice> parseMatmulChoice(const std::string &name);
 
+enum class AttentionChoice : uint8_t {
+  /// The faster, by timing both at load. A deterministic program takes Weft's.
+  Auto,
+  Weft,
+  /// Weft's only where cuDNN cannot give the same result.
+  Cudnn
+};
+
 struct CudaOptions {
   MatmulChoice matmul = MatmulChoice::Auto;
   /// GPUs that communicate are given up on if one wait for them takes longer. A
@@ -32,6 +40,9 @@ struct CudaOptions {
   /// Keeps the results of timing and checking kernels for later processes.
   /// Empty keeps them only as long as the backend.
   std::string cacheDirectory;
+  AttentionChoice attention = AttentionChoice::Auto;
+  /// Replays each stretch of steps that needs no host as one CUDA graph.
+  bool graphs = true;
 };
 
 /// A process's devices are the GPUs that the driver shows, in order, from the
