@@ -22,6 +22,8 @@ config.environment["PATH"] = os.pathsep.join(
     ]
 )
 config.environment["ASAN_OPTIONS"] = os.environ.get("ASAN_OPTIONS", "")
+# Nothing can be made under this, so the tools keep no choices of kernels.
+config.environment["XDG_CACHE_HOME"] = os.devnull
 config.available_features.add(platform.machine())
 if params["cuda"] == "ON":
     config.available_features.add("cuda")

@@ -3,11 +3,32 @@
 #include "absl/flags/flag.h"
 #include "weft/Support/Status.h"
 
+#include <filesystem>
+#include <unistd.h>
+
+/// The user's own cache folder, or none if that cannot be written.
+static std::string usualKernelCache() {
+  namespace fs = std::filesystem;
+  auto variable = [](const char *name) {
+    const char *value = std::getenv(name);
+    return fs::path(value ? value : "");
+  };
+  fs::path caches = variable("XDG_CACHE_HOME");
+  if (!caches.is_absolute())
+    caches = variable("HOME") / ".cache";
+  if (!caches.is_absolute())
+    return "";
+  fs::path folder = caches / "weft" / "kernels", nearest = folder;
+  while (access(nearest.c_str(), F_OK) != 0 && nearest.has_relative_path())
+    nearest = nearest.parent_path();
+  return access((nearest / ".").c_str(), W_OK) == 0 ? folder : "";
+}
+
 ABSL_FLAG(int, threads, 0, "on CPUs: 0 for one on each core");
 ABSL_FLAG(std::string, matmul, "auto",
           "on GPUs: weft, cublaslt, or auto for the faster");
-ABSL_FLAG(std::string, kernel_cache, "",
-          "a folder that keeps which GPU kernels were fastest");
+ABSL_FLAG(std::string, kernel_cache, usualKernelCache(),
+          "a folder that keeps which GPU kernels were fastest; empty for none");
 ABSL_FLAG(double, timeout, weft::CudaOptions().timeoutSeconds,
           "seconds that a wait for other processes or GPUs may take");
 

@@ -226,8 +226,9 @@ private:
                           work.storedAs(work.lhs), in(0)) &&
                      fits(work, work.rhs, {work.k, work.n},
                           work.storedAs(work.rhs), in(1)) &&
-                     fits(work, work.result, {work.m, work.n}, DType::F32,
-                          out());
+                     (step.plan >= 0 ||
+                      fits(work, work.result, {work.m, work.n}, DType::F32,
+                           out()));
             },
             [&](const AttentionStep &work) {
               return has(AttentionStep::Slots(work).results, 2) && in(0) > 0 &&
@@ -262,6 +263,41 @@ private:
         step.work);
   }
 
+  /// Whether cuBLASLt stays within the step's buffers, and writes only results.
+  static bool fits(const GpuLibraryMatmul &call, const Step &step,
+                   const std::vector<DType> &dtypes) {
+    const auto *work = std::get_if<MatmulStep>(&step.work);
+    if (!work || !isBelow(call.output, dtypes.size()))
+      return false;
+    int firstResult = int(step.operands.size());
+    DType operands = work->operandType, output = dtypes[call.output];
+    // A buffer that is missing, or has another dtype, has no room.
+    auto room = [&](int i, DType dtype) -> int64_t {
+      if (!isBelow(i, dtypes.size()) || dtypes[i] != dtype)
+        return 0;
+      return (i < firstResult ? step.operands[i]
+                              : step.results[i - firstResult])
+          .bytes;
+    };
+    auto isLikeOutput = [&](int i) {
+      return fits(*work, work->result, {work->m, work->n}, output,
+                  room(i, output));
+    };
+    return isFloat(operands) && operands != DType::F64 &&
+           (output == DType::F32 || output == operands) &&
+           work->result.column == 1 && call.output >= firstResult &&
+           isLikeOutput(call.output) &&
+           (call.addend == -1 || isLikeOutput(call.addend)) &&
+           (call.bias == -1 ||
+            room(call.bias, output) / byteWidth(output) >= work->n) &&
+           (call.sums == -1 ||
+            (call.sums >= firstResult && call.sums != call.output &&
+             call.bias == -1 && output == DType::F32 &&
+             isBelow(call.summed, 2) &&
+             room(call.sums, DType::F32) / 4 >=
+                 (call.summed == 0 ? work->m : work->n)));
+  }
+
   bool planFits(const Step &step) const {
     if (!isBelow(step.plan, all.gpu.plans.size()))
       return step.plan == -1;
@@ -271,9 +307,17 @@ private:
         return isBelow(i, step.operands.size() + step.results.size());
       });
     };
-    return !plan.routines.empty() && areBuffers(plan.answers) &&
+    using enum GpuRoutine::Kind;
+    return !plan.routines.empty() && plan.routines[0].kind <= Plain &&
+           plan.dtypes.size() == step.operands.size() + step.results.size() &&
+           std::ranges::all_of(
+               plan.dtypes, [](DType dtype) { return dtype <= DType::F64; }) &&
+           areBuffers(plan.answers) &&
            std::ranges::all_of(plan.routines, [&](const GpuRoutine &routine) {
-             return areBuffers(routine.cleared) &&
+             return routine.kind <= Cudnn &&
+                    (routine.kind != CublasLt ||
+                     fits(routine.matmul, step, plan.dtypes)) &&
+                    areBuffers(routine.cleared) &&
                     std::ranges::all_of(
                         routine.launches, [&](const GpuLaunch &launch) {
                           return isBelow(launch.kernel,

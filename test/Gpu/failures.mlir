@@ -34,11 +34,20 @@
 // DISAGREE: failures.mlir:{{.*}} error: Weft's matmul and cuBLASLt's disagree
 
 // A choice that is kept, or fixed, needs no trial.
-// RUN: %{run} --kernel-cache=%t/cache && ls %t/cache | count 1
-// RUN: env GPUSIM_FAULT=wrong-product %{run} --kernel-cache=%t/cache
+// RUN: env XDG_CACHE_HOME= HOME=%t %{run} && ls %t/.cache/weft/kernels | count 1
+// RUN: env GPUSIM_FAULT=wrong-product XDG_CACHE_HOME=%t/.cache %{run}
+// RUN: env GPUSIM_FAULT=wrong-product %{run} --kernel-cache=%t/.cache/weft/kernels
+// RUN: env GPUSIM_FAULT=wrong-product XDG_CACHE_HOME=%t/.cache not %{run} --kernel-cache= 2>&1 | FileCheck %s --check-prefix=DISAGREE
 // RUN: weft-compile %s --target=cuda --deterministic -o %t/fixed.weft
 // RUN: env GPUSIM_COUNTS=1 weft-run %t/fixed.weft --outputs=%t/out.safetensors 2>&1 | FileCheck %s --check-prefix=FIXED
 // FIXED: 0 atomics, {{.*}}, 0 cuBLASLt matmuls
+
+// A damaged choice is made again. Only a folder that was asked for gets a warning.
+// RUN: sed -i s/./7/ %t/.cache/weft/kernels/*
+// RUN: env XDG_CACHE_HOME=%t/.cache %{run} && not grep -r 7 %t/.cache
+// RUN: env XDG_CACHE_HOME=%t/step.weft %{run} 2>&1 | count 0
+// RUN: %{run} --kernel-cache=%t/step.weft/cache 2>&1 | FileCheck %s --check-prefix=UNWRITABLE
+// UNWRITABLE: warning: cannot write {{.*}}, so later runs will time their kernels again
 
 // RUN: env GPUSIM_FAULT=nccl-error not %{run} 2>&1 | FileCheck %s --check-prefix=NCCL
 // NCCL: error: NCCL failed: remote process exited

@@ -54,6 +54,11 @@ Action decodeCollective(Opcode &opcode);
 
 float decodeHalf(char kind, uint64_t bits);
 uint16_t encodeHalf(char kind, double value);
+/// Keeps 10 bits of an f32's mantissa. A tie goes away from zero.
+inline uint32_t roundToTf32(uint32_t bits) {
+  bool isNan = (bits & 0x7fffffff) > 0x7f800000;
+  return (isNan ? 0x7fffffff : bits + 0x1000) & ~0x1fffU;
+}
 
 /// Sets the first operand to `f` of the next four, in each active lane.
 template <class F>

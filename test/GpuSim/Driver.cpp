@@ -303,7 +303,9 @@ CUresult cuEventDestroy(CUevent event) {
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   return inContext([&](System &) {
-    own(stream)->add([time = own(event)->time] { *time = Clock::now(); });
+    own(stream)->add([time = own(event)->time] {
+      *time = Clock::now() + simulation().delay;
+    });
     event->position = stream->end();
     event->wasAsked = false;
   });
@@ -403,6 +405,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY,
                   current->device,       uint32_t(s.seed + s.launches++),
                   s.fault == "wrong-mma"};
     own(stream)->add([&s, launch, code = function->kernel] {
+      s.lagUnder("slow-kernels");
       run(*code, launch, s.memory, s.counts);
     });
   });

@@ -6,7 +6,8 @@
 //   GPUSIM_MEMORY    4096 MiB  GPUSIM_ARCHITECTURE  80
 //   GPUSIM_SEED      0         GPUSIM_COUNTS        1 prints them at exit
 //   GPUSIM_FAULT     out-of-memory, no-algorithm, wrong-product, wrong-mma,
-//                    nccl-error or nccl-hang
+//                    nccl-error, nccl-hang, slow-kernels or
+//                    slow-first-algorithm
 //   GPUSIM_FOLDER    where processes leave their NCCL calls for each other
 
 #ifndef WEFT_TEST_GPUSIM_SYSTEM_H
@@ -14,6 +15,7 @@
 
 #include "Launch.h"
 
+#include <chrono>
 #include <cuda.h>
 #include <deque>
 #include <mutex>
@@ -42,6 +44,10 @@ struct System {
   /// Work runs only when the host needs it to have, so a missing wait shows.
   /// False if the position cannot be reached.
   bool reach(Position position);
+  /// Under the fault `name`, events see the running work take very long.
+  void lagUnder(std::string_view name) {
+    delay += std::chrono::seconds(fault == name ? 100 : 0);
+  }
   /// Prints the message, and returns `result`.
   template <class Result>
   static Result complain(Result result, const std::string &message) {
@@ -55,6 +61,10 @@ struct System {
   Memory memory;
   Counts counts;
   int64_t launches = 0, libraryMatmuls = 0, collectives = 0;
+  /// Of cuBLASLt's matmuls, those by its second algorithm.
+  int64_t splitMatmuls = 0;
+  /// Events read the host's clock plus this.
+  std::chrono::seconds delay{};
   /// Set by a fault on a GPU, for good.
   CUresult poison = CUDA_SUCCESS;
 };

@@ -8,7 +8,7 @@
 #include "weft/Runtime/CUDA/CudaBackend.h"
 
 #include "../StepRunner.h"
-#include "Choice.h"
+#include "Autotuner.h"
 #include "Collectives.h"
 #include "GpuMemory.h"
 #include "weft/Executable/Summary.h"
@@ -24,7 +24,6 @@ public:
               std::shared_ptr<Machine> machine)
       : StepRunner(executable, local, /*interleaves=*/true),
         machine(std::move(machine)), devices(local.count),
-        routines(executable.gpu.plans.size(), -1),
         inFlight(executable.stages.size()) {}
 
   ~CudaProgram() override {
@@ -33,37 +32,15 @@ public:
     launchers.clear();
   }
 
-  absl::Status prepare() {
+  /// The `sharers` of the mesh all get the same error, so that none waits for
+  /// one that has given up.
+  absl::Status prepare(Processes &sharers) {
     Machine::Turn turn(*machine);
-    WEFT_RETURN_IF_ERROR(machine->open(devices).status());
-    WEFT_RETURN_IF_ERROR(
-        expectDriver(driver().version, executable.gpu.driverVersion));
-    WEFT_RETURN_IF_ERROR(machine->forEach(devices, [&](int64_t d, Gpu &gpu) {
-      // Loading and connecting can wait for the GPU, and need its memory.
-      WEFT_RETURN_IF_ERROR(releaseSpare(*machine, d));
-      launchers.emplace_back(executable.gpu, gpu);
-      WEFT_ASSIGN_OR_RETURN(
-          constants.emplace_back(),
-          GpuBuffer::allocate(machine, d, std::ssize(executable.constants)));
-      return constants[d]->write(executable.constants);
-    }));
-    for (const Step &step : executable.steps) {
-      if (const auto *work = std::get_if<CollectiveStep>(&step.work)) {
-        WEFT_ASSIGN_OR_RETURN(
-            communicators[&step],
-            machine->connect(groupsOf(*work, executable.mesh.deviceCount()),
-                             local));
-      }
-    }
-    if (executable.stages.size() > 1) {
-      WEFT_ASSIGN_OR_RETURN(
-          everyone,
-          machine->connect(groupOfAll(executable.mesh.deviceCount()), local));
-    }
-    for (const Step &step : executable.steps)
-      if (step.plan >= 0 && routines[step.plan] < 0)
-        WEFT_RETURN_IF_ERROR(preparePlan(step));
-    return absl::OkStatus();
+    WEFT_RETURN_IF_ERROR(sharers.agree("opening the GPUs", openGpus()));
+    WEFT_RETURN_IF_ERROR(connect());
+    WEFT_ASSIGN_OR_RETURN(choices,
+                          autotune(machine, launchers[0], executable, sharers));
+    return sharers.agree("loading the GPUs' kernels", loadKernels());
   }
 
   absl::Status run(absl::Span<const Frame> frames,
@@ -90,21 +67,63 @@ private:
     const std::vector<CUevent> *done;
   };
 
-  absl::Status preparePlan(const Step &step) {
-    int &routine = routines[step.plan];
-    WEFT_RETURN_IF_ERROR(machine->use(0).status());
-    WEFT_ASSIGN_OR_RETURN(routine, chooseRoutine(machine, launchers[0], step));
-    // What a trial took.
-    WEFT_RETURN_IF_ERROR(releaseSpare(*machine, 0));
-    return machine->forEach(devices, [&](int64_t d, Gpu &gpu) -> absl::Status {
-      WEFT_ASSIGN_OR_RETURN(bool isPossible,
-                            launchers[d].prepare(step, routine));
-      if (isPossible)
-        return absl::OkStatus();
-      return absl::FailedPreconditionError(
-          absl::StrCat("cuBLASLt can do a matmul on GPU 0, but not on GPU ", d,
-                       ", ", gpu.name, "\n  help: choose Weft's matmul"));
+  absl::Status openGpus() {
+    WEFT_RETURN_IF_ERROR(machine->open(devices).status());
+    WEFT_RETURN_IF_ERROR(
+        expectDriver(driver().version, executable.gpu.driverVersion));
+    return machine->forEach(devices, [&](int64_t d, Gpu &gpu) {
+      // Loading and connecting can wait for the GPU, and need its memory.
+      WEFT_RETURN_IF_ERROR(releaseSpare(*machine, d));
+      launchers.emplace_back(executable.gpu, gpu);
+      WEFT_ASSIGN_OR_RETURN(
+          constants.emplace_back(),
+          GpuBuffer::allocate(machine, d, std::ssize(executable.constants)));
+      return constants[d]->write(executable.constants);
     });
+  }
+
+  absl::Status connect() {
+    for (const Step &step : executable.steps) {
+      if (const auto *work = std::get_if<CollectiveStep>(&step.work)) {
+        WEFT_ASSIGN_OR_RETURN(
+            communicators[&step],
+            machine->connect(groupsOf(*work, executable.mesh.deviceCount()),
+                             local));
+      }
+    }
+    if (executable.stages.size() > 1) {
+      WEFT_ASSIGN_OR_RETURN(
+          everyone,
+          machine->connect(groupOfAll(executable.mesh.deviceCount()), local));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status loadKernels() {
+    for (int stage = 0; stage < std::ssize(executable.stages); ++stage)
+      WEFT_RETURN_IF_ERROR(
+          machine->forEach(devicesOf(stage), [&](int64_t d, Gpu &) {
+            const Stage &own = executable.stages[stage];
+            for (int64_t i = own.firstStep; i < own.endStep; ++i)
+              if (executable.steps[i].plan >= 0)
+                WEFT_RETURN_IF_ERROR(load(executable.steps[i], d));
+            return absl::OkStatus();
+          }));
+    return absl::OkStatus();
+  }
+
+  absl::Status load(const Step &step, int64_t device) {
+    int routine = choices[step.plan].routine;
+    WEFT_ASSIGN_OR_RETURN(int algorithms,
+                          launchers[device].prepare(step, routine));
+    if (algorithms > 0)
+      return absl::OkStatus();
+    const Library &library =
+        *libraryOf(executable.gpu.plans[step.plan].routines[routine]);
+    return absl::FailedPreconditionError(absl::StrCat(
+        toString(step.location), ": error: ", library.name, " can do this ",
+        library.work, " on GPU 0, but not on GPU ", local.first + device, ", ",
+        launchers[device].gpu.name, "\n  help: choose Weft's ", library.work));
   }
 
   static Range rangeAt(void *address, int64_t bytes) {
@@ -215,7 +234,7 @@ private:
     table.clear();
     appendBuffers(step, device, table);
     if (step.plan >= 0)
-      return launchers[device].run(step, routines[step.plan], table);
+      return launchers[device].run(step, choices[step.plan], table);
     if (const auto *work = std::get_if<AxisIndexStep>(&step.work))
       WEFT_CU(cuMemsetD32Async(onDevice(table[0]),
                                positionOf(local.first + device, work->axes), 1,
@@ -256,8 +275,8 @@ private:
   int64_t devices;
   std::deque<Launcher> launchers;
   std::vector<std::unique_ptr<GpuBuffer>> constants;
-  /// For each plan, the one chosen.
-  std::vector<int> routines;
+  /// By plan.
+  std::vector<Candidate> choices;
   std::map<const Step *, const std::vector<ncclComm_t> *> communicators;
   /// Of all the mesh's devices, for messages between stages.
   const std::vector<ncclComm_t> *everyone = nullptr;
@@ -298,7 +317,9 @@ public:
   absl::StatusOr<std::unique_ptr<Program>> load(const Executable &executable,
                                                 DeviceRange local) override {
     auto program = std::make_unique<CudaProgram>(executable, local, machine);
-    WEFT_RETURN_IF_ERROR(program->prepare());
+    Processes alone;
+    bool isShared = local.count < executable.mesh.deviceCount();
+    WEFT_RETURN_IF_ERROR(program->prepare(isShared ? *processes : alone));
     return program;
   }
 

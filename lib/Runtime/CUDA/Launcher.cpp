@@ -1,8 +1,19 @@
 #include "Launcher.h"
 
+#include "LibraryMatmul.h"
+
 #include <bit>
 
 namespace weft::cuda {
+
+const Library *libraryOf(const GpuRoutine &routine) {
+  switch (routine.kind) {
+  case GpuRoutine::Kind::CublasLt:
+    return &cublasLtLibrary;
+  default:
+    return nullptr;
+  }
+}
 
 Launcher::~Launcher() {
   if (gpu.makeCurrent().ok())
@@ -36,34 +47,34 @@ absl::Status Launcher::load(int number) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> Launcher::prepare(const Step &step, int number) {
+absl::StatusOr<int> Launcher::prepare(const Step &step, int number) {
   const GpuPlan &plan = code.plans[step.plan];
   const GpuRoutine &routine = plan.routines[number];
-  if (routine.kind == GpuRoutine::Kind::CublasLt) {
-    if (!matmuls.contains(step.plan)) {
-      auto matmul = std::make_unique<LibraryMatmul>(gpu);
-      WEFT_ASSIGN_OR_RETURN(
-          bool isPossible,
-          matmul->prepare(std::get<MatmulStep>(step.work), plan.alignment));
-      matmuls[step.plan] = isPossible ? std::move(matmul) : nullptr;
-    }
-    if (!matmuls[step.plan])
-      return false;
+  const Library *library = libraryOf(routine);
+  if (library && !calls.contains(&routine)) {
+    WEFT_RETURN_IF_ERROR(library->load().status());
+    WEFT_ASSIGN_OR_RETURN(calls[&routine],
+                          library->prepare(gpu, step, plan, routine));
   }
+  if (library && !calls[&routine])
+    return 0;
   for (const GpuLaunch &launch : routine.launches)
     WEFT_RETURN_IF_ERROR(load(launch.kernel));
-  return true;
+  return library ? calls[&routine]->algorithmCount() : 1;
 }
 
-absl::Status Launcher::run(const Step &step, int number,
+absl::Status Launcher::run(const Step &step, Candidate candidate,
                            absl::Span<void *const> buffers) {
-  const GpuRoutine &routine = code.plans[step.plan].routines[number];
+  const GpuRoutine &routine = code.plans[step.plan].routines[candidate.routine];
   for (int buffer : routine.cleared)
     WEFT_CU(cuMemsetD8Async(onDevice(buffers[buffer]), 0,
                             bufferAt(step, buffer).bytes, gpu.compute));
-  if (routine.kind == GpuRoutine::Kind::CublasLt)
-    WEFT_RETURN_IF_ERROR(matmuls.at(step.plan)->run(
-        buffers[0], buffers[1], buffers[step.operands.size()]));
+  if (libraryOf(routine)) {
+    // A GPU of another kind than the one that chose may have fewer algorithms.
+    LibraryCall &call = *calls.at(&routine);
+    WEFT_RETURN_IF_ERROR(call.run(
+        std::min(candidate.algorithm, call.algorithmCount() - 1), buffers));
+  }
 
   for (const GpuLaunch &launch : routine.launches) {
     parameters.clear();

@@ -3,10 +3,16 @@
 #ifndef WEFT_RUNTIME_CUDA_LAUNCHER_H
 #define WEFT_RUNTIME_CUDA_LAUNCHER_H
 
-#include "LibraryMatmul.h"
-#include "weft/Executable/Executable.h"
+#include "LibraryCall.h"
 
 namespace weft::cuda {
+
+/// One way to do a step: a routine of its plan and, if that calls a library,
+/// one of the library's algorithms.
+struct Candidate {
+  int routine = 0, algorithm = 0;
+  bool operator==(const Candidate &) const = default;
+};
 
 class Launcher {
 public:
@@ -15,10 +21,11 @@ public:
   /// None of its kernels may still be running.
   ~Launcher();
 
-  /// Loads what the routine needs. False if cuBLASLt cannot do the step.
-  absl::StatusOr<bool> prepare(const Step &step, int routine);
+  /// Loads what the routine needs, and returns how many algorithms it has. That
+  /// is 0 if its library cannot do the step.
+  absl::StatusOr<int> prepare(const Step &step, int routine);
   /// `buffers` are the step's operands and then its results.
-  absl::Status run(const Step &step, int routine,
+  absl::Status run(const Step &step, Candidate candidate,
                    absl::Span<void *const> buffers);
 
   const GpuCode &code;
@@ -29,8 +36,8 @@ private:
 
   std::vector<CUmodule> modules;
   std::vector<CUfunction> functions;
-  /// By plan; null where there is no algorithm.
-  std::map<int, std::unique_ptr<LibraryMatmul>> matmuls;
+  /// An entry is null if the library cannot do the step.
+  std::map<const GpuRoutine *, std::unique_ptr<LibraryCall>> calls;
   std::vector<uint64_t> parameters;
 };
 

@@ -7,6 +7,7 @@
 #ifndef WEFT_RUNTIME_CUDA_MACHINE_H
 #define WEFT_RUNTIME_CUDA_MACHINE_H
 
+#include "ChoiceCache.h"
 #include "Gpu.h"
 #include "absl/functional/function_ref.h"
 #include "weft/Runtime/Backend.h"
@@ -20,8 +21,8 @@ class Machine {
 public:
   Machine(CudaOptions options, DiagnosticSink sink,
           std::shared_ptr<Processes> processes)
-      : options(std::move(options)), sink(std::move(sink)),
-        processes(std::move(processes)) {}
+      : options(std::move(options)), choices(this->options.cacheDirectory),
+        sink(std::move(sink)), processes(std::move(processes)) {}
   ~Machine();
 
   /// Hold one to call anything else. It gives the thread its own CUDA context
@@ -73,8 +74,7 @@ public:
   void warn(const SourceLocation &location, const std::string &message) const;
 
   const CudaOptions options;
-  /// The routines that timing or checking has chosen, by a plan's checksum.
-  std::map<uint64_t, int> choices;
+  ChoiceCache choices;
 
 private:
   struct Mark {

@@ -15,7 +15,7 @@ constexpr int64_t Window = 1 << 18;
 constexpr double Tolerance = 2e-2;
 
 Trial::~Trial() {
-  for (CUevent event : {start, end})
+  for (CUevent event : {before, after})
     if (event)
       driver().cuEventDestroy(event);
 }
@@ -32,18 +32,32 @@ static HostTensor randomPattern(const TensorType &type, std::mt19937 &random) {
   return pattern;
 }
 
-absl::Status Trial::fillOperands() {
+/// The first position at which the step lists the same buffer. An operand that
+/// the step overwrites is kept apart, so that every run reads the same values.
+static size_t firstMention(const Step &step, size_t position) {
+  size_t first = position < step.operands.size() ? 0 : step.operands.size();
+  while (bufferAt(step, first) != bufferAt(step, position))
+    ++first;
+  return first;
+}
+
+absl::Status Trial::allocateBuffers() {
   std::mt19937 random;
   for (size_t i = 0; i < plan.dtypes.size(); ++i) {
+    if (size_t earlier = firstMention(step, i); earlier < i) {
+      buffers.push_back(buffers[earlier]);
+      continue;
+    }
     int64_t bytes = bufferAt(step, i).bytes, width = byteWidth(plan.dtypes[i]);
     WEFT_ASSIGN_OR_RETURN(memory.emplace_back(),
                           GpuBuffer::allocate(machine, 0, bytes));
-    CUdeviceptr first = onDevice(buffers.emplace_back(memory[i]->address()));
+    CUdeviceptr first =
+        onDevice(buffers.emplace_back(memory.back()->address()));
     if (i >= step.operands.size())
       continue;
     HostTensor pattern = randomPattern(
         {plan.dtypes[i], {std::min(Period, bytes / width)}}, random);
-    WEFT_RETURN_IF_ERROR(memory[i]->write(pattern.bytes()));
+    WEFT_RETURN_IF_ERROR(memory.back()->write(pattern.bytes()));
     for (int64_t done = pattern.type().bytes(); done < bytes; done *= 2)
       WEFT_CU(cuMemcpyDtoDAsync(first + done, first,
                                 std::min(done, bytes - done),
@@ -52,13 +66,14 @@ absl::Status Trial::fillOperands() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<std::vector<double>>> Trial::answersOf(int routine) {
+absl::StatusOr<Trial::Answers> Trial::answersOf(Candidate candidate) {
+  WEFT_RETURN_IF_ERROR(launcher.prepare(step, candidate.routine).status());
   // What a routine fails to write stays a NaN.
   for (int i : plan.answers)
     WEFT_CU(cuMemsetD8Async(onDevice(buffers[i]), 0xff, bufferAt(step, i).bytes,
                             launcher.gpu.compute));
-  WEFT_RETURN_IF_ERROR(launcher.run(step, routine, buffers));
-  std::vector<std::vector<double>> answers;
+  WEFT_RETURN_IF_ERROR(launcher.run(step, candidate, buffers));
+  Answers answers;
   for (int i : plan.answers) {
     int64_t width = byteWidth(plan.dtypes[i]),
             count = bufferAt(step, i).bytes / width,
@@ -86,25 +101,29 @@ static bool agree(const std::vector<double> &a, const std::vector<double> &b) {
   });
 }
 
-absl::StatusOr<bool> Trial::routinesAgree() {
-  WEFT_RETURN_IF_ERROR(fillOperands());
-  WEFT_ASSIGN_OR_RETURN(auto first, answersOf(0));
-  WEFT_ASSIGN_OR_RETURN(auto second, answersOf(1));
-  return std::ranges::equal(first, second, agree);
+absl::Status Trial::start(Candidate reference) {
+  WEFT_RETURN_IF_ERROR(allocateBuffers());
+  WEFT_ASSIGN_OR_RETURN(expected, answersOf(reference));
+  return absl::OkStatus();
 }
 
-absl::StatusOr<float> Trial::milliseconds(int routine) {
-  for (CUevent *event : {&start, &end})
+absl::StatusOr<bool> Trial::agrees(Candidate candidate) {
+  WEFT_ASSIGN_OR_RETURN(Answers actual, answersOf(candidate));
+  return std::ranges::equal(actual, expected, agree);
+}
+
+absl::StatusOr<float> Trial::milliseconds(Candidate candidate) {
+  for (CUevent *event : {&before, &after})
     if (!*event)
       WEFT_CU(cuEventCreate(event, CU_EVENT_DEFAULT));
   float shortest = std::numeric_limits<float>::infinity(), total = 0;
   for (int round = 0; round < 5 && total < 5; ++round) {
-    WEFT_CU(cuEventRecord(start, launcher.gpu.compute));
-    WEFT_RETURN_IF_ERROR(launcher.run(step, routine, buffers));
-    WEFT_CU(cuEventRecord(end, launcher.gpu.compute));
-    WEFT_RETURN_IF_ERROR(machine->await(end));
+    WEFT_CU(cuEventRecord(before, launcher.gpu.compute));
+    WEFT_RETURN_IF_ERROR(launcher.run(step, candidate, buffers));
+    WEFT_CU(cuEventRecord(after, launcher.gpu.compute));
+    WEFT_RETURN_IF_ERROR(machine->await(after));
     float elapsed = 0;
-    WEFT_CU(cuEventElapsedTime(&elapsed, start, end));
+    WEFT_CU(cuEventElapsedTime(&elapsed, before, after));
     shortest = std::min(shortest, elapsed);
     total += elapsed;
   }

@@ -1,4 +1,4 @@
-// Runs a step's routines on made-up operands, to compare and time them.
+// Runs a step's candidates on made-up operands, to compare and time them.
 
 #ifndef WEFT_RUNTIME_CUDA_TRIAL_H
 #define WEFT_RUNTIME_CUDA_TRIAL_H
@@ -16,15 +16,18 @@ public:
         plan(launcher.code.plans[step.plan]) {}
   ~Trial();
 
-  /// Call it first. Both routines must have been prepared.
-  absl::StatusOr<bool> routinesAgree();
-  /// The shortest of a few runs.
-  absl::StatusOr<float> milliseconds(int routine);
+  /// Makes up the operands, and notes what `reference` makes of them.
+  absl::Status start(Candidate reference);
+  absl::StatusOr<bool> agrees(Candidate candidate);
+  /// Returns the shortest of a few runs. The candidate must have run before.
+  absl::StatusOr<float> milliseconds(Candidate candidate);
 
 private:
-  absl::Status fillOperands();
-  /// For each answer, all or some of its elements.
-  absl::StatusOr<std::vector<std::vector<double>>> answersOf(int routine);
+  /// For each of the plan's answers, all or some of its elements.
+  using Answers = std::vector<std::vector<double>>;
+
+  absl::Status allocateBuffers();
+  absl::StatusOr<Answers> answersOf(Candidate candidate);
 
   std::shared_ptr<Machine> machine;
   Launcher &launcher;
@@ -32,7 +35,8 @@ private:
   const GpuPlan &plan;
   std::vector<std::unique_ptr<GpuBuffer>> memory;
   std::vector<void *> buffers;
-  CUevent start = nullptr, end = nullptr;
+  Answers expected;
+  CUevent before = nullptr, after = nullptr;
 };
 
 } // namespace weft::cuda

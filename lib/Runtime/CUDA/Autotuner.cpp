@@ -1,0 +1,224 @@
+#include "Autotuner.h"
+
+#include "Trial.h"
+#include "weft/Executable/Format.h"
+#include "weft/Support/Checksum.h"
+
+namespace weft::cuda {
+namespace {
+
+using Candidates = std::vector<Candidate>;
+
+/// The step as an executable of its own, with nothing that says where it is.
+Executable isolate(Step step, const GpuCode &code) {
+  Executable alone;
+  GpuPlan &plan = alone.gpu.plans.emplace_back(code.plans[step.plan]);
+  for (GpuRoutine &routine : plan.routines)
+    for (GpuLaunch &launch : routine.launches) {
+      alone.gpu.kernels.push_back(code.kernels[launch.kernel]);
+      launch.kernel = int(alone.gpu.kernels.size()) - 1;
+    }
+  for (auto *buffers : {&step.operands, &step.results})
+    for (BufferRef &buffer : *buffers)
+      buffer = {.bytes = buffer.bytes};
+  step.location = {};
+  step.plan = 0;
+  alone.steps = {std::move(step)};
+  return alone;
+}
+
+class Autotuner {
+public:
+  Autotuner(const std::shared_ptr<Machine> &machine, Launcher &launcher,
+            const Step &step)
+      : machine(machine), launcher(launcher), step(step),
+        plan(launcher.code.plans[step.plan]) {}
+
+  absl::StatusOr<Candidate> choose() {
+    WEFT_RETURN_IF_ERROR(machine->use(0).status());
+    WEFT_RETURN_IF_ERROR(listCandidates());
+    if (!forced.empty()) {
+      WEFT_ASSIGN_OR_RETURN(Candidate choice, chooseAmong(forced));
+      if (choice != plain)
+        return choice;
+    }
+    return chooseAmong(unforced);
+  }
+
+private:
+  absl::Status listCandidates() {
+    for (int routine = 0; routine < std::ssize(plan.routines); ++routine) {
+      if (const Library *library = libraryOf({routine}))
+        WEFT_RETURN_IF_ERROR(listAlgorithms(*library, routine));
+      else if (plan.routines[routine].kind == GpuRoutine::Kind::Plain)
+        plain = {routine};
+      else
+        unforced.push_back({routine});
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status listAlgorithms(const Library &library, int routine) {
+    Library::Use use = library.useUnder(machine->options);
+    bool isForced = use == Library::Use::Always;
+    if (!isForced &&
+        (use == Library::Use::Never || launcher.code.deterministic))
+      return absl::OkStatus();
+    absl::StatusOr<size_t> version = library.load();
+    if (!version.ok())
+      return isForced ? version.status() : absl::OkStatus();
+    absl::StrAppend(&libraries, " ", library.name, " ", *version);
+
+    WEFT_ASSIGN_OR_RETURN(int algorithms, launcher.prepare(step, routine));
+    for (int algorithm = 0; algorithm < algorithms; ++algorithm)
+      (isForced ? forced : unforced).push_back({routine, algorithm});
+    if (isForced && algorithms == 0)
+      warn(absl::StrCat(library.name, " has no algorithm for this ",
+                        library.work, ", so Weft's kernel runs"));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Candidate> chooseAmong(Candidates candidates) {
+    if (candidates.empty())
+      return plain.value_or(Candidate());
+    if (launcher.code.deterministic)
+      candidates.resize(1);
+    if (candidates.size() == 1 && !plain)
+      return candidates[0];
+
+    uint64_t key = keyOf(candidates);
+    if (std::optional known = machine->choices.find(key, candidates.size()))
+      return candidates[*known];
+    absl::StatusOr<Candidate> choice = holdTrial(candidates, key);
+    WEFT_RETURN_IF_ERROR(releaseSpare(*machine, 0));
+    if (!absl::IsResourceExhausted(choice.status()))
+      return choice;
+    warn("the GPU has no room to try this kernel against another, so it runs "
+         "unchecked");
+    return candidates[0];
+  }
+
+  /// Covers all that a trial's outcome depends on.
+  uint64_t keyOf(const Candidates &candidates) const {
+    std::string text =
+        absl::StrCat(launcher.gpu.name, " ", driver().version, libraries);
+    for (auto [routine, algorithm] : candidates)
+      absl::StrAppend(&text, " ", routine, ".", algorithm);
+    return checksumOf(text + serialize(isolate(step, launcher.code)));
+  }
+
+  absl::StatusOr<Candidate> holdTrial(const Candidates &candidates,
+                                      uint64_t key) {
+    Trial trial(machine, launcher, step);
+    WEFT_ASSIGN_OR_RETURN(Candidates right, checkAll(trial, candidates));
+    if (right.empty())
+      return *plain;
+    std::vector<float> times(right.size());
+    for (size_t i = 0; i < right.size() && right.size() > 1; ++i) {
+      WEFT_ASSIGN_OR_RETURN(times[i], trial.milliseconds(right[i]));
+    }
+    size_t fastest = std::ranges::min_element(times) - times.begin();
+    // A disagreement is not kept, so that every run reports it.
+    if (right == candidates)
+      if (absl::Status kept = machine->choices.insert(key, fastest); !kept.ok())
+        machine->warn({}, absl::StrCat(kept.message(),
+                                       ", so later runs will time their "
+                                       "kernels again"));
+    return right[fastest];
+  }
+
+  /// Returns the candidates that agree with the reference.
+  absl::StatusOr<Candidates> checkAll(Trial &trial,
+                                      const Candidates &candidates) {
+    Candidate reference = plain.value_or(candidates[0]);
+    WEFT_RETURN_IF_ERROR(trial.start(reference));
+    Candidates right, wrong;
+    for (Candidate candidate : candidates) {
+      bool agrees = true;
+      if (candidate != reference) {
+        WEFT_ASSIGN_OR_RETURN(agrees, trial.agrees(candidate));
+      }
+      if (!agrees && !plain)
+        return disagreement(reference, candidate);
+      (agrees ? right : wrong).push_back(candidate);
+    }
+    for (Candidate candidate : wrong) {
+      const Library *library = libraryOf(candidate);
+      warn(absl::StrCat(library ? library->name : "the fast",
+                        library ? "'s" : "",
+                        " kernel disagrees with the plain one on this GPU, so ",
+                        library || !right.empty() ? "another" : "the plain one",
+                        " runs; please report it"));
+    }
+    return right;
+  }
+
+  /// Without a plain routine, nothing tells which of the two is wrong.
+  absl::Status disagreement(Candidate reference, Candidate other) const {
+    const Library *library = libraryOf(other);
+    std::string parties = "two of Weft's kernels", remedy;
+    if (library) {
+      parties = libraryOf(reference) == library
+                    ? absl::StrCat("two of ", library->name, "'s algorithms")
+                    : absl::StrCat("Weft's ", library->work, " and ",
+                                   library->name, "'s");
+      remedy = absl::StrCat(", and --", library->work, " forces the other");
+    }
+    return absl::InternalError(absl::StrCat(
+        toString(step.location), ": error: ", parties, " disagree on this ",
+        launcher.gpu.name,
+        "\n  help: please report it; tools/gpu-check shows which is wrong",
+        remedy));
+  }
+
+  const Library *libraryOf(Candidate candidate) const {
+    return cuda::libraryOf(plan.routines[candidate.routine]);
+  }
+
+  void warn(const std::string &message) const {
+    machine->warn(step.location, message);
+  }
+
+  const std::shared_ptr<Machine> &machine;
+  Launcher &launcher;
+  const Step &step;
+  const GpuPlan &plan;
+  /// The options ask for the first, so the others run only if none of those
+  /// can.
+  Candidates forced, unforced;
+  /// It runs only if no candidate agrees with it.
+  std::optional<Candidate> plain;
+  /// The names and versions of those that have been asked for candidates.
+  std::string libraries;
+};
+
+} // namespace
+
+absl::StatusOr<std::vector<Candidate>>
+autotune(const std::shared_ptr<Machine> &machine, Launcher &launcher,
+         const Executable &executable, Processes &sharers) {
+  const std::string purpose = "choosing the GPUs' kernels";
+  const std::vector<GpuPlan> &plans = executable.gpu.plans;
+  std::vector<Candidate> choices(plans.size());
+  std::vector<bool> isSeen(plans.size());
+  // Process 0 also tunes the stages that it does not run. The others hear from
+  // it after each plan, so their timeout need not cover the whole program.
+  for (const Step &step : executable.steps) {
+    if (step.plan < 0 || plans[step.plan].routines.size() == 1 ||
+        isSeen[step.plan])
+      continue;
+    isSeen[step.plan] = true;
+    absl::StatusOr<Candidate> own = Candidate();
+    if (sharers.rank() == 0)
+      own = Autotuner(machine, launcher, step).choose();
+    WEFT_RETURN_IF_ERROR(sharers.agree(purpose, own.status()));
+    WEFT_ASSIGN_OR_RETURN(
+        std::vector all,
+        sharers.allGather(
+            purpose, {reinterpret_cast<const char *>(&*own), sizeof *own}));
+    all[0].copy(reinterpret_cast<char *>(&choices[step.plan]), sizeof *own);
+  }
+  return choices;
+}
+
+} // namespace weft::cuda
