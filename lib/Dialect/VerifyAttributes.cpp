@@ -110,8 +110,10 @@ LogicalResult WeftDialect::verifyOperationAttribute(Operation *op,
       (name == attr::Target && isa<ModuleOp>(op) && isa<TargetAttr>(value)) ||
       (name == attr::Partitioned && isa<FuncOp>(op)) ||
       ((name == attr::Microbatches || name == attr::ArenaBytes ||
-        name == attr::ActivationBytes || name == attr::ChunkTokens) &&
-       number && number.getType().isSignlessInteger(64)))
+        name == attr::ActivationBytes) &&
+       number && number.getType().isSignlessInteger(64)) ||
+      (name == attr::ChunkTokens && isa<ModuleOp>(op) && number &&
+       number.getType().isSignlessInteger(64) && number.getInt() > 0))
     return success();
   return unexpected(op, attribute);
 }

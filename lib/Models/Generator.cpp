@@ -162,6 +162,7 @@ absl::StatusOr<Generator> Generator::create(Design design, ModelConfig config,
   options.name = "generate";
   options.names = {"weights", "prompts", "sampling"};
   options.batch = {{"prompts"}, options.batch.axes};
+  options.lossChunkTokens = 0;
   // Masks are made of infinities.
   options.checkFinite = false;
   Generator generator;

@@ -85,6 +85,7 @@ static JitOptions named(JitOptions options, const Recipe &recipe,
   bool hasBatch = std::ranges::count(arguments, "batch") != 0;
   options.batch.arguments.assign(hasBatch, "batch");
   options.batch.microbatches = hasBatch ? recipe.microbatches : 1;
+  options.lossChunkTokens = hasBatch ? options.lossChunkTokens : 0;
   if (name == "step")
     options.precision = recipe.model.precision;
   options.name = std::move(name);

@@ -105,6 +105,10 @@ static absl::Status checkOptions(const Call &call, const JitOptions &options,
   if (options.batch.microbatches < 1)
     return invalidArgument("expected at least one microbatch, but found ",
                            options.batch.microbatches);
+  if (options.lossChunkTokens < 0)
+    return invalidArgument(
+        "expected lossChunkTokens to be at least 0, but found ",
+        options.lossChunkTokens);
   if (accumulatorOf(options.precision.reduction) != DType::F32)
     return invalidArgument(
         "expected gradients to be summed in f32, bf16 or f16, but found ",

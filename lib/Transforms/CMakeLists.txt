@@ -8,6 +8,8 @@ weft_add_layer(Transforms MLIR
           Materialization.cpp Partition.cpp Phases.cpp PropagateShardings.cpp
           Simplify.cpp SplitReductions.cpp AttachEpilogues.cpp AttachPrologues.cpp Blocks.cpp
           CombineCollectives.cpp LegalizeCollectives.cpp Motion.cpp
+          Fusion/ChunkLogits.cpp Fusion/LossRegion.cpp Fusion/Rows.cpp
+          Fusion/PadDots.cpp Fusion/Padder.cpp
           ExpandPerDevice.cpp Provenance.cpp Replication.cpp Variance.cpp
           OrderReductions.cpp OverlapCollectives.cpp
           Anchors.cpp AssignStages.cpp Boundaries.cpp Homes.cpp NumberOps.cpp OpCosts.cpp

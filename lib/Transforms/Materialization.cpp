@@ -8,6 +8,9 @@ namespace weft::ir {
 /// repeated by a broadcast, if several ops use it, and at all.
 constexpr int RepeatedCost = 2, SharedCost = 64, MaxCost = 512;
 
+/// A temporary of this many times a value's elements is worth freeing early.
+constexpr int64_t FarLarger = 32;
+
 bool isFusible(Operation *op) {
   if (auto constant = dyn_cast<ConstantOp>(op))
     return constant.isSplat();
@@ -20,6 +23,7 @@ namespace {
 struct Uses {
   bool needMemory = false;
   bool repeat = false;
+  bool join = false;
   llvm::SmallPtrSet<Operation *, 4> users;
 
   explicit Uses(Value value) { add(value); }
@@ -34,6 +38,7 @@ struct Uses {
       users.insert(user);
       needMemory |= !isFusible(user) ||
                     (isa<ScatterOp>(user) && use.getOperandNumber() == 0);
+      join |= isa<ConcatenateOp>(user);
       repeat |=
           isa<BroadcastOp>(user) &&
           shapeOf(user->getResult(0)).elements() > shapeOf(value).elements();
@@ -54,6 +59,14 @@ struct Recipe {
       bytes += std::min(shapeOf(source).elements(), elements) *
                byteWidth(dtypeOf(source));
     return 2 * bytes < 3 * typeOf(value).bytes();
+  }
+
+  /// Whether a far larger temporary must live until the value is computed.
+  bool holdsMuchFor(Value value) const {
+    return llvm::any_of(sources, [&](Value source) {
+      return source.getDefiningOp() &&
+             shapeOf(source).elements() > FarLarger * shapeOf(value).elements();
+    });
   }
 };
 
@@ -96,7 +109,8 @@ DenseMap<Value, Residence> chooseResidences(mlir::Block &block) {
     else if (uses.needMemory)
       residence = Residence::Required;
     else if (recipe.cost > MaxCost ||
-             (uses.repeat && recipe.cost > RepeatedCost) ||
+             (uses.repeat && (recipe.cost > RepeatedCost || isa<PadOp>(op))) ||
+             (uses.join && recipe.holdsMuchFor(value)) ||
              (uses.users.size() > 1 && recipe.cost > 0 &&
               (recipe.cost > SharedCost || !recipe.readsLittleFor(value))))
       residence = Residence::Cached;

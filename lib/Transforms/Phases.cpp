@@ -43,7 +43,9 @@ void addLowerPhase(mlir::OpPassManager &passes, Target target,
                    bool deterministic) {
   bool gpu = target == Target::Cuda;
   passes.addPass(createSetTarget({gpu}));
+  passes.addPass(createChunkLogits());
   passes.addPass(createLegalizeDots());
+  passes.addPass(createPadDots());
   if (gpu) {
     passes.addPass(createLegalizeCollectives());
     passes.addPass(createCombineCollectives());

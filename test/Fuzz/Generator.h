@@ -83,6 +83,8 @@ struct RandomCase {
 
   /// A training step of such a function, on random stages and microbatches.
   static RandomCase pipelined(int seed);
+  /// A loss over logits of odd sizes, mostly in chunks and with its gradient.
+  static RandomCase withLoss(int seed);
 
   /// Empty if every replica of every result is the reference interpreter's.
   std::string findFault() const;
@@ -92,6 +94,9 @@ struct RandomCase {
   JitOptions options;
   Tensors inputs;
   Function fn;
+
+private:
+  RandomCase() = default;
 };
 
 } // namespace weft::test

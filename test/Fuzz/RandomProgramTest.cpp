@@ -34,6 +34,10 @@ TEST(RandomProgram, GivesTheOneDeviceResultInAPipeline) {
   expectNoFault(200, RandomCase::pipelined);
 }
 
+TEST(RandomProgram, GivesTheOneDeviceLoss) {
+  expectNoFault(30, RandomCase::withLoss);
+}
+
 /// For mpirun.
 TEST(RandomProgram, GivesTheSameAcrossProcesses) {
   int processes = Context().processes().count();

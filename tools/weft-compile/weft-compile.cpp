@@ -21,6 +21,9 @@ ABSL_FLAG(bool, deterministic, false,
           "on GPUs, give the same bits in every run");
 ABSL_FLAG(std::string, uneven, "reject",
           "reject or pad an annotation that does not divide");
+ABSL_FLAG(int64_t, loss_chunk, 0,
+          "the most tokens on a device whose logits exist at once; 0 for a GiB "
+          "of logits");
 ABSL_FLAG(std::string, instruction_set, "",
           "such as x86-64-v3; by default this machine's");
 
@@ -50,7 +53,10 @@ static absl::Status compileFile(const std::vector<std::string> &arguments) {
   CompileOptions options{.deterministic = absl::GetFlag(FLAGS_deterministic),
                          .instructionSet = absl::GetFlag(FLAGS_instruction_set),
                          .cacheDirectory = absl::GetFlag(FLAGS_cache),
-                         .sink = tools::printWarning};
+                         .sink = tools::printWarning,
+                         .lossChunkTokens = absl::GetFlag(FLAGS_loss_chunk)};
+  if (options.lossChunkTokens < 0)
+    return invalidArgument("--loss-chunk cannot be negative");
   WEFT_ASSIGN_OR_RETURN(options.target,
                         parseTarget(absl::GetFlag(FLAGS_target)));
   WEFT_ASSIGN_OR_RETURN(options.uneven,

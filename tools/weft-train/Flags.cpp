@@ -33,6 +33,9 @@ ABSL_FLAG(int64_t, steps, 2000, "how many updates to make");
 ABSL_FLAG(uint64_t, seed, 0, "decides the weights, the batches and dropout");
 ABSL_FLAG(Size, microbatches, {},
           "parts that the batch runs in, one after another");
+ABSL_FLAG(int64_t, loss_chunk, 0,
+          "the most tokens on a device whose logits exist at once; 0 for a GiB "
+          "of logits");
 ABSL_FLAG(std::string, schedule, "1f1b",
           "of a stage axis: 1f1b, gpipe or interleaved");
 ABSL_FLAG(
@@ -229,7 +232,10 @@ static absl::StatusOr<JitOptions>
 readOptions(const Recipe &recipe, const std::shared_ptr<bool> &printsWarnings) {
   JitOptions options{.checkFinite = GetFlag(FLAGS_check_finite),
                      .verify = GetFlag(FLAGS_verify),
-                     .profile = !GetFlag(FLAGS_profile).empty()};
+                     .profile = !GetFlag(FLAGS_profile).empty(),
+                     .lossChunkTokens = GetFlag(FLAGS_loss_chunk)};
+  if (options.lossChunkTokens < 0)
+    return invalidArgument("--loss-chunk cannot be negative");
   WEFT_ASSIGN_OR_RETURN(Target target, parseTarget(GetFlag(FLAGS_target)));
   WEFT_ASSIGN_OR_RETURN(DeviceFlags devices, readDeviceFlags());
   if (!searchesLayouts()) {

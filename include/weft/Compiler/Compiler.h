@@ -29,6 +29,8 @@ struct CompileOptions {
   Warnings warnings = Warnings::Report;
   /// Receives the warnings that are reported.
   DiagnosticSink sink;
+  /// As in JitOptions. With 0, the program's own setting holds.
+  int64_t lossChunkTokens = 0;
 };
 
 /// The program in the weft dialect. Here and below, `fileName` is for error

@@ -138,11 +138,36 @@ def SetTarget : Weft_Pass<"set-target"> {
   let options = [Option<"gpu", "gpu", "bool", "false", "A GPU, rather than a CPU">];
 }
 
+def ChunkLogits : Weft_Pass<"chunk-logits"> {
+  let summary = "Run a loss in chunks of tokens, so that its logits never exist whole";
+  let description = [{
+    Needs a device's program. Logits are a product whose rows go through a softmax.
+    Each chunk runs from that dot to the dots of its gradient, and nothing is computed
+    twice. Sums over the tokens are added up in at least f32. A loss that needs all
+    tokens first is left alone.
+
+    A chunk has `weft.chunk_tokens` tokens, and a warning says if it cannot. Without
+    that attribute, logits of over a GiB are cut into the fewest even chunks within
+    that size. There are at most 64. A scatter that adds one number to each row, as in
+    JAX's gradient of the loss, becomes a select.
+  }];
+}
+
 def LegalizeDots : Weft_Pass<"legalize-dots"> {
   let summary = "Turn each dot into one that the matmul library can run";
   let description = [{
     Operands are transposed only where strides cannot express their layout. f16
     is widened; f64, integer and degenerate dots become products and sums.
+  }];
+}
+
+def PadDots : Weft_Pass<"pad-dots"> {
+  let summary = "Pad the odd sizes of 16-bit matmuls on GPUs";
+  let description = [{
+    Needs legal dots. The rows of their operands and results grow with zeros to a
+    multiple of 8 elements, or of 64 if that adds at most 1%. The padding goes on through
+    the ops that follow, and is masked where it would meet real elements. A dot stays as
+    it is if it is tiny, or if a copy of a tensor would cost more than it saves.
   }];
 }
 
