@@ -29,6 +29,8 @@ ABSL_FLAG(std::string, matmul, "auto",
           "on GPUs: weft, cublaslt, or auto for the faster");
 ABSL_FLAG(std::string, kernel_cache, usualKernelCache(),
           "a folder that keeps which GPU kernels were fastest; empty for none");
+ABSL_FLAG(bool, cuda_graphs, weft::CudaOptions().graphs,
+          "on GPUs: replay steps as CUDA graphs; =false launches each alone");
 ABSL_FLAG(double, timeout, weft::CudaOptions().timeoutSeconds,
           "seconds that a wait for other processes or GPUs may take");
 
@@ -41,9 +43,11 @@ absl::StatusOr<DeviceFlags> readDeviceFlags() {
   if (GetFlag(FLAGS_threads) < 0 || !(GetFlag(FLAGS_timeout) > 0))
     return invalidArgument(
         "--threads cannot be negative, and --timeout must be more than 0");
-  return DeviceFlags{
-      GetFlag(FLAGS_threads),
-      {matmul, GetFlag(FLAGS_timeout), GetFlag(FLAGS_kernel_cache)}};
+  return DeviceFlags{GetFlag(FLAGS_threads),
+                     {.matmul = matmul,
+                      .timeoutSeconds = GetFlag(FLAGS_timeout),
+                      .cacheDirectory = GetFlag(FLAGS_kernel_cache),
+                      .graphs = GetFlag(FLAGS_cuda_graphs)}};
 }
 
 } // namespace weft::tools

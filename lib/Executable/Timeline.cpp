@@ -13,24 +13,30 @@ static std::string quoted(const std::string &text) {
                                    nlohmann::json::error_handler_t::replace);
 }
 
+/// Returns "collective", "message" or "compute".
+static std::string_view categoryOf(const Step &step) {
+  if (std::holds_alternative<CollectiveStep>(step.work))
+    return "collective";
+  return std::holds_alternative<SendStep>(step.work) ||
+                 std::holds_alternative<ReceiveStep>(step.work)
+             ? "message"
+             : "compute";
+}
+
 std::string perfettoTrace(const Executable &executable,
                           const std::vector<std::vector<StepTime>> &times) {
   std::vector<std::string> labels;
   labels.reserve(executable.steps.size());
   for (const Step &step : executable.steps)
-    labels.push_back(absl::StrFormat(
-        R"("name": %s, "cat": "%s", "args": {"source": %s})",
-        quoted(describe(executable, step)),
-        std::holds_alternative<CollectiveStep>(step.work) ? "collective"
-        : std::holds_alternative<SendStep>(step.work) ||
-                std::holds_alternative<ReceiveStep>(step.work)
-            ? "message"
-            : "compute",
-        quoted(toString(step.location))));
+    labels.push_back(
+        absl::StrFormat(R"("name": %s, "cat": "%s", "args": {"source": %s})",
+                        quoted(describe(executable, step)), categoryOf(step),
+                        quoted(toString(step.location))));
   int64_t origin = INT64_MAX,
           each = executable.mesh.deviceCount() / std::ssize(times);
   for (const std::vector<StepTime> &own : times)
-    origin = own.empty() ? origin : std::min(origin, own[0].start);
+    for (const StepTime &time : own)
+      origin = std::min(origin, time.start);
 
   std::string text = "{\"traceEvents\": [";
   for (int64_t device = 0; device < executable.mesh.deviceCount(); ++device) {
@@ -43,12 +49,26 @@ std::string perfettoTrace(const Executable &executable,
                           "\n{\"ph\": \"M\", %s, \"name\": \"thread_name\", "
                           "\"args\": {\"name\": \"device %d\"}}",
                           device ? "," : "", row, device / each, row, device);
+    // A GPU's exchanges overlap its kernels, which one row cannot show.
+    std::string exchangeRow = row;
+    if (executable.target == Target::Cuda &&
+        executable.mesh.deviceCount() > 1) {
+      exchangeRow =
+          absl::StrFormat(R"("pid": %d, "tid": %d)", device / each + 1,
+                          executable.mesh.deviceCount() + device + 1);
+      absl::StrAppendFormat(&text,
+                            ",\n{\"ph\": \"M\", %s, \"name\": \"thread_name\", "
+                            "\"args\": {\"name\": \"device %d, exchanges\"}}",
+                            exchangeRow, device);
+    }
     const Stage &stage = executable.stages[executable.stageOf(device)];
     for (const StepTime &time : times[device / each])
       if (time.step >= stage.firstStep && time.step < stage.endStep)
         absl::StrAppendFormat(
             &text, ",\n{\"ph\": \"X\", %s, \"ts\": %.3f, \"dur\": %.3f, %s}",
-            row, double(time.start - origin) / 1e3, double(time.length) / 1e3,
+            categoryOf(executable.steps[time.step]) == "compute" ? row
+                                                                 : exchangeRow,
+            double(time.start - origin) / 1e3, double(time.length) / 1e3,
             labels[time.step]);
   }
   return text + "\n]}\n";

@@ -37,8 +37,6 @@ absl::Status StepRunner::runSteps(absl::Span<const Frame> allFrames,
   now = 0;
   for (Lane &lane : lanes)
     lane.end.reset();
-  if (times)
-    WEFT_RETURN_IF_ERROR(settle());
   for (absl::Span<const Event> left = *order; !left.empty();) {
     const Event &event = left[0];
     WEFT_RETURN_IF_ERROR(catchUp(int64_t(event.start)));
@@ -69,7 +67,7 @@ absl::Status StepRunner::advance(int stage, int64_t steps) {
                           lanes[stage].cursor.advance(executable.steps, read));
     if (index < 0) {
       lanes[stage].end.reset();
-      break;
+      return endTurn(stage);
     }
     WEFT_RETURN_IF_ERROR(timed({index}, [&] { return runStep(stage, index); }));
   }
@@ -123,9 +121,7 @@ absl::Status StepRunner::exchange(absl::Span<const Event> messages) {
   }
   if (parcels.empty())
     return absl::OkStatus();
-  return timed(parcelSteps, [&] {
-    return deliver(parcels, executable.steps[parcelSteps[0]]);
-  });
+  return timed(parcelSteps, [&] { return deliver(parcels, parcelSteps); });
 }
 
 absl::Status StepRunner::timed(absl::Span<const int64_t> steps,
@@ -136,7 +132,6 @@ absl::Status StepRunner::timed(absl::Span<const int64_t> steps,
   nanoseconds date = system_clock::now().time_since_epoch();
   steady_clock::time_point start = steady_clock::now();
   WEFT_RETURN_IF_ERROR(work());
-  WEFT_RETURN_IF_ERROR(settle());
   int64_t each =
       nanoseconds(steady_clock::now() - start).count() / std::ssize(steps);
   for (int64_t i = 0; i < std::ssize(steps); ++i)
@@ -158,16 +153,20 @@ void *StepRunner::addressOf(const BufferRef &buffer, int64_t device) const {
                 : buffer.space == Arena  ? frame.arena
                                          : constantsOn(device);
   int64_t offset = isPort ? 0 : buffer.position;
-  if (!buffer.strides.empty()) {
-    const std::vector<int64_t> &counters =
-        lanes[executable.stageOf(local.first + device)].cursor.counters();
-    for (size_t depth = 0;
-         depth < std::min(buffer.strides.size(), counters.size()); ++depth)
-      offset += buffer.strides[depth] * (depth == 0 && buffer.slots > 0
-                                             ? counters[0] % buffer.slots
-                                             : counters[depth]);
-  }
+  if (!buffer.strides.empty())
+    offset += loopOffsetOf(buffer, executable.stageOf(local.first + device));
   return static_cast<std::byte *>(start) + offset;
+}
+
+int64_t StepRunner::loopOffsetOf(const BufferRef &buffer, int stage) const {
+  const std::vector<int64_t> &counters = lanes[stage].cursor.counters();
+  int64_t offset = 0;
+  for (size_t depth = 0;
+       depth < std::min(buffer.strides.size(), counters.size()); ++depth)
+    offset += buffer.strides[depth] * (depth == 0 && buffer.slots > 0
+                                           ? counters[0] % buffer.slots
+                                           : counters[depth]);
+  return offset;
 }
 
 void StepRunner::appendBuffers(const Step &step, int64_t device,

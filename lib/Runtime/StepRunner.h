@@ -20,6 +20,8 @@ protected:
   /// with queues fed. Otherwise each finishes its turn while that is in cache.
   StepRunner(const Executable &executable, DeviceRange local, bool interleaves);
 
+  /// Appends to `times` how long the host spent in each step, if it is not
+  /// null.
   absl::Status runSteps(absl::Span<const Frame> frames,
                         std::vector<StepTime> *times);
 
@@ -29,6 +31,9 @@ protected:
   }
 
   void *addressOf(const BufferRef &buffer, int64_t device) const;
+
+  /// How many bytes the stage's running loops have moved the buffer by.
+  int64_t loopOffsetOf(const BufferRef &buffer, int stage) const;
 
   /// Appends the addresses of the step's operands, and then of its results.
   void appendBuffers(const Step &step, int64_t device,
@@ -50,12 +55,12 @@ protected:
 
 private:
   virtual absl::Status runStep(int stage, size_t index) = 0;
-  /// Any two processes list the parcels between them in the same order. `send`
-  /// is the step of the first.
+  /// Any two processes list the parcels between them in the same order. `steps`
+  /// are their sends and receives, starting with the first one's send.
   virtual absl::Status deliver(absl::Span<const Parcel> parcels,
-                               const Step &send) = 0;
-  /// Waits until the steps that were started are done.
-  virtual absl::Status settle() { return absl::OkStatus(); }
+                               absl::Span<const int64_t> steps) = 0;
+  /// Tells a backend that holds steps back that the stage has no more for now.
+  virtual absl::Status endTurn(int /*stage*/) { return absl::OkStatus(); }
   /// Copies the `buffer` of the stage's first device, as the steps so far leave
   /// it.
   virtual absl::Status readControl(int stage, const BufferRef &buffer,

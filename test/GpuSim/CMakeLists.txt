@@ -19,7 +19,7 @@ weft_add_stand_in(GpuSim gpusim 1 Accesses.cpp Assembler.cpp Floats.cpp Integers
                   Memory.cpp Parser.cpp SharedMemory.cpp WarpOps.cpp)
 target_compile_definitions(GpuSim PRIVATE GPUSIM_PTXAS="${WEFT_CUDA_TOOLKIT}/bin/ptxas"
                                           GPUSIM_CACHE="${GPUSIM_DIR}/assembled")
-weft_add_stand_in(GpuSimDriver cuda 1 Driver.cpp System.cpp)
+weft_add_stand_in(GpuSimDriver cuda 1 Driver.cpp Graphs.cpp System.cpp)
 weft_add_stand_in(GpuSimBlas cublasLt ${blas_major} CublasLt.cpp)
 weft_add_stand_in(GpuSimNccl nccl 2 Nccl.cpp)
 target_link_libraries(GpuSimDriver PUBLIC GpuSim)

@@ -24,6 +24,7 @@ struct Operation {
   uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
   /// The address of the bias, or of its gradient.
   uint64_t bias = 0;
+  bool hasRun = false;
 };
 
 struct Layout {
@@ -379,9 +380,15 @@ cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
     return System::complain(CUBLAS_STATUS_INVALID_VALUE,
                             "a matmul's output overlaps an operand");
 
-  ++s.libraryMatmuls;
-  s.splitMatmuls += splits > 1;
+  // The real library may load its kernel or allocate in the first call.
+  if (!std::exchange(as<Operation>(operation).hasRun, true) &&
+      stream->refusesUnderCapture())
+    return System::complain(CUBLAS_STATUS_EXECUTION_FAILED,
+                            "a matmul is captured before it has ever run");
+
   stream->add([=, &s] {
+    ++s.libraryMatmuls;
+    s.splitMatmuls += call.splits > 1;
     s.memory.find(call.device, at(workspace), int64_t(workspaceSize));
     if (call.splits == 1)
       s.lagUnder("slow-first-algorithm");

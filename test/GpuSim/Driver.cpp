@@ -2,7 +2,7 @@
 // that one leaves undefined.
 
 #include "Assembler.h"
-#include "System.h"
+#include "DriverCall.h"
 
 #include <algorithm>
 #include <bit>
@@ -49,34 +49,11 @@ struct State {
 State &state = *new State();
 thread_local CUcontext current = nullptr;
 
-/// Runs a call that needs a context.
-template <class Body>
-CUresult inContext(Body body) {
-  std::lock_guard lock(simulation().mutex);
-  if (!current || current->retains == 0)
-    return CUDA_ERROR_INVALID_CONTEXT;
-  if (simulation().poison != CUDA_SUCCESS)
-    return simulation().poison;
-  try {
-    body(simulation());
-    return CUDA_SUCCESS;
-  } catch (const Fault &fault) {
-    return System::complain(CUDA_ERROR_INVALID_VALUE, fault.what());
-  } catch (CUresult result) {
-    return result;
-  }
-}
-
-void require(bool holds, CUresult otherwise = CUDA_ERROR_INVALID_VALUE) {
-  if (!holds)
-    throw CUresult(otherwise);
-}
-
-template <class Handle>
-Handle own(Handle handle) {
-  require(handle && handle->device == current->device,
-          CUDA_ERROR_INVALID_HANDLE);
-  return handle;
+/// A stream whose capture has been invalidated takes no more work.
+CUstream usable(CUstream stream) {
+  require(!own(stream)->capture || stream->capture->isValid,
+          CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+  return stream;
 }
 
 /// A copy from pageable memory would wait for the stream, with no deadline.
@@ -98,6 +75,7 @@ auto bytesLater(CUdeviceptr address, size_t size) {
 }
 
 void drain(System &s) {
+  expectNoCapture();
   for (CUstream_st &stream : current->streams)
     if (!s.reach(stream.end()))
       throw Fault("a call that waits for the GPU would hang");
@@ -111,13 +89,29 @@ template <class T>
 CUresult fill(CUdeviceptr to, T value, size_t count, CUstream stream) {
   return inContext([&](System &) {
     require(to % sizeof(T) == 0);
-    own(stream)->add([=, bytes = bytesLater(to, count * sizeof(T))] {
+    usable(stream)->add([=, bytes = bytesLater(to, count * sizeof(T))] {
       std::fill_n(reinterpret_cast<T *>(bytes().write()), count, value);
     });
   });
 }
 
 } // namespace
+
+CUresult gpusim::inContext(const std::function<void(System &)> &body) {
+  std::lock_guard lock(simulation().mutex);
+  if (!current || current->retains == 0)
+    return CUDA_ERROR_INVALID_CONTEXT;
+  if (simulation().poison != CUDA_SUCCESS)
+    return simulation().poison;
+  try {
+    body(simulation());
+    return CUDA_SUCCESS;
+  } catch (const Fault &fault) {
+    return System::complain(CUDA_ERROR_INVALID_VALUE, fault.what());
+  } catch (CUresult result) {
+    return result;
+  }
+}
 
 int gpusim::currentDevice() { return current ? current->device : -1; }
 
@@ -200,6 +194,7 @@ CUresult cuMemGetInfo(size_t *free, size_t *total) {
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
   return inContext([&](System &s) {
+    expectNoCapture();
     require(size > 0);
     require(s.fault != "out-of-memory" &&
                 int64_t(size) <=
@@ -218,6 +213,7 @@ CUresult cuMemFree(CUdeviceptr address) {
 
 CUresult cuMemHostAlloc(void **pointer, size_t size, unsigned) {
   return inContext([&](System &) {
+    expectNoCapture();
     *pointer = std::malloc(size);
     state.pinned[static_cast<uint8_t *>(*pointer)] = size;
   });
@@ -235,7 +231,7 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size,
                            CUstream stream) {
   return inContext([&](System &) {
     expectPinned(from, size);
-    own(stream)->add([=, bytes = bytesLater(to, size)] {
+    usable(stream)->add([=, bytes = bytesLater(to, size)] {
       std::memcpy(bytes().write(), from, size);
     });
   });
@@ -245,7 +241,7 @@ CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size,
                            CUstream stream) {
   return inContext([&](System &) {
     expectPinned(to, size);
-    own(stream)->add([=, bytes = bytesLater(from, size)] {
+    usable(stream)->add([=, bytes = bytesLater(from, size)] {
       std::memcpy(to, bytes().read(), size);
     });
   });
@@ -256,7 +252,7 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size,
   return inContext([&](System &) {
     if (to < from + size && from < to + size)
       throw Fault("the two sides of a copy overlap");
-    own(stream)->add(
+    usable(stream)->add(
         [=, source = bytesLater(from, size), target = bytesLater(to, size)] {
           std::memcpy(target().data, source().data, size);
           std::memcpy(target().isWritten, source().isWritten, size);
@@ -286,7 +282,10 @@ CUresult cuStreamDestroy(CUstream stream) {
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
-  return inContext([&](System &) { own(stream)->add({}, {event->position}); });
+  return inContext([&](System &) {
+    expectNoCapture(own(stream), CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
+    stream->add({}, {event->position});
+  });
 }
 
 CUresult cuEventCreate(CUevent *event, unsigned flags) {
@@ -303,7 +302,8 @@ CUresult cuEventDestroy(CUevent event) {
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   return inContext([&](System &) {
-    own(stream)->add([time = own(event)->time] {
+    expectNoCapture(own(stream), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    usable(stream)->add([time = own(event)->time] {
       *time = Clock::now() + simulation().delay;
     });
     event->position = stream->end();
@@ -314,6 +314,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
 /// Work goes on only for a host that asks twice.
 CUresult cuEventQuery(CUevent event) {
   return inContext([&](System &s) {
+    expectNoCapture();
     auto [stream, count] = event->position;
     bool isDone =
         !stream || stream->done >= count ||
@@ -341,6 +342,7 @@ CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
 CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned,
                             CUjit_option *, void **) {
   return inContext([&](System &s) {
+    expectNoCapture();
     std::string text = static_cast<const char *>(image);
     Assembly assembly = assemble(text, int(s.architecture));
     if (!assembly.isValid)
@@ -402,11 +404,14 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY,
     const auto *first = static_cast<uint8_t *>(extra[1]);
     Launch launch{{gridX, gridY, gridZ}, {blockX, blockY, blockZ},
                   sharedBytes,           {first, first + kernel.parameterBytes},
-                  current->device,       uint32_t(s.seed + s.launches++),
+                  current->device,       uint32_t(s.seed),
                   s.fault == "wrong-mma"};
-    own(stream)->add([&s, launch, code = function->kernel] {
+    s.longestQueue = std::max(s.longestQueue, own(stream)->queue.size());
+    usable(stream)->add([&s, launch, code = function->kernel] {
+      Launch reseeded = launch;
+      reseeded.seed += s.launches++;
       s.lagUnder("slow-kernels");
-      run(*code, launch, s.memory, s.counts);
+      run(*code, reseeded, s.memory, s.counts);
     });
   });
 }
@@ -447,6 +452,13 @@ CUresult cuGetProcAddress(const char *symbol, void **function, int version,
       GPUSIM_SINCE(5050, cuStreamCreateWithPriority),
       GPUSIM_SINCE(4000, cuStreamDestroy),
       GPUSIM_SINCE(3020, cuStreamWaitEvent),
+      GPUSIM_SINCE(10010, cuStreamBeginCapture),
+      GPUSIM_SINCE(10000, cuStreamEndCapture),
+      GPUSIM_SINCE(11040, cuGraphInstantiateWithFlags),
+      GPUSIM_SINCE(12000, cuGraphExecUpdate),
+      GPUSIM_SINCE(10000, cuGraphLaunch),
+      GPUSIM_SINCE(10000, cuGraphExecDestroy),
+      GPUSIM_SINCE(10000, cuGraphDestroy),
       GPUSIM_SINCE(2000, cuEventCreate),
       GPUSIM_SINCE(4000, cuEventDestroy),
       GPUSIM_SINCE(2000, cuEventRecord),

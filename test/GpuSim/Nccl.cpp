@@ -320,6 +320,9 @@ ncclResult_t submit(const Call &call) {
     return System::complain(
         ncclInvalidUsage,
         "an NCCL call is outside a group, or its communicator is busy");
+  if (call.stream && call.stream->refusesUnderCapture())
+    return System::complain(ncclInvalidUsage,
+                            "a graph that holds an NCCL call may deadlock");
   auto from = reinterpret_cast<uint64_t>(call.from),
        to = reinterpret_cast<uint64_t>(call.to);
   auto spanOf = [&](Call::Kind wide) {

@@ -15,10 +15,12 @@ static void printCounts() {
   std::fprintf(
       stderr,
       "simulated GPU: %ld launches, %ld mmas, %ld bank conflicts, %ld atomics, "
-      "%ld%% wide accesses, %ld cuBLASLt matmuls, %ld collectives\n",
+      "%ld%% wide accesses, %ld cuBLASLt matmuls, %ld collectives, "
+      "%ld captures, %ld graph launches with %ld kernels\n",
       s.launches, s.counts.mmas, s.counts.bankConflicts, s.counts.atomics,
       100 * s.counts.wideAccesses / std::max<int64_t>(s.counts.accesses, 1),
-      s.libraryMatmuls, s.collectives);
+      s.libraryMatmuls, s.collectives, s.graphs.captures, s.graphs.launches,
+      s.graphs.kernels);
 }
 
 System::System()

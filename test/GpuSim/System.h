@@ -6,8 +6,8 @@
 //   GPUSIM_MEMORY    4096 MiB  GPUSIM_ARCHITECTURE  80
 //   GPUSIM_SEED      0         GPUSIM_COUNTS        1 prints them at exit
 //   GPUSIM_FAULT     out-of-memory, no-algorithm, wrong-product, wrong-mma,
-//                    nccl-error, nccl-hang, slow-kernels or
-//                    slow-first-algorithm
+//                    nccl-error, nccl-hang, slow-kernels,
+//                    slow-first-algorithm, failed-capture or failed-update
 //   GPUSIM_FOLDER    where processes leave their NCCL calls for each other
 
 #ifndef WEFT_TEST_GPUSIM_SYSTEM_H
@@ -19,6 +19,9 @@
 #include <cuda.h>
 #include <deque>
 #include <mutex>
+#include <optional>
+#include <thread>
+#include <utility>
 
 namespace gpusim {
 
@@ -36,6 +39,22 @@ struct Work {
   bool isStuck = false;
   /// For work with other processes: whether they have done their part.
   std::function<bool()> isReady;
+};
+
+/// The work that a stream has been given since cuStreamBeginCapture.
+struct Capture {
+  CUstreamCaptureMode mode;
+  std::thread::id thread;
+  bool isValid;
+  std::vector<std::function<void()>> nodes;
+};
+
+struct GraphCounts {
+  int64_t captures = 0, updates = 0, launches = 0;
+  /// The kernels and cuBLASLt's matmuls that ran within those launches.
+  int64_t kernels = 0;
+  /// Executable graphs that have not been destroyed.
+  int64_t alive = 0;
 };
 
 struct System {
@@ -60,9 +79,13 @@ struct System {
   std::string fault;
   Memory memory;
   Counts counts;
+  GraphCounts graphs;
+  /// Kernels and matmuls count when they run, so a replay counts them again.
   int64_t launches = 0, libraryMatmuls = 0, collectives = 0;
   /// Of cuBLASLt's matmuls, those by its second algorithm.
   int64_t splitMatmuls = 0;
+  /// The most work that a kernel has found ahead of it in its stream.
+  size_t longestQueue = 0;
   /// Events read the host's clock plus this.
   std::chrono::seconds delay{};
   /// Set by a fault on a GPU, for good.
@@ -81,14 +104,24 @@ struct CUstream_st {
   gpusim::Position end() { return {this, done + queue.size()}; }
   void add(std::function<void()> run,
            std::vector<gpusim::Position> after = {}) {
-    queue.push_back(std::make_shared<gpusim::Work>(
-        gpusim::Work{std::move(after), std::move(run)}));
+    if (capture)
+      capture->nodes.push_back(std::move(run));
+    else
+      queue.push_back(std::make_shared<gpusim::Work>(
+          gpusim::Work{std::move(after), std::move(run)}));
+  }
+  /// For a call that cannot be captured. It invalidates the stream's capture.
+  bool refusesUnderCapture() {
+    if (capture)
+      capture->isValid = false;
+    return capture.has_value();
   }
 
   int device;
   std::deque<std::shared_ptr<gpusim::Work>> queue;
   size_t done = 0;
   bool isAdvancing = false;
+  std::optional<gpusim::Capture> capture;
 };
 // NOLINTEND(readability-identifier-naming)
 

@@ -82,8 +82,8 @@ public:
   /// a later call. The inputs must lie as the executable's ports say.
   /// On success `inputs` is emptied; a refusal leaves it as it was. An aliased
   /// input is overwritten only if nothing else holds its buffers, and is
-  /// copied first otherwise. With `times`, it waits for each step, and appends
-  /// when that ran.
+  /// copied first otherwise. With `times`, it waits for the whole run, and
+  /// appends when each step ran.
   absl::StatusOr<std::vector<DeviceTensor>>
   run(const LoadedExecutable &executable, std::vector<DeviceTensor> &inputs,
       std::vector<StepTime> *times = nullptr);

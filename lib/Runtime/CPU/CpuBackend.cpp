@@ -190,7 +190,7 @@ private:
   }
 
   absl::Status deliver(absl::Span<const Parcel> parcels,
-                       const Step &send) override {
+                       absl::Span<const int64_t> steps) override {
     std::vector<Processes::Message> sends, receives;
     for (auto [sender, receiver, from, to, bytes] : parcels) {
       if (!local.holds(sender))
@@ -202,7 +202,8 @@ private:
     }
     if (sends.empty() && receives.empty())
       return absl::OkStatus();
-    return locate(others->exchange(topic - 1, sends, receives), send);
+    return locate(others->exchange(topic - 1, sends, receives),
+                  executable.steps[steps[0]]);
   }
 
   absl::Status locate(const absl::Status &status, const Step &step) const {

@@ -4,6 +4,12 @@
 // A collective, send or receive goes to the exchange stream, behind the kernels
 // before it. Later kernels run beside it, up to the first that touches its
 // memory.
+//
+// Kernels and copies are held back until the host has something else to do for
+// their stage. They then go as one stretch, which a CUDA graph can replay. No
+// graph holds an exchange: that can deadlock when one thread feeds several
+// GPUs, and would make all processes capture together whenever one's addresses
+// move.
 
 #include "weft/Runtime/CUDA/CudaBackend.h"
 
@@ -11,6 +17,8 @@
 #include "Autotuner.h"
 #include "Collectives.h"
 #include "GpuMemory.h"
+#include "GraphCache.h"
+#include "Profiler.h"
 #include "weft/Executable/Summary.h"
 
 #include <deque>
@@ -24,11 +32,12 @@ public:
               std::shared_ptr<Machine> machine)
       : StepRunner(executable, local, /*interleaves=*/true),
         machine(std::move(machine)), devices(local.count),
-        inFlight(executable.stages.size()) {}
+        held(executable.stages.size()), inFlight(executable.stages.size()) {}
 
   ~CudaProgram() override {
     Machine::Turn turn(*machine);
     machine->finishAll().IgnoreError();
+    graphs.clear();
     launchers.clear();
   }
 
@@ -46,9 +55,10 @@ public:
   absl::Status run(absl::Span<const Frame> frames,
                    std::vector<StepTime> *times) override {
     Machine::Turn turn(*machine);
-    absl::Status status = runSteps(frames, times);
-    for (int stage = 0; stage < std::ssize(inFlight) && status.ok(); ++stage)
-      status = join(stage, inFlight[stage].size());
+    if (times)
+      profiler.emplace(*machine, *times);
+    absl::Status status = queue(frames);
+    profiler.reset();
     return machine->fail(status);
   }
 
@@ -59,6 +69,13 @@ private:
     bool overlaps(const Range &other) const {
       return begin < other.end && other.begin < end;
     }
+  };
+
+  /// A stage's steps that have not been given to its GPUs yet.
+  struct Held {
+    Stretch stretch;
+    /// For each of the stage's devices, the buffers of one step after another.
+    std::map<int64_t, std::vector<void *>> addresses;
   };
 
   /// What the compute streams have not waited for yet.
@@ -75,6 +92,7 @@ private:
       // Loading and connecting can wait for the GPU, and need its memory.
       WEFT_RETURN_IF_ERROR(releaseSpare(*machine, d));
       launchers.emplace_back(executable.gpu, gpu);
+      graphs.emplace_back(*machine, gpu);
       WEFT_ASSIGN_OR_RETURN(
           constants.emplace_back(),
           GpuBuffer::allocate(machine, d, std::ssize(executable.constants)));
@@ -126,6 +144,33 @@ private:
         launchers[device].gpu.name, "\n  help: choose Weft's ", library.work));
   }
 
+  absl::Status queue(absl::Span<const Frame> frames) {
+    if (profiler)
+      WEFT_RETURN_IF_ERROR(profiler->start(devices));
+    WEFT_RETURN_IF_ERROR(runSteps(frames, /*times=*/nullptr));
+    for (int stage = 0; stage < std::ssize(inFlight); ++stage)
+      WEFT_RETURN_IF_ERROR(join(stage, inFlight[stage].size()));
+    return profiler ? profiler->finish() : absl::OkStatus();
+  }
+
+  /// A profile times those of the `steps` that are the stage's, on its first
+  /// device.
+  absl::Status beginTiming(int stage, CUstream Gpu::*stream,
+                           absl::Span<const int64_t> steps) {
+    if (!profiler)
+      return absl::OkStatus();
+    std::vector<int64_t> own;
+    std::ranges::copy_if(steps, std::back_inserter(own), [&](int64_t step) {
+      return step >= executable.stages[stage].firstStep &&
+             step < executable.stages[stage].endStep;
+    });
+    return profiler->begin(devicesOf(stage)[0], stream, std::move(own));
+  }
+
+  absl::Status endTiming(int stage) {
+    return profiler ? profiler->end(devicesOf(stage)[0]) : absl::OkStatus();
+  }
+
   static Range rangeAt(void *address, int64_t bytes) {
     return {onDevice(address), onDevice(address) + bytes};
   }
@@ -138,6 +183,7 @@ private:
   absl::Status join(int stage, size_t count) {
     if (count == 0)
       return absl::OkStatus();
+    WEFT_RETURN_IF_ERROR(flush(stage));
     std::vector<Exchange> &own = inFlight[stage];
     const std::vector<CUevent> &done = *own[count - 1].done;
     own.erase(own.begin(), own.begin() + ptrdiff_t(count));
@@ -162,18 +208,26 @@ private:
     return absl::OkStatus();
   }
 
-  /// Makes the NCCL calls of `body` for the stages that use memory as in
-  /// `uses`.
+  /// Makes the NCCL calls of `body`, which does `steps` for the stages that use
+  /// memory as in `uses`.
   absl::Status start(std::map<int, Exchange> uses,
-                     const std::vector<ncclComm_t> &members, const Step &step,
+                     const std::vector<ncclComm_t> &members,
+                     absl::Span<const int64_t> steps,
                      absl::FunctionRef<absl::Status()> body) {
+    const Step &step = executable.steps[steps[0]];
     for (const auto &[stage, use] : uses)
+      WEFT_RETURN_IF_ERROR(flush(stage));
+    WEFT_RETURN_IF_ERROR(machine->pace());
+    for (const auto &[stage, use] : uses) {
       WEFT_RETURN_IF_ERROR(
           machine->forEach(devicesOf(stage), [](int64_t, Gpu &gpu) {
             return gpu.order(gpu.compute, gpu.exchange);
           }));
+      WEFT_RETURN_IF_ERROR(beginTiming(stage, &Gpu::exchange, steps));
+    }
     WEFT_RETURN_IF_ERROR(machine->group(members, body));
     for (auto &[stage, use] : uses) {
+      WEFT_RETURN_IF_ERROR(endTiming(stage));
       WEFT_ASSIGN_OR_RETURN(
           use.done,
           machine->markExchange(devicesOf(stage), describeNow(step) + ", at " +
@@ -185,12 +239,12 @@ private:
     return absl::OkStatus();
   }
 
-  absl::Status exchange(int stage, const Step &step,
-                        const CollectiveStep &work) {
+  absl::Status exchange(int stage, int64_t index, const CollectiveStep &work) {
+    const Step &step = executable.steps[index];
     const std::vector<ncclComm_t> &members = *communicators.at(&step);
     Exchange use{{rangeOf(stage, step.operands[0])},
                  {rangeOf(stage, step.results[0])}};
-    return start({{stage, use}}, members, step, [&] {
+    return start({{stage, use}}, members, {index}, [&] {
       return machine->forEach(devicesOf(stage), [&](int64_t d, Gpu &gpu) {
         return callNccl(work, local.first + d, executable.mesh.deviceCount(),
                         addressOf(step.operands[0], d),
@@ -201,7 +255,7 @@ private:
   }
 
   absl::Status deliver(absl::Span<const Parcel> parcels,
-                       const Step &send) override {
+                       absl::Span<const int64_t> steps) override {
     std::map<int, Exchange> uses;
     for (const Parcel &parcel : parcels)
       for (int64_t device : {parcel.sender, parcel.receiver}) {
@@ -213,7 +267,7 @@ private:
         else
           uses[stage].written.push_back(rangeAt(parcel.to, parcel.bytes));
       }
-    return start(std::move(uses), *everyone, send, [&]() -> absl::Status {
+    return start(std::move(uses), *everyone, steps, [&]() -> absl::Status {
       for (auto [sender, receiver, from, to, bytes] : parcels) {
         if (int64_t d = sender - local.first; local.holds(sender)) {
           WEFT_ASSIGN_OR_RETURN(Gpu * gpu, machine->use(d));
@@ -230,9 +284,9 @@ private:
     });
   }
 
-  absl::Status compute(const Step &step, int64_t device, Gpu &gpu) {
-    table.clear();
-    appendBuffers(step, device, table);
+  absl::Status compute(const Step &step, int64_t device,
+                       absl::Span<void *const> table) {
+    Gpu &gpu = launchers[device].gpu;
     if (step.plan >= 0)
       return launchers[device].run(step, choices[step.plan], table);
     if (const auto *work = std::get_if<AxisIndexStep>(&step.work))
@@ -245,21 +299,56 @@ private:
     return absl::OkStatus();
   }
 
-  absl::Status runStep(int stage, size_t index) override {
-    const Step &step = executable.steps[index];
-    WEFT_RETURN_IF_ERROR(machine->pace());
-    if (const auto *work = std::get_if<CollectiveStep>(&step.work))
-      return exchange(stage, step, *work);
-    WEFT_RETURN_IF_ERROR(joinConflicts(stage, step));
-    return machine->forEach(devicesOf(stage), [&](int64_t d, Gpu &gpu) {
-      return compute(step, d, gpu);
+  /// Queues the steps one by one.
+  absl::Status launch(const Stretch &stretch, int64_t device,
+                      absl::Span<void *const> addresses) {
+    for (int64_t index : stretch.steps) {
+      const Step &step = executable.steps[index];
+      size_t count = step.operands.size() + step.results.size();
+      WEFT_RETURN_IF_ERROR(compute(step, device, addresses.first(count)));
+      addresses.remove_prefix(count);
+    }
+    return absl::OkStatus();
+  }
+
+  /// Gives the stage's GPUs the steps that were held back.
+  absl::Status flush(int stage) {
+    Held own = std::exchange(held[stage], {});
+    const std::vector<int64_t> &steps = own.stretch.steps;
+    if (steps.empty())
+      return absl::OkStatus();
+    WEFT_RETURN_IF_ERROR(machine->pace(devicesOf(stage), steps.size()));
+    WEFT_RETURN_IF_ERROR(beginTiming(stage, &Gpu::compute, steps));
+    return machine->forEach(devicesOf(stage), [&](int64_t d, Gpu &) {
+      WEFT_RETURN_IF_ERROR(graphs[d].run(own.stretch, own.addresses[d], [&] {
+        return launch(own.stretch, d, own.addresses[d]);
+      }));
+      return d == devicesOf(stage)[0] ? endTiming(stage) : absl::OkStatus();
     });
   }
 
-  absl::Status settle() override { return machine->finishAll(); }
+  absl::Status runStep(int stage, size_t index) override {
+    const Step &step = executable.steps[index];
+    if (const auto *work = std::get_if<CollectiveStep>(&step.work))
+      return exchange(stage, int64_t(index), *work);
+    WEFT_RETURN_IF_ERROR(joinConflicts(stage, step));
+    auto &[stretch, addresses] = held[stage];
+    stretch.steps.push_back(int64_t(index));
+    for (size_t i = 0; i < step.operands.size() + step.results.size(); ++i)
+      if (const BufferRef &buffer = bufferAt(step, i); !buffer.strides.empty())
+        stretch.offsets.push_back(loopOffsetOf(buffer, stage));
+    for (int64_t device : devicesOf(stage))
+      appendBuffers(step, device, addresses[device]);
+    return profiler || stretch.steps.size() >= machine->longestStretch()
+               ? flush(stage)
+               : absl::OkStatus();
+  }
+
+  absl::Status endTurn(int stage) override { return flush(stage); }
 
   absl::Status readControl(int stage, const BufferRef &buffer,
                            void *to) override {
+    WEFT_RETURN_IF_ERROR(flush(stage));
     WEFT_RETURN_IF_ERROR(joinConflicts(stage, {.operands = {buffer}}));
     return download(*machine, devicesOf(stage)[0], rangeOf(stage, buffer).begin,
                     {static_cast<std::byte *>(to), size_t(buffer.bytes)});
@@ -274,6 +363,7 @@ private:
   std::shared_ptr<Machine> machine;
   int64_t devices;
   std::deque<Launcher> launchers;
+  std::deque<GraphCache> graphs;
   std::vector<std::unique_ptr<GpuBuffer>> constants;
   /// By plan.
   std::vector<Candidate> choices;
@@ -281,8 +371,10 @@ private:
   /// Of all the mesh's devices, for messages between stages.
   const std::vector<ncclComm_t> *everyone = nullptr;
   /// By stage.
+  std::vector<Held> held;
   std::vector<std::vector<Exchange>> inFlight;
-  std::vector<void *> table;
+  /// It is there during a call that is profiled.
+  std::optional<Profiler> profiler;
 };
 
 class CudaBackend final : public Backend {

@@ -7,6 +7,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 
 namespace weft::cuda {
 
@@ -37,9 +38,13 @@ public:
   int64_t memory = 0;
   /// Kernels and copies go to the first, and collectives to the second.
   CUstream compute = nullptr, exchange = nullptr;
-  /// Freed blocks by size. Only work on `compute`, or behind it, uses memory,
-  /// so a block can be handed on while its last user still runs.
-  std::multimap<int64_t, CUdeviceptr> spare;
+  /// Freed blocks by size and address. Only work on `compute`, or behind it,
+  /// uses memory, so a block can be handed on while its last user still runs.
+  std::set<std::pair<int64_t, CUdeviceptr>> spare;
+  /// How many blocks have been given back to the driver.
+  int64_t releases = 0;
+  /// How many steps it has been given since the last milestone.
+  size_t recentSteps = 0;
 
   /// Pinned host memory. One half fills while copies from the other run.
   struct Staging {

@@ -13,8 +13,8 @@ absl::Status releaseSpare(Machine &machine, int64_t device) {
   // Freeing waits for the GPU, with no deadline.
   WEFT_RETURN_IF_ERROR(machine.finishAll());
   WEFT_ASSIGN_OR_RETURN(Gpu * gpu, machine.use(device));
-  while (!gpu->spare.empty())
-    WEFT_CU(cuMemFree(gpu->spare.extract(gpu->spare.begin()).mapped()));
+  for (; !gpu->spare.empty(); ++gpu->releases)
+    WEFT_CU(cuMemFree(gpu->spare.extract(gpu->spare.begin()).value().second));
   return absl::OkStatus();
 }
 
@@ -24,8 +24,11 @@ GpuBuffer::allocate(const std::shared_ptr<Machine> &machine, int64_t device,
   Machine::Turn turn(*machine);
   WEFT_ASSIGN_OR_RETURN(Gpu * gpu, machine->use(device));
   CUdeviceptr start = 0;
-  if (auto found = gpu->spare.extract(blockFor(bytes))) {
-    start = found.mapped();
+  // Taking the lowest address makes a loop's calls repeat their addresses,
+  // which lets graphs be replayed.
+  if (auto found = gpu->spare.lower_bound({blockFor(bytes), 0});
+      found != gpu->spare.end() && found->first == blockFor(bytes)) {
+    start = gpu->spare.extract(found).value().second;
   } else if (driver().cuMemAlloc(&start, blockFor(bytes)) != CUDA_SUCCESS) {
     WEFT_RETURN_IF_ERROR(releaseSpare(*machine, device));
     CUresult result = driver().cuMemAlloc(&start, blockFor(bytes));

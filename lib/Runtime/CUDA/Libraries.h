@@ -36,6 +36,13 @@ namespace weft::cuda {
   X(cuStreamCreateWithPriority, 5050)                                          \
   X(cuStreamDestroy, 4000)                                                     \
   X(cuStreamWaitEvent, 3020)                                                   \
+  X(cuStreamBeginCapture, 10010)                                               \
+  X(cuStreamEndCapture, 10000)                                                 \
+  X(cuGraphInstantiateWithFlags, 11040)                                        \
+  X(cuGraphExecUpdate, 12000)                                                  \
+  X(cuGraphLaunch, 10000)                                                      \
+  X(cuGraphExecDestroy, 10000)                                                 \
+  X(cuGraphDestroy, 10000)                                                     \
   X(cuEventCreate, 2000)                                                       \
   X(cuEventDestroy, 4000)                                                      \
   X(cuEventRecord, 2000)                                                       \

@@ -5,9 +5,11 @@
 
 namespace weft::cuda {
 
-/// The host runs at most three times this many steps ahead. A stream holds
-/// about a thousand launches.
+/// The host runs at most three times this many steps ahead of a GPU. A stream
+/// holds about a thousand launches.
 constexpr size_t StepsPerMilestone = 64;
+/// A graph is one launch. It may be this long where no wait has a deadline.
+constexpr size_t MaxStepsPerGraph = 2048;
 
 Machine::Turn::Turn(Machine &machine) : lock(machine.mutex) {
   if (driver().status.ok())
@@ -51,6 +53,7 @@ absl::StatusOr<Devices> Machine::open(int64_t count) {
     WEFT_RETURN_IF_ERROR(gpu->open(
         (index * std::max(present / neighbors, 1) + int(gpus.size())) %
         present));
+    everyDevice.push_back(std::ssize(gpus));
     gpus.push_back(std::move(gpu));
   }
   Devices devices{gpus[0]->name, gpus[0]->memory};
@@ -177,15 +180,27 @@ static absl::Status record(std::vector<CUevent> &events, int64_t device,
   return absl::OkStatus();
 }
 
-absl::Status Machine::pace() {
-  if (++stepCount % StepsPerMilestone != 0)
-    return absl::OkStatus();
-  std::swap(milestones[0], milestones[1]);
-  return forEach(std::ssize(gpus), [&](int64_t device, Gpu &gpu) {
-    if (device < std::ssize(milestones[0]))
-      WEFT_RETURN_IF_ERROR(await(milestones[0][device]));
-    return record(milestones[0], device, gpu, gpu.compute);
-  });
+size_t Machine::longestStretch() const {
+  return !usesGraphs             ? 1
+         : communicators.empty() ? MaxStepsPerGraph
+                                 : StepsPerMilestone;
+}
+
+absl::Status Machine::pace(const std::vector<int64_t> &devices, size_t steps) {
+  if (std::ranges::any_of(devices, [&](int64_t device) {
+        return gpus[device]->recentSteps + steps > StepsPerMilestone;
+      })) {
+    std::swap(milestones[0], milestones[1]);
+    WEFT_RETURN_IF_ERROR(forEach(everyDevice, [&](int64_t device, Gpu &gpu) {
+      if (device < std::ssize(milestones[0]))
+        WEFT_RETURN_IF_ERROR(await(milestones[0][device]));
+      gpu.recentSteps = 0;
+      return record(milestones[0], device, gpu, gpu.compute);
+    }));
+  }
+  for (int64_t device : devices)
+    gpus[device]->recentSteps += steps;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<const std::vector<CUevent> *>

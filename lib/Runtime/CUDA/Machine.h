@@ -50,9 +50,13 @@ public:
   /// Waits for all that the GPU's compute stream has been given.
   absl::Status finish(Gpu &gpu);
   absl::Status finishAll();
-  /// Call it before each step. It keeps the host from running so far ahead that
-  /// a launch would block.
-  absl::Status pace();
+  /// Call it before the devices are given so many steps. It keeps the host from
+  /// running so far ahead that a launch would block.
+  absl::Status pace(const std::vector<int64_t> &devices, size_t steps);
+  /// The same for one step that may concern every GPU.
+  absl::Status pace() { return pace(everyDevice, 1); }
+  /// The most steps that may be given to a GPU at once.
+  size_t longestStretch() const;
 
   /// For each of the `local` devices, its communicator among `groups`, each of
   /// which lists devices of the mesh by rank. They last as long as the machine.
@@ -75,6 +79,8 @@ public:
 
   const CudaOptions options;
   ChoiceCache choices;
+  /// A failed capture turns it off.
+  bool usesGraphs = options.graphs;
 
 private:
   struct Mark {
@@ -95,11 +101,12 @@ private:
   std::shared_ptr<Processes> processes;
   std::recursive_mutex mutex;
   std::vector<std::unique_ptr<Gpu>> gpus;
+  std::vector<int64_t> everyDevice;
   std::map<Groups, std::vector<ncclComm_t>> communicators;
   /// Rings, whose oldest entry is used again.
   std::array<Mark, 256> marks;
   std::array<std::vector<CUevent>, 2> milestones;
-  size_t markCount = 0, stepCount = 0;
+  size_t markCount = 0;
   absl::Status failure;
 };
 
