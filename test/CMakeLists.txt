@@ -30,7 +30,8 @@ weft_add_unit_test(Support SupportTest.cpp)
 weft_add_unit_test(Sharding ShardingTest.cpp TimetableTest.cpp TopologyTest.cpp)
 weft_add_unit_test(Runtime RuntimeTest.cpp)
 weft_add_unit_test(Compiler CpuArithmeticTest.cpp CpuCodeTest.cpp DiskCacheTest.cpp)
-weft_add_unit_test(Conformance KernelTest.cpp LossTest.cpp PartitionTest.cpp PerDeviceTest.cpp)
+weft_add_unit_test(Conformance AttentionTest.cpp KernelTest.cpp LossTest.cpp PartitionTest.cpp
+                   PerDeviceTest.cpp)
 weft_add_unit_test(Trace ChecksTest.cpp ControlFlowTest.cpp ErrorsTest.cpp
                    GradTest.cpp JitTest.cpp LayoutSearchTest.cpp MicrobatchTest.cpp OpsTest.cpp
                    PipelineTest.cpp PlanTest.cpp)

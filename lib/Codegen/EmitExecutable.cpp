@@ -8,6 +8,7 @@
 #include "Temporaries.h"
 #include "weft/Dialect/ControlFlow.h"
 #include "weft/Dialect/Diagnostics.h"
+#include "weft/Dialect/FusedAttention.h"
 #include "weft/Transforms/Epilogue.h"
 #include "weft/Transforms/MatmulLayout.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -35,6 +36,20 @@ static AttentionStep attentionStep(Op op) {
           .segments = bool(op.getQSegments()),
           .dropout = op.getDropout().convertToDouble(),
           .offsets = bool(op.getOffsets())};
+}
+
+static AttentionStep attentionStep(FusedAttentionOp op) {
+  AttentionLayout layout = *AttentionLayout::of(op);
+  auto gradient = dyn_cast<AttentionGradOp>(layout.attention);
+  AttentionStep step = gradient
+                           ? attentionStep(gradient)
+                           : attentionStep(cast<AttentionOp>(layout.attention));
+  for (auto [columns, run] : llvm::zip(
+           std::array{&step.q, &step.k, &step.v, &step.dq, &step.dk, &step.dv},
+           llvm::concat<ColumnRun>(layout.operands, layout.gradients)))
+    *columns = {run.first, run.pitch};
+  step.sumsRows = bool(layout.out);
+  return step;
 }
 
 template <class Op>
@@ -312,7 +327,7 @@ private:
               step.operands[1].bytes > typeOf(dot.getOperand(!swapped)).bytes();
           return is(layout->step);
         })
-        .Case<AttentionOp, AttentionGradOp>(
+        .Case<AttentionOp, AttentionGradOp, FusedAttentionOp>(
             [&](auto it) { return is(attentionStep(it)); })
         .Case([&](AllGatherOp it) { return is(collectiveStep(it, AllGather)); })
         .Case([&](AllReduceOp it) { return is(collectiveStep(it, AllReduce)); })

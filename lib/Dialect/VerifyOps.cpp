@@ -1,5 +1,6 @@
 // The constraints on ops that ODS cannot state.
 
+#include "weft/Dialect/FusedAttention.h"
 #include "weft/Dialect/Program.h"
 #include "weft/Support/Status.h"
 
@@ -252,7 +253,11 @@ static LogicalResult verifyKernel(Operation *op) {
 
 LogicalResult FusionGroupOp::verifyRegions() { return verifyKernel(*this); }
 
-LogicalResult FusedAttentionOp::verifyRegions() { return verifyKernel(*this); }
+LogicalResult FusedAttentionOp::verifyRegions() {
+  return failure(
+      failed(verifyKernel(*this)) ||
+      failed(emitIfError(*this, AttentionLayout::of(*this).status())));
+}
 
 LogicalResult MatmulOp::verifyRegions() { return verifyKernel(*this); }
 

@@ -1,5 +1,6 @@
 #include "Validate.h"
 
+#include "weft/Executable/AttentionSlots.h"
 #include "weft/Executable/Playback.h"
 #include "weft/Executable/Summary.h"
 
@@ -201,6 +202,40 @@ private:
     return (last + 1) * double(byteWidth(dtype)) <= double(bytes);
   }
 
+  static bool fits(const AttentionStep &work, const Step &step) {
+    Shape q = {work.batch, work.queries, work.heads, work.headSize},
+          k = {work.batch, work.keys, work.keyHeads, work.headSize};
+    if (bytesOf(work.dtype, q) <= 0 || bytesOf(work.dtype, k) <= 0 ||
+        work.heads % work.keyHeads != 0)
+      return false;
+    AttentionSlots slots(work);
+    if (std::ssize(step.operands) != slots.results ||
+        std::ssize(step.results) < slots.end - slots.results)
+      return false;
+    auto holds = [&](int slot, DType dtype, const Shape &shape) {
+      return slot < 0 ||
+             (slot < slots.results ? step.operands[slot]
+                                   : step.results[slot - slots.results])
+                     .bytes == bytesOf(dtype, shape);
+    };
+    for (auto [place, shape] : {std::pair(slots.q, q),
+                                {slots.k, k},
+                                {slots.v, k},
+                                {slots.out, q},
+                                {slots.dOut, q},
+                                {slots.dq, q},
+                                {slots.dk, k},
+                                {slots.dv, k}})
+      if (place.buffer >= 0 &&
+          (!holds(place.buffer, work.dtype,
+                  {shape[0], shape[1], place.pitch}) ||
+           place.first < 0 || place.first > place.pitch - shape[2] * shape[3]))
+        return false;
+    Shape rows = {work.batch, work.queries, work.heads};
+    return holds(slots.lse, accumulatorOf(work.dtype), rows) &&
+           holds(slots.delta, accumulatorOf(work.dtype), rows);
+  }
+
   bool workFits(const Step &step) const {
     auto has = [&](size_t operands, size_t results) {
       return step.operands.size() >= operands && step.results.size() >= results;
@@ -230,17 +265,7 @@ private:
                       fits(work, work.result, {work.m, work.n}, DType::F32,
                            out()));
             },
-            [&](const AttentionStep &work) {
-              return has(AttentionStep::Slots(work).results, 2) && in(0) > 0 &&
-                     in(1) > 0 &&
-                     in(0) ==
-                         bytesOf(work.dtype, {work.batch, work.queries,
-                                              work.heads, work.headSize}) &&
-                     in(1) ==
-                         bytesOf(work.dtype, {work.batch, work.keys,
-                                              work.keyHeads, work.headSize}) &&
-                     in(2) == in(1) && work.heads % work.keyHeads == 0;
-            },
+            [&](const AttentionStep &work) { return fits(work, step); },
             [&](const CollectiveStep &work) {
               return has(1, 1) && fits(work, in(0), out());
             },

@@ -36,10 +36,11 @@ void BatchDims::follow(mlir::Block &block) {
         for (mlir::Region &region : op.getRegions())
           follow(region.front());
       } while (followEdges(flows));
-    } else if (auto fusion = dyn_cast<FusionOp>(op)) {
-      inheritAll(fusion.getBody()->getArguments(), op.getOperands());
-      follow(*fusion.getBody());
-      inheritAll(op.getResults(), yieldsOf(*fusion.getBody()));
+    } else if (isKernel(&op)) {
+      mlir::Block &body = op.getRegion(0).front();
+      inheritAll(body.getArguments(), op.getOperands());
+      follow(body);
+      inheritAll(op.getResults(), yieldsOf(body));
     } else if (auto receive = dyn_cast<ReceiveOp>(op)) {
       dims[receive] = receive.getBatchDims();
     } else if (auto handover = dyn_cast<HandoverOp>(op)) {

@@ -14,4 +14,5 @@ weft_add_layer(Transforms MLIR
           OrderReductions.cpp OverlapCollectives.cpp
           Anchors.cpp AssignStages.cpp Boundaries.cpp Homes.cpp NumberOps.cpp OpCosts.cpp
           Rings.cpp SetTarget.cpp SplitStages.cpp Stacks.cpp StagePrograms.cpp Sums.cpp
+          Fusion/FuseAttention.cpp
   DEPENDS Dialect Executable)

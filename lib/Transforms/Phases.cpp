@@ -51,6 +51,7 @@ void addLowerPhase(mlir::OpPassManager &passes, Target target,
     passes.addPass(createCombineCollectives());
     passes.addPass(createOrderReductions({deterministic}));
   }
+  passes.addPass(createFuseAttention());
   passes.addPass(createSplitReductions());
   passes.addPass(createFuse());
   passes.addPass(gpu ? createOverlapCollectives() : createAttachPrologues());

@@ -5,7 +5,8 @@ weft_configure_target(FuzzTools ON)
 set_source_files_properties(WrongRule.cpp PROPERTIES COMPILE_DEFINITIONS WEFT_WRAPPED="${wrapped}")
 
 add_executable(FuzzTests GenerateOps.cpp GenerateRegions.cpp Generator.cpp RandomProgramTest.cpp
-                         GenerateLoss.cpp WrongRuleTest.cpp $<TARGET_OBJECTS:FuzzTools>)
+                         GenerateAttention.cpp GenerateLoss.cpp WrongRuleTest.cpp
+                         $<TARGET_OBJECTS:FuzzTools>)
 target_link_libraries(FuzzTests PRIVATE WeftTrace GTest::gmock GTest::gtest_main)
 target_link_options(FuzzTests PRIVATE LINKER:--wrap=${wrapped})
 weft_configure_test_program(FuzzTests)

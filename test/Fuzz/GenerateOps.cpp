@@ -204,7 +204,7 @@ Tensor Generator::step(const Tensor &x) {
     return below(2) ? bitwise(x)
                     : shardLike(checkpointName(x, "kept"), partner(x.shape()));
   case 10:
-    return attend(x);
+    return below(3) ? attend(x) : attendMerged(x);
   case 13:
     return transpose(x, permutation(x.rank()));
   case 14:

@@ -59,6 +59,7 @@ private:
   Tensor regroup(const Tensor &x);
   Tensor contract(const Tensor &x);
   Tensor attend(const Tensor &x);
+  Tensor attendMerged(const Tensor &x);
   Tensor throughNothing(const Tensor &x);
   Tensor reduceAlong(const Tensor &x, int64_t dim);
   Tensor moveAlong(const Tensor &x, int64_t dim);

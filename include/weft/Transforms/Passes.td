@@ -193,6 +193,20 @@ def OrderReductions : Weft_Pass<"order-reductions"> {
   let options = [Option<"all", "all", "bool", "false", "Fix the order of every sum">];
 }
 
+def FuseAttention : Weft_Pass<"fuse-attention"> {
+  let summary = "Let attention read and write merged buffers, and sum its own rows";
+  let description = [{
+    It needs a device's program that `--weft-fuse` has not seen. Attention becomes a
+    `weft.fused_attention` if it can take in any of these:
+
+    - The slices that q, k and v are, if they are runs of columns in one value that
+      only attention uses, and that the runs cover.
+    - The concatenation of dq, dk and dv, or of two of them, if it is their only use.
+      A sum of zero-padded terms, as the gradient of slices is, counts as one.
+    - The row sums of `d_out * out`, if they are the whole of `delta`.
+  }];
+}
+
 def SplitReductions : Weft_Pass<"split-reductions"> {
   let summary = "Do long reductions in two levels";
   let description = "That gives threads work to share, and keeps sums accurate.";

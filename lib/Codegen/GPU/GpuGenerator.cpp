@@ -19,8 +19,8 @@ public:
 
   void add(Operation *op, Executable &executable) override {
     context = op->getContext();
-    if (hasEpilogue(op) ||
-        !isa<FusionOp, DotOp, AttentionOp, AttentionGradOp, ArgsortOp>(op))
+    if (hasEpilogue(op) || !isa<FusionOp, DotOp, AttentionOp, AttentionGradOp,
+                                FusedAttentionOp, ArgsortOp>(op))
       return;
     std::vector<uintptr_t> key = structureOf(op);
     Values values = op->getOperands();

@@ -5,6 +5,7 @@
 
 #include "CudaConfig.h"
 #include "Plans.h"
+#include "weft/Executable/AttentionSlots.h"
 
 namespace weft::ir::gpu {
 namespace {
@@ -14,11 +15,15 @@ constexpr int64_t MaxHeadSize = 256;
 class AttentionPlanner {
 public:
   AttentionPlanner(PlanBuilder &builder, const AttentionStep &step)
-      : builder(builder), step(step), slots(step),
+      : builder(builder), step(step), slots(step), buffers(builder.buffers()),
         width(std::max<int64_t>(32,
                                 int64_t(llvm::PowerOf2Ceil(step.headSize)))) {}
 
   void plan() {
+    if (step.sumsRows)
+      buffers.push_back(slots.delta = builder.addScratch(
+                            {accumulatorOf(step.dtype),
+                             {step.batch, step.queries, step.heads}}));
     std::string obstacle = whyPlain();
     builder.plan.description =
         obstacle.empty() ? "flash" : "plain kernel: " + obstacle;
@@ -36,6 +41,13 @@ public:
 private:
   enum Pass : uint8_t { Forward, Queries, Keys };
 
+  /// By their names in the kernels.
+  std::vector<std::pair<const char *, AttentionSlots::Place>> places() const {
+    return {{"Q", slots.q},     {"K", slots.k},       {"V", slots.v},
+            {"Out", slots.out}, {"DOut", slots.dOut}, {"DQ", slots.dq},
+            {"DK", slots.dk},   {"DV", slots.dv}};
+  }
+
   std::string whyPlain() const {
     if (byteWidth(step.dtype) != 2)
       return "the fast one takes bf16 and f16";
@@ -43,6 +55,9 @@ private:
       return absl::StrCat(
           "the fast one takes head sizes that are multiples of 8, up to ",
           MaxHeadSize);
+    for (const auto &[name, place] : places())
+      if (place.first % 8 != 0 || place.pitch % 8 != 0)
+        return "the fast one takes heads that start at multiples of 16 bytes";
     return "";
   }
 
@@ -50,10 +65,10 @@ private:
                        const std::vector<KernelDraft> &drafts) {
     GpuRoutine routine{kind};
     if (step.biasGradient)
-      routine.cleared = {slots.results + 3};
+      routine.cleared = {slots.dBias};
     for (const KernelDraft &draft : drafts)
       routine.launches.push_back(
-          builder.addKernel(draft, builder.buffers(), slots.results));
+          builder.addKernel(draft, buffers, slots.results));
     return routine;
   }
 
@@ -71,6 +86,10 @@ private:
 
   CudaConfig configure(Turns turns) const {
     CudaConfig config;
+    config.add("template <int, i64, i64> struct Place;");
+    for (const auto &[name, place] : places())
+      config.add(absl::StrFormat("using %s = Place<%d, %d, %d>;", name,
+                                 place.buffer, place.first, place.pitch));
     return config.setType("Operand", step.dtype)
         .setType("Real", accumulatorOf(step.dtype))
         .set("Examples", step.batch)
@@ -92,7 +111,10 @@ private:
         .set("SeedSlot", slots.seeds)
         .set("HasOffsets", step.offsets)
         .set("OffsetSlot", slots.offsets)
-        .set("ResultSlot", slots.results)
+        .set("LseSlot", slots.lse)
+        .set("SumsRows", step.sumsRows)
+        .set("DeltaSlot", slots.delta)
+        .set("DBiasSlot", slots.dBias)
         .set("ExampleTurns", turns.examples)
         .set("HeadTurns", turns.heads)
         .set("BiasIsContended", turns.count() < sharers().count());
@@ -108,7 +130,7 @@ private:
     return configure(turns)
         .set("Pass", pass)
         .set("Rows", rows)
-        .draft("PlainAttention", builder.buffers().size(),
+        .draft("PlainAttention", buffers.size(),
                llvm::divideCeilSigned(rows, Warps), 32 * Warps);
   }
 
@@ -128,7 +150,7 @@ private:
         .set("WarpRows", tiles.warpRows)
         .set("Streamed", tiles.streamed)
         .set("Parts", tiles.parts)
-        .draft(name, builder.buffers().size(),
+        .draft(name, buffers.size(),
                step.batch * heads / turns.count() * tiles.parts *
                    llvm::divideCeilSigned(length, tiles.held),
                32 * tiles.held / tiles.warpRows,
@@ -173,7 +195,9 @@ private:
 
   PlanBuilder &builder;
   const AttentionStep &step;
-  AttentionStep::Slots slots;
+  AttentionSlots slots;
+  /// What every kernel takes.
+  std::vector<int> buffers;
   /// The head size in shared memory.
   int64_t width;
 };

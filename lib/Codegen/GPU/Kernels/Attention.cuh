@@ -6,9 +6,17 @@
 
 #include "Config.h"
 
-enum Slot { Q, K, V, DOut, Lse, Delta };
-constexpr int Out = ResultSlot, LseOut = ResultSlot + 1;
-constexpr int DQ = ResultSlot, DK = DQ + 1, DV = DQ + 2, DBias = DQ + 3;
+/// Where a tensor's heads lie: in which buffer, from which column, and how far
+/// apart its tokens are. Config.h has one for each of Q, K, V, Out, DOut, DQ,
+/// DK and DV.
+template <int Slot, i64 First, i64 TokenPitch>
+struct Place {
+  static constexpr i64 Pitch = TokenPitch;
+
+  static Operand *at(const Buffers &buffers, i64 token, u32 head) {
+    return buffers.as<Operand>(Slot) + token * Pitch + First + head * HeadSize;
+  }
+};
 
 constexpr bool HasBias = BiasExamples > 0, HasDropout = Dropout > 0;
 constexpr int Group = Heads / KeyHeads;
@@ -72,12 +80,13 @@ struct Head {
   i64 rowOf(int query) const {
     return (i64(example) * Queries + query) * Heads + head;
   }
-  Operand *queryRow(int slot, int query) const {
-    return buffers.as<Operand>(slot) + rowOf(query) * HeadSize;
+  template <class Tensor>
+  Operand *queryRow(int query) const {
+    return Tensor::at(buffers, i64(example) * Queries + query, head);
   }
-  Operand *keyRow(int slot, int key) const {
-    return buffers.as<Operand>(slot) +
-           ((i64(example) * Keys + key) * KeyHeads + head / Group) * HeadSize;
+  template <class Tensor>
+  Operand *keyRow(int key) const {
+    return Tensor::at(buffers, i64(example) * Keys + key, head / Group);
   }
   Real &statistic(int slot, int query) const {
     return buffers.as<Real>(slot)[rowOf(query)];
@@ -108,9 +117,9 @@ struct Head {
 
   void addBiasGradient(int query, int key, Real term) const {
     if constexpr (HasBiasGradient && BiasIsContended)
-      atomicAdd(biasAt(DBias, query, key), term);
+      atomicAdd(biasAt(DBiasSlot, query, key), term);
     else if constexpr (HasBiasGradient)
-      *biasAt(DBias, query, key) += term;
+      *biasAt(DBiasSlot, query, key) += term;
   }
 
   /// What dropout multiplies the weight by.

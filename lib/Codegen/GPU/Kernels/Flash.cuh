@@ -15,8 +15,6 @@ using StreamedTile = Tile<Streamed, Width>;
 
 constexpr int Bands = WarpRows / 16, Depth = divideUp(HeadSize, 16) * 16;
 constexpr int OutColumns = Parts > 1 ? Width / Parts : Depth;
-constexpr i64 QueryPitch = i64(Heads) * HeadSize,
-              KeyPitch = i64(KeyHeads) * HeadSize;
 
 /// The warp's rows against the streamed ones, and against the head's elements.
 using Scores = f32[Bands][Streamed / 8][4];
@@ -37,13 +35,21 @@ inline int heldRow(int band, int i) {
   return warp() * WarpRows + 16 * band + rowOfSum(i);
 }
 
-template <class T>
-void fillQueries(T tile, const Head &head, int slot, int first) {
-  tile.fill(head.queryRow(slot, first), QueryPitch, Queries - first, HeadSize);
+/// The four lanes that share a row.
+template <class Combine>
+f32 acrossRow(f32 value, Combine combine) {
+  value = combine(value, __shfl_xor_sync(WholeWarp, value, 1));
+  return combine(value, __shfl_xor_sync(WholeWarp, value, 2));
 }
-template <class T>
-void fillKeys(T tile, const Head &head, int slot, int first) {
-  tile.fill(head.keyRow(slot, first), KeyPitch, Keys - first, HeadSize);
+
+template <class Tensor, class T>
+void fillQueries(T tile, const Head &head, int first) {
+  tile.fill(head.queryRow<Tensor>(first), Tensor::Pitch, Queries - first,
+            HeadSize);
+}
+template <class Tensor, class T>
+void fillKeys(T tile, const Head &head, int first) {
+  tile.fill(head.keyRow<Tensor>(first), Tensor::Pitch, Keys - first, HeadSize);
 }
 
 /// Calls `body` with the three indices of each of a lane's scores, and the

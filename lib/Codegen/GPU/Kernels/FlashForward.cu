@@ -4,13 +4,6 @@
 
 #include "Flash.cuh"
 
-/// The four lanes that share a row.
-template <class Combine>
-f32 acrossRow(f32 value, Combine combine) {
-  value = combine(value, __shfl_xor_sync(WholeWarp, value, 1));
-  return combine(value, __shfl_xor_sync(WholeWarp, value, 2));
-}
-
 /// The running softmax of one row. `total` is only this lane's part.
 struct Softmax {
   f32 largest = -Infinity, total = 0;
@@ -60,22 +53,22 @@ extern "C" __global__ void __launch_bounds__(Threads)
   StreamedTile k{HeldTile::Bytes}, v{k.start + StreamedTile::Bytes};
   auto [begin, end] = head.keysFor(first, first + Held - 1);
 
-  fillQueries(q, head, Q, first);
-  fillKeys(k, head, K, begin);
+  fillQueries<Q>(q, head, first);
+  fillKeys<K>(k, head, begin);
   commitCopies();
   Outputs outputs = {};
   Softmax rows[Bands][2];
 #pragma unroll 1
   for (int key = begin; key < end; key += Streamed) {
     awaitCopies<0>();
-    fillKeys(v, head, V, key);
+    fillKeys<V>(v, head, key);
     commitCopies();
     Scores scores = {};
     multiplyRows(scores, q, k);
 
     awaitCopies<0>();
     if (key + Streamed < end)
-      fillKeys(k, head, K, key + Streamed);
+      fillKeys<K>(k, head, key + Streamed);
     commitCopies();
     maskScores<false>(scores, head, first, key);
     UNROLL for (int i = 0; i < 2 * Bands; ++i) rows[i / 2][i % 2].absorb(
@@ -92,8 +85,8 @@ extern "C" __global__ void __launch_bounds__(Threads)
     f32 lse = rows[i / 2][i % 2].finish(outputs[i / 2], i % 2);
     if (int query = first + heldRow(i / 2, i % 2 * 2);
         query < Queries && lane() % 4 == 0)
-      head.statistic(LseOut, query) = lse;
+      head.statistic(LseSlot, query) = lse;
   }
-  storeOutputs(outputs, 1, q, head.queryRow(Out, first), QueryPitch,
+  storeOutputs(outputs, 1, q, head.queryRow<Out>(first), Out::Pitch,
                Queries - first);
 }

@@ -15,13 +15,13 @@ struct Stage {
         statistics(dOut.start + StreamedTile::Bytes) {}
 
   void fill(const Head &head, int first) const {
-    fillQueries(q, head, Q, first);
-    fillQueries(dOut, head, DOut, first);
+    fillQueries<Q>(q, head, first);
+    fillQueries<DOut>(dOut, head, first);
     int query = first + threadIdx.x % Streamed;
     if (threadIdx.x < 2 * Streamed)
       copyWordAsync(statistics + 4 * threadIdx.x,
-                    threadIdx.x < Streamed ? &head.statistic(Lse, query)
-                                           : &head.statistic(Delta, query),
+                    threadIdx.x < Streamed ? &head.statistic(LseSlot, query)
+                                           : &head.statistic(DeltaSlot, query),
                     query < Queries);
     commitCopies();
   }
@@ -43,8 +43,8 @@ extern "C" __global__ void __launch_bounds__(Threads)
   };
 
   HeldTile k{0}, v{HeldTile::Bytes};
-  fillKeys(k, headAt(0), K, first);
-  fillKeys(v, headAt(0), V, first);
+  fillKeys<K>(k, headAt(0), first);
+  fillKeys<V>(v, headAt(0), first);
   Stage(0).fill(headAt(0), begin);
   Outputs dK = {}, dV = {};
 #pragma unroll 1
@@ -69,8 +69,8 @@ extern "C" __global__ void __launch_bounds__(Threads)
     multiplyWeights(dK, gradients, stage.q, firstColumn);
   }
   awaitCopies<0>();
-  storeOutputs(dK, Scale, k, headAt(0).keyRow(DK, first) + firstColumn,
-               KeyPitch, Keys - first, HeadSize - firstColumn);
-  storeOutputs(dV, 1, v, headAt(0).keyRow(DV, first) + firstColumn, KeyPitch,
+  storeOutputs(dK, Scale, k, headAt(0).keyRow<DK>(first) + firstColumn,
+               DK::Pitch, Keys - first, HeadSize - firstColumn);
+  storeOutputs(dV, 1, v, headAt(0).keyRow<DV>(first) + firstColumn, DV::Pitch,
                Keys - first, HeadSize - firstColumn);
 }

@@ -1,5 +1,6 @@
 // dq, and the bias's gradient. A block holds queries and their d_out, and
-// streams keys and values through two buffers.
+// streams keys and values through two buffers. With `SumsRows` it also computes
+// delta, and leaves that for the kernel of dk and dv.
 
 #include "Flash.cuh"
 
@@ -11,24 +12,40 @@ struct Stage {
         v{k.start + StreamedTile::Bytes} {}
 
   void fill(const Head &head, int key) const {
-    fillKeys(k, head, K, key);
-    fillKeys(v, head, V, key);
+    fillKeys<K>(k, head, key);
+    fillKeys<V>(v, head, key);
     commitCopies();
   }
 };
 
+/// The query's d_out times its output. The four lanes of a row share the work.
+inline f32 rowSum(const Head &head, int query) {
+  f32 sum = 0;
+  UNROLL for (int first = 0; first < HeadSize; first += 32) {
+    if (int column = first + lane() % 4 * 8; column < HeadSize) {
+      auto dOut = load<8>(head.queryRow<DOut>(query) + column),
+           out = load<8>(head.queryRow<Out>(query) + column);
+      UNROLL for (int i = 0; i < 8; ++i) sum = fmaf(dOut.at[i], out.at[i], sum);
+    }
+  }
+  return acrossRow(sum, [](f32 a, f32 b) { return a + b; });
+}
+
 inline void queryGradient(const Head &head, int first) {
   HeldTile q{0}, dOut{HeldTile::Bytes};
   auto [begin, end] = head.keysFor(first, first + Held - 1);
-  fillQueries(q, head, Q, first);
-  fillQueries(dOut, head, DOut, first);
+  fillQueries<Q>(q, head, first);
+  fillQueries<DOut>(dOut, head, first);
   Stage(0).fill(head, begin);
 
   f32 lse[2], delta[2];
   UNROLL for (int half = 0; half < 2; ++half) {
-    int query = min(first + heldRow(0, 2 * half), Queries - 1);
-    lse[half] = head.statistic(Lse, query);
-    delta[half] = head.statistic(Delta, query);
+    int row = first + heldRow(0, 2 * half), query = min(row, Queries - 1);
+    lse[half] = head.statistic(LseSlot, query);
+    delta[half] =
+        SumsRows ? rowSum(head, query) : head.statistic(DeltaSlot, query);
+    if (SumsRows && row < Queries && lane() % 4 == 0)
+      head.statistic(DeltaSlot, query) = delta[half];
   }
   Outputs dQ = {};
 #pragma unroll 1
@@ -53,7 +70,7 @@ inline void queryGradient(const Head &head, int first) {
     multiplyWeights(dQ, gradients, stage.k);
   }
   awaitCopies<0>();
-  storeOutputs(dQ, Scale, q, head.queryRow(DQ, first), QueryPitch,
+  storeOutputs(dQ, Scale, q, head.queryRow<DQ>(first), DQ::Pitch,
                Queries - first);
 }
 

@@ -1,6 +1,6 @@
 // Attention and its gradient for any dtype and head size, with no tiles. A warp
 // takes one query or key, and its lanes share the head's elements. `Pass` is 0
-// for the forward pass, 1 for dq and the bias, and 2 for dk and dv.
+// for the forward pass, 1 for dq, the bias and delta, and 2 for dk and dv.
 
 #include "Attention.cuh"
 
@@ -37,24 +37,24 @@ struct Row {
 };
 
 inline void forward(const Head &head, int query) {
-  Row q(head.queryRow(Q, query)), out;
+  Row q(head.queryRow<Q>(query)), out;
   Real largest = Lowest, total = 0;
   auto [begin, end] = head.keysFor(query, query);
 #pragma unroll 1
   for (int key = begin; key < end; ++key) {
     if (!head.sees(query, key))
       continue;
-    Real score = head.score(q.dot(Row(head.keyRow(K, key))), query, key);
+    Real score = head.score(q.dot(Row(head.keyRow<K>(key))), query, key);
     Real before = largest;
     largest = fmax(largest, score);
     Real keep = exp(before - largest), weight = exp(score - largest);
     total = fma(total, keep, weight);
-    out.add(weight * head.keptPart(query, key), Row(head.keyRow(V, key)), keep);
+    out.add(weight * head.keptPart(query, key), Row(head.keyRow<V>(key)), keep);
   }
   total = total == 0 ? 1 : total;
-  out.storeTo(head.queryRow(Out, query), 1 / total);
+  out.storeTo(head.queryRow<Out>(query), 1 / total);
   if (lane() == 0)
-    head.statistic(LseOut, query) = largest + log(total);
+    head.statistic(LseSlot, query) = largest + log(total);
 }
 
 /// The weight that a query gave a key, and the gradient of their score.
@@ -62,30 +62,35 @@ struct Pair {
   Row q, k, dOut;
   Real weight, dScore;
 
-  Pair(const Head &head, int query, int key)
-      : q(head.queryRow(Q, query)), k(head.keyRow(K, key)),
-        dOut(head.queryRow(DOut, query)) {
+  Pair(const Head &head, int query, int key, Real delta)
+      : q(head.queryRow<Q>(query)), k(head.keyRow<K>(key)),
+        dOut(head.queryRow<DOut>(query)) {
     Real kept = head.keptPart(query, key);
     Real p = exp(atMostZero(head.score(q.dot(k), query, key) -
-                            head.statistic(Lse, query)));
+                            head.statistic(LseSlot, query)));
     weight = p * kept;
-    dScore = p * (dOut.dot(Row(head.keyRow(V, key))) * kept -
-                  head.statistic(Delta, query));
+    dScore = p * (dOut.dot(Row(head.keyRow<V>(key))) * kept - delta);
   }
 };
 
 inline void queryGradient(const Head &head, int query) {
+  Real delta =
+      SumsRows
+          ? Row(head.queryRow<DOut>(query)).dot(Row(head.queryRow<Out>(query)))
+          : head.statistic(DeltaSlot, query);
+  if (SumsRows && lane() == 0)
+    head.statistic(DeltaSlot, query) = delta;
   Row dQ;
   auto [begin, end] = head.keysFor(query, query);
 #pragma unroll 1
   for (int key = begin; key < end; ++key)
     if (head.sees(query, key)) {
-      Pair pair(head, query, key);
+      Pair pair(head, query, key, delta);
       dQ.add(pair.dScore, pair.k);
       if (lane() == 0)
         head.addBiasGradient(query, key, pair.dScore);
     }
-  dQ.storeTo(head.queryRow(DQ, query), Scale);
+  dQ.storeTo(head.queryRow<DQ>(query), Scale);
 }
 
 inline void keyGradient(const Head &first, int key) {
@@ -96,12 +101,12 @@ inline void keyGradient(const Head &first, int key) {
 #pragma unroll 1
     for (int query = begin; query < end; ++query)
       if (head.sees(query, key)) {
-        Pair pair(head, query, key);
+        Pair pair(head, query, key, head.statistic(DeltaSlot, query));
         dK.add(pair.dScore, pair.q);
         dV.add(pair.weight, pair.dOut);
       }
-  dK.storeTo(first.keyRow(DK, key), Scale);
-  dV.storeTo(first.keyRow(DV, key), 1);
+  dK.storeTo(first.keyRow<DK>(key), Scale);
+  dV.storeTo(first.keyRow<DV>(key), 1);
 }
 
 extern "C" __global__ void __launch_bounds__(Threads)

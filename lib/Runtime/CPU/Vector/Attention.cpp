@@ -7,11 +7,12 @@
 #include "../Routine.h"
 #include "Packing.h"
 #include "Scores.h"
+#include "weft/Executable/AttentionSlots.h"
 
 WEFT_BEGIN_ISA
 namespace {
 
-using Slots = AttentionStep::Slots;
+using Place = AttentionSlots::Place;
 
 /// The examples that share a bias take turns to add to its gradient.
 bool sumsOverExamples(const AttentionStep &step) {
@@ -85,12 +86,12 @@ public:
   }
 
   void forward() {
-    packRight<Words>(read(Slots::K, seenKeys(), true), w.keysAcross);
-    packRight<Words>(read(Slots::V, seenKeys(), false), w.values);
+    packRight<Words>(read(slots.k, seenKeys(), true), w.keysAcross);
+    packRight<Words>(read(slots.v, seenKeys(), false), w.values);
     forEachBlock([&](const Block &block) {
       int64_t count = block.rows.count, seen = block.end - block.begin;
       Strided<T> scores{w.scores, w.stride};
-      multiply<Words>(packLeft<Words>(read(Slots::Q, block.rows, true), w.q,
+      multiply<Words>(packLeft<Words>(read(slots.q, block.rows, true), w.q,
                                       padded<T>(w.words)),
                       w.keysAcross.from(0, block.begin), scores, count, seen,
                       w.words);
@@ -98,34 +99,36 @@ public:
       for (int64_t i = 0; i < count; ++i) {
         auto [largest, sum] = rowOf(block, i, block.begin, block.end)
                                   .weigh(scores.from(i, 0).data);
-        task.buffer<T>(slots.results + 1)[block.rows.at(i)] =
+        task.buffer<T>(slots.lse)[statisticOf(block, i)] =
             largest + std::log(sum);
         shares[i] = 1 / sum;
       }
       multiply<Words>(asLeft<Words>(scores, count, seen, w.packed),
                       w.values.from(block.begin / Words::Depth, 0),
                       {w.sums, w.width}, count, w.width, w.wordsIn(seen));
-      write(w.sums, block.rows, slots.results, shares);
+      write(w.sums, block.rows, slots.out, shares);
     });
   }
 
   void gradient() {
-    packRight<Words>(read(Slots::K, seenKeys(), true), w.keysAcross);
-    packRight<Words>(read(Slots::K, seenKeys(), false), w.keys);
-    packRight<Words>(read(Slots::V, seenKeys(), true), w.values);
+    packRight<Words>(read(slots.k, seenKeys(), true), w.keysAcross);
+    packRight<Words>(read(slots.k, seenKeys(), false), w.keys);
+    packRight<Words>(read(slots.v, seenKeys(), true), w.values);
     std::fill_n(w.dK, 2 * step.keys * w.width, T(0));
     forEachBlock([&](const Block &block) {
       int64_t count = block.rows.count;
-      Strided<T> q = packLeft<Words>(read(Slots::Q, block.rows, true), w.q,
+      Strided<T> q = packLeft<Words>(read(slots.q, block.rows, true), w.q,
                                      padded<T>(w.words)),
-                 dOut = packLeft<Words>(read(Slots::DOut, block.rows, true),
+                 dOut = packLeft<Words>(read(slots.dOut, block.rows, true),
                                         w.dOut, padded<T>(w.words)),
                  p{w.scores, w.stride}, dS{w.dScores, w.stride};
-      packRight<Words>(read(Slots::Q, block.rows, false), w.qDown);
-      packRight<Words>(read(Slots::DOut, block.rows, false), w.dOutDown);
+      packRight<Words>(read(slots.q, block.rows, false), w.qDown);
+      packRight<Words>(read(slots.dOut, block.rows, false), w.dOutDown);
       if (step.biasGradient && example < step.biasBatch)
-        std::fill_n(biasRow(slots.results + 3, block, 0), count * step.keys,
-                    T(0));
+        std::fill_n(biasRow(slots.dBias, block, 0), count * step.keys, T(0));
+      T deltas[64];
+      for (int64_t i = 0; i < count; ++i)
+        deltas[i] = deltaOf(block, i);
 
       for (int64_t begin = block.begin; begin < block.end; begin += w.Stretch) {
         int64_t end = std::min(begin + w.Stretch, block.end),
@@ -136,12 +139,11 @@ public:
                         w.words);
         for (int64_t i = 0; i < count; ++i)
           rowOf(block, i, begin, end)
-              .differentiate(p.from(i, 0).data, dS.from(i, 0).data,
-                             task.buffer<T>(Slots::Lse)[block.rows.at(i)],
-                             task.buffer<T>(Slots::Delta)[block.rows.at(i)],
-                             step.biasGradient
-                                 ? biasRow(slots.results + 3, block, i) + begin
-                                 : nullptr);
+              .differentiate(
+                  p.from(i, 0).data, dS.from(i, 0).data,
+                  task.buffer<T>(slots.lse)[statisticOf(block, i)], deltas[i],
+                  step.biasGradient ? biasRow(slots.dBias, block, i) + begin
+                                    : nullptr);
         multiply<Words>(asLeft<Words>(p.transposed(), seen, count, w.packed),
                         w.dOutDown, {w.dV + begin * w.width, w.width}, seen,
                         w.width, w.wordsIn(count), true);
@@ -152,30 +154,26 @@ public:
                         w.keys.from(begin / Words::Depth, 0), {w.sums, w.width},
                         count, w.width, w.wordsIn(seen), begin > block.begin);
       }
-      write(w.sums, block.rows, slots.results);
+      write(w.sums, block.rows, slots.dq);
     });
-    write(w.dK, keyRows(), slots.results + 1);
-    write(w.dV, keyRows(), slots.results + 2);
+    write(w.dK, keyRows(), slots.dk);
+    write(w.dV, keyRows(), slots.dv);
   }
 
 private:
-  /// Evenly spaced rows of headSize elements in an operand or result.
+  /// One head of consecutive tokens, which are counted through the batch.
   struct Rows {
-    int64_t first, stride, count;
-    int64_t at(int64_t i) const { return first + i * stride; }
+    int64_t first, head, count;
   };
 
   /// Queries of one head, and the keys that they may see. Those start a panel,
   /// and are never none.
   struct Block {
     Rows rows;
-    int64_t head, firstQuery, begin, end;
+    int64_t firstQuery, begin, end;
   };
 
-  Rows keyRows() const {
-    return {example * step.keys * step.keyHeads + keyHead, step.keyHeads,
-            step.keys};
-  }
+  Rows keyRows() const { return {example * step.keys, keyHead, step.keys}; }
 
   int64_t window() const { return std::min(step.window, Shape::MaxElements); }
   int64_t firstVisible(int64_t query) const {
@@ -197,9 +195,7 @@ private:
       for (int64_t first = 0; first < step.queries; first += w.block) {
         int64_t count = std::min(w.block, step.queries - first),
                 end = std::max<int64_t>(endOfVisible(first + count - 1), 1);
-        body(Block{{(example * step.queries + first) * step.heads + head,
-                    step.heads, count},
-                   head,
+        body(Block{{example * step.queries + first, head, count},
                    first,
                    std::min(firstVisible(first), end - 1) / PanelWidth<T> *
                        PanelWidth<T>,
@@ -215,17 +211,38 @@ private:
     return rows;
   }
 
+  Stored *rowAt(const Place &place, const Rows &rows, int64_t i) const {
+    return task.buffer<Stored>(place.buffer) + (rows.first + i) * place.pitch +
+           place.first + rows.head * step.headSize;
+  }
+
+  /// The position of a query's lse, delta and seed.
+  int64_t statisticOf(const Block &block, int64_t i) const {
+    return (block.rows.first + i) * step.heads + block.rows.head;
+  }
+
+  T deltaOf(const Block &block, int64_t i) const {
+    if (!step.sumsRows)
+      return task.buffer<T>(slots.delta)[statisticOf(block, i)];
+    const Stored *dOut = rowAt(slots.dOut, block.rows, i),
+                 *out = rowAt(slots.out, block.rows, i);
+    Vector<T> sums = {};
+    for (int64_t j = 0, size = step.headSize; j < size; j += Lanes<T>)
+      sums += loadAs<T>(dOut + j, size - j) * loadAs<T>(out + j, size - j);
+    return combineLanes<T, false>(sums);
+  }
+
   /// `isAlongDepth` is whether the product sums over a head's features.
-  Runs<Stored> read(int buffer, const Rows &rows, bool isAlongDepth) const {
-    return {task.buffer<Stored>(buffer) + rows.first * step.headSize,
-            rows.stride * step.headSize, rows.count, step.headSize,
+  Runs<Stored> read(const Place &place, const Rows &rows,
+                    bool isAlongDepth) const {
+    return {rowAt(place, rows, 0), place.pitch, rows.count, step.headSize,
             isAlongDepth};
   }
 
-  void write(const T *from, const Rows &rows, int buffer,
+  void write(const T *from, const Rows &rows, const Place &place,
              const T *factors = nullptr) const {
     for (int64_t i = 0, size = step.headSize; i < rows.count; ++i) {
-      Stored *to = task.buffer<Stored>(buffer) + rows.at(i) * size;
+      Stored *to = rowAt(place, rows, i);
       for (int64_t j = 0; j < size; j += Lanes<T>)
         storeAs<T>(to + j,
                    load(from + i * w.width + j) * (factors ? factors[i] : 1),
@@ -234,8 +251,8 @@ private:
   }
 
   T *biasRow(int buffer, const Block &block, int64_t i) const {
-    int64_t matrix =
-        example % step.biasBatch * step.biasHeads + block.head % step.biasHeads;
+    int64_t matrix = example % step.biasBatch * step.biasHeads +
+                     block.rows.head % step.biasHeads;
     return task.buffer<T>(buffer) +
            (matrix * step.queries + block.firstQuery + i) * step.keys;
   }
@@ -255,7 +272,7 @@ private:
     }
     if (step.dropout > 0) {
       drawDropout(w.dropout, row.count,
-                  task.buffer<uint64_t>(slots.seeds)[block.rows.at(i)],
+                  task.buffer<uint64_t>(slots.seeds)[statisticOf(block, i)],
                   uint32_t(firstKey + begin), uint32_t(step.dropout * 0x1p32),
                   T(1 / (1 - step.dropout)));
       row.dropout = w.dropout;
@@ -265,7 +282,7 @@ private:
 
   const AttentionStep &step;
   const Task &task;
-  Slots slots;
+  AttentionSlots slots;
   Workspace<Words> w;
   int64_t example, keyHead;
   /// Where the keys start in their sequence, and how far ahead the queries do.
