@@ -38,6 +38,33 @@ TEST(RandomProgram, GivesTheOneDeviceLoss) {
   expectNoFault(30, RandomCase::withLoss);
 }
 
+TEST(RandomProgram, LossesAreOftenChunkedAndPadded) {
+  int planned = 0, chunked = 0, padded = 0;
+  for (int seed = 0; seed < 60; ++seed) {
+    RandomCase test = RandomCase::withLoss(seed);
+    absl::StatusOr machine =
+        Topology::find(absl::StrCat("h100-", test.options.mesh.deviceCount()));
+    if (!machine.ok())
+      continue;
+    auto depths = [&] {
+      std::multiset<int64_t> found;
+      Plan plan = must(jit(test.fn, test.options).plan(*machine, test.inputs));
+      for (const Step &step : plan.executable->steps)
+        if (const auto *matmul = std::get_if<MatmulStep>(&step.work))
+          found.insert(matmul->k);
+      return found;
+    };
+    std::multiset drawn = depths();
+    test.options.lossChunkTokens = 0;
+    int64_t width = test.inputs[1].shape()[1];
+    ++planned;
+    chunked += drawn.size() > depths().size();
+    padded += width % 8 != 0 && drawn.contains(width / 8 * 8 + 8);
+  }
+  EXPECT_GT(chunked, planned / 4);
+  EXPECT_GT(padded, planned / 8);
+}
+
 /// For mpirun.
 TEST(RandomProgram, GivesTheSameAcrossProcesses) {
   int processes = Context().processes().count();

@@ -9,7 +9,7 @@
 
 // CHECK-LABEL: func @through_a_loss
 func.func @through_a_loss(%x: !x, %table: !table, %rows: tensor<64x32xf32>, %tokens: tensor<64xi32>)
-    -> (tensor<64x32xf32>, !table) {
+    -> (tensor<64x32xf32>, !table, tensor<50257xbf16>) {
   // CHECK:      %[[W:.*]] = weft.pad {{.*}} -> tensor<50304x32xbf16>
   // CHECK-NEXT: %[[L:.*]] = weft.dot "te,ve->tv" %arg0, %[[W]]
   // CHECK-NOT:  weft.slice
@@ -18,6 +18,8 @@ func.func @through_a_loss(%x: !x, %table: !table, %rows: tensor<64x32xf32>, %tok
   // CHECK-NEXT: weft.reduce max %[[MASKED]]
   // CHECK:      %[[NARROW:.*]] = weft.convert {{.*}} -> tensor<64x50304xbf16>
   // CHECK:      %[[D:.*]] = weft.select %{{.*}}, %[[NARROW]]
+  // CHECK-NEXT: %[[DB:.*]] = weft.reduce sum %[[D]] dims [0]
+  // CHECK-NEXT: weft.slice %[[DB]]
   // CHECK-NEXT: weft.dot "tv,ve->te" %[[D]], %[[W]]
   // CHECK-NEXT: %[[DW:.*]] = weft.dot "te,tv->ve" %arg0, %[[D]]
   // CHECK-NEXT: %[[TIED:.*]] = weft.scatter sum %arg2 into %[[DW]]
@@ -28,10 +30,11 @@ func.func @through_a_loss(%x: !x, %table: !table, %rows: tensor<64x32xf32>, %tok
   %tops = weft.broadcast %top dims [0] : tensor<64xf32> -> !logits
   %shifted = weft.sub %l, %tops : !logits
   %d = weft.convert %shifted : !logits -> tensor<64x50257xbf16>
+  %db = weft.reduce sum %d dims [0] : tensor<64x50257xbf16> -> tensor<50257xbf16>
   %dx = weft.dot "tv,ve->te" %d, %w : (tensor<64x50257xbf16>, tensor<50257x32xbf16>) -> tensor<64x32xf32>
   %dw = weft.dot "te,tv->ve" %x, %d : (!x, tensor<64x50257xbf16>) -> !table
   %tied = weft.scatter sum %rows into %dw[%tokens] dims [0] batch [] : (!table, tensor<64x32xf32>, tensor<64xi32>) -> !table
-  return %dx, %tied : tensor<64x32xf32>, !table
+  return %dx, %tied, %db : tensor<64x32xf32>, !table, tensor<50257xbf16>
 }
 
 // -----

@@ -46,14 +46,21 @@ Value Padder::withZeros(Value value, const Shape &shape, Operation *user) {
   if (shapeOf(value) == shape)
     return value;
   Value &made = zeroed[keyFor(value, shape)];
-  if (!made) {
+  if (made)
+    return made;
+  Value whole = paddedAs(value, shape);
+  if (!whole) {
     Builder b = builderBeside(value, user);
-    Value whole = paddedAs(value, shape);
-    made = whole ? mask(b, b(whole), shapeOf(value),
-                        otherDims(shape.rank(), {}), Combiner::Sum)
-                 : padWithZeros(b(value), shape);
+    return made = padWithZeros(b(value), shape);
   }
-  return made;
+  // Other users take the zeros too, so that only one tensor is stored.
+  auto uses = llvm::to_vector(llvm::make_pointer_range(whole.getUses()));
+  Builder b(value.getDefiningOp());
+  made = mask(b, b(whole), shapeOf(value), otherDims(shape.rank(), {}),
+              Combiner::Sum);
+  for (mlir::OpOperand *use : uses)
+    use->set(made);
+  return wholeOf[value] = made;
 }
 
 void Padder::replace(Builder &b, Operation *op, Value padded) {
