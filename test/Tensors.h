@@ -22,7 +22,8 @@ inline JitOptions onTarget(JitOptions options = {}) {
     const char *name = std::getenv("WEFT_TEST_TARGET");
     // A warning would mean that a kernel had been passed over.
     return name ? Context({.target = must(parseTarget(name)),
-                           .cuda = {MatmulChoice::Weft},
+                           .cuda = {.matmul = MatmulChoice::Weft,
+                                    .attention = AttentionChoice::Weft},
                            .sink =
                                [](const Diagnostic &warning) {
                                  EXPECT_THAT(warning.message,

@@ -61,7 +61,13 @@ absl::StatusOr<Uneven> parseUneven(const std::string &text) {
 }
 
 void printWarning(const Diagnostic &warning) {
-  std::cerr << toString(warning) << "\n";
+  if (warning.severity != Diagnostic::Severity::Remark) {
+    std::cerr << toString(warning) << "\n";
+    return;
+  }
+  std::string place = toString(warning.location);
+  std::cout << (warning.location.file.empty() ? "" : place + ": ")
+            << "note: " << warning.message << "\n";
 }
 
 } // namespace weft::tools

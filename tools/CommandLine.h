@@ -19,6 +19,7 @@ int runTool(
     const std::function<absl::Status(const std::vector<std::string> &)> &body);
 
 absl::StatusOr<Uneven> parseUneven(const std::string &text);
+/// A remark goes to standard output, as a note.
 void printWarning(const Diagnostic &warning);
 
 } // namespace weft::tools

@@ -27,6 +27,8 @@ static std::string usualKernelCache() {
 ABSL_FLAG(int, threads, 0, "on CPUs: 0 for one on each core");
 ABSL_FLAG(std::string, matmul, "auto",
           "on GPUs: weft, cublaslt, or auto for the faster");
+ABSL_FLAG(std::string, attention, "auto",
+          "on GPUs: weft, cudnn, or auto for the faster");
 ABSL_FLAG(std::string, kernel_cache, usualKernelCache(),
           "a folder that keeps which GPU kernels were fastest; empty for none");
 ABSL_FLAG(bool, cuda_graphs, weft::CudaOptions().graphs,
@@ -36,10 +38,24 @@ ABSL_FLAG(double, timeout, weft::CudaOptions().timeoutSeconds,
 
 namespace weft::tools {
 
+static absl::StatusOr<AttentionChoice>
+parseAttentionChoice(const std::string &name) {
+  if (name == "auto")
+    return AttentionChoice::Auto;
+  if (name == "weft")
+    return AttentionChoice::Weft;
+  if (name == "cudnn")
+    return AttentionChoice::Cudnn;
+  return invalidArgument(
+      "expected the attention auto, weft or cudnn, but found '", name, "'");
+}
+
 absl::StatusOr<DeviceFlags> readDeviceFlags() {
   using absl::GetFlag;
   WEFT_ASSIGN_OR_RETURN(MatmulChoice matmul,
                         parseMatmulChoice(GetFlag(FLAGS_matmul)));
+  WEFT_ASSIGN_OR_RETURN(AttentionChoice attention,
+                        parseAttentionChoice(GetFlag(FLAGS_attention)));
   if (GetFlag(FLAGS_threads) < 0 || !(GetFlag(FLAGS_timeout) > 0))
     return invalidArgument(
         "--threads cannot be negative, and --timeout must be more than 0");
@@ -47,6 +63,7 @@ absl::StatusOr<DeviceFlags> readDeviceFlags() {
                      {.matmul = matmul,
                       .timeoutSeconds = GetFlag(FLAGS_timeout),
                       .cacheDirectory = GetFlag(FLAGS_kernel_cache),
+                      .attention = attention,
                       .graphs = GetFlag(FLAGS_cuda_graphs)}};
 }
 

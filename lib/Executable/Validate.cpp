@@ -1,6 +1,7 @@
 #include "Validate.h"
 
 #include "weft/Executable/AttentionSlots.h"
+#include "weft/Executable/CudnnAttention.h"
 #include "weft/Executable/Playback.h"
 #include "weft/Executable/Summary.h"
 
@@ -323,6 +324,17 @@ private:
                  (call.summed == 0 ? work->m : work->n)));
   }
 
+  /// A gradient's scratch must have room for the logsumexps.
+  static bool suitsCudnn(const Step &step) {
+    const auto *work = std::get_if<AttentionStep>(&step.work);
+    if (!work || !cudnnMatches(*work))
+      return false;
+    AttentionSlots slots(*work);
+    return !work->gradient ||
+           (std::ssize(step.results) == slots.end - slots.results + 1 &&
+            step.results.back().bytes >= step.operands[slots.lse].bytes);
+  }
+
   bool planFits(const Step &step) const {
     if (!isBelow(step.plan, all.gpu.plans.size()))
       return step.plan == -1;
@@ -340,6 +352,7 @@ private:
            areBuffers(plan.answers) &&
            std::ranges::all_of(plan.routines, [&](const GpuRoutine &routine) {
              return routine.kind <= Cudnn &&
+                    (routine.kind != Cudnn || suitsCudnn(step)) &&
                     (routine.kind != CublasLt ||
                      fits(routine.matmul, step, plan.dtypes)) &&
                     areBuffers(routine.cleared) &&

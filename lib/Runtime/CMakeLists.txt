@@ -32,9 +32,9 @@ weft_add_layer(CpuRuntime
 set(sources CUDA/Absent.cpp)
 if(WEFT_HAS_CUDA)
   set(sources CUDA/Autotuner.cpp CUDA/ChoiceCache.cpp CUDA/Collectives.cpp CUDA/CudaBackend.cpp
-              CUDA/Gpu.cpp CUDA/GpuMemory.cpp CUDA/GraphCache.cpp CUDA/Launcher.cpp
-              CUDA/Libraries.cpp CUDA/LibraryMatmul.cpp CUDA/Machine.cpp CUDA/Profiler.cpp
-              CUDA/Trial.cpp)
+              CUDA/CudnnGraph.cpp CUDA/Gpu.cpp CUDA/GpuMemory.cpp CUDA/GraphCache.cpp
+              CUDA/Launcher.cpp CUDA/Libraries.cpp CUDA/LibraryAttention.cpp CUDA/LibraryMatmul.cpp
+              CUDA/Machine.cpp CUDA/Profiler.cpp CUDA/Trial.cpp)
 endif()
 weft_add_layer(CudaRuntime SOURCES CUDA/Options.cpp ${sources} DEPENDS Runtime
                LINK WeftCudaHeaders)

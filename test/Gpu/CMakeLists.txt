@@ -18,12 +18,13 @@ add_custom_command(OUTPUT CutlassGemm.ptx CutlassGemm.launch
   COMMAND ./write-launch CutlassGemm.launch
   DEPENDS ${source} ${WEFT_CUTLASS_INCLUDE}/cutlass/cutlass.h)
 
-weft_add_test_program(GpuTests AutotunerTest.cpp FlashTest.cpp GraphTest.cpp MatmulTest.cpp
-                      ModelsTest.cpp RuntimeTest.cpp SimulatorTest.cpp CutlassGemm.ptx)
+weft_add_test_program(GpuTests AutotunerTest.cpp CudnnTest.cpp FlashTest.cpp GraphTest.cpp
+                      MatmulTest.cpp ModelsTest.cpp RuntimeTest.cpp SimulatorTest.cpp
+                      CutlassGemm.ptx)
 target_link_libraries(GpuTests PRIVATE GTest::gtest_main GpuSimDriver)
 set_source_files_properties(SimulatorTest.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_DEFINITIONS CUTLASS_GEMM="${CMAKE_CURRENT_BINARY_DIR}/CutlassGemm")
-add_dependencies(GpuTests GpuSimBlas GpuSimNccl)
+add_dependencies(GpuTests GpuSimBlas GpuSimDnn GpuSimNccl)
 
 # weft_add_simulated_test(name program filter)
 function(weft_add_simulated_test name program filter)

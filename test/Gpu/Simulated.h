@@ -13,12 +13,13 @@ using gpusim::simulation;
 /// Any warning about a kernel fails the test.
 inline Context gpus(MatmulChoice matmul = MatmulChoice::Weft,
                     bool deterministic = false) {
-  return Context({.target = Target::Cuda,
-                  .deterministic = deterministic,
-                  .cuda = {matmul},
-                  .sink = [](const Diagnostic &warning) {
-                    ADD_FAILURE() << toString(warning);
-                  }});
+  return Context(
+      {.target = Target::Cuda,
+       .deterministic = deterministic,
+       .cuda = {.matmul = matmul, .attention = AttentionChoice::Weft},
+       .sink = [](const Diagnostic &warning) {
+         ADD_FAILURE() << toString(warning);
+       }});
 }
 
 /// One line for each step.

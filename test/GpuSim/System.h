@@ -1,4 +1,4 @@
-// What the stand-ins for the driver, cuBLASLt and NCCL share.
+// What the stand-ins for the driver, cuBLASLt, cuDNN and NCCL share.
 //
 // These environment variables change the machine:
 //
@@ -6,9 +6,12 @@
 //   GPUSIM_MEMORY    4096 MiB  GPUSIM_ARCHITECTURE  80
 //   GPUSIM_SEED      0         GPUSIM_COUNTS        1 prints them at exit
 //   GPUSIM_FAULT     out-of-memory, no-algorithm, wrong-product, wrong-mma,
-//                    nccl-error, nccl-hang, slow-kernels,
-//                    slow-first-algorithm, failed-capture or failed-update
+//                    wrong-attention, old-cudnn, nccl-error, nccl-hang,
+//                    slow-kernels, slow-first-algorithm,
+//                    failed-capture or failed-update
 //   GPUSIM_FOLDER    where processes leave their NCCL calls for each other
+//   GPUSIM_REAL_CUDNN  a folder with the real cuDNN, which must then compile
+//                    each graph for an H100
 
 #ifndef WEFT_TEST_GPUSIM_SYSTEM_H
 #define WEFT_TEST_GPUSIM_SYSTEM_H
@@ -84,6 +87,7 @@ struct System {
   int64_t launches = 0, libraryMatmuls = 0, collectives = 0;
   /// Of cuBLASLt's matmuls, those by its second algorithm.
   int64_t splitMatmuls = 0;
+  int64_t libraryAttentions = 0;
   /// The most work that a kernel has found ahead of it in its stream.
   size_t longestQueue = 0;
   /// Events read the host's clock plus this.

@@ -127,9 +127,13 @@ static absl::Status runCases(const std::vector<std::string> &arguments) {
     failures += warning.message.find("disagrees") != std::string::npos;
   };
   std::map<std::string, Runtime> runtimes;
-  for (const char *matmul : {"weft", "cublaslt", "auto"})
-    runtimes.try_emplace(matmul,
-                         createCudaBackend({*parseMatmulChoice(matmul)}, sink));
+  for (auto [matmul, attention] : {std::pair("weft", AttentionChoice::Weft),
+                                   {"cublaslt", AttentionChoice::Weft},
+                                   {"auto", AttentionChoice::Auto}})
+    runtimes.try_emplace(
+        matmul, createCudaBackend({.matmul = *parseMatmulChoice(matmul),
+                                   .attention = attention},
+                                  sink));
   WEFT_ASSIGN_OR_RETURN(Devices devices, runtimes.at("weft").open(1));
   std::cout << "On: " << devices.name << "\n";
 

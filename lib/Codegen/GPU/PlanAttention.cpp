@@ -6,6 +6,7 @@
 #include "CudaConfig.h"
 #include "Plans.h"
 #include "weft/Executable/AttentionSlots.h"
+#include "weft/Executable/CudnnAttention.h"
 
 namespace weft::ir::gpu {
 namespace {
@@ -32,6 +33,11 @@ public:
           routineOf(GpuRoutine::Kind::Weft,
                     step.gradient ? std::vector{flashQueries(), flashKeys()}
                                   : std::vector{flashForward()}));
+    // cuDNN's gradient adds to dq with atomics.
+    if (obstacle.empty() && cudnnMatches(step) &&
+        builder.plan.alignment == 16 &&
+        (!step.gradient || builder.allowsAtomics))
+      builder.plan.routines.push_back(cudnnRoutine());
     builder.plan.routines.push_back(
         routineOf(GpuRoutine::Kind::Plain,
                   step.gradient ? std::vector{plain(Queries), plain(Keys)}
@@ -69,6 +75,25 @@ private:
     for (const KernelDraft &draft : drafts)
       routine.launches.push_back(
           builder.addKernel(draft, buffers, slots.results));
+    return routine;
+  }
+
+  /// cuDNN keeps its row sums to itself, so the scratch is free for the lse.
+  GpuRoutine cudnnRoutine() {
+    constexpr int64_t Threads = 256;
+    GpuRoutine routine{GpuRoutine::Kind::Cudnn};
+    if (!step.gradient)
+      return routine;
+    KernelDraft draft =
+        CudaConfig()
+            .set("Examples", step.batch)
+            .set("Queries", step.queries)
+            .set("Heads", step.heads)
+            .draft("TransposeLse", 2,
+                   llvm::divideCeilSigned(
+                       step.batch * step.queries * step.heads, Threads),
+                   Threads);
+    routine.launches = {builder.addKernel(draft, {slots.lse, slots.delta}, 1)};
     return routine;
   }
 

@@ -211,6 +211,8 @@ autotune(const std::shared_ptr<Machine> &machine, Launcher &launcher,
     absl::StatusOr<Candidate> own = Candidate();
     if (sharers.rank() == 0)
       own = Autotuner(machine, launcher, step).choose();
+    if (sharers.rank() == 0 && own.ok())
+      launcher.keepOnly(step, own->routine);
     WEFT_RETURN_IF_ERROR(sharers.agree(purpose, own.status()));
     WEFT_ASSIGN_OR_RETURN(
         std::vector all,

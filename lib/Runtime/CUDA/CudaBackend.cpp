@@ -18,6 +18,7 @@
 #include "Collectives.h"
 #include "GpuMemory.h"
 #include "GraphCache.h"
+#include "LibraryAttention.h"
 #include "Profiler.h"
 #include "weft/Executable/Summary.h"
 
@@ -88,6 +89,8 @@ private:
     WEFT_RETURN_IF_ERROR(machine->open(devices).status());
     WEFT_RETURN_IF_ERROR(
         expectDriver(driver().version, executable.gpu.driverVersion));
+    WEFT_RETURN_IF_ERROR(machine->use(0).status());
+    WEFT_RETURN_IF_ERROR(reviewAttention(*machine, executable));
     return machine->forEach(devices, [&](int64_t d, Gpu &gpu) {
       // Loading and connecting can wait for the GPU, and need its memory.
       WEFT_RETURN_IF_ERROR(releaseSpare(*machine, d));

@@ -1,5 +1,6 @@
 #include "Launcher.h"
 
+#include "LibraryAttention.h"
 #include "LibraryMatmul.h"
 
 #include <bit>
@@ -10,6 +11,8 @@ const Library *libraryOf(const GpuRoutine &routine) {
   switch (routine.kind) {
   case GpuRoutine::Kind::CublasLt:
     return &cublasLtLibrary;
+  case GpuRoutine::Kind::Cudnn:
+    return &cudnnLibrary;
   default:
     return nullptr;
   }
@@ -69,13 +72,28 @@ absl::Status Launcher::run(const Step &step, Candidate candidate,
   for (int buffer : routine.cleared)
     WEFT_CU(cuMemsetD8Async(onDevice(buffers[buffer]), 0,
                             bufferAt(step, buffer).bytes, gpu.compute));
-  if (libraryOf(routine)) {
-    // A GPU of another kind than the one that chose may have fewer algorithms.
-    LibraryCall &call = *calls.at(&routine);
-    WEFT_RETURN_IF_ERROR(call.run(
-        std::min(candidate.algorithm, call.algorithmCount() - 1), buffers));
-  }
+  const Library *library = libraryOf(routine);
+  if (!library || library->followsLaunches)
+    WEFT_RETURN_IF_ERROR(launchKernels(routine, buffers));
+  if (!library)
+    return absl::OkStatus();
+  // A GPU of another kind than the one that chose may have fewer algorithms.
+  LibraryCall &call = *calls.at(&routine);
+  WEFT_RETURN_IF_ERROR(call.run(
+      std::min(candidate.algorithm, call.algorithmCount() - 1), buffers));
+  return library->followsLaunches ? absl::OkStatus()
+                                  : launchKernels(routine, buffers);
+}
 
+void Launcher::keepOnly(const Step &step, int number) {
+  const std::vector<GpuRoutine> &routines = code.plans[step.plan].routines;
+  for (const GpuRoutine &routine : routines)
+    if (&routine != &routines[number])
+      calls.erase(&routine);
+}
+
+absl::Status Launcher::launchKernels(const GpuRoutine &routine,
+                                     absl::Span<void *const> buffers) {
   for (const GpuLaunch &launch : routine.launches) {
     parameters.clear();
     for (int buffer : launch.buffers)

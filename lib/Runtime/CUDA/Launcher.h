@@ -27,12 +27,16 @@ public:
   /// `buffers` are the step's operands and then its results.
   absl::Status run(const Step &step, Candidate candidate,
                    absl::Span<void *const> buffers);
+  /// Frees the workspaces of the step's other routines, which must be idle.
+  void keepOnly(const Step &step, int routine);
 
   const GpuCode &code;
   Gpu &gpu;
 
 private:
   absl::Status load(int kernel);
+  absl::Status launchKernels(const GpuRoutine &routine,
+                             absl::Span<void *const> buffers);
 
   std::vector<CUmodule> modules;
   std::vector<CUfunction> functions;

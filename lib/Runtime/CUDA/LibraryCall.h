@@ -37,6 +37,9 @@ struct Library {
   absl::StatusOr<std::unique_ptr<LibraryCall>> (*prepare)(
       Gpu &gpu, const Step &step, const GpuPlan &plan,
       const GpuRoutine &routine);
+  /// Whether the routine's launches prepare its operands, rather than finish
+  /// its results.
+  bool followsLaunches = false;
 };
 
 /// Returns null for a routine that only launches Weft's kernels.

@@ -305,4 +305,12 @@ void Machine::warn(const SourceLocation &location,
     sink({Diagnostic::Severity::Warning, location, message});
 }
 
+void Machine::noteOnce(const SourceLocation &location,
+                       const std::string &message) {
+  Diagnostic note{Diagnostic::Severity::Remark, location, message};
+  if (sink && (!processes || processes->rank() == 0) &&
+      noted.insert(toString(note)).second)
+    sink(note);
+}
+
 } // namespace weft::cuda

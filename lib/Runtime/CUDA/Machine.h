@@ -14,6 +14,7 @@
 #include "weft/Runtime/CUDA/CudaBackend.h"
 
 #include <mutex>
+#include <set>
 
 namespace weft::cuda {
 
@@ -76,6 +77,8 @@ public:
   /// After this, every use gives the error: the GPUs' memory is half updated.
   absl::Status fail(const absl::Status &error);
   void warn(const SourceLocation &location, const std::string &message) const;
+  /// Gives the sink a remark, unless it has had this one. Only process 0 does.
+  void noteOnce(const SourceLocation &location, const std::string &message);
 
   const CudaOptions options;
   ChoiceCache choices;
@@ -108,6 +111,7 @@ private:
   std::array<std::vector<CUevent>, 2> milestones;
   size_t markCount = 0;
   absl::Status failure;
+  std::set<std::string> noted;
 };
 
 } // namespace weft::cuda

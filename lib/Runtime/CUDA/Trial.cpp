@@ -1,5 +1,6 @@
 #include "Trial.h"
 
+#include "weft/Executable/AttentionSlots.h"
 #include "weft/Support/HostTensor.h"
 
 #include <random>
@@ -20,14 +21,42 @@ Trial::~Trial() {
       driver().cuEventDestroy(event);
 }
 
-/// Floats are quarters from -1 to 1, whose products add up exactly in any
+namespace {
+struct Interval {
+  float middle = 0, radius = 1;
+};
+} // namespace
+
+/// Returns where an operand's floats lie. Attention's gradient assumes that no
+/// score exceeds its logsumexp, and kernels differ where one does. So scores
+/// are kept small, and logsumexps above them.
+static Interval intervalOf(const Step &step, int operand) {
+  const auto *attention = std::get_if<AttentionStep>(&step.work);
+  if (!attention || !attention->gradient)
+    return {};
+  AttentionSlots slots(*attention);
+  double largest = std::abs(attention->scale) * double(attention->headSize);
+  float radius = 1;
+  for (; largest > 4 && radius > 0x1p-8; largest /= 4)
+    radius /= 2;
+  if (operand == slots.lse)
+    return {.middle = float(largest) + 1};
+  return {.radius = operand == slots.q.buffer || operand == slots.k.buffer
+                        ? radius
+                        : 1};
+}
+
+/// Floats are quarters of the radius, whose products add up exactly in any
 /// order. Integers are 0 or 1.
-static HostTensor randomPattern(const TensorType &type, std::mt19937 &random) {
+static HostTensor randomPattern(const TensorType &type, Interval interval,
+                                std::mt19937 &random) {
   HostTensor pattern(type);
   dispatch(type.dtype, [&]<class T>(T) {
     for (T &value : pattern.values<T>())
-      value = T(isFloat(type.dtype) ? float(random() % 9) / 4 - 1
-                                    : float(random() % 2));
+      value = T(isFloat(type.dtype)
+                    ? interval.middle +
+                          interval.radius * (float(random() % 9) / 4 - 1)
+                    : float(random() % 2));
   });
   return pattern;
 }
@@ -55,8 +84,9 @@ absl::Status Trial::allocateBuffers() {
         onDevice(buffers.emplace_back(memory.back()->address()));
     if (i >= step.operands.size())
       continue;
-    HostTensor pattern = randomPattern(
-        {plan.dtypes[i], {std::min(Period, bytes / width)}}, random);
+    HostTensor pattern =
+        randomPattern({plan.dtypes[i], {std::min(Period, bytes / width)}},
+                      intervalOf(step, int(i)), random);
     WEFT_RETURN_IF_ERROR(memory.back()->write(pattern.bytes()));
     for (int64_t done = pattern.type().bytes(); done < bytes; done *= 2)
       WEFT_CU(cuMemcpyDtoDAsync(first + done, first,
