@@ -21,23 +21,15 @@ set_target_properties(weft ${tools} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS weft EXPORT WeftTargets)
 install(TARGETS ${tools})
 
-# The API is weft.h, the models, and what those include.
-file(GLOB headers RELATIVE ${PROJECT_SOURCE_DIR}/include
-     ${PROJECT_SOURCE_DIR}/include/weft/weft.h ${PROJECT_SOURCE_DIR}/include/weft/Models/*.h)
-set(installed)
-while(headers)
-  list(POP_FRONT headers header)
-  if(NOT header IN_LIST installed)
-    list(APPEND installed ${header})
-    set(path ${PROJECT_SOURCE_DIR}/include/${header})
-    cmake_path(GET header PARENT_PATH folder)
-    install(FILES ${path} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/${folder})
-    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
-    file(STRINGS ${path} includes REGEX "^#include \"weft/")
-    list(TRANSFORM includes REPLACE ".*\"(.*)\".*" "\\1")
-    list(APPEND headers ${includes})
-  endif()
-endwhile()
+# These headers are the API. Once one is released, it stays on the list.
+set(header_list ${PROJECT_SOURCE_DIR}/cmake/InstalledHeaders.txt)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header_list})
+file(STRINGS ${header_list} headers)
+foreach(header IN LISTS headers)
+  cmake_path(GET header PARENT_PATH folder)
+  install(FILES ${PROJECT_SOURCE_DIR}/include/${header}
+          DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/${folder})
+endforeach()
 
 install(FILES ${PROJECT_BINARY_DIR}/include/weft/Dialect/Ops.md
               ${PROJECT_BINARY_DIR}/include/weft/Transforms/Passes.md

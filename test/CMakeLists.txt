@@ -28,7 +28,7 @@ endfunction()
 
 weft_add_unit_test(Support SupportTest.cpp)
 weft_add_unit_test(Sharding ShardingTest.cpp TimetableTest.cpp TopologyTest.cpp)
-weft_add_unit_test(Runtime RuntimeTest.cpp)
+weft_add_unit_test(Runtime FormatTest.cpp RuntimeTest.cpp)
 weft_add_unit_test(Compiler CpuArithmeticTest.cpp CpuCodeTest.cpp DiskCacheTest.cpp)
 weft_add_unit_test(Conformance AttentionTest.cpp KernelTest.cpp LossTest.cpp PartitionTest.cpp
                    PerDeviceTest.cpp)

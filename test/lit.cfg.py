@@ -25,6 +25,8 @@ config.environment["ASAN_OPTIONS"] = os.environ.get("ASAN_OPTIONS", "")
 # Nothing can be made under this, so the tools keep no choices of kernels.
 config.environment["XDG_CACHE_HOME"] = os.devnull
 config.available_features.add(platform.machine())
+if "WEFT_TEST_LONG" in os.environ:
+    config.available_features.add("long")
 if params["cuda"] == "ON":
     config.available_features.add("cuda")
     config.environment["LD_LIBRARY_PATH"] = os.path.join(
