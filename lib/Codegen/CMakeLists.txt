@@ -1,8 +1,11 @@
-set(gpu_sources GPU/Absent.cpp)
+# Every build can plan for GPUs. Only compiling their kernels needs CUDA.
+set(gpu_sources GPU/EpilogueCode.cpp GPU/GpuGenerator.cpp
+                GPU/PlanAttention.cpp GPU/PlanBuilder.cpp GPU/PlanMatmul.cpp
+                GPU/PlanSort.cpp GPU/Team.cpp GPU/ThreadEmitter.cpp)
 if(WEFT_HAS_CUDA)
-  set(gpu_sources GPU/EpilogueCode.cpp GPU/GpuGenerator.cpp GPU/Nvptx.cpp GPU/Nvrtc.cpp
-                  GPU/PlanAttention.cpp GPU/PlanBuilder.cpp GPU/PlanMatmul.cpp
-                  GPU/PlanSort.cpp GPU/Team.cpp GPU/ThreadEmitter.cpp)
+  list(APPEND gpu_sources GPU/Nvptx.cpp GPU/Nvrtc.cpp)
+else()
+  list(APPEND gpu_sources GPU/Absent.cpp)
 endif()
 
 weft_add_layer(Codegen MLIR

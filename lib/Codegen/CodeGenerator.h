@@ -3,8 +3,7 @@
 #ifndef WEFT_CODEGEN_CODEGENERATOR_H
 #define WEFT_CODEGEN_CODEGENERATOR_H
 
-#include "weft/Dialect/Program.h"
-#include "weft/Executable/Executable.h"
+#include "weft/Codegen/EmitExecutable.h"
 
 namespace weft::ir {
 
@@ -20,7 +19,8 @@ public:
 /// `instructionSet` is one that hostInstructionSet() could name.
 std::unique_ptr<CodeGenerator>
 createCpuGenerator(MLIRContext *context, const std::string &instructionSet);
-std::unique_ptr<CodeGenerator> createGpuGenerator(bool deterministic);
+std::unique_ptr<CodeGenerator> createGpuGenerator(TargetAttr target,
+                                                  const CodeOptions &options);
 /// Leaves the steps as a GPU's would be, but with no code.
 std::unique_ptr<CodeGenerator> createNoGenerator();
 

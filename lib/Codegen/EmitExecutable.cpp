@@ -372,9 +372,9 @@ private:
 FailureOr<Executable> emitExecutable(ModuleOp module,
                                      const CodeOptions &options) {
   std::unique_ptr generator =
-      options.planOnly ? createNoGenerator()
+      options.detail == CodeOptions::Detail::Steps ? createNoGenerator()
       : options.target == Target::Cuda
-          ? createGpuGenerator(options.deterministic)
+          ? createGpuGenerator(targetOf(module), options)
           : createCpuGenerator(module.getContext(), options.instructionSet);
   auto functions = llvm::to_vector(module.getOps<FuncOp>());
   StringRef name = functions[0].getName();

@@ -5,6 +5,7 @@
 #include "mlir/IR/AsmState.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Pass/PassManager.h"
+#include "mlir/Support/DebugStringHelper.h"
 #include "weft/Codegen/EmitExecutable.h"
 #include "weft/Dialect/Diagnostics.h"
 #include "weft/Reference/Interpreter.h"
@@ -107,6 +108,22 @@ static AssignStagesOptions stageOptionsFor(ModuleOp module,
                                : bytes};
 }
 
+/// A target that the module names comes first. Otherwise a GPU's kernels are
+/// sized for the machine in `options`, if that says how.
+static TargetAttr targetFor(ModuleOp module, Target kind,
+                            const CompileOptions &options) {
+  MLIRContext *context = module.getContext();
+  if (auto given = module->getAttrOfType<TargetAttr>(attr::Target))
+    return given;
+  if (kind == Target::Cpu)
+    return TargetAttr::cpu(context);
+  TargetAttr usual = TargetAttr::gpu(context);
+  int64_t count = options.machine ? options.machine->chip.multiprocessors : 0;
+  return count > 0 ? TargetAttr::get(context, usual.getArchitecture(), count,
+                                     usual.getSharedBytes())
+                   : usual;
+}
+
 /// Runs what `addSharding` adds and all that follows, on a copy of `module`.
 static absl::StatusOr<Executable> finish(ModuleOp module,
                                          decltype(addShardPhase) addSharding,
@@ -116,6 +133,7 @@ static absl::StatusOr<Executable> finish(ModuleOp module,
     WEFT_RETURN_IF_ERROR(options.machine->validate());
   DiagnosticCollector collector(module.getContext());
   mlir::OwningOpRef<ModuleOp> copy = module.clone();
+  (*copy)->setAttr(attr::Target, targetFor(module, code.target, options));
   mlir::PassManager sharding(module.getContext()),
       lowering(module.getContext());
   addSharding(sharding, stageOptionsFor(module, options));
@@ -149,7 +167,9 @@ absl::StatusOr<Executable> compileModule(ModuleOp module,
     AssignStagesOptions stages = stageOptionsFor(module, options);
     entry.emplace(
         options.cacheDirectory, module,
-        absl::StrCat(toString(code.target), " ", code.instructionSet, " ",
+        absl::StrCat(toString(code.target), " ",
+                     mlir::debugString(targetFor(module, code.target, options)),
+                     " ", code.instructionSet, " ",
                      code.target == Target::Cuda ? gpuToolchainVersion() : 0,
                      " ", code.deterministic, " ", int(options.uneven), " ",
                      stages.memory, " ", stages.topology));
@@ -206,9 +226,15 @@ absl::StatusOr<Plan> planModule(ModuleOp module, const Topology &topology,
   planned.machine = topology;
   planned.memoryBytes = 0;
   // A TPU's steps are taken to be fused and overlapped as a GPU's are.
-  WEFT_ASSIGN_OR_RETURN(Executable executable,
-                        finish(module, addShardPhase, planned,
-                               {.target = Target::Cuda, .planOnly = true}));
+  bool hasGpus =
+      topology.chip.multiprocessors > 0 || options.target == Target::Cuda;
+  WEFT_ASSIGN_OR_RETURN(
+      Executable executable,
+      finish(module, addShardPhase, planned,
+             {.target = Target::Cuda,
+              .deterministic = options.deterministic,
+              .detail = hasGpus ? CodeOptions::Detail::Launches
+                                : CodeOptions::Detail::Steps}));
   return Plan::of(std::make_shared<Executable>(std::move(executable)), 0,
                   topology);
 }

@@ -2,6 +2,7 @@
 
 #include "weft/Dialect/Program.h"
 #include "weft/Dialect/Stages.h"
+#include "weft/Sharding/Topology.h"
 
 namespace weft::ir {
 
@@ -35,6 +36,39 @@ LogicalResult ConstraintOp::verify() {
 static LogicalResult unexpected(Operation *op, NamedAttribute attribute) {
   return mlir::emitError(op->getLoc(), "unexpected attribute ")
          << attribute.getName().getValue() << " = " << attribute.getValue();
+}
+
+static LogicalResult verifyTarget(Location location, TargetAttr target) {
+  // Each GPU architecture, with the KiB of shared memory that a block can have.
+  static const std::map<StringRef, int64_t> SharedKiB = {{"sm_80", 163},
+                                                         {"sm_86", 99},
+                                                         {"sm_87", 163},
+                                                         {"sm_89", 99},
+                                                         {"sm_90", 227}};
+  constexpr int64_t MinSharedBytes = 48 << 10;
+  auto error = [&] {
+    return mlir::emitError(location, "expected the target ");
+  };
+  int64_t multiprocessors = target.getMultiprocessors(),
+          shared = target.getSharedBytes();
+  if (!target.isGpu())
+    return multiprocessors == 0 && shared == 0
+               ? success()
+               : error() << "cpu to have no multiprocessors or shared memory";
+  auto known = SharedKiB.find(target.getArchitecture());
+  if (known == SharedKiB.end())
+    return error() << "to be cpu, "
+                   << llvm::join(llvm::make_first_range(SharedKiB), ", ")
+                   << ", but found '" << target.getArchitecture() << "'";
+  if (multiprocessors < 1 || multiprocessors > Chip::MaxMultiprocessors)
+    return error() << known->first << " to have 1 to "
+                   << int64_t(Chip::MaxMultiprocessors)
+                   << " multiprocessors, but found " << multiprocessors;
+  if (shared < MinSharedBytes || shared > known->second << 10)
+    return error() << known->first << " to have " << int64_t(MinSharedBytes)
+                   << " to " << (known->second << 10)
+                   << " bytes of shared memory, but found " << shared;
+  return success();
 }
 
 static bool isStageAttribute(Operation *op, StringRef name, Attribute value) {
@@ -92,6 +126,9 @@ LogicalResult WeftDialect::verifyOperationAttribute(Operation *op,
         }));
   if (auto axes = dyn_cast<AxesAttr>(value); name == attr::StateAxes && axes)
     return emitIfError(op, resolve(axes.getValue(), meshOf(op)).status());
+  if (auto target = dyn_cast<TargetAttr>(value);
+      name == attr::Target && target && isa<ModuleOp>(op))
+    return verifyTarget(op->getLoc(), target);
   if (name == attr::Activation || isStageAttribute(op, name, value) ||
       (name == attr::Buffers && perResult &&
        llvm::all_of(list, llvm::IsaPred<BufferAttr>)) ||
@@ -107,7 +144,6 @@ LogicalResult WeftDialect::verifyOperationAttribute(Operation *op,
       ((name == attr::CheckFinite || name == attr::RoundPartialSums ||
         name == attr::RoundActivations || name == attr::AllowTf32) &&
        isa<ModuleOp>(op)) ||
-      (name == attr::Target && isa<ModuleOp>(op) && isa<TargetAttr>(value)) ||
       (name == attr::Partitioned && isa<FuncOp>(op)) ||
       ((name == attr::Microbatches || name == attr::ArenaBytes ||
         name == attr::ActivationBytes) &&

@@ -121,6 +121,8 @@ std::string jsonReport(const Plan &plan) {
                  {"temporary_bytes", plan.summary.arenaBytes},
                  {"activation_bytes", plan.summary.activationBytes},
                  {"bytes_sent_per_device", plan.summary.bytesSent},
+                 {"launches", plan.launches},
+                 {"bytes_moved_per_device", plan.bytesMoved},
                  {"plain_kernels", plainKernels(executable)}};
   if (plan.parameters > 0)
     report["parameters"] = plan.parameters;

@@ -113,6 +113,7 @@ Plan Plan::of(const std::shared_ptr<const Executable> &executable,
                      plan.weightBytes - plan.batchBytes - plan.stateBytes;
   addTemporaries(plan);
   addCollectives(plan);
+  plan.countLaunches();
   return plan;
 }
 

@@ -20,25 +20,38 @@ static double flopsOf(const AttentionStep &step) {
          double(step.headSize);
 }
 
+/// Scratch is left out, and so is a product that an epilogue takes from
+/// registers.
+static double bytesOf(const Executable &executable, const Step &step) {
+  double bytes = 0;
+  for (const BufferRef &operand : step.operands)
+    bytes += double(operand.bytes);
+  for (size_t i = 0; i < step.results.size(); ++i) {
+    bool isStored =
+        step.plan >= 0
+            ? std::ranges::count(executable.gpu.plans[step.plan].answers,
+                                 int(step.operands.size() + i)) > 0
+            : i > 0 || step.results.size() == 1 ||
+                  !std::holds_alternative<MatmulStep>(step.work);
+    bytes += isStored ? double(step.results[i].bytes) : 0;
+  }
+  return bytes;
+}
+
 /// Adds the step's matmul operations to `flops`.
-static double computeSeconds(const Step &step, const Chip &chip,
-                             double &flops) {
+static double computeSeconds(const Executable &executable, const Step &step,
+                             const Chip &chip, double &flops) {
   if (step.results.empty())
     return 0;
   auto rateFor = [&](DType dtype) {
     return byteWidth(dtype) == 2 ? chip.flops : chip.f32Flops;
   };
-  double arithmetic = 0, bytes = 0;
-  for (const auto *buffers : {&step.operands, &step.results})
-    for (const BufferRef &buffer : *buffers)
-      bytes += double(buffer.bytes);
+  double arithmetic = 0, bytes = bytesOf(executable, step);
   if (const auto *matmul = std::get_if<MatmulStep>(&step.work)) {
     flops = 2 *
             double(Shape(matmul->batch).elements() * matmul->m * matmul->n) *
             double(matmul->k);
     arithmetic = flops / (rateFor(matmul->operandType) * chip.matmulEfficiency);
-    // An epilogue takes the product from registers.
-    bytes -= step.results.size() > 1 ? double(step.results[0].bytes) : 0;
   } else if (const auto *attention = std::get_if<AttentionStep>(&step.work)) {
     flops = flopsOf(*attention);
     arithmetic = flops / (rateFor(attention->dtype) * chip.attentionEfficiency);
@@ -124,7 +137,7 @@ static Costs costsOf(const Executable &executable, const Turn &turn,
             shareMemory(step.results, other->results) ||
             shareMemory(step.results, other->operands))
           now = std::max(now, done);
-      seconds = computeSeconds(step, chip, flops);
+      seconds = computeSeconds(executable, step, chip, flops);
       now += seconds;
       costs.compute += seconds * counts[i];
       costs.flops += flops * counts[i];

@@ -40,6 +40,9 @@ Table overview(const Plan &plan) {
                          formatBytes(plan.summary.arenaBytes))});
   rows.push_back({isPipeline ? "the busiest device sends" : "each device sends",
                   formatBytes(plan.summary.bytesSent) + " a step"});
+  rows.push_back({isPipeline ? "the busiest device runs" : "each device runs",
+                  StrCat(plan.launches, " launches, which read and write ",
+                         formatBytes(plan.bytesMoved))});
   if (const auto &prediction = plan.prediction) {
     const Chip &chip = prediction->topology.chip;
     rows.push_back({"fits " + prediction->topology.name,

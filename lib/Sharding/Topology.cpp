@@ -25,14 +25,22 @@ struct Family {
   int counted = 1, devices = 1;
 };
 
+Chip gpu(Chip chip, int64_t multiprocessors) {
+  chip.multiprocessors = multiprocessors;
+  return chip;
+}
+
 std::map<std::string, Family> families() {
   return {
       {"a100",
-       {{"A100", 312e12, 19.5e12, 80 * GB, 2 * GiB, 2000e9}, 300e9, 25e9}},
+       {gpu({"A100", 312e12, 19.5e12, 80 * GB, 2 * GiB, 2000e9}, 108), 300e9,
+        25e9}},
       {"h100",
-       {{"H100", 989e12, 67e12, 80 * GB, 2 * GiB, 3350e9}, 450e9, 50e9}},
+       {gpu({"H100", 989e12, 67e12, 80 * GB, 2 * GiB, 3350e9}, 132), 450e9,
+        50e9}},
       {"h200",
-       {{"H200", 989e12, 67e12, 141 * GB, 2 * GiB, 4800e9}, 450e9, 50e9}},
+       {gpu({"H200", 989e12, 67e12, 141 * GB, 2 * GiB, 4800e9}, 132), 450e9,
+        50e9}},
       {"tpu-v3",
        {{"TPU v3 core", 61.5e12, 61.5e12 / 6, 16 * GiB, GiB / 2, 450e9},
         70e9,
@@ -136,6 +144,9 @@ absl::Status Topology::validate() const {
   for (double seconds : {chip.kernelSeconds, chip.collectiveSeconds})
     if (std::isnan(seconds) || seconds < 0 || seconds > 1)
       return refuse("kernel_seconds and collective_seconds from 0 to 1");
+  if (chip.multiprocessors < 0 ||
+      chip.multiprocessors > Chip::MaxMultiprocessors)
+    return refuse("0 to ", Chip::MaxMultiprocessors, " multiprocessors");
   if (levels.empty() || levels.size() > MaxLevels)
     return refuse("1 to ", MaxLevels, " levels");
   int64_t devices = 1;

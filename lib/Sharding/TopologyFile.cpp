@@ -27,6 +27,7 @@ static void forEachField(Chip &chip, Visit visit) {
   visit("link_efficiency", chip.linkEfficiency);
   visit("kernel_seconds", chip.kernelSeconds);
   visit("collective_seconds", chip.collectiveSeconds);
+  visit("multiprocessors", chip.multiprocessors);
 }
 
 template <class Visit>

@@ -16,6 +16,7 @@ struct detail::Specialization {
   double compileSeconds = 0;
   ExtraResults extras;
   std::vector<Diagnostic> warnings;
+  std::vector<GpuRoutine::Kind> forcedRoutines;
   /// Guards the rest.
   mutable std::mutex mutex;
   std::unique_ptr<ir::Verifier> verifier;
@@ -38,13 +39,26 @@ struct detail::Specialization {
   }
 };
 
+/// The libraries that `options` put in place of Weft's own kernels.
+static std::vector<GpuRoutine::Kind> forcedBy(const CudaOptions &options) {
+  std::vector<GpuRoutine::Kind> kinds;
+  if (options.matmul == MatmulChoice::CublasLt)
+    kinds.push_back(GpuRoutine::Kind::CublasLt);
+  if (options.attention == AttentionChoice::Cudnn)
+    kinds.push_back(GpuRoutine::Kind::Cudnn);
+  return kinds;
+}
+
 const Executable &Compiled::executable() const {
   return *specialization->executable;
 }
 
 Plan Compiled::plan() const {
-  return Plan::of(specialization->executable, compileSeconds());
+  Plan plan = Plan::of(specialization->executable, compileSeconds());
+  plan.countLaunches(specialization->forcedRoutines);
+  return plan;
 }
+
 double Compiled::compileSeconds() const {
   return specialization->compileSeconds;
 }
@@ -236,13 +250,15 @@ struct JitCache::State {
         std::chrono::steady_clock::now() - start;
     ++compileCount;
     noteChange(describeArguments(call, mesh));
-    return candidates.emplace_back(new Specialization{std::move(program),
-                                                      executable,
-                                                      elapsed.count(),
-                                                      std::move(extras),
-                                                      std::move(warnings),
-                                                      {},
-                                                      std::move(verifier)});
+    return candidates.emplace_back(
+        new Specialization{std::move(program),
+                           executable,
+                           elapsed.count(),
+                           std::move(extras),
+                           std::move(warnings),
+                           forcedBy(options.context.options().cuda),
+                           {},
+                           std::move(verifier)});
   }
 
   void noteChange(std::vector<std::string> arguments) {
@@ -375,6 +391,7 @@ absl::StatusOr<Plan> JitCache::plan(const Topology &topology,
   WEFT_ASSIGN_OR_RETURN(Plan made,
                         ir::planModule(*program.owned.module, topology,
                                        state->compileOptions(sink)));
+  made.countLaunches(forcedBy(state->options.context.options().cuda));
   made.compileSeconds =
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start)
           .count();

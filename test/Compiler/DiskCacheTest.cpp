@@ -74,6 +74,32 @@ TEST_F(DiskCache, WhateverChangesTheExecutableChangesTheKey) {
   }
 }
 
+TEST_F(DiskCache, EachGpuHasItsOwnEntry) {
+  auto programFor = [](const std::string &target) {
+    return "module attributes {weft.target = #weft.target<" + target + R"(>} {
+      func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+        %0 = weft.neg %x : tensor<4xf32>
+        return %0 : tensor<4xf32>
+      }
+    })";
+  };
+  for (size_t count = 0;
+       auto [architecture, sizes] :
+       {std::pair("sm_80", "multiprocessors 108 shared 101376"),
+        {"sm_80", "multiprocessors 132 shared 101376"},
+        {"sm_80", "multiprocessors 132 shared 102400"},
+        {"sm_90", "multiprocessors 132 shared 102400"}}) {
+    absl::StatusOr executable =
+        compile(programFor(absl::StrCat("\"", architecture, "\" ", sizes)),
+                "test", {.target = Target::Cuda, .cacheDirectory = folder});
+    if (absl::IsFailedPrecondition(executable.status()))
+      GTEST_SKIP() << "needs CUDA";
+    EXPECT_THAT(must(executable).gpu.kernels[0].ptx,
+                HasSubstr(absl::StrCat(".target ", architecture)));
+    EXPECT_EQ(entries().size(), ++count);
+  }
+}
+
 TEST_F(DiskCache, ADamagedEntryIsCompiledAgain) {
   nameAfterTripling();
   std::string path = entries()[0], whole = must(readFile(path)),

@@ -51,12 +51,14 @@ static uint8_t *globalAt(Block &block, uint64_t address, int size,
       tag == 0 || tag > block.buffers.size()) {
     bytes = block.memory.find(block.launch.device, address, size);
   } else {
-    const auto &[start, buffer] = block.buffers[tag - 1];
+    auto &[start, buffer, wasRead, wasWritten] = block.buffers[tag - 1];
     auto at = int64_t(address - (tag << TagShift) - start);
     if (at < 0 || at + size > buffer.size)
       throw Fault("goes outside buffer " + std::to_string(tag - 1));
     if (writes && !block.kernel.buffers[tag - 1].isWritten)
       throw Fault("writes to the operand in buffer " + std::to_string(tag - 1));
+    wasRead |= !writes && !wasWritten;
+    wasWritten |= writes;
     bytes = {buffer.data + at, buffer.isWritten + at, size};
   }
   return writes ? bytes.write() : const_cast<uint8_t *>(bytes.read());

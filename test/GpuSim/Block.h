@@ -24,8 +24,14 @@ struct Block {
   Memory &memory;
   Counts &counts;
   std::vector<uint8_t> parameters, local;
-  /// For each tag from 1 on: its buffer's address and bytes.
-  std::vector<std::pair<uint64_t, Bytes>> buffers;
+  struct Buffer {
+    uint64_t address;
+    Bytes bytes;
+    /// Reading back what the launch itself has written does not count.
+    bool wasRead = false, wasWritten = false;
+  };
+  /// One for each tag from 1 on.
+  std::vector<Buffer> buffers;
   SharedMemory shared;
 };
 

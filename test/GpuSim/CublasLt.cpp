@@ -185,6 +185,17 @@ struct Call : Problem {
            (operation.bias != 0 && meetsD(operation.bias, biasLayout()));
   }
 
+  void countLaunch() const {
+    Counts::Buffers read = {{atA, a.span()}, {atB, b.span()}},
+                    written = {{atD, d.span()}};
+    if (beta != 0)
+      read.emplace(atC, c.span());
+    if (operation.bias != 0)
+      (has(CUBLASLT_EPILOGUE_BIAS) ? read : written)
+          .emplace(operation.bias, biasLayout().span());
+    simulation().counts.addLaunch(read, written);
+  }
+
   void run(int64_t matrix) const {
     // Both have the depth innermost.
     std::vector left = load(device, atA, a, matrix, !isPlain(0)),
@@ -394,6 +405,7 @@ cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
       s.lagUnder("slow-first-algorithm");
     for (int64_t matrix = 0; matrix < call.d.batch; ++matrix)
       call.run(matrix);
+    call.countLaunch();
   });
   return CUBLAS_STATUS_SUCCESS;
 }

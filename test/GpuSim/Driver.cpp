@@ -91,6 +91,7 @@ CUresult fill(CUdeviceptr to, T value, size_t count, CUstream stream) {
     require(to % sizeof(T) == 0);
     usable(stream)->add([=, bytes = bytesLater(to, count * sizeof(T))] {
       std::fill_n(reinterpret_cast<T *>(bytes().write()), count, value);
+      simulation().counts.addLaunch({}, {{to, count * sizeof(T)}});
     });
   });
 }
@@ -256,6 +257,7 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size,
         [=, source = bytesLater(from, size), target = bytesLater(to, size)] {
           std::memcpy(target().data, source().data, size);
           std::memcpy(target().isWritten, source().isWritten, size);
+          simulation().counts.addLaunch({{from, size}}, {{to, size}});
         });
   });
 }

@@ -119,13 +119,24 @@ static void tagBuffers(Block &block) {
   for (uint64_t i = 0; const Kernel::Buffer &buffer : block.kernel.buffers) {
     uint64_t address = 0;
     std::memcpy(&address, &block.parameters.at(8 * i), 8);
-    block.buffers.emplace_back(
-        address, buffer.bytes > 0 ? block.memory.find(block.launch.device,
-                                                      address, buffer.bytes)
-                                  : Bytes());
+    block.buffers.push_back(
+        {address, buffer.bytes > 0 ? block.memory.find(block.launch.device,
+                                                       address, buffer.bytes)
+                                   : Bytes()});
     address |= (i + 1) << TagShift;
     std::memcpy(&block.parameters[8 * i++], &address, 8);
   }
+}
+
+static void countLaunch(const Block &block) {
+  Counts::Buffers read, written;
+  for (const Block::Buffer &buffer : block.buffers) {
+    if (buffer.wasRead)
+      read.emplace(buffer.address, buffer.bytes.size);
+    if (buffer.wasWritten)
+      written.emplace(buffer.address, buffer.bytes.size);
+  }
+  block.counts.addLaunch(read, written);
 }
 
 void run(const Kernel &kernel, const Launch &launch, Memory &memory,
@@ -158,6 +169,7 @@ void run(const Kernel &kernel, const Launch &launch, Memory &memory,
   std::ranges::shuffle(order, random);
   for (uint64_t number : order)
     runBlock(block, warps, number, random);
+  countLaunch(block);
 }
 
 } // namespace gpusim

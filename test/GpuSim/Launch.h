@@ -5,6 +5,8 @@
 
 #include "Memory.h"
 
+#include <set>
+
 namespace gpusim {
 
 /// They catch regressions, and say nothing of speed.
@@ -12,6 +14,18 @@ struct Counts {
   int64_t mmas = 0, bankConflicts = 0, atomics = 0;
   /// Of global memory, by one thread each: all, and those of 16 bytes.
   int64_t accesses = 0, wideAccesses = 0;
+  /// The kernels, library calls, copies and memsets that have run on GPUs, and
+  /// the whole sizes of the buffers that each was seen to read and to write.
+  int64_t launches = 0, bytesMoved = 0;
+
+  /// Each buffer is an address and a size, and counts once in each set.
+  using Buffers = std::set<std::pair<uint64_t, int64_t>>;
+  void addLaunch(const Buffers &read, const Buffers &written) {
+    ++launches;
+    for (const Buffers *buffers : {&read, &written})
+      for (auto [address, size] : *buffers)
+        bytesMoved += size;
+  }
 };
 
 struct Launch {

@@ -75,7 +75,8 @@ public:
                                   ? ptx.substr(11, ptx.find('\n') - 11)
                                   : "");
     for (std::string word; header >> word;)
-      kernel.buffers.push_back({std::stoll(word.substr(1)), word[0] == 'w'});
+      kernel.buffers.push_back(
+          {std::stoll(word.substr(1)), word[0] == 'w' || word[0] == 'u'});
     slots = {{"_", Kernel::Sink}, {"%laneid", Kernel::LaneId}};
     for (int slot = Kernel::ThreadId;
          const char *name : {"%tid", "%ntid", "%ctaid", "%nctaid"})

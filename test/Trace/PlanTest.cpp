@@ -59,6 +59,28 @@ TEST(Plan, CountsMemoryTrafficAndWork) {
                 1.000001);
 }
 
+TEST(Plan, CountsLaunchesAndTheirBytesInEveryRoundOfALoop) {
+  constexpr int64_t Rounds = 5, Row = int64_t(64) * 4;
+  auto fn = jit([](const Tensor &start, const Tensor &rows) {
+    return fold([](const Tensor &c, const Tensor &row) { return c * c + row; },
+                start, rows);
+  });
+  const Tensor start = Tensor::abstract({DType::F32, {64}}),
+               rows = Tensor::abstract({DType::F32, {Rounds, 64}});
+  for (const Plan &plan :
+       {must(fn.compile(start, rows)).plan(),
+        must(fn.plan(must(Topology::named("h100-1")), start, rows)),
+        must(fn.plan(must(Topology::named("tpu-v5e-1")), start, rows))}) {
+    // The carry is copied once. Each round reads it and a row, and writes it.
+    nlohmann::json json = nlohmann::json::parse(jsonReport(plan));
+    EXPECT_EQ(json["launches"], 1 + Rounds);
+    EXPECT_EQ(json["bytes_moved_per_device"], 2 * Row + Rounds * 3 * Row);
+    for (const std::string &report : {textReport(plan), htmlReport(plan)})
+      EXPECT_THAT(report,
+                  HasSubstr("6 launches, which read and write 4.25 KiB"));
+  }
+}
+
 TEST(Plan, OneThatDoesNotFitSaysWhatWouldHelp) {
   EXPECT_EQ(errorOf(must(planFor(megatron())).checkFits()), "no error");
   absl::Status status = must(planFor(megatron(), 1 << 25)).checkFits();

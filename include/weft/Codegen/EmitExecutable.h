@@ -14,8 +14,14 @@ struct CodeOptions {
   std::string instructionSet;
   /// For GPUs: add no floats atomically.
   bool deterministic = false;
-  /// Lists the steps and generates no code for them.
-  bool planOnly = false;
+  enum class Detail : uint8_t {
+    /// Only lists the steps.
+    Steps,
+    /// Also chooses the kernels that a GPU launches, which needs no toolchain.
+    Launches,
+    Code
+  };
+  Detail detail = Detail::Code;
 };
 
 /// Says what this machine lacks to generate code for GPUs, if anything.

@@ -67,6 +67,17 @@ struct Plan {
   /// Only with a topology.
   std::optional<Prediction> prediction;
 
+  /// The kernels, library calls, copies and collectives that the busiest device
+  /// launches in one run, with loops counted out.
+  int64_t launches = 0;
+  /// The sum over those launches of each buffer that one reads, and of each
+  /// that it writes, as if no cache held anything between them.
+  int64_t bytesMoved = 0;
+
+  /// Sets those two. A GPU step counts as its routine of a `forced` kind if it
+  /// has one, and otherwise as its default.
+  void countLaunches(absl::Span<const GpuRoutine::Kind> forced = {});
+
   /// The argument, result or named value, or null.
   const Port *find(const std::string &name) const;
   /// How that lies and why, in a line for each dimension.

@@ -26,6 +26,9 @@ struct Chip {
          memoryEfficiency = 0.85, linkEfficiency = 0.8;
   /// What even the smallest step takes.
   double kernelSeconds = 4e-6, collectiveSeconds = 40e-6;
+  /// A GPU's kernels are sized to fill this many. It is 0 for other chips.
+  int64_t multiprocessors = 0;
+  static constexpr int64_t MaxMultiprocessors = 4096;
 };
 
 struct Topology {

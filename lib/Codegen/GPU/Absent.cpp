@@ -1,6 +1,6 @@
-// In place of the GPU's code generator, in a build without the CUDA toolkit.
+// In place of the GPU's toolchain, in a build without the CUDA toolkit.
 
-#include "../CodeGenerator.h"
+#include "Toolchain.h"
 #include "weft/Codegen/EmitExecutable.h"
 
 namespace weft::ir {
@@ -13,8 +13,12 @@ absl::Status checkGpuToolchain() {
 
 int gpuToolchainVersion() { return 0; }
 
-std::unique_ptr<CodeGenerator> createGpuGenerator(bool) {
-  llvm_unreachable("checkGpuToolchain has refused");
+int gpu::driverVersion() { return 0; }
+
+gpu::PtxJob gpu::compileCuda(const std::string &, const std::string &) {
+  return [](const std::string &) { return checkGpuToolchain(); };
 }
+
+gpu::PtxJob gpu::compileMlir(ModuleOp) { return compileCuda("", ""); }
 
 } // namespace weft::ir

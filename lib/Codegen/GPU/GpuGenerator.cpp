@@ -15,10 +15,11 @@ using namespace gpu;
 
 class GpuGenerator final : public CodeGenerator {
 public:
-  explicit GpuGenerator(bool deterministic) : deterministic(deterministic) {}
+  GpuGenerator(TargetAttr target, const CodeOptions &options)
+      : deterministic(options.deterministic),
+        drafts{target, options.detail == CodeOptions::Detail::Code} {}
 
   void add(Operation *op, Executable &executable) override {
-    context = op->getContext();
     if (hasEpilogue(op) || !isa<FusionOp, DotOp, AttentionOp, AttentionGradOp,
                                 FusedAttentionOp, ArgsortOp>(op))
       return;
@@ -64,24 +65,48 @@ public:
       stage.arenaBytes += most;
     }
     executable.gpu.deterministic = deterministic;
-    executable.gpu.driverVersion = driverVersion();
-
-    std::vector<absl::StatusOr<std::string>> texts(drafts.size());
-    llvm::DefaultThreadPool pool;
-    for (size_t i = 0; i < drafts.size(); ++i)
-      pool.async([&, i] { texts[i] = std::exchange(drafts[i].job, {})(); });
-    pool.wait();
-    for (auto [draft, text] : llvm::zip(drafts, texts)) {
-      if (!text.ok())
-        return mlir::emitError(mlir::UnknownLoc::get(context),
-                               std::string(text.status().message()));
+    for (const KernelDraft &draft : drafts.all) {
+      if (draft.kernel.sharedBytes > drafts.target.getSharedBytes())
+        return refuseSharedMemory(draft.kernel);
       executable.gpu.kernels.push_back(draft.kernel);
-      executable.gpu.kernels.back().ptx = *std::move(text);
+    }
+    executable.hasCode = drafts.needCode;
+    return drafts.needCode ? compile(executable.gpu) : success();
+  }
+
+private:
+  mlir::InFlightDiagnostic error() const {
+    return mlir::emitError(mlir::UnknownLoc::get(drafts.target.getContext()));
+  }
+
+  LogicalResult refuseSharedMemory(const GpuKernel &kernel) const {
+    (error() << "the kernel " << kernel.symbol << " needs "
+             << kernel.sharedBytes
+             << " bytes of shared memory, but the target has "
+             << drafts.target.getSharedBytes())
+            .attachNote()
+        << "help: raise `shared` in " << attr::Target;
+    return failure();
+  }
+
+  LogicalResult compile(GpuCode &code) {
+    code.driverVersion = driverVersion();
+    std::string architecture = drafts.target.getArchitecture().str();
+    std::vector<absl::StatusOr<std::string>> texts(drafts.all.size());
+    llvm::DefaultThreadPool pool;
+    for (size_t i = 0; i < texts.size(); ++i)
+      pool.async([&, i] {
+        texts[i] = std::exchange(drafts.all[i].job, {})(architecture);
+      });
+    pool.wait();
+    for (auto [kernel, text] : llvm::zip(code.kernels, texts)) {
+      if (!text.ok())
+        return error() << std::string(text.status().message());
+      kernel.ptx += *text;
     }
     return success();
   }
 
-private:
   /// Replicas that added in different orders would drift apart.
   static bool isUnreplicated(Operation *op) {
     bool found = false;
@@ -117,8 +142,7 @@ private:
   }
 
   bool deterministic;
-  MLIRContext *context = nullptr;
-  std::vector<KernelDraft> drafts;
+  KernelDrafts drafts;
   std::map<std::vector<uintptr_t>, int> numbers;
   /// For each plan. All scratch lies at the arena's end.
   std::vector<int64_t> scratchBytes;
@@ -126,8 +150,9 @@ private:
 
 } // namespace
 
-std::unique_ptr<CodeGenerator> createGpuGenerator(bool deterministic) {
-  return std::make_unique<GpuGenerator>(deterministic);
+std::unique_ptr<CodeGenerator> createGpuGenerator(TargetAttr target,
+                                                  const CodeOptions &options) {
+  return std::make_unique<GpuGenerator>(target, options);
 }
 
 } // namespace weft::ir

@@ -27,7 +27,8 @@ std::string libdevicePath() {
   return cudaToolkit() + "/nvvm/libdevice/libdevice.10.bc";
 }
 
-static std::unique_ptr<llvm::TargetMachine> createMachine() {
+static std::unique_ptr<llvm::TargetMachine>
+createMachine(const std::string &architecture) {
   static std::once_flag once;
   std::call_once(once, [] {
     LLVMInitializeNVPTXTargetInfo();
@@ -42,7 +43,7 @@ static std::unique_ptr<llvm::TargetMachine> createMachine() {
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
   return std::unique_ptr<llvm::TargetMachine>(
       llvm::TargetRegistry::lookupTarget(triple, error)
-          ->createTargetMachine(triple, "sm_80", "+ptx81", options, {}));
+          ->createTargetMachine(triple, architecture, "+ptx81", options, {}));
 }
 
 static absl::Status linkLibdevice(llvm::Module &module) {
@@ -81,13 +82,14 @@ constexpr const char *Pipeline =
     "loop(indvars,loop-deletion),correlated-propagation,early-cse,"
     "instcombine<no-verify-fixpoint>,simplifycfg)";
 
-static absl::StatusOr<std::string> toPtx(llvm::Module &module) {
+static absl::StatusOr<std::string> toPtx(llvm::Module &module,
+                                         const std::string &architecture) {
   for (const llvm::Function &function : module)
     if (function.arg_size() > MaxParameters)
       return invalidArgument("a kernel has ", function.arg_size(),
                              " operands and results, but a GPU takes at most ",
                              MaxParameters);
-  std::unique_ptr machine = createMachine();
+  std::unique_ptr machine = createMachine(architecture);
   module.setTargetTriple(machine->getTargetTriple());
   module.setDataLayout(machine->createDataLayout());
   WEFT_RETURN_IF_ERROR(linkLibdevice(module));
@@ -120,10 +122,10 @@ PtxJob compileMlir(ModuleOp module) {
       [](mlir::LLVMTypeConverter &types, mlir::RewritePatternSet &patterns) {
         mlir::populateLibDeviceConversionPatterns(types, patterns, 10);
       });
-  return [=]() -> absl::StatusOr<std::string> {
+  return [=](const std::string &architecture) -> absl::StatusOr<std::string> {
     if (!translation->module)
       return absl::InternalError("cannot translate a kernel to LLVM");
-    return toPtx(*translation->module);
+    return toPtx(*translation->module, architecture);
   };
 }
 

@@ -58,7 +58,8 @@ std::string textOf(nvrtcProgram program, GetSize getSize, Get get) {
 }
 
 absl::StatusOr<std::string> compile(const std::string &file,
-                                    const std::string &config) {
+                                    const std::string &config,
+                                    const std::string &architecture) {
   std::vector<const char *> names = {"Config.h"}, texts = {config.c_str()};
   for (const auto &[name, text] : sources()) {
     names.push_back(name.c_str());
@@ -71,14 +72,14 @@ absl::StatusOr<std::string> compile(const std::string &file,
     return absl::InternalError("NVRTC cannot start on " + file);
   llvm::scope_exit release([&] { nvrtc().nvrtcDestroyProgram(&program); });
 
+  std::string level = "--gpu-architecture=compute" +
+                      architecture.substr(architecture.find('_'));
   // Without fused multiply-adds, an epilogue gives what its own kernel would.
   // No kernel uses every constant in its Config.h (177).
-  std::array options = {"--gpu-architecture=compute_80",
-                        "--std=c++20",
-                        "--fmad=false",
-                        "--minimal",
-                        "--diag-suppress=177",
-                        "--device-as-default-execution-space"};
+  std::array options = {
+      level.c_str(),         "--std=c++20",
+      "--fmad=false",        "--minimal",
+      "--diag-suppress=177", "--device-as-default-execution-space"};
   nvrtcResult result =
       nvrtc().nvrtcCompileProgram(program, options.size(), options.data());
   if (result != NVRTC_SUCCESS)
@@ -113,7 +114,7 @@ int gpu::driverVersion() {
 
 gpu::PtxJob gpu::compileCuda(const std::string &file,
                              const std::string &config) {
-  return [=] { return compile(file, config); };
+  return std::bind_front(compile, file, config);
 }
 
 } // namespace weft::ir

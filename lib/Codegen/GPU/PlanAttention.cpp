@@ -30,9 +30,7 @@ public:
         obstacle.empty() ? "flash" : "plain kernel: " + obstacle;
     if (obstacle.empty())
       builder.plan.routines.push_back(
-          routineOf(GpuRoutine::Kind::Weft,
-                    step.gradient ? std::vector{flashQueries(), flashKeys()}
-                                  : std::vector{flashForward()}));
+          routineOf(GpuRoutine::Kind::Weft, flashKernels()));
     // cuDNN's gradient adds to dq with atomics.
     if (obstacle.empty() && cudnnMatches(step) &&
         builder.plan.alignment == 16 &&
@@ -64,6 +62,11 @@ private:
     for (const auto &[name, place] : places())
       if (place.first % 8 != 0 || place.pitch % 8 != 0)
         return "the fast one takes heads that start at multiples of 16 bytes";
+    for (const KernelDraft &draft : flashKernels())
+      if (draft.kernel.sharedBytes > builder.target().getSharedBytes())
+        return absl::StrCat("the fast one needs ",
+                            formatBytes(draft.kernel.sharedBytes),
+                            " of shared memory");
     return "";
   }
 
@@ -72,9 +75,9 @@ private:
     GpuRoutine routine{kind};
     if (step.biasGradient)
       routine.cleared = {slots.dBias};
-    for (const KernelDraft &draft : drafts)
-      routine.launches.push_back(
-          builder.addKernel(draft, buffers, slots.results));
+    for (auto [i, draft] : llvm::enumerate(drafts))
+      routine.launches.push_back(builder.addKernel(
+          draft, buffers, slots.results, accessesOf(Pass(step.gradient + i))));
     return routine;
   }
 
@@ -95,6 +98,26 @@ private:
                    Threads);
     routine.launches = {builder.addKernel(draft, {slots.lse, slots.delta}, 1)};
     return routine;
+  }
+
+  OtherAccesses accessesOf(Pass pass) const {
+    int dq = slots.dq.buffer, dk = slots.dk.buffer, dv = slots.dv.buffer;
+    OtherAccesses accesses;
+    if (pass == Queries) {
+      accesses = {.updated = {slots.dBias}, .untouched = {dk, dv}};
+      llvm::erase(accesses.untouched, dq);
+    } else if (pass == Keys) {
+      accesses = {.read = {slots.delta},
+                  .untouched = {slots.out.buffer, slots.dBias}};
+      if (dq != dk && dq != dv)
+        accesses.untouched.push_back(dq);
+    }
+    return accesses;
+  }
+
+  std::vector<KernelDraft> flashKernels() const {
+    return step.gradient ? std::vector{flashQueries(), flashKeys()}
+                         : std::vector{flashForward()};
   }
 
   /// How many examples and heads one block or warp goes through, so that it
@@ -161,7 +184,7 @@ private:
 
   /// A block holds tiles of `held` rows, of which a warp has `warpRows`, and
   /// streams tiles of `streamed` rows past them. They are sized to fit in the
-  /// 99 KiB of shared memory that every supported GPU has.
+  /// shared memory of TargetAttr::gpu.
   struct Tiles {
     int64_t held, warpRows, streamed, parts = 1;
   };

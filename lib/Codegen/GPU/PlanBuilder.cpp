@@ -1,7 +1,5 @@
 #include "PlanBuilder.h"
 
-#include "weft/Support/Status.h"
-
 namespace weft::ir::gpu {
 
 int64_t PlanBuilder::alignmentOf(const BufferRef &buffer) {
@@ -10,7 +8,7 @@ int64_t PlanBuilder::alignmentOf(const BufferRef &buffer) {
 }
 
 PlanBuilder::PlanBuilder(const Step &step, ValueRange values,
-                         bool allowsAtomics, std::vector<KernelDraft> &drafts)
+                         bool allowsAtomics, KernelDrafts &drafts)
     : allowsAtomics(allowsAtomics), drafts(drafts) {
   for (const BufferRef &buffer :
        llvm::concat<const BufferRef>(step.operands, step.results)) {
@@ -30,17 +28,20 @@ int PlanBuilder::addScratch(const TensorType &type) {
 }
 
 GpuLaunch PlanBuilder::addKernel(KernelDraft draft, std::vector<int> buffers,
-                                 size_t firstWritten) {
-  std::string header = "// buffers:";
+                                 size_t firstWritten,
+                                 const OtherAccesses &others) {
+  std::string &header = draft.kernel.ptx = "// buffers:";
   for (auto [i, buffer] : llvm::enumerate(buffers))
-    absl::StrAppend(&header, i < firstWritten ? " r" : " w", sizes[buffer]);
-  draft.job = [header,
-               job = std::move(draft.job)]() -> absl::StatusOr<std::string> {
-    WEFT_ASSIGN_OR_RETURN(std::string ptx, job());
-    return header + "\n" + ptx;
-  };
-  drafts.push_back(std::move(draft));
-  return {int(drafts.size()) - 1, std::move(buffers)};
+    absl::StrAppend(
+        &header,
+        llvm::is_contained(others.untouched, buffer)                  ? " n"
+        : llvm::is_contained(others.updated, buffer)                  ? " u"
+        : i < firstWritten || llvm::is_contained(others.read, buffer) ? " r"
+                                                                      : " w",
+        sizes[buffer]);
+  header += '\n';
+  drafts.all.push_back(std::move(draft));
+  return {int(drafts.all.size()) - 1, std::move(buffers)};
 }
 
 } // namespace weft::ir::gpu

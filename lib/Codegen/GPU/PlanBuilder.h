@@ -10,20 +10,41 @@
 
 namespace weft::ir::gpu {
 
-/// Makes a kernel's PTX. It may run on any thread.
-using PtxJob = std::function<absl::StatusOr<std::string>()>;
+/// Makes a kernel's PTX for an architecture such as "sm_80". It may run on any
+/// thread.
+using PtxJob = std::function<absl::StatusOr<std::string>(const std::string &)>;
 
 struct KernelDraft {
-  /// Without its PTX.
+  /// Its PTX gets only the line about its buffers, until the job has run.
   GpuKernel kernel;
   PtxJob job;
+};
+
+/// The kernels of all of an executable's plans.
+struct KernelDrafts {
+  TargetAttr target;
+  /// False if they are only counted, so that no job will run.
+  bool needCode = true;
+  std::vector<KernelDraft> all;
+};
+
+/// The buffers, by their positions in the step, for which a kernel's
+/// `firstWritten` does not hold.
+struct OtherAccesses {
+  std::vector<int> read;
+  /// The kernel reads what these held, and then writes them.
+  std::vector<int> updated;
+  std::vector<int> untouched;
 };
 
 class PlanBuilder {
 public:
   /// `values` are the step's operands followed by its results.
   PlanBuilder(const Step &step, ValueRange values, bool allowsAtomics,
-              std::vector<KernelDraft> &drafts);
+              KernelDrafts &drafts);
+
+  TargetAttr target() const { return drafts.target; }
+  bool needsCode() const { return drafts.needCode; }
 
   /// The largest power of two, up to 16, that the buffer's address is a
   /// multiple of in every round of its loops.
@@ -38,9 +59,10 @@ public:
   /// Gives the step one more result, and returns its position.
   int addScratch(const TensorType &type);
 
-  /// The kernel writes the buffers from the `firstWritten`-th on.
+  /// The kernel writes the buffers from the `firstWritten`-th on, and reads
+  /// those before it. Plans count its bytes by that.
   GpuLaunch addKernel(KernelDraft draft, std::vector<int> buffers,
-                      size_t firstWritten);
+                      size_t firstWritten, const OtherAccesses &others = {});
 
   const bool allowsAtomics;
   GpuPlan plan;
@@ -50,7 +72,7 @@ public:
 
 private:
   std::vector<int64_t> alignments, sizes;
-  std::vector<KernelDraft> &drafts;
+  KernelDrafts &drafts;
 };
 
 } // namespace weft::ir::gpu

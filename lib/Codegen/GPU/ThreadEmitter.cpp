@@ -404,6 +404,8 @@ GpuKernel ThreadEmitter::emit(ArrayRef<int64_t> alignments) {
 
 GpuLaunch launchFusion(PlanBuilder &builder, FusionOp fusion,
                        std::vector<int> buffers) {
+  if (!builder.needsCode())
+    return builder.addKernel({}, std::move(buffers), fusion->getNumOperands());
   MLIRContext *context = fusion.getContext();
   if (!context->getLoadedDialect<mlir::NVVM::NVVMDialect>()) {
     loadKernelDialects(context);
