@@ -102,6 +102,14 @@ static Values argExtreme(SourceOp &op, ArrayRef<int64_t> dims) {
               .reduce(Combiner::Min, dims)};
 }
 
+static bool initAddsNothing(SourceOp &op) {
+  std::optional combiner = op.combiner();
+  auto init = op.x[1].getDefiningOp<ConstantOp>();
+  return combiner && init &&
+         (init.getValue() == identityOf(init.getType(), *combiner) ||
+          (combiner == Combiner::Sum && isSplatOf(init, 0)));
+}
+
 static Values reduce(SourceOp &op) {
   if (!hasInits(op))
     return {};
@@ -113,12 +121,9 @@ static Values reduce(SourceOp &op) {
     return {};
   if (std::optional combiner = op.combiner()) {
     Expr total = op.x[0].reduce(*combiner, dims);
-    auto init = op.x[1].getDefiningOp<ConstantOp>();
-    bool addsNothing =
-        init && (init.getValue() == identityOf(init.getType(), *combiner) ||
-                 (combiner == Combiner::Sum && isSplatOf(init, 0)));
-    return {addsNothing ? total
-                        : total.combine(*combiner, op.x[1].broadcast(kept))};
+    return {initAddsNothing(op)
+                ? total
+                : total.combine(*combiner, op.x[1].broadcast(kept))};
   }
   if (Values found = op.x.size() == 4 ? argExtreme(op, dims) : Values();
       !found.empty())
@@ -174,6 +179,26 @@ static Values slide(SourceOp &op, Values all, int64_t dim, int64_t length,
   return total;
 }
 
+/// Combines a window's elements one by one, in row-major order as XLA does.
+/// That makes one kernel with no intermediates, so it suits pooling's small
+/// windows.
+static Values foldWindow(SourceOp &op, const Values &all, Values total,
+                         const Dims &lengths, const Dims &dilations,
+                         const Dims &strides) {
+  Shape window(lengths.begin(), lengths.end());
+  for (int64_t number = 0; number < window.elements() && op.ok(); ++number) {
+    Dims starts;
+    for (auto [length, inner, dilation] :
+         llvm::zip(window, window.strides(), dilations))
+      starts.push_back(number / inner % length * dilation);
+    Values part = mapAll(op, all, [&](Expr x, Expr) {
+      return x.slice(op.type.shape, starts, strides);
+    });
+    total = total.empty() ? part : combine(op, total, part);
+  }
+  return total;
+}
+
 static Values reduceWindow(SourceOp &op) {
   if (!hasInits(op))
     return {};
@@ -187,9 +212,13 @@ static Values reduceWindow(SourceOp &op) {
       llvm::any_of(padding, [](int64_t size) { return size < 0; }))
     return op.refuse("a reduce_window with base dilation or negative padding");
   Values all(op.x.begin(), op.x.begin() + op.op->getNumResults());
+  Values inits =
+      mapAll(op, all, [&](Expr, Expr init) { return init.broadcast(wanted); });
   if (wanted.elements() == 0)
-    return mapAll(op, all,
-                  [&](Expr, Expr init) { return init.broadcast(wanted); });
+    return inits;
+  constexpr double SmallWindow = 16;
+  bool isSmall = std::accumulate(lengths.begin(), lengths.end(), 1.0,
+                                 std::multiplies<double>()) <= SmallWindow;
   for (int64_t d = 0; d < rank; ++d) {
     int64_t before = padding[2 * d], after = padding[2 * d + 1],
             size = before + shape[d] + after;
@@ -206,9 +235,14 @@ static Values reduceWindow(SourceOp &op) {
     all = mapAll(op, all, [&](Expr x, Expr init) {
       return padded(op.b, x, init, d, before, after);
     });
-    all = slide(op, all, d, lengths[d], dilations[d], strides[d], wanted[d]);
+    if (!isSmall)
+      all = slide(op, all, d, lengths[d], dilations[d], strides[d], wanted[d]);
   }
-  return all;
+  if (initAddsNothing(op))
+    inits.clear();
+  if (isSmall)
+    return foldWindow(op, all, inits, lengths, dilations, strides);
+  return inits.empty() ? all : combine(op, inits, all);
 }
 
 void addReductionRules(Rules &rules) {

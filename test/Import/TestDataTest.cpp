@@ -208,8 +208,19 @@ TEST(StableHloTestData, GivesTheExpectedValuesWholeAndSharded) {
     if (path.extension() == ".mlir")
       paths.insert(path);
   std::mt19937 random(9);
+  size_t refused = 0;
   for (const std::string &path : paths) {
-    Program program(must(readFile(path)));
+    std::string text = must(readFile(path));
+    Program program(text);
+    // docs/jax.md lists these among what Weft lacks.
+    if (std::vector lacking =
+            matchesOf(text, R"(stablehlo\.(convolution|select_and_scatter))");
+        !lacking.empty()) {
+      EXPECT_THAT(errorOf(compile(program.text(nullptr), path)),
+                  HasSubstr("Weft cannot run " + lacking[0]));
+      ++refused;
+      continue;
+    }
     ASSERT_FALSE(program.comparisons.empty()) << path;
     for (int round = 0; round <= cases(1); ++round) {
       SCOPED_TRACE(path + (round > 0 ? ", sharded" : ""));
@@ -217,7 +228,8 @@ TEST(StableHloTestData, GivesTheExpectedValuesWholeAndSharded) {
           expectRight(program, path, round > 0 ? &random : nullptr));
     }
   }
-  std::cout << paths.size() << " programs\n";
+  std::cout << paths.size() - refused << " programs ran, and " << refused
+            << " were refused\n";
 }
 
 } // namespace
