@@ -46,7 +46,7 @@ weft_add_unit_test(NN LayersTest.cpp LoraTest.cpp)
 weft_add_unit_test(Optim OptimizerTest.cpp)
 weft_add_unit_test(Checkpoint CheckpointTest.cpp)
 weft_add_unit_test(Data CorpusTest.cpp TokenFileTest.cpp)
-weft_add_unit_test(Models GeneratorTest.cpp LayoutsTest.cpp PipelinedTest.cpp PretrainedTest.cpp
+weft_add_unit_test(Models CountsTest.cpp GeneratorTest.cpp LayoutsTest.cpp PipelinedTest.cpp PretrainedTest.cpp
                    TrainerTest.cpp)
 # Apart, so that a run without the download lists it as skipped.
 set(real Pretrained.TheReal*)

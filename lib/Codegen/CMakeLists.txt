@@ -1,7 +1,8 @@
 # Every build can plan for GPUs. Only compiling their kernels needs CUDA.
-set(gpu_sources GPU/EpilogueCode.cpp GPU/GpuGenerator.cpp
-                GPU/PlanAttention.cpp GPU/PlanBuilder.cpp GPU/PlanMatmul.cpp
-                GPU/PlanSort.cpp GPU/Team.cpp GPU/ThreadEmitter.cpp)
+set(gpu_sources GPU/CudaPrinter.cpp GPU/EpilogueCode.cpp GPU/Frame.cpp GPU/GpuGenerator.cpp
+                GPU/PlanAttention.cpp GPU/PlanBuilder.cpp GPU/PlanFusion.cpp
+                GPU/PlanLibraryMatmul.cpp GPU/PlanMatmul.cpp GPU/PlanSort.cpp
+                GPU/RowEmitter.cpp GPU/Team.cpp GPU/ThreadEmitter.cpp GPU/TileEmitter.cpp)
 if(WEFT_HAS_CUDA)
   list(APPEND gpu_sources GPU/Nvptx.cpp GPU/Nvrtc.cpp)
 else()
@@ -11,7 +12,8 @@ endif()
 weft_add_layer(Codegen MLIR
   SOURCES CodeGenerator.cpp Ports.cpp Temporaries.cpp Turns.cpp
           ElementEmitter.cpp EmitExecutable.cpp Kernels.cpp CPU/CpuGenerator.cpp
-          CPU/KernelEmitter.cpp CPU/MachineCode.cpp ${gpu_sources}
+          CPU/KernelEmitter.cpp CPU/MachineCode.cpp CPU/TileEmitter.cpp EpilogueEmitter.cpp
+          ${gpu_sources}
   DEPENDS Transforms
   LINK WeftCudaHeaders)
 

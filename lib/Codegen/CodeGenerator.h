@@ -24,10 +24,6 @@ std::unique_ptr<CodeGenerator> createGpuGenerator(TargetAttr target,
 /// Leaves the steps as a GPU's would be, but with no code.
 std::unique_ptr<CodeGenerator> createNoGenerator();
 
-/// Makes the last step a part of the matmul before it, whose result is its
-/// operand number `product`.
-void mergeEpilogue(std::vector<Step> &steps, unsigned product);
-
 } // namespace weft::ir
 
 #endif // WEFT_CODEGEN_CODEGENERATOR_H

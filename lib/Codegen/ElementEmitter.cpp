@@ -61,6 +61,8 @@ Value ElementEmitter::keepActive(Value value, Value otherwise) {
 }
 
 Value ElementEmitter::element(Value tensor, ArrayRef<AffineExpr> index) {
+  if (Value held = state.held.lookup(tensor))
+    return held;
   SmallVector<const void *, 8> key = {tensor.getAsOpaquePointer(),
                                       guard.getAsOpaquePointer()};
   for (AffineExpr position : index)
@@ -71,6 +73,8 @@ Value ElementEmitter::element(Value tensor, ArrayRef<AffineExpr> index) {
   if (shapeOf(tensor).elements() == 0)
     return result =
                number(*this, computeType(getContext(), dtypeOf(tensor)), 0);
+  if (tensor == state.tile)
+    return result = state.readTile(*this, offsetOf(shapeOf(tensor), index));
   if (Value pointer = state.pointers.lookup(tensor))
     return result = load(pointer, typeOf(tensor), index);
   return result = compute(tensor.getDefiningOp(), index);

@@ -15,11 +15,15 @@
 
 namespace weft::ir {
 
+class ElementEmitter;
+
 /// What all the loops of a kernel share.
 struct KernelState {
   /// The memory of the inputs, and of the results stored so far.
   DenseMap<Value, Value> pointers;
   llvm::DenseSet<Value> inputs;
+  /// Values that the kernel needs only one element of for now, and that.
+  DenseMap<Value, Value> held;
   /// The values of the affine symbols: loop counters and run-time indices.
   SmallVector<Value> symbols;
   /// Loads that no loop affects go before this op, if it is set.
@@ -28,6 +32,9 @@ struct KernelState {
   DenseMap<Value, int64_t> alignments;
   /// Without them, a lane that is not wanted loads an input's first element.
   bool hasMaskedLoads = true;
+  /// A value that is in registers, and what gives its elements at an offset.
+  Value tile;
+  std::function<Value(ElementEmitter &, mlir::AffineExpr)> readTile;
 
   mlir::AffineExpr symbolFor(Value value) {
     symbols.push_back(value);

@@ -10,7 +10,6 @@
 #include "weft/Dialect/Diagnostics.h"
 #include "weft/Dialect/FusedAttention.h"
 #include "weft/Transforms/Epilogue.h"
-#include "weft/Transforms/MatmulLayout.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace weft::ir {
@@ -313,19 +312,21 @@ private:
           copyScatterOperand(fusion, step);
           return is(KernelStep());
         })
-        .Case([&](DotOp dot) {
-          std::optional<MatmulLayout> layout = asMatmul(dot);
-          if (!layout)
+        .Case([&](FusionGroupOp) {
+          return targetOf(op).isGpu() && is(KernelStep());
+        })
+        .Case([&](MatmulOp matmul) {
+          std::optional<Epilogue> epilogue = Epilogue::of(matmul);
+          if (!epilogue)
             return false;
-          bool swapped = layout->swapped;
-          if (swapped)
-            std::swap(step.operands[0], step.operands[1]);
-          // A prologue's result is its operand's memory.
-          layout->step.lhs.isWide =
-              step.operands[0].bytes > typeOf(dot.getOperand(swapped)).bytes();
-          layout->step.rhs.isWide =
-              step.operands[1].bytes > typeOf(dot.getOperand(!swapped)).bytes();
-          return is(layout->step);
+          // A prologue's result is its operand's f32 memory.
+          auto isWide = [&](unsigned i) {
+            return dtypeOf(baseOf(op->getOperand(i))) !=
+                   dtypeOf(op->getOperand(i));
+          };
+          epilogue->step.lhs.isWide = isWide(0);
+          epilogue->step.rhs.isWide = isWide(1);
+          return is(epilogue->step);
         })
         .Case<AttentionOp, AttentionGradOp, FusedAttentionOp>(
             [&](auto it) { return is(attentionStep(it)); })

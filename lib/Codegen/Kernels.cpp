@@ -38,9 +38,9 @@ std::vector<uintptr_t> structureOf(Operation *root) {
       numbers.try_emplace(value, numbers.size());
     }
   };
-  define(root->getNumRegions() ? ValueRange(root->getRegion(0).getArguments())
-                               : ValueRange(root->getOperands()));
-  root->walk([&](Operation *op) {
+  if (root->getNumRegions() == 0)
+    define(root->getOperands());
+  root->walk<mlir::WalkOrder::PreOrder>([&](Operation *op) {
     add(op->getName());
     add(op->getPropertiesAsAttribute());
     key.push_back(op->hasAttr(attr::Unreplicated));
@@ -48,15 +48,18 @@ std::vector<uintptr_t> structureOf(Operation *root) {
       for (Value operand : op->getOperands())
         key.push_back(numbers.at(operand));
     define(op->getResults());
+    for (mlir::Region &region : op->getRegions())
+      define(region.getArguments());
   });
   return key;
 }
 
-std::string nameOf(FusionOp fusion) {
+std::string nameOf(mlir::Block &body) {
   llvm::SetVector<StringRef> names;
-  for (Operation &op : fusion.getBody()->without_terminator())
-    if (!isa<ConstantOp, BroadcastOp, ReshapeOp, ConvertOp>(op) ||
-        llvm::is_contained(yieldsOf(*fusion.getBody()), op.getResult(0)))
+  for (Operation &op : body.without_terminator())
+    if (!isa<DotOp>(op) &&
+        (!isa<ConstantOp, BroadcastOp, ReshapeOp, ConvertOp>(op) ||
+         llvm::is_contained(yieldsOf(body), op.getResult(0))))
       names.insert(op.getName().stripDialect());
   return llvm::join(names, "_");
 }

@@ -21,8 +21,9 @@ namespace weft::ir {
 /// model's layers so share a kernel.
 std::vector<uintptr_t> structureOf(Operation *op);
 
-/// The ops that tell most about it, as in "add_tanh".
-std::string nameOf(FusionOp fusion);
+/// The ops that tell most about a kernel's body, as in "add_tanh".
+std::string nameOf(mlir::Block &body);
+inline std::string nameOf(FusionOp fusion) { return nameOf(*fusion.getBody()); }
 
 /// The last dimension longer than 1, or -1.
 int innermost(const Shape &shape);

@@ -2,7 +2,7 @@
 
 #include "weft/Dialect/Diagnostics.h"
 #include "weft/Dialect/Stages.h"
-#include "weft/Transforms/Epilogue.h"
+#include "weft/Transforms/Views.h"
 
 namespace weft::ir {
 

@@ -24,6 +24,8 @@ withModule(std::string_view text, const std::string &fileName,
     (*module)->setAttr(
         ir::attr::ChunkTokens,
         mlir::Builder(*module).getI64IntegerAttr(options.lossChunkTokens));
+  if (options.allowTf32)
+    (*module)->setAttr(ir::attr::AllowTf32, mlir::UnitAttr::get(context.get()));
   return use(*module);
 }
 

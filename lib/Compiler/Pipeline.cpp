@@ -242,9 +242,10 @@ absl::StatusOr<Plan> planModule(ModuleOp module, const Topology &topology,
 absl::Status prepareToInterpret(ModuleOp module) {
   DiagnosticCollector collector(module.getContext());
   mlir::PassManager passes(module.getContext());
-  for (auto create : {createNumberOps, createCheckBranches, createCheckCarries,
-                      createCheckBarriers, createExpandPerDevice,
-                      createAutodiff, createLiftTaps, createWatchFinite})
+  for (auto create :
+       {createNumberOps, createCheckBranches, createCheckCarries,
+        createCheckBarriers, createExpandPerDevice, createRoundActivations,
+        createAutodiff, createLiftTaps, createWatchFinite})
     passes.addPass(create());
   bool isReady =
       succeeded(mlir::verify(module)) && succeeded(passes.run(module));

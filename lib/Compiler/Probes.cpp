@@ -2,6 +2,7 @@
 
 #include "weft/Dialect/ControlFlow.h"
 #include "weft/Dialect/Diagnostics.h"
+#include "weft/Transforms/MatmulLayout.h"
 
 namespace weft::ir {
 
@@ -38,6 +39,10 @@ static double toleranceFor(Value value) {
   if (llvm::isa_and_present<AttentionOp, AttentionGradOp>(source))
     for (Value operand : source->getOperands())
       tolerance = std::max(tolerance, toleranceFor(dtypeOf(operand)));
+  // TF32 has as many bits of mantissa as f16.
+  if (auto dot = llvm::dyn_cast_if_present<DotOp>(source);
+      dot && allowsTf32(dot))
+    tolerance = std::max(tolerance, toleranceFor(DType::F16));
   // A last bit can send a while loop anywhere.
   if (llvm::isa_and_present<WhileOp>(source))
     source->walk([&](Operation *op) {
@@ -229,6 +234,7 @@ private:
 } // namespace
 
 std::vector<Probe> addProbes(FuncOp function, bool everyOp) {
+  ProvenanceScope provenance(function);
   std::vector<Probe> probes;
   for (Port port : Port::resultsOf(function))
     probes.push_back({"result, '" + port.name() + "'",

@@ -16,7 +16,7 @@ std::string describeScope(Location location) {
   std::string text;
   for (auto name = location->findInstanceOf<mlir::NameLoc>(); name;
        name = name.getChildLoc()->findInstanceOf<mlir::NameLoc>())
-    text += name.getName() == BackwardScope ? ", in the gradient of this line"
+    text += name.getName() == BackwardPhase ? ", in the gradient of this line"
                                             : ", in " + name.getName().str();
   return text;
 }

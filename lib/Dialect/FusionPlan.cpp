@@ -1,5 +1,8 @@
 #include "weft/Dialect/FusionPlan.h"
 
+#include "weft/Dialect/Program.h"
+#include "weft/Dialect/RowPlan.h"
+
 #include <queue>
 
 namespace weft::ir {
@@ -107,6 +110,38 @@ bool FusionPlan::canOverwrite(unsigned operand, unsigned result) const {
     return reader == writer ? read->second.pointwise
                             : reader < writer && read->second.rows >= rows;
   });
+}
+
+bool canJoinGroup(FusionOp fusion) {
+  return fusion.getOps<ScatterOp>().empty() &&
+         llvm::any_of(fusion.getResults(), [](Value result) {
+           return shapeOf(result).elements() > 0;
+         });
+}
+
+Overwrites overwritesOf(FusionOp fusion) {
+  FusionPlan stages(fusion);
+  std::optional rows =
+      targetOf(fusion).isGpu() ? RowPlan::of(fusion) : std::nullopt;
+  Overwrites pairs;
+  for (auto [i, input] : llvm::enumerate(fusion.getBody()->getArguments()))
+    for (auto [r, root] : llvm::enumerate(stages.roots()))
+      if (rows ? rows->canOverwrite(input, root) : stages.canOverwrite(i, r))
+        pairs.emplace_back(i, r);
+  return pairs;
+}
+
+Overwrites overwritesOf(FusionGroupOp group) {
+  Overwrites pairs;
+  unsigned firstResult = 0;
+  for (FusionOp member : group.getOps<FusionOp>()) {
+    for (auto [i, r] : overwritesOf(member))
+      if (auto input = cast<mlir::BlockArgument>(member.getOperand(i));
+          input.hasOneUse())
+        pairs.emplace_back(input.getArgNumber(), firstResult + r);
+    firstResult += member.getNumResults();
+  }
+  return pairs;
 }
 
 } // namespace weft::ir

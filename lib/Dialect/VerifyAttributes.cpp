@@ -130,6 +130,7 @@ LogicalResult WeftDialect::verifyOperationAttribute(Operation *op,
       name == attr::Target && target && isa<ModuleOp>(op))
     return verifyTarget(op->getLoc(), target);
   if (name == attr::Activation || isStageAttribute(op, name, value) ||
+      isProvenanceAttribute(name, value) ||
       (name == attr::Buffers && perResult &&
        llvm::all_of(list, llvm::IsaPred<BufferAttr>)) ||
       (name == attr::Mesh && isa<ModuleOp>(op) && isa<MeshAttr>(value)) ||
@@ -137,10 +138,8 @@ LogicalResult WeftDialect::verifyOperationAttribute(Operation *op,
        llvm::all_of(list, llvm::IsaPred<mlir::StringAttr>)) ||
       (name == attr::ReductionType && type &&
        (type.getValue().isBF16() || type.getValue().isF16())) ||
-
       (name == attr::Unreplicated && sumsInAnyOrder(op)) ||
-      ((name == attr::Epilogue || name == attr::Prologue) &&
-       isa<FusionOp>(op)) ||
+      (name == attr::Prologue && isa<FusionOp>(op)) ||
       ((name == attr::CheckFinite || name == attr::RoundPartialSums ||
         name == attr::RoundActivations || name == attr::AllowTf32) &&
        isa<ModuleOp>(op)) ||

@@ -1,6 +1,7 @@
 // The constraints on ops that ODS cannot state.
 
 #include "weft/Dialect/FusedAttention.h"
+#include "weft/Dialect/FusionPlan.h"
 #include "weft/Dialect/Program.h"
 #include "weft/Support/Status.h"
 
@@ -251,7 +252,30 @@ static LogicalResult verifyKernel(Operation *op) {
   return success();
 }
 
-LogicalResult FusionGroupOp::verifyRegions() { return verifyKernel(*this); }
+LogicalResult FusionGroupOp::verifyRegions() {
+  if (failed(verifyKernel(*this)))
+    return failure();
+  Values results;
+  size_t buffers = 0;
+  for (Operation &op : getBody()->without_terminator()) {
+    auto member = dyn_cast<FusionOp>(op);
+    if (!member || !canJoinGroup(member))
+      return op.emitOpError("cannot be in a group, which holds only fusions "
+                            "that store something and have no scatter");
+    if (!llvm::all_of(op.getOperands(), llvm::IsaPred<mlir::BlockArgument>))
+      return op.emitOpError("cannot read a result of its own group");
+    llvm::append_range(results, op.getResults());
+    buffers += op.getNumOperands() + op.getNumResults();
+  }
+  if (!llvm::equal(results, getBody()->getTerminator()->getOperands()))
+    return emitOpError("expected it to yield all results of its fusions, in "
+                       "order");
+  if (buffers > MaxKernelBuffers)
+    return emitOpError("expected its fusions to have at most ")
+           << MaxKernelBuffers << " operands and results, but they have "
+           << buffers;
+  return success();
+}
 
 LogicalResult FusedAttentionOp::verifyRegions() {
   return failure(
@@ -259,7 +283,16 @@ LogicalResult FusedAttentionOp::verifyRegions() {
       failed(emitIfError(*this, AttentionLayout::of(*this).status())));
 }
 
-LogicalResult MatmulOp::verifyRegions() { return verifyKernel(*this); }
+LogicalResult MatmulOp::verifyRegions() {
+  if (failed(verifyKernel(*this)))
+    return failure();
+  auto dot = dyn_cast<DotOp>(getBody()->front());
+  if (!dot || getInputs().size() < 2 ||
+      !llvm::equal(dot->getOperands(), getBody()->getArguments().take_front(2)))
+    return emitOpError(
+        "expected a body that starts with a dot of its first two inputs");
+  return success();
+}
 
 LogicalResult FusionOp::verifyRegions() {
   if (failed(verifyKernel(*this)))

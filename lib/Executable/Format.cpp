@@ -184,14 +184,19 @@ private:
   }
 };
 
-/// In version 1, cuBLASLt always wrote a matmul's first result.
+/// In version 1, a matmul's first result was always its f32 product, which
+/// cuBLASLt wrote, and which was only scratch if there was an epilogue.
 void upgradeFromVersion1(Executable &executable) {
   std::vector<GpuPlan> &plans = executable.gpu.plans;
-  for (const Step &step : executable.steps)
+  for (Step &step : executable.steps) {
+    if (auto *matmul = std::get_if<MatmulStep>(&step.work);
+        matmul && matmul->epilogue >= 0 && !step.results.empty())
+      step.results[0] = {};
     if (step.plan >= 0 && step.plan < std::ssize(plans))
       for (GpuRoutine &routine : plans[step.plan].routines)
         if (routine.kind == GpuRoutine::Kind::CublasLt)
           routine.matmul.output = int(step.operands.size());
+  }
 }
 
 } // namespace

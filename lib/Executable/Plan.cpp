@@ -10,6 +10,16 @@
 
 namespace weft {
 
+/// A GPU step's scratch follows its answers among its results.
+static int64_t scratchBytesOf(const Executable &executable, const Step &step) {
+  int64_t bytes = 0;
+  for (size_t i = 1; step.plan >= 0 && i < step.results.size(); ++i)
+    if (std::ranges::count(executable.gpu.plans[step.plan].answers,
+                           int(step.operands.size() + i)) == 0)
+      bytes += step.results[i].bytes;
+  return bytes;
+}
+
 static void addTemporaries(Plan &plan) {
   constexpr size_t Listed = 10;
   const Executable &executable = *plan.executable;
@@ -30,10 +40,12 @@ static void addTemporaries(Plan &plan) {
     ++plan.largest[kind->second].second;
   }
   Plan::Moment live;
-  for (size_t step = 0; step < executable.steps.size(); ++step)
-    plan.timeline.push_back(
-        live = {live.activationBytes + changes[step].activationBytes,
-                live.otherBytes + changes[step].otherBytes});
+  for (size_t step = 0; step < executable.steps.size(); ++step) {
+    live = {live.activationBytes + changes[step].activationBytes,
+            live.otherBytes + changes[step].otherBytes};
+    plan.timeline.emplace_back(live).otherBytes +=
+        scratchBytesOf(executable, executable.steps[step]);
+  }
   std::ranges::sort(plan.largest, {}, [](const auto &entry) {
     return std::pair(-entry.first.type.bytes(), entry.first.firstStep);
   });

@@ -51,7 +51,10 @@ static double computeSeconds(const Executable &executable, const Step &step,
     flops = 2 *
             double(Shape(matmul->batch).elements() * matmul->m * matmul->n) *
             double(matmul->k);
-    arithmetic = flops / (rateFor(matmul->operandType) * chip.matmulEfficiency);
+    // Tensor cores take TF32 at half their 16-bit rate.
+    double rate =
+        matmul->allowsTf32 ? chip.flops / 2 : rateFor(matmul->operandType);
+    arithmetic = flops / (rate * chip.matmulEfficiency);
   } else if (const auto *attention = std::get_if<AttentionStep>(&step.work)) {
     flops = flopsOf(*attention);
     arithmetic = flops / (rateFor(attention->dtype) * chip.attentionEfficiency);

@@ -31,8 +31,10 @@ std::string scheduleAsText(const Plan &plan) {
         turn.microbatch < 0
             ? '='
             : (isBackward(plan, turn) ? "Bb" : "Ff")[turn.microbatch % 2];
-    for (long column = std::lround(start * scale);
-         !receipt && column < std::lround(end * scale); ++column)
+    // Even a short turn gets a column.
+    long first = std::min<long>(std::lround(start * scale), Columns - 1),
+         last = std::max(std::lround(end * scale), first + (end > start));
+    for (long column = first; !receipt && column < last; ++column)
       rows[stage][column] = mark;
   }
   std::string text = "\nPredicted schedule\n";

@@ -237,6 +237,12 @@ private:
            holds(slots.delta, accumulatorOf(work.dtype), rows);
   }
 
+  static int64_t productBytes(const MatmulStep &work) {
+    std::vector<int64_t> sizes = work.batch;
+    sizes.insert(sizes.end(), {work.m, work.n});
+    return bytesOf(DType::F32, sizes);
+  }
+
   bool workFits(const Step &step) const {
     auto has = [&](size_t operands, size_t results) {
       return step.operands.size() >= operands && step.results.size() >= results;
@@ -262,9 +268,11 @@ private:
                           work.storedAs(work.lhs), in(0)) &&
                      fits(work, work.rhs, {work.k, work.n},
                           work.storedAs(work.rhs), in(1)) &&
-                     (step.plan >= 0 ||
+                     // A GPU's kernels know their own results.
+                     (all.target != Target::Cpu ||
                       fits(work, work.result, {work.m, work.n}, DType::F32,
-                           out()));
+                           out() == 0 && work.epilogue >= 0 ? productBytes(work)
+                                                            : out()));
             },
             [&](const AttentionStep &work) { return fits(work, step); },
             [&](const CollectiveStep &work) {

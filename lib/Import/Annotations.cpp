@@ -104,11 +104,10 @@ void addAnnotationRules(Rules &rules) {
           return {};
         Values inputs(op.x.begin(), op.x.end());
         // JAX's are those of a remat, which come just before its second pass.
-        Location second = mlir::NameLoc::get(op.b.getStringAttr(BackwardScope),
-                                             op.b.getLoc());
-        return BarrierOp::create(op.b, second, ValueRange(inputs).getTypes(),
-                                 inputs)
-            .getResults();
+        auto barrier =
+            BarrierOp::create(op.b, ValueRange(inputs).getTypes(), inputs);
+        barrier->setAttr(attr::Phase, op.b.getStringAttr(BackwardPhase));
+        return barrier.getResults();
       },
       Rule::Any, Rule::Other, Rule::Any};
 }

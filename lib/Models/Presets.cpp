@@ -101,8 +101,10 @@ static std::map<std::string, Recipe> allPresets() {
 
 absl::StatusOr<Recipe> preset(const std::string &name) {
   std::map<std::string, Recipe> all = allPresets();
-  if (all.contains(name))
+  if (all.contains(name)) {
+    all[name].model.precision.roundActivations = true;
     return all[name];
+  }
   return invalidArgument(
       "there is no model '", name, "'; there are ",
       absl::StrJoin(all, ", ", [](std::string *out, const auto &entry) {

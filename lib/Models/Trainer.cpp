@@ -86,8 +86,13 @@ static JitOptions named(JitOptions options, const Recipe &recipe,
   options.batch.arguments.assign(hasBatch, "batch");
   options.batch.microbatches = hasBatch ? recipe.microbatches : 1;
   options.lossChunkTokens = hasBatch ? options.lossChunkTokens : 0;
-  if (name == "step")
-    options.precision = recipe.model.precision;
+  const Precision &precision = recipe.model.precision;
+  if (name == "step") {
+    options.precision = precision;
+  } else if (hasBatch) {
+    options.precision.roundActivations = precision.roundActivations;
+    options.precision.allowTf32 = precision.allowTf32;
+  }
   options.name = std::move(name);
   options.names = std::move(arguments);
   return options;

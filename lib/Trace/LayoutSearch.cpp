@@ -299,8 +299,12 @@ void Search::planInFull(const Candidates &chosen) {
                                {candidate.plan->prediction->seconds,
                                 double(candidate.plan->summary.peakBytes)});
     for (auto figure : {&Cost::seconds, &Cost::bytes})
-      if (candidate.cost.*figure < bound.*figure * trust.*figure)
-        trust.*figure = CloseTrust * candidate.cost.*figure / bound.*figure;
+      if (candidate.cost.*figure < bound.*figure) {
+        // The further off one estimate is, the more the others' errors vary.
+        double share = candidate.cost.*figure / bound.*figure;
+        trust.*figure = std::min(trust.*figure,
+                                 share * std::min(CloseTrust, (3 + share) / 4));
+      }
   }
   int kept = 0;
   for (Candidate *candidate : inOrder())

@@ -1,7 +1,6 @@
 #include "Anchors.h"
 
 #include "Motion.h"
-#include "Ordinals.h"
 #include "weft/Dialect/ControlFlow.h"
 
 namespace weft::ir {
@@ -50,7 +49,7 @@ Anchors::Anchors(FuncOp function)
     std::optional<int64_t> last;
     for (Operation &op : body)
       if (std::optional ordinal = ordinalOf(&op);
-          ordinal && ir::isBackward(op.getLoc()))
+          ordinal && ir::isBackward(&op))
         last = std::max(last.value_or(0), ordinal->number);
     lastOrdinal = last.value_or(INT64_MAX);
   }
@@ -62,8 +61,7 @@ Anchors::Anchors(FuncOp function)
     source.isMixed |= loop && llvm::is_contained(op.getUsers(), &body.back());
     for (Value result : op.getResults())
       sources[result] = source;
-    if (ir::isBackward(op.getLoc()) ||
-        llvm::any_of(inputsOf(&op), [&](Value input) {
+    if (ir::isBackward(&op) || llvm::any_of(inputsOf(&op), [&](Value input) {
           return backward.contains(input.getDefiningOp());
         }))
       backward.insert(&op);

@@ -42,18 +42,34 @@ static void copyMovedArguments(Block &body, size_t carries) {
   }
 }
 
-/// What is still being read while an epilogue writes its results.
-static Values matmulOperandsOf(Operation *op) {
-  std::optional epilogue = attachedEpilogue(op);
-  return epilogue ? llvm::map_to_vector(epilogue->dot->getOperands(), baseOf)
-                  : Values();
-}
-
 static size_t carriesOf(Operation *op) {
   auto scan = dyn_cast<ScanOp>(op);
   return scan               ? scan.getInits().size()
          : isa<WhileOp>(op) ? op->getNumOperands()
                             : 0;
+}
+
+static Overwrites possibleOverwrites(Operation *op) {
+  if (auto fusion = dyn_cast<FusionOp>(op))
+    return overwritesOf(fusion);
+  if (auto group = dyn_cast<FusionGroupOp>(op))
+    return overwritesOf(group);
+  Overwrites pairs;
+  if (auto matmul = dyn_cast<MatmulOp>(op))
+    if (std::optional<Epilogue> epilogue = Epilogue::of(matmul))
+      for (unsigned i = 2; i < op->getNumOperands(); ++i)
+        for (unsigned r = 0; r < op->getNumResults(); ++r)
+          if (epilogue->canOverwrite(i, r))
+            pairs.emplace_back(i, r);
+  if (!isa<ScanOp, WhileOp>(op))
+    return pairs;
+  size_t carries = carriesOf(op);
+  for (unsigned i = 0; i < op->getNumOperands(); ++i)
+    for (unsigned r = 0; r < op->getNumResults(); ++r)
+      if ((i == r || std::min(i, r) >= carries) &&
+          op->getOperand(i).getType() == op->getResult(r).getType())
+        pairs.emplace_back(i, r);
+  return pairs;
 }
 
 namespace {
@@ -141,8 +157,6 @@ private:
         }
         lastUse[baseOf(input)] = clock;
       }
-      for (Value input : matmulOperandsOf(&op))
-        lastUse[input] = clock;
     }
   }
 
@@ -175,35 +189,20 @@ private:
                : 1;
   }
 
-  /// The pairs of an operand that the op uses last and a result that may
-  /// replace it.
-  SmallVector<std::pair<unsigned, unsigned>>
-  findOverwrites(Operation *op) const {
-    SmallVector<std::pair<unsigned, unsigned>> pairs;
-    std::optional<FusionPlan> plan;
+  /// Those of the op's overwrites whose operand it uses last, and only once.
+  Overwrites findOverwrites(Operation *op) const {
     Values bases = llvm::map_to_vector(op->getOperands(), baseOf);
-    bases.append(matmulOperandsOf(op));
-    if (auto fusion = dyn_cast<FusionOp>(op))
-      plan.emplace(fusion);
-    else if (isa<ScanOp, WhileOp>(op))
+    if (isa<ScanOp, WhileOp>(op))
       llvm::append_range(bases, llvm::map_range(capturesOf(op), baseOf));
-    else
-      return pairs;
-
-    size_t carries = carriesOf(op);
-    for (unsigned i = 0; i < op->getNumOperands(); ++i) {
-      if (bases[i].getParentBlock() != op->getBlock() ||
-          lastUse.at(bases[i]) != spans.at(op).second ||
-          llvm::count(bases, bases[i]) > 1)
-        continue;
-      for (unsigned r = 0; r < op->getNumResults(); ++r)
-        if (plan ? plan->canOverwrite(i, r)
-            : i == r
-                ? op->getOperand(i).getType() == op->getResult(r).getType()
-                : std::min(i, r) >= carries &&
-                      op->getOperand(i).getType() == op->getResult(r).getType())
-          pairs.emplace_back(i, r);
-    }
+    llvm::SmallDenseMap<Value, int> uses;
+    for (Value base : bases)
+      ++uses[base];
+    Overwrites pairs = possibleOverwrites(op);
+    llvm::erase_if(pairs, [&](std::pair<unsigned, unsigned> pair) {
+      Value base = bases[pair.first];
+      return base.getParentBlock() != op->getBlock() ||
+             lastUse.at(base) != spans.at(op).second || uses[base] > 1;
+    });
     return pairs;
   }
 

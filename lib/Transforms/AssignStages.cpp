@@ -4,7 +4,6 @@
 
 #include "Boundaries.h"
 #include "Homes.h"
-#include "Ordinals.h"
 #include "ProgramPass.h"
 #include "Sums.h"
 #include "weft/Dialect/ControlFlow.h"

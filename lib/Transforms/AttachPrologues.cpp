@@ -1,6 +1,5 @@
 #include "ProgramPass.h"
-#include "weft/Transforms/Epilogue.h"
-#include "weft/Transforms/MatmulLayout.h"
+#include "weft/Transforms/Views.h"
 
 namespace weft::ir {
 
@@ -14,11 +13,13 @@ constexpr int MaxReaders = 3;
 /// Counts the matmuls of `block` that read `value`. Returns false if anything
 /// else does.
 static bool onlyMatmulsRead(Value value, mlir::Block *block, int &readers) {
-  return llvm::all_of(value.getUsers(), [&](Operation *user) {
-    auto dot = dyn_cast<DotOp>(user);
-    readers += bool(dot);
+  return llvm::all_of(value.getUses(), [&](mlir::OpOperand &use) {
+    Operation *user = use.getOwner();
+    bool multiplies = isa<MatmulOp>(user) && use.getOperandNumber() < 2;
+    readers += multiplies;
     return user->getBlock() == block &&
-           (dot ? asMatmul(dot) && readers <= MaxReaders
+           (multiplies
+                ? readers <= MaxReaders
                 : isa<ReshapeOp>(user) &&
                       onlyMatmulsRead(user->getResult(0), block, readers));
   });
@@ -27,7 +28,6 @@ static bool onlyMatmulsRead(Value value, mlir::Block *block, int &readers) {
 static bool canBePrologue(FusionOp fusion) {
   int readers = 0;
   return fusion->getNumOperands() == 1 && fusion->getNumResults() == 1 &&
-         !fusion->hasAttr(attr::Epilogue) &&
          dtypeOf(fusion.getOperand(0)) == DType::F32 &&
          dtypeOf(fusion.getResult(0)) == DType::BF16 &&
          llvm::hasSingleElement(fusion.getOps<ConvertOp>()) &&

@@ -13,7 +13,10 @@ namespace weft::ir {
 static LogicalResult expand(GradOp grad) {
   llvm::DenseSet<Value> active(grad.getInputs().begin(),
                                grad.getInputs().end());
-  BackwardSweep sweep(Builder(grad), active);
+  llvm::DenseSet<Value> activations;
+  bool rounds =
+      grad->getParentOfType<ModuleOp>()->hasAttr(attr::RoundActivations);
+  BackwardSweep sweep(Builder(grad), active, rounds ? &activations : nullptr);
   Operation *begin = grad;
   for (Value input : grad.getInputs()) {
     Operation *source = input.getDefiningOp();

@@ -63,7 +63,7 @@ BackwardSweep::transpose(Block &body, ArrayRef<unsigned> seeded,
   for (unsigned i : seeded)
     types.push_back(typeFor(accumulatorOf(dtypeOf(yieldsOf(body)[i])),
                             shapeOf(yieldsOf(body)[i])));
-  BackwardSweep inner(*this, active);
+  BackwardSweep inner(*this, active, activations);
   SmallVector<Operation *> path =
       inner.findActiveOps(&body.front(), &body.back());
   LogicalResult status = success();

@@ -28,6 +28,33 @@ void BackwardSweep::markActiveCarries(WhileOp loop) {
   }
 }
 
+/// An activation comes from a contraction, a lookup or a loop's carry. Other
+/// active values are weights, whose gradients stay f32 even if they were cast.
+void BackwardSweep::markActivations(Operation *op) {
+  auto isActivation = [&](Value value) {
+    auto argument = dyn_cast<mlir::BlockArgument>(value);
+    if (!argument)
+      return wants(value) && activations->contains(value);
+    auto scan = dyn_cast_if_present<ScanOp>(argument.getOwner()->getParentOp());
+    return scan && argument.getArgNumber() < scan.getInits().size();
+  };
+  for (mlir::OpResult result : op->getResults()) {
+    if (isa<BarrierOp>(op)
+            ? isActivation(op->getOperand(result.getResultNumber()))
+            : isa<DotOp, AttentionOp, GatherOp>(op) ||
+                  llvm::any_of(inputsOf(op), isActivation))
+      activations->insert(result);
+    else
+      activations->erase(result);
+  }
+}
+
+void BackwardSweep::roundCotangents(Operation *op) {
+  for (Value result : op->getResults())
+    if (activations->contains(result) && incoming(result))
+      sums[result] = cotangent(result);
+}
+
 SmallVector<Operation *> BackwardSweep::findActiveOps(Operation *begin,
                                                       Operation *end) {
   SmallVector<Operation *> path;
@@ -44,6 +71,8 @@ SmallVector<Operation *> BackwardSweep::findActiveOps(Operation *begin,
       continue;
     }
     path.push_back(op);
+    if (activations)
+      markActivations(op);
     if (auto loop = dyn_cast<WhileOp>(op)) {
       markActiveCarries(loop);
       continue;
@@ -64,7 +93,9 @@ LogicalResult BackwardSweep::run(ArrayRef<Operation *> path) {
     auto tap = dyn_cast<TapOp>(op);
     if (!isReached && !tap)
       continue;
-    setLoc(mlir::NameLoc::get(getStringAttr(BackwardScope), op->getLoc()));
+    setLoc(gradientLocation(op));
+    if (activations)
+      roundCotangents(op);
     if (tap && tap.getCotangent())
       TapOp::create(*this, wideCotangent(tap).to(dtypeOf(tap)),
                     tap.getLabelAttr(), getUnitAttr(), mlir::UnitAttr());

@@ -10,10 +10,13 @@ namespace weft::ir {
 
 class BackwardSweep final : public Backward {
 public:
-  /// `active` holds the values that depend on the inputs; nested sweeps share
-  /// it.
-  BackwardSweep(const Builder &builder, llvm::DenseSet<Value> &active)
-      : Backward(builder.getLoc(), builder), active(active) {}
+  /// `active` holds the values that depend on the inputs. If the cotangents of
+  /// `activations` are to be rounded, that set is not null. Nested sweeps share
+  /// both.
+  BackwardSweep(const Builder &builder, llvm::DenseSet<Value> &active,
+                llvm::DenseSet<Value> *activations)
+      : Backward(builder.getLoc(), builder), active(active),
+        activations(activations) {}
 
   /// Marks what the active values reach from `begin` up to `end`, and returns
   /// those ops.
@@ -35,6 +38,8 @@ private:
   std::unique_ptr<Transposed>
   transpose(mlir::Block &body, ArrayRef<unsigned> seeded, ValueRange wanted);
   void markActiveCarries(WhileOp loop);
+  void markActivations(Operation *op);
+  void roundCotangents(Operation *op);
   Values activeCaptures(Operation *op) const;
   SmallVector<unsigned> seededResults(Operation *op) const;
 
@@ -45,6 +50,7 @@ private:
   LogicalResult differentiateCustom(CustomVjpOp op);
 
   llvm::DenseSet<Value> &active;
+  llvm::DenseSet<Value> *activations;
   DenseMap<Value, Value> sums;
   SmallVector<std::pair<Operation *, Operation *>> grown;
 };

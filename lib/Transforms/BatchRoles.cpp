@@ -8,7 +8,7 @@ static LogicalResult refuse(Operation *op, StringRef why,
                             Value statistic = {}) {
   mlir::InFlightDiagnostic error =
       mlir::emitError(op->getLoc(), "cannot cut this step into microbatches: ");
-  bool isBackward = ir::isBackward(op->getLoc());
+  bool isBackward = ir::isBackward(op);
   error << (isBackward ? "the gradient of this line"
                        : op->getName().stripDialect())
         << " " << why;

@@ -4,7 +4,6 @@
 #include "Boundaries.h"
 
 #include "Materialization.h"
-#include "Ordinals.h"
 #include "weft/Dialect/ControlFlow.h"
 #include "weft/Dialect/Diagnostics.h"
 #include "weft/Sharding/Balance.h"
@@ -90,7 +89,7 @@ void Chain::listPoints() {
       if (auto mark = marks.find(number); mark != marks.end())
         rounds.insert(mark->second.lower_bound(0),
                       mark->second.lower_bound(length));
-      if (scan.getReverse() != isBackward(scan.getLoc()))
+      if (scan.getReverse() != isBackward(scan))
         reversed.insert(number);
     }
     for (int64_t round : rounds)
@@ -272,7 +271,7 @@ static StringRef scopeOf(Operation *op) {
   op->walk([&](Operation *inner) {
     inner->getLoc()->walk([&](Location location) {
       if (auto name = dyn_cast<mlir::NameLoc>(location);
-          name && name.getName() != BackwardScope && scope.empty())
+          name && name.getName() != BackwardPhase && scope.empty())
         scope = name.getName().getValue().split('/').first;
       return mlir::WalkResult::advance();
     });

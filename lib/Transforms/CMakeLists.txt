@@ -6,7 +6,8 @@ weft_add_layer(Transforms MLIR
           OptimizeAccumulators.cpp Vectorize.cpp WatchFinite.cpp
           CheckDivisibility.cpp Fuse.cpp InsertReshards.cpp LegalizeDots.cpp
           Materialization.cpp Partition.cpp Phases.cpp PropagateShardings.cpp
-          Simplify.cpp SplitReductions.cpp AttachEpilogues.cpp AttachPrologues.cpp Blocks.cpp
+          Simplify.cpp SplitReductions.cpp AttachPrologues.cpp Blocks.cpp
+          Fusion/GroupFusions.cpp Fusion/HoldRows.cpp Fusion/LiveBytes.cpp
           CombineCollectives.cpp LegalizeCollectives.cpp Motion.cpp
           Fusion/ChunkLogits.cpp Fusion/LossRegion.cpp Fusion/Rows.cpp
           Fusion/PadDots.cpp Fusion/Padder.cpp
@@ -15,4 +16,7 @@ weft_add_layer(Transforms MLIR
           Anchors.cpp AssignStages.cpp Boundaries.cpp Homes.cpp NumberOps.cpp OpCosts.cpp
           Rings.cpp SetTarget.cpp SplitStages.cpp Stacks.cpp StagePrograms.cpp Sums.cpp
           Fusion/FuseAttention.cpp
+          RoundActivations.cpp
+          Fusion/ChooseEpilogue.cpp Fusion/Epilogue.cpp Fusion/FormMatmuls.cpp
+          Fusion/Joiner.cpp Fusion/MergeDots.cpp Fusion/MinCut.cpp Fusion/ProductReads.cpp
   DEPENDS Dialect Executable)

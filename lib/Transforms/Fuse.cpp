@@ -249,10 +249,23 @@ private:
   DenseMap<Value, bool> known;
 };
 
+/// Constants gather at a block's start, where the zeros of a scatter would take
+/// memory throughout.
+void sinkSplats(mlir::Block &block) {
+  llvm::SmallPtrSet<Operation *, 32> placed;
+  for (Operation &op : block)
+    for (Value input : inputsOf(&op))
+      if (auto constant = input.getDefiningOp<ConstantOp>();
+          constant && constant.isSplat() && constant->getBlock() == &block &&
+          placed.insert(constant).second)
+        constant->moveBefore(&op);
+}
+
 void fuseBlocks(mlir::Block &block, bool gpu) {
   for (Flows op : block.getOps<Flows>())
     for (mlir::Region &region : op->getRegions())
       fuseBlocks(region.front(), gpu);
+  sinkSplats(block);
   Fuser(block, gpu).run();
 }
 

@@ -180,7 +180,9 @@ private:
   /// The dtype in which devices combine a partial value.
   DType wireTypeOf(Value value) const {
     if (chooser.batch.of(value) == 0) {
-      return isBackward(value.getLoc()) && reductionTypeOf(function)
+      Operation *op = value.getDefiningOp();
+      return isBackward(op ? op : value.getParentBlock()->getParentOp()) &&
+                     reductionTypeOf(function)
                  ? sumTypeOf(function, typeOf(value))
                  : dtypeOf(value);
     }
@@ -232,7 +234,7 @@ private:
     Operation *op = value.getDefiningOp();
     while (op && op->getNumOperands() == 1)
       op = op->getOperand(0).getDefiningOp();
-    return (!op || (isa<BarrierOp>(op) && !isBackward(op->getLoc()))) &&
+    return (!op || (isa<BarrierOp>(op) && !isBackward(op))) &&
            chooser.batch.of(value) == 0;
   }
 

@@ -80,6 +80,12 @@ class LegalizeDots : public ProgramPass<impl::LegalizeDotsBase<LegalizeDots>> {
 
 } // namespace
 
+bool allowsTf32(DotOp dot) {
+  auto module = dot->getParentOfType<ModuleOp>();
+  return module && module->hasAttr(attr::AllowTf32) &&
+         dtypeOf(dot.getLhs()) == DType::F32;
+}
+
 std::optional<MatmulLayout> asMatmul(DotOp dot) {
   Contraction c(dot);
   DType dtype = dtypeOf(dot.getLhs());
@@ -94,15 +100,28 @@ std::optional<MatmulLayout> asMatmul(DotOp dot) {
       !Contraction::fits(result, m, n))
     return std::nullopt;
   Shape batch = c.shapeFor(c.batch());
-  return MatmulLayout{{dtype,
-                       {batch.begin(), batch.end()},
-                       c.shapeFor(m).elements(),
-                       c.shapeFor(n).elements(),
-                       c.shapeFor(k).elements(),
-                       c.strides(lhs, m, k),
-                       c.strides(rhs, k, n),
-                       c.strides(result, m, n)},
+  return MatmulLayout{{.operandType = dtype,
+                       .batch = {batch.begin(), batch.end()},
+                       .m = c.shapeFor(m).elements(),
+                       .n = c.shapeFor(n).elements(),
+                       .k = c.shapeFor(k).elements(),
+                       .lhs = c.strides(lhs, m, k),
+                       .rhs = c.strides(rhs, k, n),
+                       .result = c.strides(result, m, n),
+                       .allowsTf32 = allowsTf32(dot)},
                       swapped};
+}
+
+bool isColumnVector(BroadcastOp op, int64_t columns) {
+  Shape to = shapeOf(op);
+  bool isInside = false;
+  for (int d = 0; d < to.rank(); ++d) {
+    bool isKept = llvm::is_contained(op.getDims(), d);
+    if (isInside && !isKept && to[d] > 1)
+      return false;
+    isInside |= isKept && to[d] > 1;
+  }
+  return shapeOf(op.getOperand()).elements() == columns;
 }
 
 /// Where each label of `part` is in `whole`.

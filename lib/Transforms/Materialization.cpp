@@ -114,6 +114,18 @@ DenseMap<Value, Residence> chooseResidences(mlir::Block &block) {
              (uses.users.size() > 1 && recipe.cost > 0 &&
               (recipe.cost > SharedCost || !recipe.readsLittleFor(value))))
       residence = Residence::Cached;
+    // A value that was just widened takes less memory as it was before.
+    if (Value narrow = isa<ConvertOp>(op) ? op.getOperand(0) : value;
+        residence == Residence::Cached &&
+        typeOf(narrow).bytes() < typeOf(value).bytes() &&
+        residences.lookup_or(narrow, Residence::Required) ==
+            Residence::Inline) {
+      residence = Residence::Inline;
+      residences[narrow] = Residence::Cached;
+      recipes.erase(narrow);
+      recipe = {costOf(&op)};
+      recipe.sources.insert(narrow);
+    }
     if (residence <= Residence::View)
       recipes[value] = std::move(recipe);
   }

@@ -1,7 +1,6 @@
 // Prepares a traced program for a pipeline, while it is still in the order that
 // it was written in.
 
-#include "Ordinals.h"
 #include "ProgramPass.h"
 #include "weft/Dialect/Stages.h"
 

@@ -12,9 +12,9 @@ void addPreparePhase(mlir::OpPassManager &passes, Uneven uneven) {
   passes.addPass(createCheckDivisibility({.pad = uneven == Uneven::Pad}));
   for (auto create :
        {createCheckBranches, createCheckCarries, createCheckBarriers,
-        createCheckAccumulators, createExpandPerDevice, createAutodiff,
-        createLiftTaps, createSimplify, createMicrobatch, createWatchFinite,
-        createSimplify})
+        createCheckAccumulators, createExpandPerDevice, createRoundActivations,
+        createAutodiff, createLiftTaps, createSimplify, createMicrobatch,
+        createWatchFinite, createSimplify})
     passes.addPass(create());
 }
 
@@ -45,6 +45,7 @@ void addLowerPhase(mlir::OpPassManager &passes, Target target,
   passes.addPass(createSetTarget({gpu}));
   passes.addPass(createChunkLogits());
   passes.addPass(createLegalizeDots());
+  passes.addPass(createMergeDots());
   passes.addPass(createPadDots());
   if (gpu) {
     passes.addPass(createLegalizeCollectives());
@@ -52,10 +53,14 @@ void addLowerPhase(mlir::OpPassManager &passes, Target target,
     passes.addPass(createOrderReductions({deterministic}));
   }
   passes.addPass(createFuseAttention());
+  passes.addPass(createFormMatmuls());
   passes.addPass(createSplitReductions());
   passes.addPass(createFuse());
+  if (gpu)
+    passes.addPass(createHoldRows());
   passes.addPass(gpu ? createOverlapCollectives() : createAttachPrologues());
-  passes.addPass(createAttachEpilogues());
+  if (gpu)
+    passes.addPass(createGroupFusions());
   passes.addPass(createAssignBuffers());
 }
 

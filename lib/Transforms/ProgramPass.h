@@ -33,6 +33,7 @@ private:
   }
 
   void runOnOperation() final {
+    ProvenanceScope provenance(this->getOperation());
     std::optional<SmallVector<FuncOp>> functions =
         functionsOf(this->getOperation());
     if (!functions || llvm::any_of(*functions, [&](FuncOp function) {

@@ -15,6 +15,7 @@ public:
 private:
   void runOnOperation() override {
     ModuleOp module = getOperation();
+    dropProvenance(module);
     auto given = module->getAttrOfType<TargetAttr>(attr::Target);
     if (!given) {
       module->setAttr(attr::Target, gpu ? TargetAttr::gpu(&getContext())
@@ -25,6 +26,14 @@ private:
        << (gpu ? "GPUs" : "CPUs"))
               .attachNote()
           << "help: choose the other target, or remove " << attr::Target;
+      signalPassFailure();
+    }
+    if (!gpu && module->hasAttr(attr::AllowTf32)) {
+      mlir::emitError(module.getLoc(), "the program asks for TF32, but is "
+                                       "being compiled for CPUs, which lack it")
+              .attachNote()
+          << "help: choose the target cuda, or leave out --tf32 or "
+             "Precision::allowTf32";
       signalPassFailure();
     }
   }

@@ -15,7 +15,7 @@ namespace {
 class Simplify : public ProgramPass<impl::SimplifyBase<Simplify>> {
   LogicalResult runOn(FuncOp function) override {
     // Folding inside a kernel could remove a value that it has to store.
-    if (!allOps<FusionOp>(function).empty())
+    if (llvm::any_of(allOps<Operation *>(function), isKernel))
       return success();
 
     MLIRContext *context = &getContext();

@@ -1,7 +1,7 @@
 // Turns one long reduction into several short ones.
 
 #include "ProgramPass.h"
-#include "weft/Dialect/Builder.h"
+#include "weft/Dialect/RowPlan.h"
 
 namespace weft::ir {
 
@@ -13,6 +13,8 @@ constexpr int64_t Short = 8192;
 /// So are those up to this length, if there are enough to share out.
 constexpr int64_t Long = 1 << 17, Enough = 16;
 constexpr int64_t ColumnBlock = 128, EnoughColumns = 1 << 17;
+/// With fewer rows in a block, its partial sums would be much of its traffic.
+constexpr int64_t MinBlockRows = 16;
 
 static bool isTooLong(const Shape &shape, ArrayRef<int64_t> dims) {
   int64_t length = pick(shape, dims).elements();
@@ -72,23 +74,70 @@ static Expr reduceInLevels(Expr value, Combiner combiner,
                         dim);
 }
 
+/// For each value that is elementwise in something whose rows are reduced, how
+/// many dimensions count those rows. The kernel that reduces them can hold it.
+static DenseMap<Value, int> findHeldValues(FuncOp function) {
+  DenseMap<Value, int> rowRanks;
+  SmallVector<Operation *> ops = allOps<Operation *>(function);
+  for (Operation *op : llvm::reverse(ops)) {
+    auto reduce = dyn_cast<ReduceOp>(op);
+    if (std::optional rank = reduce ? rowRankOf(reduce) : std::nullopt;
+        rank > 0)
+      rowRanks.try_emplace(reduce.getOperand(), *rank);
+    else if (isa<Pointwise>(op) && rowRanks.contains(op->getResult(0)))
+      for (Value operand : op->getOperands())
+        if (!operand.getDefiningOp<ConstantOp>())
+          rowRanks.try_emplace(operand, rowRanks.lookup(op->getResult(0)));
+  }
+  for (Operation *op : ops)
+    for (Value operand : isa<Pointwise>(op) ? op->getOperands() : ValueRange())
+      if (int rank = rowRanks.lookup(operand))
+        rowRanks.try_emplace(op->getResult(0), rank);
+  return rowRanks;
+}
+
+/// How many rows a block takes if the kernel that holds the op's terms, as rows
+/// of `rowRank` dimensions, is to do its first level; 0 if that cannot.
+static int64_t blockRowsFor(ReduceOp op, int rowRank) {
+  int64_t columns = shapeOf(op).elements(),
+          rows = pick(shapeOf(op.getOperand()), op.getDims()).elements();
+  if (!llvm::equal(op.getDims(), llvm::seq<int64_t>(rowRank)) ||
+      rows <= MinBlockRows || columns < 2 || columns > RowPlan::MaxColumns)
+    return 0;
+  // Two blocks on each multiprocessor hide each other's waits, and the warps of
+  // a block share a multiple of 8 rows evenly.
+  int64_t blocks = 2 * std::max<int64_t>(targetOf(op).getMultiprocessors(), 1);
+  return std::max(MinBlockRows, 8 * llvm::divideCeilSigned(rows, 8 * blocks));
+}
+
 namespace {
 
 class SplitReductions
     : public ProgramPass<impl::SplitReductionsBase<SplitReductions>> {
   LogicalResult runOn(FuncOp function) override {
     bool gpu = targetOf(function).isGpu();
+    DenseMap<Value, int> rowRanks;
+    if (gpu)
+      rowRanks = findHeldValues(function);
     for (ReduceOp op : allOps<ReduceOp>(function)) {
       Shape shape = shapeOf(op.getOperand());
+      int rowRank = rowRanks.lookup(op.getOperand());
+      int64_t blockRows = blockRowsFor(op, rowRank);
       auto *split = gpu && starvesGpu(shape, op.getDims()) ? reduceColumns
                     : isTooLong(shape, op.getDims())       ? reduceInLevels
                                                            : nullptr;
-      if (!split)
+      if (!split && blockRows == 0)
         continue;
       Builder b(op);
-      op.replaceAllUsesWith(
-          split(b(op.getOperand()).wide(), op.getCombiner(), op.getDims())
-              .to(dtypeOf(op)));
+      Combiner combiner = op.getCombiner();
+      Expr terms = b(op.getOperand()).wide();
+      Expr total = blockRows == 0 ? split(terms, combiner, op.getDims())
+                                  : RowPlan::reduceBlocks(terms, combiner,
+                                                          rowRank, blockRows)
+                                        .reduce(combiner, 0)
+                                        .reshape(shapeOf(op));
+      op.replaceAllUsesWith(total.to(dtypeOf(op)));
+      rowRanks.erase(op);
       op.erase();
     }
     return success();

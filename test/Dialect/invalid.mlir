@@ -380,6 +380,55 @@ func.func @main(%a: tensor<4xf32>) {
 
 // -----
 
+func.func @main(%a: tensor<4xf32>) {
+  %0 = weft.fusion_group(%a) : (tensor<4xf32>) -> tensor<4xf32> {
+  ^bb0(%b: tensor<4xf32>):
+    // expected-error@+1 {{cannot be in a group}}
+    %c = weft.neg %b : tensor<4xf32>
+    weft.yield %c : tensor<4xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @main(%a: tensor<4xf32>) {
+  %0 = weft.fusion_group(%a) : (tensor<4xf32>) -> tensor<4xf32> {
+  ^bb0(%b: tensor<4xf32>):
+    %c = weft.fusion(%b) : (tensor<4xf32>) -> tensor<4xf32> {
+    ^bb0(%x: tensor<4xf32>):
+      %y = weft.neg %x : tensor<4xf32>
+      weft.yield %y : tensor<4xf32>
+    }
+    // expected-error@+1 {{cannot read a result of its own group}}
+    %d = weft.fusion(%c) : (tensor<4xf32>) -> tensor<4xf32> {
+    ^bb0(%x: tensor<4xf32>):
+      %y = weft.neg %x : tensor<4xf32>
+      weft.yield %y : tensor<4xf32>
+    }
+    weft.yield %d : tensor<4xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @main(%a: tensor<4xf32>) {
+  // expected-error@+1 {{expected it to yield all results of its fusions}}
+  %0 = weft.fusion_group(%a) : (tensor<4xf32>) -> tensor<4xf32> {
+  ^bb0(%b: tensor<4xf32>):
+    %c = weft.fusion(%b) : (tensor<4xf32>) -> tensor<4xf32> {
+    ^bb0(%x: tensor<4xf32>):
+      %y = weft.neg %x : tensor<4xf32>
+      weft.yield %y : tensor<4xf32>
+    }
+    weft.yield %b : tensor<4xf32>
+  }
+  return
+}
+
+// -----
+
 // expected-error@+1 {{expected a statically shaped tensor}}
 func.func @main(%a: tensor<?xf32>) {
   return
@@ -492,4 +541,20 @@ module attributes {weft.mesh = #weft.mesh<stage=2>} {
     }
     return
   }
+}
+
+// -----
+
+func.func @main(%x: tensor<4xf32>) {
+  // expected-error@+1 {{weft.phase}}
+  %0 = weft.exp %x {weft.phase = "sideways"} : tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @main(%x: tensor<4xf32>) {
+  // expected-error@+1 {{weft.position}}
+  %0 = weft.exp %x {weft.position = array<i64: -1, 0>} : tensor<4xf32>
+  return
 }

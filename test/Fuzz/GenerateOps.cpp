@@ -197,7 +197,7 @@ Tensor Generator::step(const Tensor &x) {
   case 12:
     return contract(x);
   case 7:
-    return total(x);
+    return below(2) ? total(x) : normalize(x);
   case 8:
     return function(x);
   case 9:
@@ -206,7 +206,7 @@ Tensor Generator::step(const Tensor &x) {
   case 10:
     return below(3) ? attend(x) : attendMerged(x);
   case 13:
-    return transpose(x, permutation(x.rank()));
+    return below(3) ? transpose(x, permutation(x.rank())) : transposeTiles(x);
   case 14:
     return below(2) ? throughNothing(x) : function(x);
   default:

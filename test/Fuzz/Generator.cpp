@@ -210,6 +210,7 @@ bool RandomCase::refusesMicrobatches() const {
 
 std::string RandomCase::findFault() const {
   absl::StatusOr expected = jit(fn, {.mesh = options.mesh,
+                                     .precision = options.precision,
                                      .engine = Engine::Reference})(inputs),
                  actual = jit(fn, onTarget(options))(Tensors(inputs));
   if (!expected.ok() || !actual.ok())

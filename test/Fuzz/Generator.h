@@ -64,6 +64,9 @@ private:
   Tensor reduceAlong(const Tensor &x, int64_t dim);
   Tensor moveAlong(const Tensor &x, int64_t dim);
   Tensor lookUpAlong(const Tensor &x, int64_t dim);
+  /// These have shapes for which a GPU has kernels of their own.
+  Tensor normalize(const Tensor &x);
+  Tensor transposeTiles(const Tensor &x);
 
   /// A few steps that end in the shape of `x`. What they make stays inside.
   Tensor body(const Tensor &x);
@@ -86,6 +89,8 @@ struct RandomCase {
   static RandomCase pipelined(int seed);
   /// A loss over logits of odd sizes, mostly in chunks and with its gradient.
   static RandomCase withLoss(int seed);
+  /// Projections with what surrounds them, mostly with their gradients.
+  static RandomCase withLayers(int seed);
 
   /// Empty if every replica of every result is the reference interpreter's.
   std::string findFault() const;

@@ -65,6 +65,43 @@ TEST(RandomProgram, LossesAreOftenChunkedAndPadded) {
   EXPECT_GT(padded, planned / 8);
 }
 
+TEST(RandomProgram, GivesTheOneDeviceLayers) {
+  expectNoFault(60, RandomCase::withLayers);
+}
+
+TEST(RandomProgram, LayersOftenMergeAndFinishTheirMatmuls) {
+  int planned = 0;
+  std::map<std::string, int> seen;
+  for (int seed = 0; seed < 80; ++seed) {
+    RandomCase test = RandomCase::withLayers(seed);
+    absl::StatusOr machine =
+        Topology::find(absl::StrCat("h100-", test.options.mesh.deviceCount()));
+    if (!machine.ok())
+      continue;
+    ++planned;
+    Plan plan = must(jit(test.fn, test.options).plan(*machine, test.inputs));
+    std::set<std::string> found;
+    for (const Step &step : plan.executable->steps) {
+      for (const char *word :
+           {"then", "paired columns", "depth sums", "group sums", "group of"})
+        if (describe(*plan.executable, step).find(word) != std::string::npos)
+          found.insert(word);
+      // No dimension of a layer is longer than this.
+      if (const auto *matmul = std::get_if<MatmulStep>(&step.work)) {
+        if (matmul->n > 64)
+          found.insert("wider");
+        if (matmul->k > 64)
+          found.insert("deeper");
+      }
+    }
+    for (const std::string &word : found)
+      ++seen[word];
+  }
+  EXPECT_EQ(seen.size(), 7U);
+  for (const auto &[word, count] : seen)
+    EXPECT_GT(count, planned / 20) << word;
+}
+
 /// For mpirun.
 TEST(RandomProgram, GivesTheSameAcrossProcesses) {
   int processes = Context().processes().count();
@@ -96,8 +133,9 @@ TEST(RandomProgram, UsesEveryOp) {
     missing.insert(name.substr(name.find('.') + 1));
   // Passes make these out of the others; a tap only adds a result.
   for (const char *name :
-       {"attention_grad", "copy", "fusion", "handover", "pin", "receive",
-        "reorder", "reshard", "send", "tap"})
+       {"attention_grad", "copy", "fused_attention", "fusion", "fusion_group",
+        "handover", "matmul", "pin", "receive", "reorder", "reshard", "send",
+        "tap"})
     missing.erase(name);
   for (int seed = 0; seed < 400 && !missing.empty(); ++seed) {
     std::string text =

@@ -32,6 +32,16 @@ void countConflicts(Warp &warp, const Lanes &addresses, int64_t offset,
   }
 }
 
+static void countSectors(Warp &warp, const Lanes &addresses, int64_t offset) {
+  Lanes sectors;
+  uint64_t *end = sectors.data();
+  warp.forEachLane([&](int l) { *end++ = (addresses[l] + offset) / 32; });
+  if (!std::is_sorted(sectors.data(), end))
+    std::sort(sectors.data(), end);
+  warp.block.counts.sectors +=
+      std::unique(sectors.data(), end) - sectors.data();
+}
+
 static uint8_t *within(const std::vector<uint8_t> &all, uint64_t at, int size,
                        const char *what) {
   if (at > all.size() || at + size > all.size())
@@ -118,6 +128,8 @@ static Action decodeLoadOrStore(Opcode &op) {
     if (space == Space::Shared)
       countConflicts(warp, addresses, in.offsets[0], count * width,
                      warp.active);
+    if (space == Space::Global)
+      countSectors(warp, addresses, in.offsets[0]);
     warp.forEachLane([&](int l) {
       uint8_t *at = bytesAt(warp, space, addresses[l] + in.offsets[0],
                             count * width, writes);

@@ -188,6 +188,9 @@ static Action decodeArithmetic(Opcode &op) {
 Action decodeFloat(Opcode &op) {
   if (std::ranges::none_of(op.types, &Type::isFloat))
     return {};
+  if (op.name == "cvt" && op.take("tf32"))
+    return op.take("rna") ? lanewise([](U a) -> U { return roundToTf32(a); })
+                          : Action();
   if (op.name == "setp")
     return decodeCompare(op);
   return rounded(op,

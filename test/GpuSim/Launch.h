@@ -14,6 +14,9 @@ struct Counts {
   int64_t mmas = 0, bankConflicts = 0, atomics = 0;
   /// Of global memory, by one thread each: all, and those of 16 bytes.
   int64_t accesses = 0, wideAccesses = 0;
+  /// The 32-byte sectors of global memory that each load or store of a warp has
+  /// touched.
+  int64_t sectors = 0;
   /// The kernels, library calls, copies and memsets that have run on GPUs, and
   /// the whole sizes of the buffers that each was seen to read and to write.
   int64_t launches = 0, bytesMoved = 0;

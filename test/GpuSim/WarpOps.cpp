@@ -81,31 +81,43 @@ static Action decodeLoadMatrix(Opcode &op) {
   };
 }
 
-/// Of a thread's elements, the i-th is
+/// With 16-bit operands, a register holds two elements, and a thread's i-th is
 ///
 ///   in A   m = g + 8 (i / 2 % 2),   k = 2t + i % 2 + 8 (i / 4)
 ///   in B   n = g,                   k = 2t + i % 2 + 8 (i / 2)
 ///   in C   m = g + 8 (i / 2),       n = 2t + i % 2
+///
+/// With TF32, whose kind is 't', it holds one, and the depth is 8. C is the
+/// same, and CuTe's SM80_16x8x8_F32TF32TF32F32_TN has
+///
+///   in A   m = g + 8 (i % 2),       k = t + 4 (i / 2)
+///   in B   n = g,                   k = t + 4 i
 template <char Kind>
 static void multiply(Warp &warp, const Instruction &in) {
+  constexpr int Packed = Kind == 't' ? 1 : 2, Depth = 8 * Packed;
   expectWholeWarp(warp);
   ++warp.block.counts.mmas;
-  std::array<std::array<float, 16>, 16> a;
+  std::array<std::array<float, Depth>, 16> a;
   std::array<std::array<float, 8>, 16> b, c;
   for (int l = 0; l < 32; ++l) {
-    auto element = [&](int first, int i) {
-      return decodeHalf(Kind, warp[in.slots[first + i / 2]][l] >> 16 * (i % 2));
+    auto element = [&](int slot, int part) {
+      auto bits = uint32_t(warp[in.slots[slot]][l]);
+      return Kind == 't' ? std::bit_cast<float>(bits & ~0x1fffU)
+                         : decodeHalf(Kind, bits >> 16 * part);
     };
     int g = l / 4, t = l % 4;
-    for (int i = 0; i < 8; ++i)
-      a[g + 8 * (i / 2 % 2)][2 * t + i % 2 + 8 * (i / 4)] = element(4, i);
-    for (int i = 0; i < 4; ++i) {
-      b[2 * t + i % 2 + 8 * (i / 2)][g] = element(8, i);
+    for (int part = 0; part < Packed; ++part) {
+      int k = Packed * t + part;
+      for (int r = 0; r < 4; ++r)
+        a[g + 8 * (r % 2)][k + Depth / 2 * (r / 2)] = element(4 + r, part);
+      for (int r = 0; r < 2; ++r)
+        b[k + Depth / 2 * r][g] = element(8 + r, part);
+    }
+    for (int i = 0; i < 4; ++i)
       c[g + 8 * (i / 2)][2 * t + i % 2] =
           std::bit_cast<float>(uint32_t(warp[in.slots[10 + i]][l]));
-    }
   }
-  for (int k = 0; k < (warp.block.launch.breaksMma ? 8 : 16); ++k)
+  for (int k = 0; k < (warp.block.launch.breaksMma ? Depth / 2 : Depth); ++k)
     for (int m = 0; m < 16; ++m)
       for (int n = 0; n < 8; ++n)
         c[m][n] += a[m][k] * b[k][n];
@@ -126,9 +138,12 @@ Action decodeCollective(Opcode &op) {
   if (op.name == "ldmatrix" && op.take("sync") && op.take("aligned"))
     return decodeLoadMatrix(op);
   if (op.name == "mma" && op.take("sync") && op.take("aligned") &&
-      op.take("m16n8k16") && op.take("row") && op.take("col") &&
-      op.types[0].kind == 'f')
-    return op.types[1].kind == 'h' ? multiply<'h'> : multiply<'n'>;
+      op.take("row") && op.take("col") && op.types[0].kind == 'f') {
+    if (op.take("tf32"))
+      return op.take("m16n8k8") ? multiply<'t'> : Action();
+    if (op.take("m16n8k16"))
+      return op.types[1].kind == 'h' ? multiply<'h'> : multiply<'n'>;
+  }
   return {};
 }
 

@@ -2,21 +2,20 @@
 // RUN: weft-compare %s
 
 !t = tensor<16x16xf32>
-// Five temporaries of 1024 bytes take turns in two places.
+// Four temporaries of 1024 bytes take turns in two places.
 // CHECK:      func @main
 // CHECK-SAME: weft.overwrites = 0
 // CHECK-SAME: weft.arena_bytes = 2048
 func.func @main(%w: !t {weft.donated}, %x: !t, %turned: !t {weft.donated})
     -> (!t {weft.like = 0}, !t, !t {weft.like = 2}) {
-  // CHECK: weft.dot {{.*}}<arena 0>
+  // CHECK: weft.matmul{{.*}}<arena 0>
   %a = weft.dot "ik,kj->ij" %x, %w : (!t, !t) -> !t
-  // CHECK: weft.fusion{{.*}}<arena 0>
   %b = weft.tanh %a : !t
-  // CHECK: weft.dot {{.*}}<arena 1024>
+  // CHECK: weft.matmul{{.*}}<arena 1024>
   %c = weft.dot "ik,kj->ij" %b, %w : (!t, !t) -> !t
-  // CHECK: weft.dot {{.*}}<arena 0>
+  // CHECK: weft.matmul{{.*}}<arena 0>
   %d = weft.dot "ik,kj->ij" %c, %w : (!t, !t) -> !t
-  // CHECK: weft.dot {{.*}}<arena 1024>
+  // CHECK: weft.matmul{{.*}}<arena 1024>
   %e = weft.dot "ik,kj->ij" %d, %w : (!t, !t) -> !t
   // CHECK: weft.fusion{{.*}}<input 0>
   %next = weft.sub %w, %e : !t

@@ -1,4 +1,4 @@
-// RUN: weft-opt %s --weft-fuse --weft-attach-prologues --weft-assign-buffers | FileCheck %s
+// RUN: weft-opt %s --weft-form-matmuls --weft-fuse --weft-attach-prologues --weft-assign-buffers | FileCheck %s
 
 !wide = tensor<8x8xf32>
 !narrow = tensor<8x8xbf16>

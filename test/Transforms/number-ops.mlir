@@ -1,12 +1,12 @@
-// RUN: weft-opt %s --weft-number-ops --split-input-file --verify-diagnostics --mlir-print-debuginfo --mlir-print-local-scope | FileCheck %s
+// RUN: weft-opt %s --weft-number-ops --split-input-file --verify-diagnostics | FileCheck %s
 
 module attributes {weft.mesh = #weft.mesh<stage=2>} {
   // CHECK: func @main({{.*}} attributes {weft.marks = [array<i64: 2>]}
   func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
-    // CHECK-NEXT: weft.exp {{.*}} loc(fused<array<i64: 1, 0>>
+    // CHECK-NEXT: weft.exp {{.*}} {weft.position = array<i64: 1, 0>}
     %0 = weft.exp %x : tensor<4xf32>
     weft.end_stage
-    // CHECK-NEXT: weft.tanh {{.*}} loc(fused<array<i64: 3, 0>>
+    // CHECK-NEXT: weft.tanh {{.*}} {weft.position = array<i64: 3, 0>}
     %1 = weft.tanh %0 : tensor<4xf32>
     return %1 : tensor<4xf32>
   }

@@ -22,6 +22,7 @@ static Recipe recipeFor(const json &work) {
       work["length"]};
   recipe.model.precision.compute =
       work["dtype"] == "bf16" ? DType::BF16 : DType::F32;
+  recipe.model.precision.roundActivations = true;
   recipe.learningRate = 6e-4;
   recipe.warmup = 0;
   return recipe;
@@ -40,8 +41,11 @@ static absl::Status serve(const json &work, const std::string &cache) {
       draw(recipe.length),
       draw(work["targets"] == 0 ? recipe.length : int64_t(work["targets"]))};
 
+  WEFT_ASSIGN_OR_RETURN(Target target,
+                        parseTarget(std::string(work["target"])));
   JitOptions options{.uneven = Uneven::Pad,
-                     .context = Context({.cacheDirectory = cache})};
+                     .context =
+                         Context({.target = target, .cacheDirectory = cache})};
   if (std::string axis = work["axis"]; !axis.empty())
     options.mesh = {{axis, 2}};
   WEFT_ASSIGN_OR_RETURN(options, withStandardAxes(options));

@@ -19,6 +19,8 @@ ABSL_FLAG(std::string, topology, "",
 ABSL_FLAG(std::string, target, "cpu", "cpu or cuda");
 ABSL_FLAG(bool, deterministic, false,
           "on GPUs, give the same bits in every run");
+ABSL_FLAG(bool, tf32, false,
+          "on GPUs, let f32 matmuls round their operands to TF32");
 ABSL_FLAG(std::string, uneven, "reject",
           "reject or pad an annotation that does not divide");
 ABSL_FLAG(int64_t, loss_chunk, 0,
@@ -54,7 +56,8 @@ static absl::Status compileFile(const std::vector<std::string> &arguments) {
                          .instructionSet = absl::GetFlag(FLAGS_instruction_set),
                          .cacheDirectory = absl::GetFlag(FLAGS_cache),
                          .sink = tools::printWarning,
-                         .lossChunkTokens = absl::GetFlag(FLAGS_loss_chunk)};
+                         .lossChunkTokens = absl::GetFlag(FLAGS_loss_chunk),
+                         .allowTf32 = absl::GetFlag(FLAGS_tf32)};
   if (options.lossChunkTokens < 0)
     return invalidArgument("--loss-chunk cannot be negative");
   WEFT_ASSIGN_OR_RETURN(options.target,

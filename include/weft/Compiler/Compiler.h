@@ -31,6 +31,8 @@ struct CompileOptions {
   DiagnosticSink sink;
   /// As in JitOptions. With 0, the program's own setting holds.
   int64_t lossChunkTokens = 0;
+  /// As in Precision. With false, the program's own setting holds.
+  bool allowTf32 = false;
 };
 
 /// The program in the weft dialect. Here and below, `fileName` is for error

@@ -54,6 +54,19 @@ private:
   int rows = Shape::MaxRank;
 };
 
+/// The most operands and results that a GPU's kernel takes. PTX 8.1 allows
+/// 32,764 bytes of parameters.
+inline constexpr size_t MaxKernelBuffers = 4095;
+
+/// A scatter needs a copy before its launch, and empty results need no launch.
+bool canJoinGroup(FusionOp fusion);
+
+/// Pairs of an operand and a result that may be stored in its buffer.
+using Overwrites = SmallVector<std::pair<unsigned, unsigned>>;
+Overwrites overwritesOf(FusionOp fusion);
+/// Members run in any order, so none overwrites what another reads.
+Overwrites overwritesOf(FusionGroupOp group);
+
 } // namespace weft::ir
 
 #endif // WEFT_DIALECT_FUSIONPLAN_H

@@ -5,6 +5,7 @@
 #define WEFT_DIALECT_PROGRAM_H
 
 #include "weft/Dialect/Ops.h"
+#include "weft/Dialect/Provenance.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/BuiltinOps.h"
@@ -62,8 +63,6 @@ inline constexpr llvm::StringLiteral Global = "weft.global";
 /// On an op that sumsInAnyOrder: no two devices do the same work, so no
 /// replicas can come to differ by it.
 inline constexpr llvm::StringLiteral Unreplicated = "weft.unreplicated";
-/// On a fusion that runs as part of the dot before it.
-inline constexpr llvm::StringLiteral Epilogue = "weft.epilogue";
 /// On a fusion: the matmuls that read it make its cast themselves.
 inline constexpr llvm::StringLiteral Prologue = "weft.prologue";
 /// On an op: a #weft.buffer for each result.
@@ -90,15 +89,6 @@ inline constexpr llvm::StringLiteral RoundingAccepted = "rounding accepted";
 /// How deep regions may nest as they are written, and once passes have added
 /// loops for microbatches and ring attention.
 inline constexpr int MaxNesting = 16, MaxTransformedNesting = 2 * MaxNesting;
-
-/// The name of the location that wraps a forward op's, on the ops of its
-/// gradient.
-inline constexpr llvm::StringLiteral BackwardScope = "backward";
-
-inline bool isBackward(Location location) {
-  auto scope = dyn_cast<mlir::NameLoc>(location);
-  return scope && scope.getName() == BackwardScope;
-}
 
 /// The module's function, or one for each stage; or an error if it is not a
 /// program.

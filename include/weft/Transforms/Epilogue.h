@@ -1,40 +1,73 @@
-// The fusions that a matmul's kernel can do as it reads its operands, or before
-// it stores its product.
+// What the kernel of a weft.matmul stores, and for which part of the product.
+// The passes and the code generators must agree on that.
+//
+// The product is a matrix of `rows()` by `columns()`, and each result has the
+// same rows. A kernel visits each column of the product once, and there stores
+// one column of each result whose range holds it. For a gated MLP of width 64:
+//
+//   product   | gate 0..63 | up 0..63 |     pairDistance = 64
+//   result 0  | gate 0..63 | up 0..63 |     rounded, for the backward pass
+//   result 1  | hidden     |                reads column c and its partner
 
 #ifndef WEFT_TRANSFORMS_EPILOGUE_H
 #define WEFT_TRANSFORMS_EPILOGUE_H
 
-#include "weft/Dialect/Ops.h"
+#include "weft/Transforms/MatmulLayout.h"
+#include "weft/Transforms/Views.h"
 
 namespace weft::ir {
 
-/// Each value in the fusion has an element for each of the product's, for each
-/// of its columns, or just one, and finds it by row-major position.
-struct Epilogue {
-  DotOp dot;
-  FusionOp fusion;
-  /// Which of the fusion's operands the product is.
-  unsigned product;
+class Epilogue {
+public:
+  /// Slices and pairs keep runs of this many columns together.
+  static constexpr int64_t Run = 8;
+  /// A result may hold the sums of each group of this many columns.
+  static constexpr int64_t Group = 32;
+
+  /// At the product's column c, `value`'s column c + `valueShift` goes to the
+  /// result's column c + `resultShift`.
+  struct Store {
+    unsigned result;
+    Value value;
+    int64_t valueShift = 0, resultShift = 0;
+    /// Each group is summed, and the result's column is divided by its size.
+    bool sumsGroups = false;
+  };
+
+  /// The stores at the product's columns from `first` up to `end`.
+  struct Range {
+    int64_t first, end;
+    SmallVector<Store> stores;
+  };
+
+  /// A result that sums the matmul's operand number `operand` over the depth,
+  /// as a bias's gradient does.
+  struct DepthSums {
+    unsigned result, operand;
+  };
+
+  /// Reports an error if the op's body is not one that a kernel can run.
+  static FailureOr<Epilogue> of(MatmulOp op);
+  /// For an op that `of` has accepted.
+  static Epilogue ofChecked(MatmulOp op) { return of(op).value_or(Epilogue()); }
+
+  int64_t rows() const { return shapeOf(product).elements() / columns(); }
+  int64_t columns() const { return step.n; }
+  int64_t columnsOf(Value value) const {
+    return shapeOf(value).elements() / rows();
+  }
+  /// Whether a result may be stored in an operand's buffer.
+  bool canOverwrite(unsigned operand, unsigned result) const;
+
+  MatmulOp op;
+  MatmulStep step;
+  Value product;
+  SmallVector<Range> ranges;
+  std::optional<DepthSums> depthSums;
+  /// If not 0, the columns come in blocks of twice this many, and a store may
+  /// also read the column at the same place in the other half of the block.
+  int64_t pairDistance = 0;
 };
-
-/// With the last dot among its operands, if that can be.
-std::optional<Epilogue> asEpilogue(FusionOp fusion);
-/// The same, if --weft-attach-epilogues has attached `op` to that dot.
-std::optional<Epilogue> attachedEpilogue(Operation *op);
-
-/// Whether `op` is a cast that --weft-attach-prologues has left to its matmuls.
-bool isPrologue(Operation *op);
-/// Whether each result is the memory of the operand with its number.
-inline bool isView(Operation *op) {
-  return isa<ReshapeOp, BarrierOp>(op) || isPrologue(op);
-}
-/// The value whose memory `value` is a view of.
-inline Value baseOf(Value value) {
-  while (value.getDefiningOp() && isView(value.getDefiningOp()))
-    value = value.getDefiningOp()->getOperand(
-        cast<mlir::OpResult>(value).getResultNumber());
-  return value;
-}
 
 } // namespace weft::ir
 

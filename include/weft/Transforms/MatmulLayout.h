@@ -14,8 +14,19 @@ struct MatmulLayout {
   bool swapped = false;
 };
 
+/// Whether the dot is of f32, in a module that allows TF32.
+bool allowsTf32(DotOp dot);
+
 /// Nothing if the dot needs --weft-legalize-dots.
 std::optional<MatmulLayout> asMatmul(DotOp dot);
+
+/// Whether the lhs (0) or the rhs (1) lies with the depth outermost.
+inline bool isDepthMajor(const MatmulStep &step, unsigned operand) {
+  return operand == 0 ? step.lhs.column != 1 : step.rhs.column == 1;
+}
+
+/// Whether `op` repeats a value for each of `columns` down all the rows.
+bool isColumnVector(BroadcastOp op, int64_t columns);
 
 } // namespace weft::ir
 

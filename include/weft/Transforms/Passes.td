@@ -50,11 +50,21 @@ def ExpandPerDevice : Weft_Pass<"expand-per-device"> {
   }];
 }
 
+def RoundActivations : Weft_Pass<"round-activations"> {
+  let summary = "Under `weft.round_activations`, round what 16-bit dots give and add";
+  let description = [{
+    A product that would stay f32, such as logits, is rounded to its operands' dtype
+    and widened again. So is the f32 bias of one that is rounded anyway, as cuBLASLt
+    takes no other. No type changes.
+  }];
+}
+
 def Autodiff : Weft_Pass<"autodiff"> {
   let summary = "Replace each `weft.grad` and `weft.map` with plain ops";
   let description = [{
     Cotangents of 16-bit values are summed in f32. Each gradient is sharded
-    like its input.
+    like its input. Under `weft.round_activations`, the cotangent of a 16-bit
+    activation is rounded once it is complete.
   }];
 }
 
@@ -134,7 +144,11 @@ def SplitStages : Weft_Pass<"split-stages"> {
 
 def SetTarget : Weft_Pass<"set-target"> {
   let summary = "Give the module the `weft.target` that the later passes lower it for";
-  let description = "A target that the module already has is kept, if it is of the same kind.";
+  let description = [{
+    A target that the module already has is kept, if it is of the same kind. Lowering
+    has no use for `weft.phase` and `weft.position`, which would only keep equal
+    kernels apart, so they are removed.
+  }];
   let options = [Option<"gpu", "gpu", "bool", "false", "A GPU, rather than a CPU">];
 }
 
@@ -158,6 +172,15 @@ def LegalizeDots : Weft_Pass<"legalize-dots"> {
   let description = [{
     Operands are transposed only where strides cannot express their layout. f16
     is widened; f64, integer and degenerate dots become products and sums.
+  }];
+}
+
+def MergeDots : Weft_Pass<"merge-dots"> {
+  let summary = "Merge dots that share an operand, and dots that are added up";
+  let description = [{
+    `x A` and `x B` become slices of `x [A B]`, with their biases and casts, and
+    `a A + b B` becomes one dot with a longer depth. Only neighbours merge, and only
+    if that saves more bytes than joining their operands takes.
   }];
 }
 
@@ -207,9 +230,22 @@ def FuseAttention : Weft_Pass<"fuse-attention"> {
   }];
 }
 
+def FormMatmuls : Weft_Pass<"form-matmuls"> {
+  let summary = "Turn each dot into a `weft.matmul` that finishes its own work";
+  let description = [{
+    It needs legal dots. The epilogue takes the ops that need one column of the
+    product, or a pair as in rotary embeddings and gated MLPs. It stores the fewest
+    bytes from which later kernels can go on. A sum of all elements leaves it as
+    partial sums, and on a GPU so do an operand's sums over the depth.
+  }];
+}
+
 def SplitReductions : Weft_Pass<"split-reductions"> {
   let summary = "Do long reductions in two levels";
-  let description = "That gives threads work to share, and keeps sums accurate.";
+  let description = [{
+    That gives threads work to share, and keeps sums accurate. On a GPU, a sum of
+    columns beside a reduction of rows is cut into the blocks that `hold-rows` needs.
+  }];
 }
 
 def Fuse : Weft_Pass<"fuse"> {
@@ -217,6 +253,23 @@ def Fuse : Weft_Pass<"fuse"> {
   let description = [{
     Cheap values are recomputed rather than stored. Stored values that share
     rows or inputs share a kernel.
+  }];
+}
+
+def HoldRows : Weft_Pass<"hold-rows"> {
+  let summary = "Use the rows that a GPU's kernel holds in registers";
+  let description = [{
+    Needs fusions. One that reduces rows takes over the partial column sums whose
+    terms it holds, and no longer stores values that only it reads.
+  }];
+}
+
+def GroupFusions : Weft_Pass<"group-fusions"> {
+  let summary = "Give fusions that do not depend on each other one launch on a GPU";
+  let description = [{
+    Needs the final order of all other ops, and keeps it. No fusion crosses a loop, a
+    branch or an exchange between stages, and none waits for a collective earlier than
+    it did. The most memory that is live at once grows by at most 1/128, or 64 KiB.
   }];
 }
 
@@ -229,14 +282,6 @@ def AttachPrologues : Weft_Pass<"attach-prologues"> {
   let description = [{
     A CPU's matmul copies its operands anyway, and can round them on the way. The
     cast's fusion is marked `weft.prologue`, and gets neither a step nor memory.
-  }];
-}
-
-def AttachEpilogues : Weft_Pass<"attach-epilogues"> {
-  let summary = "Put each fusion that a matmul's kernel can do behind that matmul";
-  let description = [{
-    Such a fusion is elementwise, and the only user of the product. It is marked
-    `weft.epilogue`, and its results get no memory that the matmul reads.
   }];
 }
 

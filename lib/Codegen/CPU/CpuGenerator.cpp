@@ -9,6 +9,7 @@
 #include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Transforms/DialectConversion.h"
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
+#include "weft/Dialect/ControlFlow.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Support/ThreadPool.h"
 
@@ -62,31 +63,15 @@ public:
   }
 
   void add(Operation *op, Executable &executable) override {
-    auto fusion = dyn_cast<FusionOp>(op);
-    if (!fusion)
-      return;
-    std::vector<uintptr_t> key = structureOf(fusion);
-    std::optional epilogue = attachedEpilogue(op);
-    MatmulStep *matmul = nullptr;
-    if (epilogue) {
-      mergeEpilogue(executable.steps, epilogue->product);
-      matmul = &std::get<MatmulStep>(executable.steps.back().work);
-      key.insert(key.end(), {epilogue->product, uintptr_t(matmul->n)});
+    Step &step = executable.steps.back();
+    if (auto fusion = dyn_cast<FusionOp>(op)) {
+      step.work = KernelStep{kernelFor(op, fusion)};
+    } else if (auto matmul = dyn_cast<MatmulOp>(op)) {
+      Epilogue epilogue = Epilogue::ofChecked(matmul);
+      putProductFirst(step, epilogue);
+      if (step.results.size() > 1)
+        std::get<MatmulStep>(step.work).epilogue = kernelFor(op, epilogue);
     }
-    auto [entry, isNew] = numbers.try_emplace(key, int(numbers.size()));
-    if (isNew) {
-      if (entry->second % Batch::MaxKernels == 0)
-        batches.emplace_back().module = ModuleOp::create(location);
-      Batch &batch = batches.back();
-      std::string symbol = cpu::kernelSymbol(batch.kernels.size());
-      batch.kernels.push_back(
-          epilogue ? cpu::emitKernel(*batch.module, *epilogue, symbol)
-                   : cpu::emitKernel(*batch.module, fusion, symbol));
-    }
-    if (matmul)
-      matmul->epilogue = entry->second;
-    else
-      executable.steps.back().work = KernelStep{entry->second};
   }
 
   LogicalResult finish(Executable &executable) override {
@@ -118,6 +103,28 @@ public:
   }
 
 private:
+  static void putProductFirst(Step &step, const Epilogue &epilogue) {
+    ValueRange roots = yieldsOf(epilogue.op->getRegion(0).front());
+    int64_t number = llvm::find(roots, epilogue.product) - roots.begin();
+    step.results.resize(std::max<size_t>(roots.size(), number + 1));
+    std::rotate(step.results.begin(), step.results.begin() + number,
+                step.results.begin() + number + 1);
+  }
+
+  template <class Work>
+  int kernelFor(Operation *op, const Work &work) {
+    auto [entry, isNew] =
+        numbers.try_emplace(structureOf(op), int(numbers.size()));
+    if (isNew) {
+      if (entry->second % Batch::MaxKernels == 0)
+        batches.emplace_back().module = ModuleOp::create(location);
+      Batch &batch = batches.back();
+      batch.kernels.push_back(cpu::emitKernel(
+          *batch.module, work, cpu::kernelSymbol(batch.kernels.size())));
+    }
+    return entry->second;
+  }
+
   Location location;
   std::string instructionSet;
   std::deque<Batch> batches;

@@ -10,7 +10,6 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "weft/Dialect/FusionPlan.h"
-#include "weft/Transforms/MatmulLayout.h"
 
 namespace weft::ir::cpu {
 
@@ -44,7 +43,7 @@ public:
       : b(ScalarBuilder::atBlockEnd(module.getLoc(), module.getBody())),
         fusion(fusion), plan(fusion) {}
 
-  HostKernel emit(const std::string &symbol, const Epilogue *epilogue);
+  HostKernel emit(const std::string &symbol);
 
 private:
   /// Takes and returns the value that a loop carries, which may be null.
@@ -63,7 +62,6 @@ private:
 
   int64_t emitUnits(Value begin, Value end);
   int64_t emitScatter(ScatterOp op, Value begin, Value end);
-  int64_t emitEpilogue(DotOp dot, Value begin, Value end);
   void emitMap(ArrayRef<Value> roots, const Domain &domain);
   void emitReduce(ReduceOp op, const Domain &domain);
 
@@ -306,75 +304,40 @@ int64_t KernelEmitter::emitScatter(ScatterOp op, Value begin, Value end) {
   return unitsOf(updates, fixed, chunk);
 }
 
-/// The element of `shape` that is at `index` when it is seen as rows of
-/// `columns`.
-static Index reindex(const Shape &shape, const Index &index, int64_t columns) {
-  for (int d = 0; d < shape.rank(); ++d)
-    if (Shape inner(shape.begin() + d, shape.end());
-        inner.elements() == columns) {
-      Index all =
-          delinearize(index[0], Shape(shape.begin(), shape.begin() + d));
-      llvm::append_range(all, delinearize(index[1], inner));
-      return all;
-    }
-  return {index[0] * columns + index[1]};
-}
-
-int64_t KernelEmitter::emitEpilogue(DotOp dot, Value begin, Value end) {
-  int64_t columns = asMatmul(dot).value_or(MatmulLayout()).step.n,
-          rows = shapeOf(dot).elements() / columns;
-  loop(begin, end, {}, [&](AffineExpr unit, Value) {
-    Domain domain{{rows, columns},
-                  {state.symbolFor(evaluate(unit % rows)), {}},
-                  MatmulStep::EpilogueColumns,
-                  unit.floorDiv(rows)};
-    return forEach(
-        domain, MapLanes, {},
-        [&](ElementEmitter &e, const Index &index, Value) {
-          auto values = llvm::map_to_vector(plan.roots(), [&](Value root) {
-            return e.element(root, reindex(shapeOf(root), index, columns));
-          });
-          for (auto [root, value] : llvm::zip(plan.roots(), values))
-            e.store(value, outputs[root], {dtypeOf(root), domain.shape}, index);
-          return Value();
-        });
-  });
-  return unitsOf({rows, columns}, 1, MatmulStep::EpilogueColumns);
-}
-
-HostKernel KernelEmitter::emit(const std::string &symbol,
-                               const Epilogue *epilogue) {
-  Type pointer = b.getType<LLVM::LLVMPointerType>(), index = b.getI64Type();
+KernelEntry::KernelEntry(ScalarBuilder &b, const std::string &symbol,
+                         int32_t firstBuffer)
+    : b(b), slot(firstBuffer) {
+  Type index = b.getI64Type();
   auto function = LLVM::LLVMFuncOp::create(
       b, symbol,
-      LLVM::LLVMFunctionType::get(b.getType<LLVM::LLVMVoidType>(),
-                                  {pointer, index, index}));
+      LLVM::LLVMFunctionType::get(
+          b.getType<LLVM::LLVMVoidType>(),
+          {b.getType<LLVM::LLVMPointerType>(), index, index}));
   b.setInsertionPointToStart(function.addEntryBlock(b));
-  // A matmul's operands come first, and its product after the other inputs.
-  int32_t slot = epilogue ? 2 : 0;
-  Values inputs(fusion.getBody()->getArguments());
-  if (epilogue)
-    std::rotate(&inputs[epilogue->product], &inputs[epilogue->product] + 1,
-                inputs.end());
-  auto nextBuffer = [&]() -> Value {
-    return LLVM::LoadOp::create(b, pointer,
-                                LLVM::GEPOp::create(b, pointer, pointer,
-                                                    function.getArgument(0),
-                                                    LLVM::GEPArg(slot++)));
-  };
-  for (Value input : inputs) {
-    state.pointers[input] = nextBuffer();
-    state.inputs.insert(state.pointers[input]);
-  }
-  for (Value root : plan.roots())
-    outputs[root] = nextBuffer();
+  b.setInsertionPoint(LLVM::ReturnOp::create(b, ValueRange()));
+  table = function.getArgument(0);
+  begin = function.getArgument(1);
+  end = function.getArgument(2);
+}
 
-  Value begin = function.getArgument(1), end = function.getArgument(2);
+Value KernelEntry::nextBuffer() {
+  Type pointer = table.getType();
+  return LLVM::LoadOp::create(
+      b, pointer,
+      LLVM::GEPOp::create(b, pointer, pointer, table, LLVM::GEPArg(slot++)));
+}
+
+HostKernel KernelEmitter::emit(const std::string &symbol) {
+  KernelEntry entry(b, symbol);
+  for (Value input : fusion.getBody()->getArguments())
+    state.inputs.insert(state.pointers[input] = entry.nextBuffer());
+  for (Value root : plan.roots())
+    outputs[root] = entry.nextBuffer();
+
   auto scatter = plan.roots()[0].getDefiningOp<ScatterOp>();
-  HostKernel kernel{.units = epilogue  ? emitEpilogue(epilogue->dot, begin, end)
-                             : scatter ? emitScatter(scatter, begin, end)
-                                       : emitUnits(begin, end)};
-  LLVM::ReturnOp::create(b, ValueRange());
+  HostKernel kernel{.units = scatter
+                                 ? emitScatter(scatter, entry.begin, entry.end)
+                                 : emitUnits(entry.begin, entry.end)};
 
   int64_t work = 0, largest = 0;
   for (Operation &op : fusion.getBody()->without_terminator()) {
@@ -392,12 +355,7 @@ HostKernel KernelEmitter::emit(const std::string &symbol,
 
 HostKernel emitKernel(ModuleOp module, FusionOp fusion,
                       const std::string &symbol) {
-  return KernelEmitter(module, fusion).emit(symbol, nullptr);
-}
-
-HostKernel emitKernel(ModuleOp module, const Epilogue &epilogue,
-                      const std::string &symbol) {
-  return KernelEmitter(module, epilogue.fusion).emit(symbol, &epilogue);
+  return KernelEmitter(module, fusion).emit(symbol);
 }
 
 } // namespace weft::ir::cpu

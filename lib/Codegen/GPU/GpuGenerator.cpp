@@ -20,21 +20,11 @@ public:
         drafts{target, options.detail == CodeOptions::Detail::Code} {}
 
   void add(Operation *op, Executable &executable) override {
-    if (hasEpilogue(op) || !isa<FusionOp, DotOp, AttentionOp, AttentionGradOp,
-                                FusedAttentionOp, ArgsortOp>(op))
+    if (!isa<FusionOp, FusionGroupOp, MatmulOp, AttentionOp, AttentionGradOp,
+             FusedAttentionOp, ArgsortOp>(op))
       return;
     std::vector<uintptr_t> key = structureOf(op);
     Values values = op->getOperands();
-    std::optional epilogue = attachedEpilogue(op);
-    if (epilogue) {
-      mergeEpilogue(executable.steps, epilogue->product);
-      llvm::append_range(key, structureOf(epilogue->dot));
-      key.push_back(epilogue->product);
-      values.erase(values.begin() + epilogue->product);
-      values.insert(values.begin(),
-                    {epilogue->dot.getLhs(), epilogue->dot.getRhs()});
-      values.push_back(epilogue->dot);
-    }
     llvm::append_range(values, op->getResults());
 
     Step &step = executable.steps.back();
@@ -45,25 +35,27 @@ public:
     if (isNew) {
       PlanBuilder builder(step, values, !deterministic && isUnreplicated(op),
                           drafts);
-      plan(builder, op, step, epilogue);
+      plan(builder, op, step);
       executable.gpu.plans.push_back(std::move(builder.plan));
       scratchBytes.push_back(builder.scratchBytes);
     }
     step.plan = entry->second;
-    if (scratchBytes[step.plan] > 0)
-      step.results.push_back({BufferRef::Space::Arena,
-                              executable.stages.back().arenaBytes,
-                              scratchBytes[step.plan]});
+    int64_t end = executable.stages.back().arenaBytes;
+    for (int64_t bytes : scratchBytes[step.plan]) {
+      int64_t start = int64_t(llvm::alignTo(end, Executable::Alignment));
+      step.results.push_back({BufferRef::Space::Arena, start, bytes});
+      end = start + bytes;
+    }
   }
 
   LogicalResult finish(Executable &executable) override {
-    for (Stage &stage : executable.stages) {
-      int64_t most = 0;
+    for (Stage &stage : executable.stages)
       for (int64_t i = stage.firstStep; i < stage.endStep; ++i)
-        if (int plan = executable.steps[i].plan; plan >= 0)
-          most = std::max(most, scratchBytes[plan]);
-      stage.arenaBytes += most;
-    }
+        if (const Step &step = executable.steps[i];
+            step.plan >= 0 && !scratchBytes[step.plan].empty())
+          stage.arenaBytes =
+              std::max(stage.arenaBytes, step.results.back().position +
+                                             step.results.back().bytes);
     executable.gpu.deterministic = deterministic;
     for (const KernelDraft &draft : drafts.all) {
       if (draft.kernel.sharedBytes > drafts.target.getSharedBytes())
@@ -115,37 +107,24 @@ private:
     return found;
   }
 
-  static bool hasEpilogue(Operation *op) {
-    Operation *next = op->getNextNode();
-    while (isa<ReshapeOp>(next))
-      next = next->getNextNode();
-    return isa<DotOp>(op) && attachedEpilogue(next);
-  }
-
-  static void plan(PlanBuilder &builder, Operation *op, const Step &step,
-                   const std::optional<Epilogue> &epilogue) {
+  static void plan(PlanBuilder &builder, Operation *op, const Step &step) {
     if (const auto *matmul = std::get_if<MatmulStep>(&step.work))
-      return planMatmul(builder, *matmul, epilogue);
+      return planMatmul(builder, *matmul,
+                        Epilogue::ofChecked(cast<MatmulOp>(op)));
     if (const auto *attention = std::get_if<AttentionStep>(&step.work))
       return planAttention(builder, *attention);
     if (const auto *sort = std::get_if<SortStep>(&step.work))
       return planSort(builder, *sort);
-    auto fusion = cast<FusionOp>(op);
-    builder.plan.description =
-        nameOf(fusion) + " " + toString(typeOf(fusion.getResults().back()));
-    builder.plan.routines = {
-        {.launches = {launchFusion(builder, fusion, builder.buffers())}}};
-    if (!builder.obstacle.empty()) {
-      builder.plan.routines[0].kind = GpuRoutine::Kind::Plain;
-      builder.plan.description += " (plain kernel: " + builder.obstacle + ")";
-    }
+    if (auto group = dyn_cast<FusionGroupOp>(op))
+      return planGroup(builder, group);
+    planFusion(builder, cast<FusionOp>(op));
   }
 
   bool deterministic;
   KernelDrafts drafts;
   std::map<std::vector<uintptr_t>, int> numbers;
   /// For each plan. All scratch lies at the arena's end.
-  std::vector<int64_t> scratchBytes;
+  std::vector<std::vector<int64_t>> scratchBytes;
 };
 
 } // namespace

@@ -5,6 +5,7 @@
 #include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "weft/Dialect/FusionPlan.h"
 #include "weft/Support/SharedLibrary.h"
 #include "weft/Support/Status.h"
 #include "llvm/IR/LegacyPassManager.h"
@@ -19,9 +20,6 @@
 #include <mutex>
 
 namespace weft::ir::gpu {
-
-/// What PTX 8.1 allows: 32,764 bytes.
-constexpr size_t MaxParameters = 4095;
 
 std::string libdevicePath() {
   return cudaToolkit() + "/nvvm/libdevice/libdevice.10.bc";
@@ -85,10 +83,13 @@ constexpr const char *Pipeline =
 static absl::StatusOr<std::string> toPtx(llvm::Module &module,
                                          const std::string &architecture) {
   for (const llvm::Function &function : module)
-    if (function.arg_size() > MaxParameters)
+    if (function.arg_size() > MaxKernelBuffers)
       return invalidArgument("a kernel has ", function.arg_size(),
                              " operands and results, but a GPU takes at most ",
-                             MaxParameters);
+                             MaxKernelBuffers);
+  // A group has few kinds of member, so comparisons find one as quickly.
+  for (llvm::Function &function : module)
+    function.addFnAttr("no-jump-tables", "true");
   std::unique_ptr machine = createMachine(architecture);
   module.setTargetTriple(machine->getTargetTriple());
   module.setDataLayout(machine->createDataLayout());

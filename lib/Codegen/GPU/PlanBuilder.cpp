@@ -23,7 +23,8 @@ PlanBuilder::PlanBuilder(const Step &step, ValueRange values,
 
 int PlanBuilder::addScratch(const TensorType &type) {
   plan.dtypes.push_back(type.dtype);
-  sizes.push_back(scratchBytes = type.bytes());
+  alignments.push_back(alignmentOf(BufferRef()));
+  sizes.push_back(scratchBytes.emplace_back(type.bytes()));
   return int(sizes.size()) - 1;
 }
 

@@ -52,7 +52,7 @@ public:
   int64_t alignmentOf(int buffer) const { return alignments[buffer]; }
   /// The positions of all buffers but the scratch.
   std::vector<int> buffers() const {
-    std::vector<int> all(alignments.size());
+    std::vector<int> all(alignments.size() - scratchBytes.size());
     std::iota(all.begin(), all.end(), 0);
     return all;
   }
@@ -68,7 +68,7 @@ public:
   GpuPlan plan;
   /// Why a generated kernel is slow, if it is.
   std::string obstacle;
-  int64_t scratchBytes = 0;
+  std::vector<int64_t> scratchBytes;
 
 private:
   std::vector<int64_t> alignments, sizes;

@@ -8,8 +8,6 @@
 namespace weft::ir::gpu {
 namespace {
 
-/// About as many as the largest GPUs have multiprocessors.
-constexpr int64_t EnoughBlocks = 128;
 /// A split gets at least this much of the depth.
 constexpr int64_t MinDepth = 512, MaxSplits = 16;
 
@@ -34,15 +32,23 @@ Tiling tensorTiling(int64_t rows, int64_t columns, int64_t warpColumns) {
           Stages};
 }
 
+Tiling tf32Tiling(int64_t size, int64_t stages) {
+  constexpr int64_t Depth = 32;
+  // A panel has 4 elements of padding for each index, or 8 for each depth.
+  int64_t panelBytes = size * (Depth + 4) * 4;
+  return {size, size, Depth, 128, stages * 2 * panelBytes, size / 2, stages};
+}
+
 Tiling exactTiling(int64_t size, int64_t threads) {
   return {size, size, 8, threads, (size + 4) * 8 * 2 * 4};
 }
 
-/// Whether every run of 8 elements along the operand's memory is aligned.
+/// Whether every run of 16 bytes along the operand's memory is aligned.
 bool isAligned(const MatmulStep::Strides &strides, int64_t rows,
-               int64_t columns, int64_t alignment) {
+               int64_t columns, DType dtype, int64_t alignment) {
   // The other strides are multiples of the innermost size.
-  return alignment == 16 && (strides.column == 1 ? columns : rows) % 8 == 0;
+  return alignment == 16 &&
+         (strides.column == 1 ? columns : rows) * byteWidth(dtype) % 16 == 0;
 }
 
 /// A function from the number of a batch element to where its matrix starts.
@@ -59,44 +65,57 @@ std::string startFunction(const char *name, const MatmulStep &step,
 class MatmulPlanner {
 public:
   MatmulPlanner(PlanBuilder &builder, const MatmulStep &step,
-                const std::optional<Epilogue> &epilogue)
+                const Epilogue &epilogue)
       : builder(builder), step(step), epilogue(epilogue),
-        product(epilogue ? 1 + int(epilogue->fusion->getNumOperands()) : 2),
-        isExact(step.operandType == DType::F32),
-        lhsAligned(isAligned(step.lhs, step.m, step.k, builder.alignmentOf(0))),
-        rhsAligned(isAligned(step.rhs, step.k, step.n, builder.alignmentOf(1))),
-        run(step.n % 4 == 0 && builder.plan.alignment == 16 ? 4 : 1),
+        firstResult(int(epilogue.op->getNumOperands())),
+        isExact(step.operandType == DType::F32 && !step.allowsTf32),
+        lhsAligned(isAligned(step.lhs, step.m, step.k, step.operandType,
+                             builder.alignmentOf(0))),
+        rhsAligned(isAligned(step.rhs, step.k, step.n, step.operandType,
+                             builder.alignmentOf(1))),
+        run(step.n % 4 == 0 ? 4 : 1),
+        enoughBlocks(std::max<int64_t>(
+            builder.target().getMultiprocessors() * 3 / 4, 1)),
         tiling(chooseTiling()), splits(splitsFor(tiling)) {}
 
   void plan() {
     GpuPlan &plan = builder.plan;
-    plan.description = absl::StrCat(isExact ? "exact " : "tensor cores ",
+    plan.description = absl::StrCat(isExact           ? "exact "
+                                    : step.allowsTf32 ? "tf32 "
+                                                      : "tensor cores ",
                                     tiling.rows, "x", tiling.columns);
     if (!isExact && !(lhsAligned && rhsAligned))
       plan.description += ", unaligned";
     if (splits > 1)
       absl::StrAppend(&plan.description, ", k in ", splits, " parts");
-    GpuRoutine library{.kind = GpuRoutine::Kind::CublasLt,
-                       .matmul = {.output = product}};
-    if (epilogue) {
-      plan.description += ", then " + nameOf(epilogue->fusion);
-      std::erase(plan.answers, product);
-      std::vector<int> buffers = finishBuffers();
-      buffers.insert(buffers.begin() + epilogue->product, product);
-      library.launches = {launchFusion(builder, epilogue->fusion, buffers)};
-    }
-    plan.routines = {ownRoutine(), library};
+    if (mlir::Block &body = epilogue.op->getRegion(0).front();
+        !llvm::hasSingleElement(body.without_terminator()))
+      plan.description += ", then " + nameOf(body);
+    if (epilogue.pairDistance > 0)
+      plan.description += ", paired columns";
+    if (epilogue.depthSums)
+      plan.description += ", depth sums";
+    if (llvm::any_of(epilogue.ranges, [](const Epilogue::Range &range) {
+          return llvm::any_of(range.stores,
+                              std::mem_fn(&Epilogue::Store::sumsGroups));
+        }))
+      plan.description += ", group sums";
+    plan.routines = {ownRoutine(), planLibraryMatmul(builder, epilogue)};
   }
 
 private:
+  /// Split-K costs a launch and a pass over each part's product, so it goes no
+  /// further than filling the GPU takes.
   int64_t splitsFor(const Tiling &candidate) const {
     return std::clamp<int64_t>(
-        std::min(2 * EnoughBlocks / candidate.blocksFor(step),
-                 step.k / MinDepth),
-        1, candidate.blocksFor(step) < EnoughBlocks ? MaxSplits : 1);
+        std::min(
+            llvm::divideCeilSigned(enoughBlocks, candidate.blocksFor(step)),
+            step.k / MinDepth),
+        1, MaxSplits);
   }
 
-  /// The largest that fills the GPU and is not mostly padding.
+  /// The largest that fills the GPU and is not mostly padding. The very largest
+  /// must do so without splits.
   Tiling chooseTiling() const {
     std::vector<Tiling> choices = {tensorTiling(128, 256, 64),
                                    tensorTiling(128, 128, 64),
@@ -104,25 +123,28 @@ private:
     if (isExact)
       choices = {exactTiling(128, 256), exactTiling(64, 256),
                  exactTiling(32, 64)};
+    else if (step.allowsTf32)
+      choices = {tf32Tiling(128, 2), tf32Tiling(64, 3)};
     else if (!lhsAligned || !rhsAligned) // Those loads pass through registers.
       choices = {tensorTiling(128, 128, 32), tensorTiling(64, 64, 32)};
     for (const Tiling &choice : choices)
-      if (2 * step.m > choice.rows && 2 * step.n > choice.columns &&
-          choice.blocksFor(step) * splitsFor(choice) >= EnoughBlocks)
+      if (choice.sharedBytes <= builder.target().getSharedBytes() &&
+          2 * step.m > choice.rows && 2 * step.n > choice.columns &&
+          choice.blocksFor(step) *
+                  (choice.columns > choice.rows ? 1 : splitsFor(choice)) >=
+              enoughBlocks)
         return choice;
     return choices.back();
   }
 
-  /// What `finish` reads and writes.
-  std::vector<int> finishBuffers() const {
-    std::vector<int> buffers = builder.buffers();
-    std::erase_if(buffers,
-                  [&](int i) { return i < 2 || (epilogue && i == product); });
-    return buffers;
+  int64_t sumCount() const {
+    const auto &sums = epilogue.depthSums;
+    return !sums ? 0 : sums->operand == 0 ? step.m : step.n;
   }
 
-  /// `finish` gets the buffers from `first` on.
+  /// The step's buffers after the operands are the kernel's from `first` on.
   CudaConfig configure(int first, bool isFinal) const {
+    auto sums = epilogue.depthSums.value_or(Epilogue::DepthSums());
     CudaConfig config;
     config.setType("Operand", step.operandType)
         .set("M", step.m)
@@ -131,6 +153,10 @@ private:
         .set("Products", Shape(step.batch).elements() * step.m * step.n)
         .set("Run", run)
         .set("Splits", splits)
+        .set("PairDistance", epilogue.pairDistance)
+        .set("SumCount", sumCount())
+        .set("SumsRhs", sums.operand)
+        .set("SumsBuffer", first + firstResult - 2 + sums.result)
         .set("TileM", tiling.rows)
         .set("TileN", tiling.columns)
         .set("TileK", tiling.depth)
@@ -147,36 +173,41 @@ private:
         .add(startFunction("rhsStart", step, step.rhs))
         .add(startFunction("resultStart", step, step.result));
     return config.add(absl::StrCat(
-        "inline void finish(const Buffers &buffers, const Pack<f32, Run> "
-        "&product, "
-        "i64 position, i64 column) {\n",
-        epilogue && isFinal ? epilogueCode(*epilogue, first)
-                            : absl::StrCat("store(buffers.as<f32>(", first,
-                                           ") + position, product);"),
+        "inline void finish(const Buffers &buffers, const Pack<f32, Run> &own, "
+        "const Pack<f32, Run> &partner, u64 row, u64 column, bool isInside) "
+        "{\n",
+        isFinal && builder.needsCode()
+            ? epilogueCode(epilogue, builder, first, run)
+            : "",
         "}"));
   }
 
   GpuRoutine ownRoutine() {
-    std::vector<int> last = finishBuffers(), first = {0, 1};
-    size_t extraReads = product - 2;
+    std::vector<int> last = builder.buffers(), first = {0, 1};
+    last.erase(last.begin(), last.begin() + 2);
+    size_t extraReads = firstResult - 2;
     int64_t elements = Shape(step.batch).elements() * step.m * step.n;
     if (splits > 1)
-      first.push_back(builder.addScratch({DType::F32, {splits, elements}}));
+      first.push_back(
+          builder.addScratch({DType::F32, {splits, elements + sumCount()}}));
     else
       llvm::append_range(first, last);
     GpuRoutine routine;
     routine.launches.push_back(builder.addKernel(
         configure(2, splits == 1)
-            .draft(isExact ? "ExactMatmul" : "TensorMatmul", first.size(),
-                   tiling.blocksFor(step) * splits, tiling.threads,
-                   tiling.sharedBytes),
+            .draft(isExact           ? "ExactMatmul"
+                   : step.allowsTf32 ? "Tf32Matmul"
+                                     : "TensorMatmul",
+                   first.size(), tiling.blocksFor(step) * splits,
+                   tiling.threads, tiling.sharedBytes),
         first, splits > 1 ? 2 : 2 + extraReads));
     if (splits > 1) {
       last.insert(last.begin(), first.back());
       routine.launches.push_back(builder.addKernel(
-          configure(1, true).draft("SumSplits", last.size(),
-                                   llvm::divideCeilSigned(elements / run, 128),
-                                   128),
+          configure(1, true).draft(
+              "SumSplits", last.size(),
+              llvm::divideCeilSigned(std::max(elements / run, sumCount()), 128),
+              128),
           last, 1 + extraReads));
     }
     return routine;
@@ -184,12 +215,14 @@ private:
 
   PlanBuilder &builder;
   const MatmulStep &step;
-  const std::optional<Epilogue> &epilogue;
-  /// The position of its buffer.
-  int product;
+  const Epilogue &epilogue;
+  /// The position of the first result's buffer.
+  int firstResult;
   bool isExact, lhsAligned, rhsAligned;
   /// How many neighbours of the product a thread finishes at once.
   int64_t run;
+  /// With this many, most multiprocessors have a block.
+  int64_t enoughBlocks;
   Tiling tiling;
   int64_t splits;
 };
@@ -197,7 +230,7 @@ private:
 } // namespace
 
 void planMatmul(PlanBuilder &builder, const MatmulStep &step,
-                const std::optional<Epilogue> &epilogue) {
+                const Epilogue &epilogue) {
   MatmulPlanner(builder, step, epilogue).plan();
 }
 

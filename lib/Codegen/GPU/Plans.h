@@ -12,10 +12,13 @@ namespace weft::ir::gpu {
 GpuLaunch launchFusion(PlanBuilder &builder, FusionOp fusion,
                        std::vector<int> buffers);
 
-/// With an epilogue, the step's buffers are: lhs, rhs, the fusion's other
-/// operands, the product, the fusion's results.
+void planFusion(PlanBuilder &builder, FusionOp fusion);
+void planGroup(PlanBuilder &builder, FusionGroupOp group);
+
+/// The step's buffers are the weft.matmul's operands and results.
 void planMatmul(PlanBuilder &builder, const MatmulStep &step,
-                const std::optional<Epilogue> &epilogue);
+                const Epilogue &epilogue);
+GpuRoutine planLibraryMatmul(PlanBuilder &builder, const Epilogue &epilogue);
 void planAttention(PlanBuilder &builder, const AttentionStep &step);
 void planSort(PlanBuilder &builder, const SortStep &step);
 

@@ -2,6 +2,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 namespace weft::ir::gpu {
@@ -18,21 +19,24 @@ static Value with(ScalarBuilder &b, Value value, int64_t right) {
   return b.createOrFold<Op>(value, integer(b, value.getType(), right));
 }
 
-Team::Team(ScalarBuilder &b, TeamShape shape) : shape(shape), b(b) {
-  auto widen = [&](Value value) -> Value {
-    return arith::ExtUIOp::create(b, b.getI64Type(), value);
+Team::Team(ScalarBuilder &b, TeamShape shape, Value block)
+    : shape(shape), b(b) {
+  thread = arith::ExtUIOp::create(b, b.getI64Type(),
+                                  NVVM::ThreadIdXOp::create(b, b.getI32Type()));
+  auto digits = [&](Value high, int64_t base, Value low) {
+    return b.createOrFold<arith::AddIOp>(with<arith::MulIOp>(b, high, base),
+                                         low);
   };
-  thread = widen(NVVM::ThreadIdXOp::create(b, b.getI32Type()));
-  Value block = widen(NVVM::BlockIdXOp::create(b, b.getI32Type()));
-  Value inBlock = with<arith::RemUIOp>(
-      b, with<arith::DivUIOp>(b, thread, shape.width), shape.teamsPerBlock());
-  number = arith::AddIOp::create(
-      b, with<arith::MulIOp>(b, block, shape.teamsPerBlock()), inBlock);
-  Value warp =
-      with<arith::RemUIOp>(b, with<arith::DivUIOp>(b, thread, 32), shape.warps);
-  member = b.createOrFold<arith::AddIOp>(
-      with<arith::MulIOp>(b, warp, shape.width),
-      with<arith::RemUIOp>(b, thread, shape.width));
+  Value warp = with<arith::DivUIOp>(b, thread, 32),
+        lane = with<arith::RemUIOp>(b, thread, 32);
+  numberInBlock =
+      shape.warps == 1
+          ? with<arith::DivUIOp>(b, thread, shape.width)
+          : digits(with<arith::DivUIOp>(b, warp, shape.warps), 32 / shape.width,
+                   with<arith::DivUIOp>(b, lane, shape.width));
+  number = digits(block, shape.teamsPerBlock(), numberInBlock);
+  member = digits(with<arith::RemUIOp>(b, warp, shape.warps), shape.width,
+                  with<arith::RemUIOp>(b, lane, shape.width));
 }
 
 void Team::sync() {
@@ -43,10 +47,16 @@ void Team::sync() {
 }
 
 /// Threads exchange 32 bits at a time. Narrower elements take a word each.
+static int64_t wordsIn(Type type) {
+  auto vector = dyn_cast<mlir::VectorType>(type);
+  return (vector ? vector.getNumElements() : 1) *
+         (mlir::getElementTypeOrSelf(type).getIntOrFloatBitWidth() == 64 ? 2
+                                                                         : 1);
+}
+
 static Values toWords(ScalarBuilder &b, Value value) {
-  int64_t bits = mlir::getElementTypeOrSelf(value).getIntOrFloatBitWidth();
-  auto vector = dyn_cast<mlir::VectorType>(value.getType());
-  int64_t count = (vector ? vector.getNumElements() : 1) * (bits == 64 ? 2 : 1);
+  int64_t bits = mlir::getElementTypeOrSelf(value).getIntOrFloatBitWidth(),
+          count = wordsIn(value.getType());
   if (bits < 32)
     value = arith::ExtUIOp::create(
         b, shapedLike(value.getType(), b.getI32Type()), value);
@@ -69,8 +79,7 @@ static Value fromWords(ScalarBuilder &b, ValueRange words, Type type) {
       LLVM::BitcastOp::create(b, shapedLike(type, b.getI32Type()), all));
 }
 
-/// Where the thread `owner` puts a word for the other warps.
-Value Team::slot(int64_t word, Value owner) {
+Value Team::address(Array array, Value position, int64_t word) {
   auto module = b.getBlock()->getParent()->getParentOfType<mlir::ModuleOp>();
   if (!module.lookupSymbol(SharedSymbol)) {
     auto top = ScalarBuilder::atBlockBegin(b.getLoc(), module.getBody());
@@ -79,18 +88,32 @@ Value Team::slot(int64_t word, Value owner) {
                            SharedSymbol, Attribute(), /*alignment=*/16,
                            SharedSpace);
   }
-  sharedBytes =
-      std::max(sharedBytes, int(4 * (word + 1) * shape.threadsPerBlock()));
+  int64_t start = array.first + word * array.stride;
+  sharedBytes = std::max(sharedBytes, int(4 * (start + array.stride)));
   Type pointer = b.getType<LLVM::LLVMPointerType>(SharedSpace);
   return LLVM::GEPOp::create(
       b, pointer, b.getI32Type(),
       LLVM::AddressOfOp::create(b, pointer, SharedSymbol),
-      with<arith::AddIOp>(b, owner, word * shape.threadsPerBlock()));
+      with<arith::AddIOp>(b, position, start));
 }
 
-Value Team::combine(Value value, Combiner combiner, DType dtype) {
+void Team::put(Array array, Value position, Value value) {
+  for (auto [i, word] : llvm::enumerate(toWords(b, value)))
+    LLVM::StoreOp::create(b, word, address(array, position, int64_t(i)));
+}
+
+Value Team::get(Array array, Value position, Type type) {
+  Values words;
+  for (int64_t i = 0; i < wordsIn(type); ++i)
+    words.push_back(
+        LLVM::LoadOp::create(b, b.getI32Type(), address(array, position, i)));
+  return fromWords(b, words, type);
+}
+
+Value Team::combineLanes(Value value, int64_t low, int64_t high,
+                         Combiner combiner, DType dtype) {
   auto word = [&](int64_t bits) { return integer(b, b.getI32Type(), bits); };
-  for (int64_t distance = shape.width / 2; distance > 0; distance /= 2) {
+  for (int64_t distance = high / 2; distance >= low; distance /= 2) {
     Values theirs =
         llvm::map_to_vector(toWords(b, value), [&](Value own) -> Value {
           return NVVM::ShflOp::create(b, own.getType(), word(-1), own,
@@ -100,24 +123,47 @@ Value Team::combine(Value value, Combiner combiner, DType dtype) {
     value = ir::combine(b, combiner, dtype, value,
                         fromWords(b, theirs, value.getType()));
   }
+  return value;
+}
+
+Value Team::combinePut(Type type, Value first, int64_t step, int64_t count,
+                       Combiner combiner, DType dtype) {
+  Value total = get(exchange(), first, type);
+  for (int64_t i = 1; i < count; ++i)
+    total = ir::combine(
+        b, combiner, dtype, total,
+        get(exchange(), with<arith::AddIOp>(b, first, i * step), type));
+  return total;
+}
+
+Value Team::combine(Value value, Combiner combiner, DType dtype) {
+  value = combineLanes(value, 1, shape.width, combiner, dtype);
   if (shape.warps == 1)
     return value;
-
-  Values words = toWords(b, value);
-  for (auto [i, own] : llvm::enumerate(words))
-    LLVM::StoreOp::create(b, own, slot(int64_t(i), thread));
+  put(exchange(), thread, value);
   sync();
-  Value lane = with<arith::RemUIOp>(b, thread, 32);
-  for (int64_t warp = 0; warp < shape.warps; ++warp) {
-    for (auto [i, theirs] : llvm::enumerate(words))
-      theirs = LLVM::LoadOp::create(
-          b, b.getI32Type(),
-          slot(int64_t(i), with<arith::AddIOp>(b, lane, 32 * warp)));
-    Value term = fromWords(b, words, value.getType());
-    value = warp == 0 ? term : ir::combine(b, combiner, dtype, value, term);
-  }
+  Value inFirstWarp = with<arith::AndIOp>(b, thread, ~(32 * shape.warps - 32));
+  value = combinePut(value.getType(), inFirstWarp, 32, shape.warps, combiner,
+                     dtype);
   sync();
   return value;
+}
+
+void Team::combineTeams(Value value, Combiner combiner, DType dtype,
+                        llvm::function_ref<void(Value)> use) {
+  value = combineLanes(value, shape.width, 32, combiner, dtype);
+  int64_t step = 32 * shape.warps;
+  put(exchange(), thread, value);
+  NVVM::Barrier0Op::create(b);
+  Value isFirst =
+      arith::CmpIOp::create(b, arith::CmpIPredicate::eq, numberInBlock,
+                            integer(b, b.getI64Type(), 0));
+  auto first = mlir::scf::IfOp::create(b, isFirst, /*withElseRegion=*/false);
+  NVVM::Barrier0Op::create(b);
+  mlir::OpBuilder::InsertionGuard restore(b);
+  b.setInsertionPointToStart(first.thenBlock());
+  use(combinePut(value.getType(), thread, step, shape.threadsPerBlock / step,
+                 combiner, dtype));
 }
 
 } // namespace weft::ir::gpu

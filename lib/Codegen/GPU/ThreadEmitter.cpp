@@ -1,5 +1,5 @@
-// Generates a fusion's kernel. Its work is cut into units, and a team of
-// threads takes each:
+// Generates any fusion's code, as loops. Its work is cut into units, and a team
+// of threads takes each:
 //
 //   - a row of its plan, whose stages the members share in turns; or
 //   - if all results have one shape and no row is reduced, one vector of them.
@@ -7,17 +7,15 @@
 //
 // A thread holds 16 bytes of neighbouring elements where sizes allow it.
 
-#include "../ElementEmitter.h"
 #include "../Kernels.h"
-#include "Plans.h"
-#include "Team.h"
-#include "Toolchain.h"
+#include "Frame.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "weft/Dialect/FusionPlan.h"
 #include "llvm/Support/SaveAndRestore.h"
+
+#include <numeric>
 
 namespace weft::ir::gpu {
 
@@ -44,22 +42,22 @@ struct Domain {
 
 class ThreadEmitter {
 public:
-  ThreadEmitter(ModuleOp module, FusionOp fusion, bool allowsAtomics)
-      : b(ScalarBuilder::atBlockEnd(module.getLoc(), module.getBody())),
-        fusion(fusion), plan(fusion), allowsAtomics(allowsAtomics) {
-    state.hasMaskedLoads = false;
+  explicit ThreadEmitter(Frame &frame)
+      : frame(frame), b(frame.b), plan(frame.fusion) {}
+
+  void emit() {
+    if (auto scatter = plan.roots()[0].getDefiningOp<ScatterOp>())
+      emitScatter(scatter);
+    else
+      emitStages();
   }
-
-  GpuKernel emit(ArrayRef<int64_t> alignments);
-
-  std::string obstacle;
 
 private:
   /// Takes and returns the value that a loop carries, which may be null.
   using Body = llvm::function_ref<Value(const Index &, Value)>;
 
-  Value constant(int64_t value) { return integer(b, b.getI64Type(), value); }
-  ElementEmitter elements() { return {b, state, {lanes, lanes}}; }
+  Value constant(int64_t value) { return frame.constant(value); }
+  ElementEmitter elements() { return frame.elements(lanes); }
   Domain domainOf(const Shape &shape, Dims open) const;
   Domain innerDomain(Value root) const;
   Domain reducedDomain(ReduceOp op) const;
@@ -68,7 +66,6 @@ private:
              int64_t step, Value carried, Body body);
   Value forEach(const Domain &domain, const Index &index, bool isShared,
                 Value carried, Body body);
-  void when(Value condition, llvm::function_ref<void()> body);
 
   void start(int64_t count, TeamShape shape);
   TeamShape teamFor(bool isByRows) const;
@@ -78,14 +75,10 @@ private:
   void reduceOne(ReduceOp op, const Index &kept, bool isShared);
   void emitScatter(ScatterOp op);
 
-  ScalarBuilder b;
-  FusionOp fusion;
+  Frame &frame;
+  ScalarBuilder &b;
   FusionPlan plan;
-  bool allowsAtomics;
-  KernelState state;
-  DenseMap<Value, Value> outputs;
-  std::optional<Team> team;
-  int64_t units = 0, maxLanes = 1;
+  Team *team = nullptr;
   /// Whether the team has a unit. The last block's others only keep in step.
   Value isActive;
   /// How many leading dimensions a unit fixes.
@@ -99,7 +92,8 @@ private:
 Domain ThreadEmitter::domainOf(const Shape &shape, Dims open) const {
   int d = innermost(shape);
   bool hasLanes = llvm::is_contained(open, d);
-  return {shape, std::move(open), hasLanes ? std::gcd(shape[d], maxLanes) : 1};
+  return {shape, std::move(open),
+          hasLanes ? std::gcd(shape[d], frame.maxLanes) : 1};
 }
 
 /// The part of a result that one unit computes.
@@ -123,12 +117,9 @@ Index ThreadEmitter::place(const Domain &domain, Value number, Index index) {
                       ? domain.shape.with(d, domain.shape[d] / domain.lanes)
                       : domain.shape;
   index.resize(domain.shape.rank());
-  for (auto [dim, position] :
-       llvm::zip(domain.open, delinearize(state.symbolFor(number),
-                                          pick(counted, domain.open))))
-    index[dim] = counted[dim] == 1
-                     ? b.getAffineConstantExpr(0)
-                     : state.symbolFor(elements().evaluate(position));
+  for (auto [dim, position] : llvm::zip(
+           domain.open, frame.indexOf(number, pick(counted, domain.open))))
+    index[dim] = position;
   if (domain.lanes > 1)
     index[d] = index[d] * domain.lanes + ElementEmitter::lane(b.getContext());
   return index;
@@ -162,18 +153,9 @@ Value ThreadEmitter::forEach(const Domain &domain, const Index &index,
               isShared ? team->shape.size() : 1, carried, body);
 }
 
-void ThreadEmitter::when(Value condition, llvm::function_ref<void()> body) {
-  auto op = scf::IfOp::create(b, condition, /*withElseRegion=*/false);
-  mlir::OpBuilder::InsertionGuard restore(b);
-  b.setInsertionPointToStart(op.thenBlock());
-  body();
-}
-
 void ThreadEmitter::start(int64_t count, TeamShape shape) {
-  units = count;
-  team.emplace(b, shape);
-  isActive = arith::CmpIOp::create(b, arith::CmpIPredicate::ult, team->number,
-                                   constant(units));
+  team = &frame.formTeams(shape, count);
+  isActive = frame.isBelow(team->number, count);
   // Threads that never wait for others can leave at once.
   if (shape.size() > 1)
     return;
@@ -190,7 +172,7 @@ void ThreadEmitter::emitMap(ArrayRef<Value> roots, const Index &unit) {
             auto values = llvm::map_to_vector(
                 roots, [&](Value root) { return e.element(root, index); });
             for (auto [root, value] : llvm::zip(roots, values))
-              e.store(value, outputs[root], typeOf(root), index);
+              e.store(value, frame.outputs[root], typeOf(root), index);
             return Value();
           });
 }
@@ -205,9 +187,8 @@ void ThreadEmitter::reduceOne(ReduceOp op, const Index &kept, bool isShared) {
     index[d] = position;
 
   int64_t count = std::max(lanes, reduced.lanes);
-  Value total =
-      ElementEmitter(b, state, {count, count})
-          .spread(splatValue(b, identityOf(op.getType(), combiner), dtype));
+  Value total = frame.elements(count).spread(
+      splatValue(b, identityOf(op.getType(), combiner), dtype));
   total =
       forEach(reduced, index, isShared, total, [&](const Index &at, Value sum) {
         ElementEmitter e = elements();
@@ -224,8 +205,9 @@ void ThreadEmitter::reduceOne(ReduceOp op, const Index &kept, bool isShared) {
                               arith::CmpIOp::create(b, arith::CmpIPredicate::eq,
                                                     team->member, constant(0)));
   }
-  when(stores, [&] {
-    elements().store(roundTo(b, total, dtype), outputs[op], typeOf(op), kept);
+  frame.when(stores, [&] {
+    elements().store(roundTo(b, total, dtype), frame.outputs[op], typeOf(op),
+                     kept);
   });
 }
 
@@ -258,7 +240,8 @@ TeamShape ThreadEmitter::teamFor(bool isByRows) const {
   auto within = [](uint64_t count, int64_t most) {
     return std::clamp<int64_t>(int64_t(std::bit_floor(count)), 1, most);
   };
-  return isByRows ? TeamShape{within(turns, 32), within(turns / 128, 16)}
+  return isByRows ? TeamShape{within(turns, 32),
+                              within(turns / 128, frame.maxWarps())}
                   : TeamShape{1, within(turns / 8, 8)};
 }
 
@@ -287,7 +270,7 @@ void ThreadEmitter::emitStages() {
     auto reduce = stage[0].getDefiningOp<ReduceOp>();
     reduce ? emitReduce(reduce, unit) : emitMap(stage, unit);
     for (Value root : stage)
-      state.pointers[root] = outputs[root];
+      frame.state.pointers[root] = frame.outputs[root];
   }
 }
 
@@ -318,10 +301,10 @@ void ThreadEmitter::emitScatter(ScatterOp op) {
   Dims colliding = llvm::to_vector(llvm::seq<int64_t>(
       int64_t(op.getBatch().size()), shapeOf(op.getIndices()[0]).rank()));
   Domain serial{shape, colliding};
-  std::optional atomic = atomicFor(op, allowsAtomics);
+  std::optional atomic = atomicFor(op, frame.allowsAtomics);
   bool isAtomic = atomic && serial.vectors() > 1;
   if (!isAtomic && serial.vectors() > TooManyUpdates)
-    obstacle = "its updates must apply in order";
+    frame.obstacle = "its updates must apply in order";
   if (isAtomic)
     serial.open.clear();
   Domain parallel = domainOf(shape, otherDims(shape.rank(), serial.open));
@@ -332,7 +315,7 @@ void ThreadEmitter::emitScatter(ScatterOp op) {
   int64_t owners = serial.vectors() >= ManyUpdates ? Owners : 1;
 
   start(owners * parallel.vectors(), {});
-  AffineExpr number = state.symbolFor(team->number);
+  AffineExpr number = frame.state.symbolFor(team->number);
   Index unit =
       place(parallel, elements().evaluate(number % parallel.vectors()), {});
   lanes = parallel.lanes;
@@ -349,76 +332,18 @@ void ThreadEmitter::emitScatter(ScatterOp op) {
         scf::IfOp::create(e, applies, /*withElseRegion=*/false).thenBlock());
     Value update = e.spread(e.element(op.getUpdates(), index));
     if (isAtomic) {
-      LLVM::AtomicRMWOp::create(e, *atomic,
-                                e.addressOf(outputs[op], type, target), update,
-                                LLVM::AtomicOrdering::monotonic, "device");
+      LLVM::AtomicRMWOp::create(
+          e, *atomic, e.addressOf(frame.outputs[op], type, target), update,
+          LLVM::AtomicOrdering::monotonic, "device");
       return Value();
     }
     Value sum = combine(e, op.getCombiner(), type.dtype,
-                        e.load(outputs[op], type, target), update);
-    e.store(roundTo(e, sum, type.dtype), outputs[op], type, target);
+                        e.load(frame.outputs[op], type, target), update);
+    e.store(roundTo(e, sum, type.dtype), frame.outputs[op], type, target);
     return Value();
   });
 }
 
-GpuKernel ThreadEmitter::emit(ArrayRef<int64_t> alignments) {
-  std::string symbol = "weft_" + nameOf(fusion).substr(0, 48);
-  auto function = LLVM::LLVMFuncOp::create(
-      b, symbol,
-      LLVM::LLVMFunctionType::get(
-          b.getType<LLVM::LLVMVoidType>(),
-          SmallVector<Type>(alignments.size(),
-                            b.getType<LLVM::LLVMPointerType>())));
-  b.setInsertionPointToStart(function.addEntryBlock(b));
-  b.setInsertionPoint(LLVM::ReturnOp::create(b, ValueRange()));
-
-  Values values(ValueRange(fusion.getBody()->getArguments()));
-  llvm::append_range(values, plan.roots());
-  int64_t largest = 0;
-  for (Value value : values)
-    largest = std::max(largest, shapeOf(value).elements());
-  for (auto [i, value, pointer, alignment] :
-       llvm::enumerate(values, function.getArguments(), alignments)) {
-    (i < fusion->getNumOperands() ? state.pointers : outputs)[value] = pointer;
-    if (i < fusion->getNumOperands())
-      state.inputs.insert(pointer);
-    state.alignments[pointer] = alignment;
-    if (shapeOf(value).elements() == largest)
-      maxLanes =
-          std::clamp<int64_t>(16 / byteWidth(dtypeOf(value)), maxLanes, 8);
-  }
-
-  if (auto scatter = plan.roots()[0].getDefiningOp<ScatterOp>())
-    emitScatter(scatter);
-  else
-    emitStages();
-  auto threads = int32_t(team->shape.threadsPerBlock());
-  function->setAttr(mlir::NVVM::NVVMDialect::getKernelFuncAttrName(),
-                    b.getUnitAttr());
-  function->setAttr(mlir::NVVM::NVVMDialect::getMaxntidAttrName(),
-                    b.getDenseI32ArrayAttr(threads));
-  return {symbol, "",
-          llvm::divideCeilSigned(units, team->shape.teamsPerBlock()), threads,
-          team->sharedBytes};
-}
-
-GpuLaunch launchFusion(PlanBuilder &builder, FusionOp fusion,
-                       std::vector<int> buffers) {
-  if (!builder.needsCode())
-    return builder.addKernel({}, std::move(buffers), fusion->getNumOperands());
-  MLIRContext *context = fusion.getContext();
-  if (!context->getLoadedDialect<mlir::NVVM::NVVMDialect>()) {
-    loadKernelDialects(context);
-    context->loadDialect<mlir::NVVM::NVVMDialect>();
-    mlir::registerNVVMDialectTranslation(*context);
-  }
-  mlir::OwningOpRef module = ModuleOp::create(mlir::UnknownLoc::get(context));
-  ThreadEmitter emitter(*module, fusion, builder.allowsAtomics);
-  GpuKernel kernel = emitter.emit(llvm::map_to_vector(
-      buffers, [&](int buffer) { return builder.alignmentOf(buffer); }));
-  builder.obstacle = emitter.obstacle;
-  return builder.addKernel({kernel, compileMlir(*module)}, std::move(buffers),
-                           fusion->getNumOperands());
-}
+void emitLoops(Frame &frame) { ThreadEmitter(frame).emit(); }
 
 } // namespace weft::ir::gpu

@@ -79,9 +79,9 @@ public:
 /// For pieces of one size.
 class Product {
 public:
-  Product(const MatmulStep &step, int64_t m, int64_t n)
+  Product(const MatmulStep &step, int64_t m, int64_t n, int64_t pitch)
       : a(step, step.lhs, m, step.k), b(step, step.rhs, step.k, n),
-        c({m, n}, Operand::Type::f32, {step.result.row, 1}) {
+        c({m, n}, Operand::Type::f32, {pitch, 1}) {
     dnnl::primitive_attr attributes;
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
 #if DNNL_VERSION_MAJOR >= 3
@@ -135,20 +135,23 @@ absl::StatusOr<Routine> prepareLibraryMatmul(const Matmul &matmul) {
   try {
     SingleThreaded guard;
     for (auto size : matmul.sizes()) {
-      auto entry =
-          products.try_emplace(size, matmul.step, size.first, size.second);
+      auto entry = products.try_emplace(size, matmul.step, size.first,
+                                        size.second, matmul.sumsPitch);
       routine.scratchBytes =
           std::max(routine.scratchBytes, entry.first->second.scratchBytes());
     }
   } catch (const dnnl::error &error) {
     return failure(error);
   }
-  routine.run = [matmul, products = std::move(products)](const Task &task) {
+  int64_t sumsOffset = (routine.scratchBytes + 63) / 64 * 64;
+  routine.scratchBytes = sumsOffset + matmul.sumsScratchBytes();
+  routine.run = [matmul, sumsOffset,
+                 products = std::move(products)](const Task &task) {
     SingleThreaded guard;
     Matmul::Piece piece = matmul.pieceOf(task);
-    float *result = task.buffer<float>(matmul.productSlot) + piece.result;
+    Matmul::Sums sums = matmul.sumsOf(task, piece, task.scratch + sumsOffset);
     try {
-      products.at({piece.m, piece.n}).run(task, piece, result);
+      products.at({piece.m, piece.n}).run(task, piece, sums.data);
     } catch (const dnnl::error &error) {
       return failure(error);
     }
@@ -156,8 +159,9 @@ absl::StatusOr<Routine> prepareLibraryMatmul(const Matmul &matmul) {
     Matmul::Epilogue epilogue(matmul, task);
     for (int64_t i = 0, stride = matmul.step.result.row;
          matmul.hasEpilogue() && i < piece.m; i += Rows)
-      epilogue.run(result + i * stride, piece.result + i * stride,
-                   std::min(Rows, piece.m - i), piece.n);
+      epilogue.run({sums.data + i * sums.row, sums.row},
+                   piece.result + i * stride, std::min(Rows, piece.m - i),
+                   piece.n);
     return absl::OkStatus();
   };
   return routine;

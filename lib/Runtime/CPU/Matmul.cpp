@@ -14,8 +14,9 @@ static int64_t quarterOfL2() {
 
 Matmul::Matmul(const Step &whole, KernelFunction kernel, int threads)
     : step(std::get<MatmulStep>(whole.work)), stripBytes(quarterOfL2()),
-      productSlot(int(whole.operands.size())), kernel(kernel),
-      batches(Shape(step.batch).elements()) {
+      productSlot(int(whole.operands.size())),
+      storesProduct(whole.results[0].bytes > 0), sumsPitch(step.result.row),
+      kernel(kernel), batches(Shape(step.batch).elements()) {
   int64_t elements = batches * step.m * step.n;
   for (int slot = 2; kernel && slot < productSlot + std::ssize(whole.results);
        ++slot)
@@ -36,6 +37,12 @@ Matmul::Matmul(const Step &whole, KernelFunction kernel, int threads)
                step.n / columns <= MatmulStep::EpilogueColumns
            ? rows
            : columns) *= factor;
+  // A thread's scratch may have to hold a whole piece.
+  constexpr int64_t MaxHeight = 2048, MaxWidth = 4096;
+  if (!storesProduct) {
+    rows *= (step.m - 1) / (rows * MaxHeight) + 1;
+    columns *= (step.n - 1) / (columns * MaxWidth) + 1;
+  }
   auto sideOf = [](int64_t size, int64_t parts, int64_t unit) {
     return std::min(size, ((size - 1) / parts / unit + 1) * unit);
   };
@@ -43,6 +50,15 @@ Matmul::Matmul(const Step &whole, KernelFunction kernel, int threads)
   width = sideOf(step.n, columns, MatmulStep::EpilogueColumns);
   rows = (step.m - 1) / height + 1;
   columns = (step.n - 1) / width + 1;
+  if (!storesProduct && sumsPitch > MaxWidth)
+    sumsPitch = width;
+}
+
+Matmul::Sums Matmul::sumsOf(const Task &task, const Piece &piece,
+                            std::byte *scratch) const {
+  return {storesProduct ? task.buffer<float>(productSlot) + piece.result
+                        : reinterpret_cast<float *>(scratch),
+          sumsPitch};
 }
 
 Matmul::Piece Matmul::pieceOf(const Task &task) const {
@@ -70,17 +86,20 @@ Matmul::Epilogue::Epilogue(const Matmul &matmul, const Task &task)
     : matmul(matmul),
       buffers(task.buffersOf(task.device), task.buffersOf(task.device + 1)) {}
 
-void Matmul::Epilogue::run(float *sums, int64_t position, int64_t rows,
+/// The kernel finds the product's elements as if it were whole, so it takes
+/// several rows at once only if they lie so.
+void Matmul::Epilogue::run(Sums sums, int64_t position, int64_t rows,
                            int64_t columns) {
   const MatmulStep &step = matmul.step;
-  buffers[matmul.productSlot] = sums - position;
   int64_t allRows = matmul.batches * step.m, row = position / step.n,
           first = position - row * step.n,
-          together = step.result.row == step.n ? rows : 1;
+          together = step.result.row == step.n && sums.row == step.n ? rows : 1;
   for (int64_t j = first; j < first + columns; j += MatmulStep::EpilogueColumns)
     for (int64_t i = 0; i < rows; i += together) {
       int64_t unit = j / MatmulStep::EpilogueColumns * allRows + row +
                      (i == 0 ? 0 : i * step.result.row / step.n);
+      buffers[matmul.productSlot] =
+          sums.data + i * (sums.row - step.result.row) - position;
       matmul.kernel(buffers.data(), unit, unit + together);
     }
 }

@@ -29,13 +29,24 @@ public:
   int64_t cost() const { return batches * step.m * step.n * step.k / 8; }
 
   bool hasEpilogue() const { return kernel != nullptr; }
+  struct Sums {
+    float *data;
+    /// From one row to the next.
+    int64_t row;
+  };
+  /// Where a piece's sums go, if they must all be held: into the product, or
+  /// into `scratch` if the step stores none.
+  Sums sumsOf(const Task &task, const Piece &piece, std::byte *scratch) const;
+  int64_t sumsScratchBytes() const {
+    return storesProduct ? 0 : 4 * height * sumsPitch;
+  }
 
   /// Runs the kernel on parts of the product as they are finished.
   class Epilogue {
   public:
     Epilogue(const Matmul &matmul, const Task &task);
-    /// `sums` has the result's strides, and starts at its element `position`.
-    void run(float *sums, int64_t position, int64_t rows, int64_t columns);
+    /// `sums` starts at the result's element `position`.
+    void run(Sums sums, int64_t position, int64_t rows, int64_t columns);
 
   private:
     const Matmul &matmul;
@@ -48,6 +59,9 @@ public:
   /// How much of the right operand can stay in a core's own cache.
   int64_t stripBytes;
   int productSlot;
+  bool storesProduct;
+  /// From one row of sumsOf to the next.
+  int64_t sumsPitch;
   /// The epilogue's buffers that have an element for each of the product's, and
   /// the bytes of one.
   std::vector<std::pair<int, int64_t>> streams;

@@ -136,4 +136,14 @@ inline u32 takeDigit(u32 &number, u32 base) {
 
 #define UNROLL _Pragma("unroll")
 
+/// For epilogues: adds up the sums of the lanes that hold a group of 32
+/// columns, `Run` each.
+template <int Run>
+void storeGroupSum(f32 *row, u64 column, bool isWanted, f32 sum) {
+  UNROLL for (int distance = 16 / Run; distance > 0; distance /= 2) sum +=
+      __shfl_xor_sync(WholeWarp, sum, distance);
+  if (isWanted && column % 32 == 0)
+    row[column / 32] = sum;
+}
+
 #endif // WEFT_CODEGEN_GPU_KERNELS_COMMON_CUH

@@ -21,12 +21,15 @@ struct Panel {
   static u32 indexOf(u32 at) { return DepthStep == 1 ? at / TileK : at % Size; }
   static u32 depthOf(u32 at) { return DepthStep == 1 ? at % TileK : at / Size; }
 
-  void fetch(const f32 *from, i64 count, i64 depth) {
+  /// `sourceOf` says which row or column from `from` an index of the tile is.
+  template <class SourceOf>
+  void fetch(const f32 *from, i64 count, i64 depth, SourceOf sourceOf) {
     UNROLL for (int i = 0; i < Share; ++i) {
       u32 at = i * Threads + threadIdx.x;
-      next[i] = indexOf(at) < count && depthOf(at) < depth
-                    ? from[indexOf(at) * Step + depthOf(at) * DepthStep]
-                    : 0;
+      next[i] =
+          indexOf(at) < count && depthOf(at) < depth
+              ? from[sourceOf(indexOf(at)) * Step + depthOf(at) * DepthStep]
+              : 0;
     }
   }
 
@@ -51,16 +54,19 @@ extern "C" __global__ void __launch_bounds__(Threads)
   u32 y = threadIdx.x / Side, x = threadIdx.x % Side;
   f32 sums[4 * Patches][4 * Patches] = {};
 
-  lhs.fetch(task.lhs, task.rows, task.depth);
-  rhs.fetch(task.rhs, task.columns, task.depth);
+  auto fetch = [&] {
+    lhs.fetch(task.lhs, task.rows, task.depth, [](u32 row) { return row; });
+    rhs.fetch(task.rhs, task.columns, task.depth,
+              [&](u32 column) { return task.rhsColumn(column); });
+  };
+  fetch();
 #pragma unroll 1
   for (u32 round = 0; round < BlockTask::Rounds; ++round) {
     lhs.publish();
     rhs.publish();
     __syncthreads();
     task.advance();
-    lhs.fetch(task.lhs, task.rows, task.depth);
-    rhs.fetch(task.rhs, task.columns, task.depth);
+    fetch();
     UNROLL for (int k = 0; k < TileK; ++k) {
       Pack<f32, 4> left[Patches], right[Patches];
       UNROLL for (int p = 0; p < Patches; ++p) {
@@ -74,10 +80,14 @@ extern "C" __global__ void __launch_bounds__(Threads)
     __syncthreads();
   }
 
-  UNROLL for (int m = 0; m < 4 * Patches; ++m)
-      UNROLL for (int n = 0; n < 4 * Patches; n += Run) {
-    Pack<f32, Run> product;
-    UNROLL for (int i = 0; i < Run; ++i) product.at[i] = sums[m][n + i];
-    task.finishAt(buffers, spread(y, m), spread(x, n), product);
-  }
+  // Registers cannot be indexed, and the epilogue should be compiled only for
+  // one row.
+#pragma unroll 1
+  for (int row = 0; row < 4 * Patches; ++row)
+    UNROLL for (int n = 0; n < 4 * Patches; n += Run) {
+      Pack<f32, Run> product = {};
+      UNROLL for (int m = 0; m < 4 * Patches; ++m) if (m == row)
+          UNROLL for (int i = 0; i < Run; ++i) product.at[i] = sums[m][n + i];
+      task.finishAt(buffers, spread(y, row), spread(x, n), product);
+    }
 }

@@ -8,7 +8,7 @@
 #define WEFT_CODEGEN_GPU_KERNELS_FLASH_CUH
 
 #include "Attention.cuh"
-#include "TensorCore.cuh"
+#include "HalfTiles.cuh"
 
 using HeldTile = Tile<Held, Width>;
 using StreamedTile = Tile<Streamed, Width>;

@@ -1,14 +1,12 @@
 // Which part of a matmul a block does.
 //
-// Buffers 0 and 1 are the operands. Config.h has `finish`, which takes `Run`
-// neighbours of the product with their position and column, does the epilogue,
-// and stores. With `Splits`, each part of K has a product of its own, and
-// SumSplits.cu does the epilogue.
+// Buffers 0 and 1 are the operands. With `Splits`, each part of K stores a
+// product of its own in buffer 2, and SumSplits.cu does the epilogue.
 
 #ifndef WEFT_CODEGEN_GPU_KERNELS_MATMUL_CUH
 #define WEFT_CODEGEN_GPU_KERNELS_MATMUL_CUH
 
-#include "Config.h"
+#include "Finish.cuh"
 
 struct BlockTask {
   static constexpr i64 TilesM = divideUp(M, TileM), TilesN = divideUp(N, TileN);
@@ -21,14 +19,20 @@ struct BlockTask {
   const Operand *lhs, *rhs;
   /// How much is left from there.
   i64 rows, columns, depth;
-  i64 firstColumn, firstPosition;
+  /// Within its matrix; the column is a place in the order of visits.
+  i64 firstRow, firstColumn;
+  /// Among the rows of all the matrices.
+  i64 resultRow;
+  u32 split;
 
   explicit BlockTask(const Buffers &buffers) {
     u32 number = blockIdx.x, tile = takeDigit(number, TilesM * TilesN);
-    u32 split = takeDigit(number, Splits), batch = number;
+    split = takeDigit(number, Splits);
+    u32 batch = number;
     u32 top = tile / (Band * TilesN) * Band, inBand = tile % (Band * TilesN);
     u32 height = TilesM % Band == 0 ? Band : min(Band, u32(TilesM) - top);
     i64 m = i64(top + inBand % height) * TileM, k = split * Rounds * TileK;
+    firstRow = m;
     firstColumn = i64(inBand / height) * TileN;
     lhs = buffers.as<Operand>(0) + lhsStart(batch) + m * LhsRow + k * LhsColumn;
     rhs = buffers.as<Operand>(1) + rhsStart(batch) + k * RhsRow +
@@ -36,8 +40,7 @@ struct BlockTask {
     rows = M % TileM == 0 ? TileM : M - m;
     columns = N % TileN == 0 ? TileN : N - firstColumn;
     depth = min(K - k, Rounds * TileK);
-    firstPosition = i64(split) * Products + resultStart(batch) + m * ResultRow +
-                    firstColumn;
+    resultRow = resultStart(batch) / N + m * (ResultRow / N);
   }
 
   void advance() {
@@ -46,11 +49,23 @@ struct BlockTask {
     depth -= TileK;
   }
 
+  /// How many columns from `rhs` the tile's `column` lies.
+  i64 rhsColumn(u32 column) const {
+    return PairDistance == 0
+               ? column
+               : i64(columnAt(firstColumn + column)) - firstColumn;
+  }
+
+  /// All lanes of a warp call it together, each with the columns after the last
+  /// one's.
   void finishAt(const Buffers &buffers, u32 row, u32 column,
                 const Pack<f32, Run> &product) const {
-    if (row < rows && column < columns)
-      finish(buffers, product, firstPosition + i64(row) * ResultRow + column,
-             firstColumn + column);
+    bool isInside = row < rows && column < columns;
+    u64 y = resultRow + i64(row) * (ResultRow / N), x = firstColumn + column;
+    if constexpr (Splits == 1)
+      finishRun(buffers, product, y, x, isInside);
+    else if (isInside)
+      store(buffers.as<f32>(2) + i64(split) * Products + y * N + x, product);
   }
 };
 

@@ -1,17 +1,27 @@
-// Adds the products of a matmul's parts of K, in order, and does its epilogue.
+// Adds the products of a split-K matmul, in order, and does its epilogue.
+//
+// Buffer 0 holds each part's product, and then each part's sums of an operand.
 
-#include "Config.h"
+#include "Finish.cuh"
 
 extern "C" __global__ void __launch_bounds__(Threads)
     weftSumSplits(Buffers buffers) {
-  i64 position = (i64(blockIdx.x) * Threads + threadIdx.x) * Run;
-  if (position >= Products)
-    return;
+  const f32 *parts = buffers.as<f32>(0);
+  u64 thread = u64(blockIdx.x) * Threads + threadIdx.x, position = thread * Run;
+  bool isInside = position < Products;
   Pack<f32, Run> sum = {};
-  UNROLL for (i64 split = 0; split < Splits; ++split) {
-    Pack<f32, Run> part =
-        load<Run>(buffers.as<f32>(0) + split * Products + position);
-    UNROLL for (int i = 0; i < Run; ++i) sum.at[i] += part.at[i];
-  }
-  finish(buffers, sum, position, position % N);
+  if (isInside)
+    UNROLL for (i64 split = 0; split < Splits; ++split) {
+      Pack<f32, Run> part = load<Run>(parts + split * Products + position);
+      UNROLL for (int i = 0; i < Run; ++i) sum.at[i] += part.at[i];
+    }
+  finishRun(buffers, sum, position / N, position % N, isInside);
+
+  if constexpr (SumCount > 0)
+    if (thread < SumCount) {
+      f32 total = 0;
+      UNROLL for (i64 split = 0; split < Splits; ++split) total +=
+          parts[i64(Splits) * Products + split * SumCount + thread];
+      buffers.as<f32>(SumsBuffer)[thread] = total;
+    }
 }

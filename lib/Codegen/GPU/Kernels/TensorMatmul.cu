@@ -1,13 +1,12 @@
 // A matmul of bf16 or f16 on tensor cores.
 //
 // Tiles of both operands flow through a ring of `Stages` in shared memory. Each
-// warp holds half of the tile's rows and `WarpN` of its columns, and loads the
-// next 16 of depth into registers while it multiplies the last.
+// warp loads the next 16 of depth into registers while it multiplies the last.
 
-#include "Matmul.cuh"
-#include "TensorCore.cuh"
+#include "HalfTiles.cuh"
+#include "WarpSums.cuh"
 
-constexpr int WarpM = TileM / 2, Slices = TileK / 16;
+constexpr int Slices = TileK / 16;
 constexpr bool LhsIsTransposed = LhsColumn != 1,
                RhsIsTransposed = RhsColumn == 1;
 /// Each lies as it does in global memory.
@@ -15,10 +14,6 @@ using LhsTile =
     Tile<LhsIsTransposed ? TileK : TileM, LhsIsTransposed ? TileM : TileK>;
 using RhsTile =
     Tile<RhsIsTransposed ? TileK : TileN, RhsIsTransposed ? TileN : TileK>;
-using Sums = f32[WarpM / 16][WarpN / 8][4];
-
-inline u32 warpRow() { return warp() % 2 * WarpM; }
-inline u32 warpColumn() { return warp() / 2 * WarpN; }
 
 struct Stage {
   LhsTile lhs;
@@ -34,9 +29,17 @@ struct Stage {
     else
       lhs.fill<LhsIsAligned>(task.lhs, LhsRow, task.rows, task.depth);
     if constexpr (RhsIsTransposed)
-      rhs.fill<RhsIsAligned>(task.rhs, RhsRow, task.depth, task.columns);
+      rhs.gather<RhsIsAligned>(
+          [&](u32 k, u32 n) {
+            return task.rhs + i64(k) * RhsRow + task.rhsColumn(n);
+          },
+          task.depth, task.columns);
     else
-      rhs.fill<RhsIsAligned>(task.rhs, RhsColumn, task.columns, task.depth);
+      rhs.gather<RhsIsAligned>(
+          [&](u32 n, u32 k) {
+            return task.rhs + task.rhsColumn(n) * RhsColumn + k;
+          },
+          task.columns, task.depth);
     commitCopies();
     task.advance();
   }
@@ -61,29 +64,53 @@ struct Slice {
   }
 };
 
-/// Sixteen rows at a time pass through shared memory, after which neighbouring
-/// lanes hold neighbouring columns.
-inline void finishSums(const Buffers &buffers, const BlockTask &task,
-                       const Sums &sums) {
-  constexpr int Pitch = WarpN + 8;
-  f32 *slab = sharedAt<f32>(0) + warp() * 16 * Pitch;
-#pragma unroll 1
-  for (int turn = 0; turn < WarpM / 16; ++turn) {
-    // Registers cannot be indexed, and the epilogue should be compiled once.
-    UNROLL for (int m = 0; m < WarpM / 16; ++m) if (m == turn)
-        UNROLL for (int n = 0; n < WarpN / 8; ++n)
-            UNROLL for (int i = 0; i < 4; i += 2)
-                store(slab + rowOfSum(i) * Pitch + 8 * n + columnOfSum(i),
-                      Pack<f32, 2>{sums[m][n][i], sums[m][n][i + 1]});
-    __syncwarp();
-#pragma unroll 2
-    for (u32 at = lane() * Run; at < 16 * WarpN; at += 32 * Run)
-      task.finishAt(buffers, warpRow() + 16 * turn + at / WarpN,
-                    warpColumn() + at % WarpN,
-                    load<Run>(slab + at / WarpN * Pitch + at % WarpN));
-    __syncwarp();
+/// An operand's sums over the depth, such as a bias's gradient. The warps along
+/// one edge of the product add up the fragments that they hold anyway.
+struct DepthSums {
+  static constexpr int Pieces = (SumsRhs ? WarpN : WarpM) / 8;
+  /// A lane's part of the row or column `8 * piece + lane / 4`.
+  f32 parts[Pieces] = {};
+  bool isMine;
+
+  explicit DepthSums(const BlockTask &task)
+      : isMine(SumCount > 0 &&
+               (SumsRhs ? task.firstRow + warpRow()
+                        : task.firstColumn + warpColumn()) == 0) {}
+
+  static f32 sumOf(u32 word) {
+    auto pair = bitCast<Pack<Operand, 2>>(word);
+    return f32(pair.at[0]) + f32(pair.at[1]);
   }
-}
+
+  void add(const Slice &slice) {
+    if (isMine)
+      UNROLL for (int p = 0; p < Pieces; ++p) {
+        if constexpr (SumsRhs)
+          parts[p] += sumOf(slice.right[p / 2][p % 2 * 2]) +
+                      sumOf(slice.right[p / 2][p % 2 * 2 + 1]);
+        else
+          parts[p] += sumOf(slice.left[p / 2][p % 2]) +
+                      sumOf(slice.left[p / 2][p % 2 + 2]);
+      }
+  }
+
+  void store(const Buffers &buffers, const BlockTask &task) const {
+    if (!isMine)
+      return;
+    f32 *sums = Splits == 1 ? buffers.as<f32>(SumsBuffer)
+                            : buffers.as<f32>(2) + i64(Splits) * Products +
+                                  task.split * SumCount;
+    UNROLL for (int p = 0; p < Pieces; ++p) {
+      f32 sum = parts[p] + __shfl_xor_sync(WholeWarp, parts[p], 1);
+      sum += __shfl_xor_sync(WholeWarp, sum, 2);
+      i64 place = 8 * p + lane() / 4 +
+                  (SumsRhs ? task.firstColumn + warpColumn()
+                           : task.firstRow + warpRow());
+      if (lane() % 4 == 0 && place < SumCount)
+        sums[SumsRhs ? columnAt(place) : place] = sum;
+    }
+  }
+};
 
 extern "C" __global__ void __launch_bounds__(Threads)
     weftTensorMatmul(Buffers buffers) {
@@ -94,6 +121,7 @@ extern "C" __global__ void __launch_bounds__(Threads)
   awaitCopies<Stages - 2>();
 
   Sums sums = {};
+  DepthSums depthSums(task);
   Slice slices[2];
   slices[0].loadFrom(Stage(0), 0);
 #pragma unroll 1
@@ -108,8 +136,10 @@ extern "C" __global__ void __launch_bounds__(Threads)
       if (i == 0)
         Stage(round + Stages - 1).fillFrom(task);
       slices[i % 2].addTo(sums);
+      depthSums.add(slices[i % 2]);
     }
   }
   awaitCopies<0>();
+  depthSums.store(buffers, task);
   finishSums(buffers, task, sums);
 }

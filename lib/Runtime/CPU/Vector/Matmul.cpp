@@ -78,12 +78,12 @@ public:
         packsLeft(step.lhs.column != 1 || step.k % Words::Depth != 0 ||
                   byteWidth(step.storedAs(step.lhs)) * Words::Depth != 4 ||
                   step.lhs.isWide || step.lhs.row % Words::Depth != 0),
-        keepsProduct(!matmul.hasEpilogue() || step.k > stretch ||
+        keepsProduct(matmul.storesProduct || step.k > stretch ||
                      step.result.row != step.n || step.n > MaxScratchRow) {}
 
   int64_t scratchBytes() const {
-    return 4 * (strip * words + (packsLeft ? band * leftStride : 0) +
-                (keepsProduct ? 0 : TileRows * step.n));
+    return 4 * (strip * words + (packsLeft ? band * leftStride : 0)) +
+           (keepsProduct ? matmul.sumsScratchBytes() : 4 * TileRows * step.n);
   }
 
   void run(const Task &task) const {
@@ -92,8 +92,10 @@ public:
     Panels<float> right{reinterpret_cast<float *>(task.scratch), words};
     float *packedLeft = right.data + strip * words,
           *spare = packedLeft + (packsLeft ? band * leftStride : 0);
-    Strided<float> c{task.buffer<float>(matmul.productSlot) + piece.result,
-                     step.result.row};
+    Matmul::Sums sums =
+        matmul.sumsOf(task, piece, reinterpret_cast<std::byte *>(spare));
+    Strided<float> c{sums.data, sums.row};
+    int64_t pitch = step.result.row;
 
     for (int64_t i = 0; i < piece.m; i += band)
       for (int64_t p = 0; p < step.k; p += stretch) {
@@ -129,20 +131,20 @@ public:
             int64_t rows = std::min(TileRows, m - row);
             for (int64_t column = 0; column < n; column += ColumnUnit) {
               int64_t columns = std::min(ColumnUnit, n - column),
-                      position = piece.result + (i + row) * c.row + j + column;
+                      position = piece.result + (i + row) * pitch + j + column;
               Strided<float> tile = keepsProduct ? c.from(i + row, j + column)
-                                                 : Strided<float>{spare, c.row};
+                                                 : Strided<float>{spare, pitch};
               next.advance();
               if (keepsProduct)
                 prefetchRows(tile.data, 4 * tile.row, rows, 4 * columns);
               if (isLast)
                 for (auto [slot, width] : matmul.streams)
                   prefetchRows(task.buffer(slot) + position * width,
-                               c.row * width, rows, columns * width);
+                               pitch * width, rows, columns * width);
               multiply<Words>(a.from(row, 0), right.from(0, column), tile, rows,
                               columns, (k - 1) / Words::Depth + 1, p > 0);
               if (isLast)
-                epilogue.run(tile.data, position, rows, columns);
+                epilogue.run({tile.data, tile.row}, position, rows, columns);
             }
           }
         }

@@ -1,0 +1,32 @@
+// What becomes of a matmul's product.
+//
+// Config.h defines `finish(buffers, own, partner, row, column, isInside)`. It
+// takes `Run` neighbours of the product, does the epilogue, and stores. All
+// lanes of a warp call it together, each with the columns after the last one's.
+//
+// With a `PairDistance`, a kernel visits the columns in another order: each 8
+// are followed by their 8 partners, so that nearby lanes hold both.
+
+#ifndef WEFT_CODEGEN_GPU_KERNELS_FINISH_CUH
+#define WEFT_CODEGEN_GPU_KERNELS_FINISH_CUH
+
+#include "Config.h"
+
+/// The column at this place in the order of visits.
+inline u64 columnAt(u64 place) {
+  constexpr u64 Distance = PairDistance > 0 ? PairDistance : 8;
+  u64 inHalves = place / 16 * 8 + place % 8, half = place / 8 % 2;
+  return PairDistance > 0 ? inHalves + (inHalves / Distance + half) * Distance
+                          : place;
+}
+
+inline void finishRun(const Buffers &buffers, const Pack<f32, Run> &own,
+                      u64 row, u64 place, bool isInside) {
+  Pack<f32, Run> partner = own;
+  if constexpr (PairDistance > 0)
+    UNROLL for (int i = 0; i < Run; ++i) partner.at[i] =
+        __shfl_xor_sync(WholeWarp, own.at[i], 8 / Run);
+  finish(buffers, own, partner, row, columnAt(place), isInside);
+}
+
+#endif // WEFT_CODEGEN_GPU_KERNELS_FINISH_CUH
