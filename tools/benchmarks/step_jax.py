@@ -39,6 +39,8 @@ narrow_product.defvjp(product_forward, product_gradient)
 
 
 def product(x: Any, weight: Any) -> Any:
+    if jax.default_backend() == "gpu":
+        return x @ weight.astype(x.dtype)
     return x @ weight if x.dtype == jnp.float32 else narrow_product(x, weight)
 
 
@@ -98,7 +100,10 @@ class Pass:
             weights = self.drop(jax.nn.softmax(scores + bias)).astype(v.dtype)
             mixed = jnp.einsum("bhqk,bkhd->bqhd", weights, v)
         else:
-            mixed = jax.nn.dot_product_attention(q, k, v, is_causal=True)
+            kernel = "cudnn" if self.work.target == "cuda" else None
+            mixed = jax.nn.dot_product_attention(
+                q, k, v, is_causal=True, implementation=kernel
+            )
         return self.drop(self.linear(name + ".out", mixed.reshape(-1, self.work.width)))
 
     def mlp(self, name: str, x: Any) -> Any:
@@ -141,7 +146,7 @@ class Pass:
         else:
             x = self.stack("decoder", inputs)
         head = self.params["head"] if "head" in self.params else self.params["tokens"].T
-        logits = product(x, head)
+        logits = product(x, head).astype(jnp.float32)
         labels = targets.reshape(-1)
         return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
 
@@ -158,8 +163,10 @@ def spec_of(name: str, rank: int, axis: str) -> Any:
 
 def main(description: str) -> None:
     work = Work(**json.loads(description))
-    jax.config.update("jax_num_cpu_devices", 2 if work.axis else 1)
-    mesh = Mesh(np.array(jax.devices()), ("x",))
+    devices = 2 if work.axis else 1
+    jax.config.update("jax_platforms", work.target)
+    jax.config.update("jax_num_cpu_devices", devices)
+    mesh = Mesh(np.array(jax.devices()[:devices]), ("x",))
 
     def create(name: str, shape: tuple[int, ...]) -> Any:
         if name == "tokens" and work.axis == "tensor":

@@ -113,6 +113,7 @@ class Model:
 
 def main(description: str, mode: str) -> None:
     work = Work(**json.loads(description))
+    torch.set_default_device(work.target)
     model = Model(work)
     params = list(model.params.values())
     inputs = torch.randint(work.vocabulary, (work.batch, work.length))
@@ -126,7 +127,7 @@ def main(description: str, mode: str) -> None:
 
     def backward() -> Any:
         optimizer.zero_grad()
-        with torch.autocast("cpu", torch.bfloat16, enabled=work.dtype == "bf16"):
+        with torch.autocast(work.target, torch.bfloat16, enabled=work.dtype == "bf16"):
             loss = forward(inputs, targets)
         loss.backward()
         return loss

@@ -27,6 +27,7 @@ class Work:
     axis: str = ""
     # Short steps are timed many at a time.
     repeats: int = 1
+    target: str = "cpu"
 
     @property
     def head_size(self) -> int:

@@ -43,6 +43,49 @@ Tensors elementwise() {
                     [](const Tensor &c) { return c * 3; }, ones({}))};
 }
 
+/// Merged projections with biases and a rotary embedding, a gated MLP, a norm
+/// and a residual, with their gradients and the squares of those.
+Tensors layer(DType dtype, int64_t rows, int64_t width) {
+  Tensors inputs = {noise(0, {rows, width}, DType::F32)};
+  for (int i = 0; i < 5; ++i) {
+    inputs.push_back(noise(2 * i + 1, {width, width}, DType::F32) / 8);
+    inputs.push_back(noise(2 * i + 2, {width}, DType::F32));
+  }
+  auto forward = [&](const Tensors &in) {
+    auto project = [&](const Tensor &x, int i) {
+      return (matmul(x, in[2 * i + 1].astype(dtype), DType::F32) +
+              in[2 * i + 2])
+          .astype(dtype);
+    };
+    Tensor x = in[0].astype(dtype), wide = x.astype(DType::F32);
+    Tensor normed =
+        (wide * rsqrt(mean(square(wide), -1, KeepDims::Yes)) * in[2])
+            .astype(dtype);
+    Tensors qk = optimizationBarrier(
+        Tensors{nn::rotary(reshape(project(normed, 0), {1, rows, -1, 32})),
+                nn::rotary(reshape(project(normed, 1), {1, rows, -1, 32}))});
+    Tensor mixed = reshape(qk[0] + qk[1], x.shape());
+    return x + project(nn::silu(project(mixed, 2)) * project(mixed, 3), 4);
+  };
+  auto [out, pullback] = vjp(forward, optimizationBarrier(inputs));
+  Tensors results = pullback(noise(11, out.shape(), dtype));
+  for (int i : {1, 3, 9})
+    results.push_back(sum(square(results[i])));
+  results.push_back(out);
+  return results;
+}
+
+/// Transposes through shared memory, and small kernels that share a launch.
+Tensors layouts() {
+  Tensors results;
+  for (int i = 0; i < 3; ++i) {
+    Tensor x = optimizationBarrier(noise(i, {70 + 29 * i, 100}, DType::F32));
+    results.push_back(transpose(x, {1, 0}).astype(DType::BF16));
+    results.push_back(sum(square(x)));
+  }
+  return results;
+}
+
 Tensors reshards() {
   Tensor x = constrain(optimizationBarrier(noise(0, {64, 96}, DType::F32)),
                        {"x", none});
@@ -81,25 +124,30 @@ public:
   }
 
   void checkFunction(const std::string &name, double tolerance,
-                     const std::function<Tensors()> &fn,
-                     const Mesh &mesh = {}) {
+                     const std::function<Tensors()> &fn, const Mesh &mesh = {},
+                     bool allowTf32 = false) {
     check(name, tolerance, jit(fn, {.mesh = mesh}),
-          jit(fn, {.mesh = mesh, .context = gpus}));
+          jit(fn, {.mesh = mesh,
+                   .precision = {.allowTf32 = allowTf32},
+                   .context = gpus}));
   }
 
   void checkMatmul(const std::string &lhs, const std::string &rhs, DType dtype,
-                   int64_t m, int64_t n, int64_t k) {
+                   int64_t m, int64_t n, int64_t k, bool allowTf32 = false) {
     checkFunction(
-        absl::StrCat("matmul-", lhs, "-", rhs, "-", toString(dtype), "-", m,
-                     "-", n, "-", k),
-        1e-5, [=] {
+        absl::StrCat("matmul-", lhs, "-", rhs, "-",
+                     allowTf32 ? "tf32" : toString(dtype), "-", m, "-", n, "-",
+                     k),
+        1e-5,
+        [=] {
           Tensor a = noise(0, lhs == "mk" ? Shape{m, k} : Shape{k, m}, dtype),
                  b = noise(1, rhs == "kn" ? Shape{k, n} : Shape{n, k}, dtype);
           return digest(
               maximum(einsum(lhs + "," + rhs + "->mn", {a, b}, DType::F32) +
                           optimizationBarrier(noise(2, {n}, dtype)),
                       -1));
-        });
+        },
+        {}, allowTf32);
   }
 
   void checkAttention(DType dtype, int64_t length, int64_t size,
@@ -135,8 +183,10 @@ public:
 
   void checkStep(const std::string &name, Design design, DType dtype,
                  const std::string &mesh) {
-    Recipe recipe{design, {1, 64, 4, 2, 16, 128, 96, 32}, 4, 24};
-    recipe.model.precision.compute = dtype;
+    // An odd vocabulary is padded, unless the mesh splits it.
+    Recipe recipe{
+        design, {1, 64, 4, 2, 16, 128, mesh.empty() ? 253 : 96, 32}, 4, 24};
+    recipe.model.precision = {.compute = dtype, .roundActivations = true};
     recipe.method = Recipe::Method::Sgd;
     recipe.microbatches = mesh.starts_with("stage") ? 4 : 1;
     status.Update([&]() -> absl::Status {
@@ -190,21 +240,6 @@ public:
                .compile(inputs));
   }
 
-  void timeStep(Recipe recipe) {
-    models::ModelConfig &model = recipe.model;
-    model.precision.compute = DType::BF16;
-    status.Update([&]() -> absl::Status {
-      WEFT_ASSIGN_OR_RETURN(Trainer trainer, trainerOn(recipe, ""));
-      WEFT_ASSIGN_OR_RETURN(Trainer::State state, trainer.init.evalShape());
-      time("gpt2",
-           {recipe.batch, recipe.length, model.layers, model.width, model.heads,
-            model.vocabulary},
-           6 * double(treeSize(state.params) * recipe.batch * recipe.length),
-           trainer.step.compile(abstractOf(state), trainer.abstractBatch()));
-      return absl::OkStatus();
-    }());
-  }
-
   std::vector<HardwareCase> cases;
   absl::Status status;
   Context gpus{{.target = Target::Cuda}};
@@ -225,11 +260,13 @@ private:
     WEFT_ASSIGN_OR_RETURN(
         JitOptions options,
         models::withStandardAxes({.mesh = mesh, .context = gpus}));
+    // Three ragged chunks of the loss.
+    options.lossChunkTokens = text.empty() ? 40 : 0;
     return Trainer::create(recipe, options);
   }
 };
 
-void addFullCases(CaseMaker &make, Recipe gpt2) {
+void addFullCases(CaseMaker &make) {
   using enum DType;
   make.checkFunction("elementwise", 1e-5, elementwise);
   for (const char *lhs : {"mk", "km"})
@@ -239,7 +276,12 @@ void addFullCases(CaseMaker &make, Recipe gpt2) {
       make.checkMatmul(lhs, rhs, BF16, 1161, 1543, 99);
       make.checkMatmul(lhs, rhs, BF16, 72, 136, 4200);
       make.checkMatmul(lhs, rhs, F32, 1160, 1544, 35);
+      make.checkMatmul(lhs, rhs, F32, 1160, 1284, 36, /*allowTf32=*/true);
     }
+  make.checkMatmul("mk", "nk", F32, 65, 77, 1101, /*allowTf32=*/true);
+  make.checkFunction("layer-bf16", 2e-2, [] { return layer(BF16, 1200, 128); });
+  make.checkFunction("layer-f32", 1e-4, [] { return layer(F32, 100, 64); });
+  make.checkFunction("layouts", 1e-5, layouts);
   make.checkMatmul("mk", "kn", F32, 650, 771, 35);
   make.checkMatmul("km", "kn", F32, 30, 50, 3000);
   for (int64_t size : {32, 64, 80, 128, 256})
@@ -249,6 +291,7 @@ void addFullCases(CaseMaker &make, Recipe gpt2) {
   make.checkAttention(F32, 100, 20, true);
   make.checkStep("gpt2", Design::Gpt2, F32, "");
   make.checkStep("gpt2", Design::Gpt2, BF16, "");
+  make.checkStep("llama", Design::Llama, BF16, "");
   make.checkStep("t5", Design::T5, F32, "");
   make.checkStep("llama", Design::Llama, F32, "fsdp=2");
   make.checkStep("llama", Design::Llama, BF16, "tensor=2");
@@ -262,9 +305,6 @@ void addFullCases(CaseMaker &make, Recipe gpt2) {
   make.timeMatmul(8192, 3072, 768);
   make.timeAttention(8, 1024, 12, 64);
   make.timeAttention(2, 8192, 16, 128);
-  gpt2.batch = 8;
-  gpt2.length = 1024;
-  make.timeStep(gpt2);
 
   make.gpus = Context({.target = Target::Cuda, .deterministic = true});
   make.checkFunction("deterministic-elementwise", 1e-5, elementwise);
@@ -279,11 +319,8 @@ absl::StatusOr<std::vector<HardwareCase>> hardwareCases(bool isSmall) {
   make.checkMatmul("mk", "kn", DType::BF16, 72, 40, 24);
   make.checkAttention(DType::BF16, 40, 16, false);
   make.timeMatmul(64, 64, 64);
-  WEFT_ASSIGN_OR_RETURN(Recipe gpt2, models::preset("gpt2"));
-  if (isSmall)
-    make.timeStep({Design::Gpt2, {1, 16, 1, 1, 16, 32, 32, 8}, 1, 8});
-  else
-    addFullCases(make, gpt2);
+  if (!isSmall)
+    addFullCases(make);
   WEFT_RETURN_IF_ERROR(make.status);
   return std::move(make.cases);
 }

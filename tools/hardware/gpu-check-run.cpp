@@ -2,11 +2,13 @@
 // CPU back end.
 
 #include "CommandLine.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "weft/Executable/Format.h"
 #include "weft/Runtime/CUDA/CudaBackend.h"
-#include "weft/Runtime/RunNamed.h"
+#include "weft/Runtime/Runtime.h"
 #include "weft/Support/File.h"
+#include "weft/Support/Safetensors.h"
 #include "weft/Support/Status.h"
 
 #include <chrono>
@@ -51,6 +53,8 @@ static absl::Status expectEqualReplicas(const DeviceTensor &tensor) {
   return absl::OkStatus();
 }
 
+/// The first run launches each step alone, the second captures CUDA graphs, and
+/// the third replays them.
 static absl::StatusOr<std::string> check(Runtime &runtime,
                                          const Executable &executable,
                                          const std::string &name,
@@ -58,15 +62,25 @@ static absl::StatusOr<std::string> check(Runtime &runtime,
   WEFT_ASSIGN_OR_RETURN(NamedTensors inputs, readSafetensors(name + ".inputs"));
   WEFT_ASSIGN_OR_RETURN(NamedTensors expected,
                         readSafetensors(name + ".expected"));
-  WEFT_ASSIGN_OR_RETURN(std::vector results,
-                        runOnDevices(runtime, executable, inputs));
-  NamedTensors found;
-  for (size_t i = 0; i < results.size(); ++i) {
-    WEFT_RETURN_IF_ERROR(expectEqualReplicas(results[i]));
-    WEFT_ASSIGN_OR_RETURN(found[executable.outputs[i].name],
-                          Runtime::fetch(results[i]));
+  WEFT_ASSIGN_OR_RETURN(auto loaded,
+                        runtime.load(std::make_shared<Executable>(executable)));
+  double error = 0;
+  for (int round = 0; round < 3; ++round) {
+    std::vector<DeviceTensor> placed;
+    for (const Port &port : executable.inputs) {
+      WEFT_ASSIGN_OR_RETURN(placed.emplace_back(),
+                            runtime.place(inputs.at(port.name), executable.mesh,
+                                          port.sharding, port.stages));
+    }
+    WEFT_ASSIGN_OR_RETURN(std::vector results, runtime.run(*loaded, placed));
+    NamedTensors found;
+    for (size_t i = 0; i < results.size(); ++i) {
+      WEFT_RETURN_IF_ERROR(expectEqualReplicas(results[i]));
+      WEFT_ASSIGN_OR_RETURN(found[executable.outputs[i].name],
+                            Runtime::fetch(results[i]));
+    }
+    error = std::max(error, errorOf(found, expected));
   }
-  double error = errorOf(found, expected);
   std::string text =
       absl::StrFormat("error %.1e of %.0e allowed", error, tolerance);
   if (error > tolerance)
@@ -118,22 +132,33 @@ measure(Runtime &runtime, const Executable &executable, double flops) {
                          flops / seconds / 1e12);
 }
 
+static bool offers(const Executable &executable, GpuRoutine::Kind kind) {
+  return std::ranges::any_of(executable.gpu.plans, [&](const GpuPlan &plan) {
+    return std::ranges::count(plan.routines, kind, &GpuRoutine::kind) > 0;
+  });
+}
+
 static absl::Status runCases(const std::vector<std::string> &arguments) {
   WEFT_ASSIGN_OR_RETURN(std::string list, readFile(arguments[0]));
   int failures = 0;
-  // A fast kernel that fails its check at load is replaced, with a warning.
-  DiagnosticSink sink = [&](const Diagnostic &warning) {
-    tools::printWarning(warning);
-    failures += warning.message.find("disagrees") != std::string::npos;
+  // A kernel that fails its check at load, or a capture that fails, is replaced
+  // with a warning.
+  DiagnosticSink sink = [&](const Diagnostic &diagnostic) {
+    tools::printWarning(diagnostic);
+    failures += diagnostic.severity == Diagnostic::Severity::Warning;
   };
   std::map<std::string, Runtime> runtimes;
-  for (auto [matmul, attention] : {std::pair("weft", AttentionChoice::Weft),
-                                   {"cublaslt", AttentionChoice::Weft},
-                                   {"auto", AttentionChoice::Auto}})
-    runtimes.try_emplace(
-        matmul, createCudaBackend({.matmul = *parseMatmulChoice(matmul),
-                                   .attention = attention},
-                                  sink));
+  for (const auto &[choice, options] : std::map<std::string, CudaOptions>{
+           {"weft",
+            {.matmul = MatmulChoice::Weft, .attention = AttentionChoice::Weft}},
+           {"cublaslt",
+            {.matmul = MatmulChoice::CublasLt,
+             .attention = AttentionChoice::Weft}},
+           {"cudnn",
+            {.matmul = MatmulChoice::Weft,
+             .attention = AttentionChoice::Cudnn}},
+           {"auto", {}}})
+    runtimes.try_emplace(choice, createCudaBackend(options, sink));
   WEFT_ASSIGN_OR_RETURN(Devices devices, runtimes.at("weft").open(1));
   std::cout << "On: " << devices.name << "\n";
 
@@ -142,13 +167,11 @@ static absl::Status runCases(const std::vector<std::string> &arguments) {
   for (double figure = 0; lines >> action >> name >> figure;) {
     WEFT_ASSIGN_OR_RETURN(std::string bytes, readFile(name + ".weft"));
     WEFT_ASSIGN_OR_RETURN(Executable executable, deserialize(bytes));
-    bool hasMatmul =
-        std::ranges::any_of(executable.steps, [](const Step &step) {
-          return std::holds_alternative<MatmulStep>(step.work);
-        });
-    for (auto &[matmul, runtime] : runtimes) {
-      if (matmul != "weft" &&
-          (!hasMatmul || (matmul == "auto" && action == "check")))
+    for (auto &[choice, runtime] : runtimes) {
+      if ((choice == "cublaslt" &&
+           !offers(executable, GpuRoutine::Kind::CublasLt)) ||
+          (choice == "cudnn" && !offers(executable, GpuRoutine::Kind::Cudnn)) ||
+          (choice == "auto" && action == "check"))
         continue;
       absl::StatusOr<std::string> outcome = "skipped: too few GPUs";
       if (absl::Status opened =
@@ -156,8 +179,10 @@ static absl::Status runCases(const std::vector<std::string> &arguments) {
           opened.message().find("but the driver shows") == std::string::npos)
         outcome = action == "check" ? check(runtime, executable, name, figure)
                                     : measure(runtime, executable, figure);
+      if (absl::StrContains(outcome.status().message(), "cannot load cuDNN"))
+        outcome = "skipped: no cuDNN";
       failures += !outcome.ok();
-      std::cout << absl::StrFormat("%-40s %-8s %s\n", name, matmul,
+      std::cout << absl::StrFormat("%-40s %-8s %s\n", name, choice,
                                    outcome.value_or(
                                        "FAILED: " +
                                        std::string(outcome.status().message())))

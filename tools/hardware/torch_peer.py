@@ -32,35 +32,6 @@ def attention(batch: int, length: int, heads: int, size: int, gradient: int) -> 
     return work
 
 
-def gpt2(
-    batch: int, length: int, layers: int, width: int, heads: int, vocabulary: int
-) -> Work:
-    nn = torch.nn
-    tokens, positions = nn.Embedding(vocabulary, width), nn.Embedding(length, width)
-    layer = nn.TransformerEncoderLayer(
-        width, heads, 4 * width, 0.0, nn.GELU("tanh"), batch_first=True, norm_first=True
-    )
-    blocks = nn.TransformerEncoder(
-        layer, layers, nn.LayerNorm(width), enable_nested_tensor=False
-    )
-    model = nn.ModuleList([tokens, positions, blocks]).cuda()
-    adamw = torch.optim.AdamW(model.parameters(), fused=True)
-    text = torch.randint(vocabulary, (batch, length), device="cuda")
-    mask = nn.Transformer.generate_square_subsequent_mask(length, device="cuda")
-
-    def work() -> None:
-        with torch.autocast("cuda", torch.bfloat16):
-            hidden = blocks(tokens(text) + positions.weight, mask, is_causal=True)
-            logits = functional.linear(hidden, tokens.weight)
-            loss = functional.cross_entropy(logits.flatten(0, 1), text.flatten())
-        loss.backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        adamw.step()
-        adamw.zero_grad()
-
-    return work
-
-
 def seconds_for(work: Work, rounds: int) -> float:
     torch.cuda.synchronize()
     start = time.perf_counter()
@@ -71,11 +42,7 @@ def seconds_for(work: Work, rounds: int) -> float:
 
 
 def main() -> None:
-    kinds: dict[str, Callable[..., Work]] = {
-        "matmul": matmul,
-        "attention": attention,
-        "gpt2": gpt2,
-    }
+    kinds: dict[str, Callable[..., Work]] = {"matmul": matmul, "attention": attention}
     with open(sys.argv[1]) as cases:
         for action, name, flops in map(str.split, cases):
             if action == "time":
