@@ -1,5 +1,6 @@
 #include "DeviceFlags.h"
 
+#include "CommandLine.h"
 #include "absl/flags/flag.h"
 #include "weft/Support/Status.h"
 
@@ -50,7 +51,7 @@ parseAttentionChoice(const std::string &name) {
       "expected the attention auto, weft or cudnn, but found '", name, "'");
 }
 
-absl::StatusOr<DeviceFlags> readDeviceFlags() {
+absl::StatusOr<DeviceFlags> readDeviceFlags(bool hasGpus) {
   using absl::GetFlag;
   WEFT_ASSIGN_OR_RETURN(MatmulChoice matmul,
                         parseMatmulChoice(GetFlag(FLAGS_matmul)));
@@ -59,6 +60,14 @@ absl::StatusOr<DeviceFlags> readDeviceFlags() {
   if (GetFlag(FLAGS_threads) < 0 || !(GetFlag(FLAGS_timeout) > 0))
     return invalidArgument(
         "--threads cannot be negative, and --timeout must be more than 0");
+  for (auto [name, isSet] :
+       {std::pair("matmul", matmul != MatmulChoice::Auto),
+        {"attention", attention != AttentionChoice::Auto},
+        {"cuda-graphs", !GetFlag(FLAGS_cuda_graphs)},
+        {"kernel-cache", GetFlag(FLAGS_kernel_cache) != usualKernelCache()}})
+    if (isSet && !hasGpus)
+      printWarning({.severity = Diagnostic::Severity::Warning,
+                    .message = absl::StrCat("--", name, " does nothing on CPUs")});
   return DeviceFlags{GetFlag(FLAGS_threads),
                      {.matmul = matmul,
                       .timeoutSeconds = GetFlag(FLAGS_timeout),

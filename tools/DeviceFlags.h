@@ -12,7 +12,8 @@ struct DeviceFlags {
   CudaOptions cuda;
 };
 
-absl::StatusOr<DeviceFlags> readDeviceFlags();
+/// Without GPUs, a flag for them draws a warning.
+absl::StatusOr<DeviceFlags> readDeviceFlags(bool hasGpus);
 
 } // namespace weft::tools
 

@@ -228,6 +228,10 @@ absl::StatusOr<Plan> planModule(ModuleOp module, const Topology &topology,
   // A TPU's steps are taken to be fused and overlapped as a GPU's are.
   bool hasGpus =
       topology.chip.multiprocessors > 0 || options.target == Target::Cuda;
+  if (!hasGpus && module->hasAttr(attr::AllowTf32))
+    return invalidArgument(
+        "the program asks for TF32, but ", topology.name,
+        " has no GPUs\n  help: leave out --tf32 or Precision::allowTf32");
   WEFT_ASSIGN_OR_RETURN(
       Executable executable,
       finish(module, addShardPhase, planned,

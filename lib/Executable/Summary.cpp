@@ -232,6 +232,19 @@ std::string describe(const Executable &executable, const Step &step) {
              : work + " (" + how + ")";
 }
 
+std::string describe(const Executable &executable, const Step &step,
+                     int64_t routine) {
+  if (step.plan < 0 || routine == 0)
+    return describe(executable, step);
+  const GpuRoutine &chosen = executable.gpu.plans[step.plan].routines[routine];
+  return absl::StrCat(describeWork(executable, step), " (",
+                      chosen.kind == GpuRoutine::Kind::Plain   ? "plain kernel"
+                      : chosen.kind == GpuRoutine::Kind::Cudnn ? "cuDNN"
+                      : chosen.launches.empty()                ? "cuBLASLt"
+                                              : "cuBLASLt, then a kernel",
+                      ")");
+}
+
 std::vector<std::string> plainKernels(const Executable &executable) {
   std::map<int, std::string> byPlan;
   for (const Step &step : executable.steps)

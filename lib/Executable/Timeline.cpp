@@ -27,10 +27,14 @@ std::string perfettoTrace(const Executable &executable,
                           const std::vector<std::vector<StepTime>> &times) {
   std::vector<std::string> labels;
   labels.reserve(executable.steps.size());
+  std::vector<int64_t> routines(executable.steps.size());
+  for (const std::vector<StepTime> &own : times)
+    for (const StepTime &time : own)
+      routines[time.step] = time.routine;
   for (const Step &step : executable.steps)
     labels.push_back(
         absl::StrFormat(R"("name": %s, "cat": "%s", "args": {"source": %s})",
-                        quoted(describe(executable, step)), categoryOf(step),
+                        quoted(describe(executable, step, routines[labels.size()])), categoryOf(step),
                         quoted(toString(step.location))));
   int64_t origin = INT64_MAX,
           each = executable.mesh.deviceCount() / std::ssize(times);

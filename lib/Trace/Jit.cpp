@@ -21,7 +21,8 @@ struct detail::Specialization {
   mutable std::mutex mutex;
   std::unique_ptr<ir::Verifier> verifier;
   std::shared_ptr<const LoadedExecutable> loaded;
-  std::vector<double> stepSeconds;
+  /// For each step, the time of all calls, and the routine that ran.
+  std::vector<std::pair<double, int64_t>> stepTotals;
   /// Of the latest calls.
   std::deque<std::vector<StepTime>> timeline;
   size_t timelineSteps = 0;
@@ -31,7 +32,7 @@ struct detail::Specialization {
   void record(std::vector<StepTime> times) {
     constexpr size_t MaxSteps = 100'000;
     for (const StepTime &time : times)
-      stepSeconds[time.step] += double(time.length) / 1e9;
+      stepTotals[time.step] = {stepTotals[time.step].first + double(time.length) / 1e9, time.routine};
     timelineSteps += timeline.emplace_back(std::move(times)).size();
     for (; timeline.size() > 1 && timelineSteps > MaxSteps;
          timeline.pop_front())
@@ -70,9 +71,10 @@ const std::vector<Diagnostic> &Compiled::warnings() const {
 std::vector<Compiled::ProfileEntry> Compiled::profile() const {
   std::lock_guard lock(specialization->mutex);
   std::map<std::string, ProfileEntry> byDescription;
-  for (auto [step, seconds] :
-       llvm::zip(executable().steps, specialization->stepSeconds)) {
-    std::string description = describe(executable(), step);
+  for (auto [step, total] :
+       llvm::zip(executable().steps, specialization->stepTotals)) {
+    auto [seconds, routine] = total;
+    std::string description = describe(executable(), step, routine);
     ProfileEntry &entry =
         byDescription
             .try_emplace(description, ProfileEntry{description, step.location})
@@ -294,7 +296,7 @@ struct JitCache::State {
     if (!target.loaded) {
       WEFT_ASSIGN_OR_RETURN(target.loaded, runtime.load(target.executable));
       target.context = options.context;
-      target.stepSeconds.resize(options.profile ? executable.steps.size() : 0);
+      target.stepTotals.resize(options.profile ? executable.steps.size() : 0);
     }
     std::vector<DeviceTensor> inputs;
     for (Tensor &input : inputsOf(target, call)) {

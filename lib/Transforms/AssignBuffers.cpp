@@ -72,6 +72,17 @@ static Overwrites possibleOverwrites(Operation *op) {
   return pairs;
 }
 
+/// Whether an op after `point`, which is in the same block, needs `value`.
+static bool isReadAfter(Value value, Operation *point) {
+  return llvm::any_of(value.getUses(), [&](mlir::OpOperand &use) {
+    Operation *user = use.getOwner();
+    return isView(user)
+               ? isReadAfter(user->getResult(use.getOperandNumber()), point)
+               : point->isBeforeInBlock(
+                     point->getBlock()->findAncestorOpInBlock(*user));
+  });
+}
+
 namespace {
 
 struct Storage {
@@ -102,6 +113,8 @@ public:
 
   void run() {
     copySharedResults();
+    if (overlaps)
+      keepScalarsInPlace();
     for (Flows op : allOps<Flows>(function))
       for (mlir::Region &region : op->getRegions())
         copyMovedArguments(region.front(), carriesOf(op));
@@ -133,6 +146,28 @@ private:
           (argument && !isDonated(argument.getArgNumber())))
         result.set(CopyOp::create(builder, base.getLoc(), result.get()));
       resultOf[baseOf(result.get())] = result.getOperandNumber();
+    }
+  }
+
+  /// A counter whose old value is still needed cannot be updated in place. It
+  /// would then move at each call, and a CUDA graph holds its address. So its new
+  /// value is copied over the old one at the end.
+  void keepScalarsInPlace() {
+    Operation *exit = &function.front().back();
+    mlir::OpBuilder builder(exit);
+    for (Port result : Port::resultsOf(function)) {
+      std::optional like = result.getIndex(attr::Like);
+      Value base = baseOf(result.value());
+      Operation *update = base.getDefiningOp();
+      if (!like || !isDonated(*like) || !update ||
+          shapeOf(base).elements() != 1 ||
+          !isReadAfter(function.getArgument(*like), update))
+        continue;
+      reserved.insert(*like);
+      resultOf.erase(base);
+      Value copy = CopyOp::create(builder, base.getLoc(), result.value());
+      exit->setOperand(result.index, copy);
+      resultOf[copy] = result.index;
     }
   }
 
@@ -181,7 +216,8 @@ private:
     // A result that took a temporary could not use a donated input later.
     if (!storage.input)
       return returned == resultOf.end() || savesCopy ? 1 : 0;
-    if (returned == resultOf.end() || !isDonated(*storage.input))
+    if (returned == resultOf.end() || !isDonated(*storage.input) ||
+        reserved.contains(*storage.input))
       return 0;
     return Port::result(function, returned->second).getIndex(attr::Like) ==
                    storage.input
@@ -390,6 +426,8 @@ private:
   DenseMap<Operation *, std::pair<int, int>> spans;
   DenseMap<Value, int> lastUse;
   DenseMap<Value, unsigned> resultOf;
+  /// The inputs that only their own next values may replace.
+  llvm::DenseSet<unsigned> reserved;
   std::deque<Storage> storages;
   DenseMap<Value, Place> places;
   /// The values that may hand their whole storage on.

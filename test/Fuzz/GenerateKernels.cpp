@@ -11,8 +11,10 @@ Tensor Generator::normalize(const Tensor &x) {
                  oneOf<int64_t>({2, 7, 8, 24})};
   Tensor a = partner(shape) + total(x), scale = partner({shape[2]});
   bool sumsResult = below(2);
-  return tameSum(a, [&](const Tensor &v) {
-    Tensor scaled = tame(v * scale.astype(v.dtype()));
+  // The sums would multiply a gradient until f64 no longer held it exactly.
+  return inexact({a, scale}, dtype == DType::F64 ? dtype : DType::F32, [&](const Tensors &in) {
+    const Tensor &v = in[0];
+    Tensor scaled = tame(v * in[1]);
     Tensor centered = tame(scaled - sum(scaled, -1, KeepDims::Yes));
     Tensor y = tame(centered * sum(centered * v, -1, KeepDims::Yes));
     return y + sum(sumsResult ? y : v, {0, 1}) + sum(v * scaled, {0, 1});

@@ -30,6 +30,9 @@
 
 // RUN: env GPUSIM_FAULT=no-algorithm %{run} --matmul=cublaslt 2>&1 | FileCheck %s --check-prefix=ALGORITHM
 // ALGORITHM: failures.mlir:{{.*}} warning: cuBLASLt has no algorithm for this matmul, so Weft's kernel runs
+// RUN: env GPUSIM_FAULT=failed-matmul %{run} 2>&1 | FileCheck %s --check-prefix=FAILED
+// FAILED: failures.mlir:{{.*}} warning: cuBLASLt failed at this matmul, so another kernel runs
+// RUN: env GPUSIM_FAULT=failed-matmul not %{run} --matmul=cublaslt 2>&1 | grep "error: .*cublasLtMatmul"
 // RUN: env GPUSIM_FAULT=wrong-product not %{run} 2>&1 | FileCheck %s --check-prefix=DISAGREE
 // DISAGREE: failures.mlir:{{.*}} error: Weft's matmul and cuBLASLt's disagree
 

@@ -357,6 +357,8 @@ cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
                void *workspace, size_t workspaceSize, cudaStream_t stream) {
   System &s = simulation();
   std::lock_guard lock(s.mutex);
+  if (s.fault == "failed-matmul")
+    return CUBLAS_STATUS_EXECUTION_FAILED;
   const auto &[needs, biasAlignment, epilogue, splits] =
       as<const Algorithm>(algo);
   auto at = [](const void *pointer) {

@@ -8,7 +8,7 @@
 //   GPUSIM_FAULT     out-of-memory, no-algorithm, wrong-product, wrong-mma,
 //                    wrong-attention, old-cudnn, nccl-error, nccl-hang,
 //                    slow-kernels, slow-first-algorithm,
-//                    failed-capture or failed-update
+//                    failed-matmul, failed-capture or failed-update
 //   GPUSIM_FOLDER    where processes leave their NCCL calls for each other
 //   GPUSIM_REAL_CUDNN  a folder with the real cuDNN, which must then compile
 //                    each graph for an H100

@@ -34,10 +34,21 @@ ABSL_FLAG(std::string, cache, "",
 
 using namespace weft;
 
+static void warnIfNoTf32(const Executable &executable) {
+  if (absl::GetFlag(FLAGS_tf32) &&
+      std::ranges::none_of(executable.steps, [](const Step &step) {
+        const auto *matmul = std::get_if<MatmulStep>(&step.work);
+        return matmul && matmul->allowsTf32;
+      }))
+    tools::printWarning({.severity = Diagnostic::Severity::Warning,
+                         .message = "--tf32 does nothing, since the program has no f32 matmul"});
+}
+
 static absl::Status planFor(const Topology &topology, const std::string &text,
                             const std::string &path,
                             const CompileOptions &options) {
   WEFT_ASSIGN_OR_RETURN(Plan made, plan(text, path, topology, options));
+  warnIfNoTf32(*made.executable);
   std::cout << briefReport(made) << std::flush;
   if (std::string report = absl::GetFlag(FLAGS_report); !report.empty())
     WEFT_RETURN_IF_ERROR(writeReport(report, made));
@@ -82,6 +93,8 @@ static absl::Status compileFile(const std::vector<std::string> &arguments) {
   std::chrono::duration<double> elapsed =
       std::chrono::steady_clock::now() - start;
   auto executable = std::make_shared<Executable>(std::move(made));
+  if (machine.empty())
+    warnIfNoTf32(*executable);
   if (!report.empty() && machine.empty())
     WEFT_RETURN_IF_ERROR(
         writeReport(report, Plan::of(executable, elapsed.count())));

@@ -51,9 +51,8 @@ ABSL_FLAG(std::string, reduction_dtype, "",
           "of the sums of gradients over devices and microbatches");
 ABSL_FLAG(bool, round_partial_sums, false,
           "sum activations over the tensor axis in --dtype, not f32");
-ABSL_FLAG(std::optional<bool>, round_activations, std::nullopt,
-          "keep logits and the gradients of activations in a 16-bit --dtype; "
-          "on by default");
+ABSL_FLAG(bool, round_activations, true,
+          "with a 16-bit --dtype, round logits and the gradients of activations to it");
 ABSL_FLAG(bool, tf32, false,
           "on GPUs, let f32 matmuls round their operands to TF32");
 ABSL_FLAG(std::string, optimizer, "adamw",
@@ -156,10 +155,7 @@ static absl::Status readModel(models::ModelConfig &model) {
   WEFT_RETURN_IF_ERROR(
       choose(model.precision.reduction, FLAGS_reduction_dtype, floats));
   model.precision.roundPartialSums = GetFlag(FLAGS_round_partial_sums);
-  std::optional rounds = GetFlag(FLAGS_round_activations);
-  if (rounds == true && byteWidth(model.precision.compute) != 2)
-    return invalidArgument("--round-activations needs --dtype=bf16 or f16");
-  model.precision.roundActivations = rounds.value_or(true);
+  model.precision.roundActivations = GetFlag(FLAGS_round_activations);
   model.precision.allowTf32 = GetFlag(FLAGS_tf32);
   if (model.precision.allowTf32 && model.precision.compute != DType::F32)
     return invalidArgument("--tf32 needs --dtype=f32");
@@ -249,7 +245,7 @@ readOptions(const Recipe &recipe, const std::shared_ptr<bool> &printsWarnings) {
   if (options.lossChunkTokens < 0)
     return invalidArgument("--loss-chunk cannot be negative");
   WEFT_ASSIGN_OR_RETURN(Target target, parseTarget(GetFlag(FLAGS_target)));
-  WEFT_ASSIGN_OR_RETURN(DeviceFlags devices, readDeviceFlags());
+  WEFT_ASSIGN_OR_RETURN(DeviceFlags devices, readDeviceFlags(/*hasGpus=*/target == Target::Cuda || !GetFlag(FLAGS_topology).empty()));
   if (!searchesLayouts()) {
     WEFT_ASSIGN_OR_RETURN(options.mesh, Mesh::parse(GetFlag(FLAGS_mesh)));
     if (options.mesh.axes().empty() && GetFlag(FLAGS_dry_run))

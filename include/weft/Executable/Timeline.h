@@ -12,6 +12,8 @@ struct StepTime {
   int64_t step = 0;
   /// In nanoseconds, of the system's clock.
   int64_t start = 0, length = 0;
+  /// On a GPU: which of its plan's routines the autotuner chose.
+  int64_t routine = 0;
 };
 
 /// JSON that Perfetto opens, with a row for each device. `times` has a list for

@@ -93,11 +93,15 @@ static SmallVector<int64_t> alignmentsOf(const PlanBuilder &builder,
       buffers, [&](int buffer) { return builder.alignmentOf(buffer); });
 }
 
-static void emitFusion(Frame &frame) {
-  if (std::optional plan = RowPlan::of(frame.fusion))
+static void emitFusion(KernelModule &kernel, Frame &frame) {
+  if (std::optional plan = RowPlan::of(frame.fusion)) {
     emitRows(frame, *plan);
-  else if (!emitTiles(frame))
+    // Otherwise ptxas spills a part of the row, to fit one more block.
+    kernel.function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
+                             kernel.b.getI32IntegerAttr(1));
+  } else if (!emitTiles(frame)) {
     emitLoops(frame);
+  }
 }
 
 GpuLaunch launchFusion(PlanBuilder &builder, FusionOp fusion,
@@ -110,7 +114,7 @@ GpuLaunch launchFusion(PlanBuilder &builder, FusionOp fusion,
   Frame frame(kernel.b, fusion, kernel.function.getArguments(),
               alignmentsOf(builder, buffers), kernel.block);
   frame.allowsAtomics = builder.allowsAtomics;
-  emitFusion(frame);
+  emitFusion(kernel, frame);
   builder.obstacle = frame.obstacle;
   return builder.addKernel(
       kernel.finish(frame.blocks, int(frame.threads), frame.team->sharedBytes),
@@ -190,7 +194,7 @@ static GpuLaunch launchGroup(PlanBuilder &builder, FusionGroupOp group) {
                 loadPointers(kernel, first, kind.alignments.size()),
                 kind.alignments, arith::RemUIOp::create(b, inKind, perMember));
     frame.threads = GroupThreads;
-    emitFusion(frame);
+    emitFusion(kernel, frame);
     perMember.setValueAttr(b.getI64IntegerAttr(frame.blocks));
     perKind.setValueAttr(b.getI64IntegerAttr(frame.blocks * kind.members));
 

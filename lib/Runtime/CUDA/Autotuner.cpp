@@ -69,12 +69,24 @@ private:
       return isForced ? version.status() : absl::OkStatus();
     absl::StrAppend(&libraries, " ", library.name, " ", *version);
 
-    WEFT_ASSIGN_OR_RETURN(int algorithms, launcher.prepare(step, routine));
-    for (int algorithm = 0; algorithm < algorithms; ++algorithm)
+    absl::StatusOr<int> algorithms = launcher.prepare(step, routine);
+    if (!algorithms.ok())
+      return isForced ? algorithms.status() : passOver(library, algorithms.status());
+    for (int algorithm = 0; algorithm < *algorithms; ++algorithm)
       (isForced ? forced : unforced).push_back({routine, algorithm});
-    if (isForced && algorithms == 0)
+    if (isForced && *algorithms == 0)
       warn(absl::StrCat(library.name, " has no algorithm for this ",
                         library.work, ", so Weft's kernel runs"));
+    return absl::OkStatus();
+  }
+
+  /// A library that nobody asked for must not end the run, unless it has left
+  /// the GPU unusable.
+  absl::Status passOver(const Library &library, const absl::Status &failure) {
+    WEFT_RETURN_IF_ERROR(machine->finishAll());
+    WEFT_RETURN_IF_ERROR(machine->use(0).status());
+    warn(absl::StrCat(library.name, " failed at this ", library.work,
+                      ", so another kernel runs: ", failure.message()));
     return absl::OkStatus();
   }
 
@@ -134,13 +146,19 @@ private:
     WEFT_RETURN_IF_ERROR(trial.start(reference));
     Candidates right, wrong;
     for (Candidate candidate : candidates) {
-      bool agrees = true;
-      if (candidate != reference) {
-        WEFT_ASSIGN_OR_RETURN(agrees, trial.agrees(candidate));
+      absl::StatusOr<bool> agrees = true;
+      if (candidate != reference)
+        agrees = trial.agrees(candidate);
+      if (!agrees.ok()) {
+        const Library *library = libraryOf(candidate);
+        if (!library || candidates == forced)
+          return agrees.status();
+        WEFT_RETURN_IF_ERROR(passOver(*library, agrees.status()));
+        continue;
       }
-      if (!agrees && !plain)
+      if (!*agrees && !plain)
         return disagreement(reference, candidate);
-      (agrees ? right : wrong).push_back(candidate);
+      (*agrees ? right : wrong).push_back(candidate);
     }
     for (Candidate candidate : wrong) {
       const Library *library = libraryOf(candidate);

@@ -60,6 +60,9 @@ public:
       profiler.emplace(*machine, *times);
     absl::Status status = queue(frames);
     profiler.reset();
+    for (StepTime &time : times ? absl::MakeSpan(*times) : absl::Span<StepTime>())
+      if (int plan = executable.steps[time.step].plan; plan >= 0)
+        time.routine = choices[plan].routine;
     return machine->fail(status);
   }
 

@@ -148,6 +148,9 @@ absl::StatusOr<float> Trial::milliseconds(Candidate candidate) {
       WEFT_CU(cuEventCreate(event, CU_EVENT_DEFAULT));
   float shortest = std::numeric_limits<float>::infinity(), total = 0;
   for (int round = 0; round < 5 && total < 5; ++round) {
+    // The GPU works on this run while the host prepares the next, so that a
+    // library's time on the host, which a graph saves, does not count.
+    WEFT_RETURN_IF_ERROR(launcher.run(step, candidate, buffers));
     WEFT_CU(cuEventRecord(before, launcher.gpu.compute));
     WEFT_RETURN_IF_ERROR(launcher.run(step, candidate, buffers));
     WEFT_CU(cuEventRecord(after, launcher.gpu.compute));

@@ -179,7 +179,22 @@ private:
       choice.roots.push_back(dot);
   }
 
-  bool shouldPull(Operation *op, bool isRepeated) const {
+  /// The one value that elementwise ops compute `value` from, as silu does from
+  /// its input; or else `value` itself.
+  Value soleSourceOf(Value value, int reach = 16) {
+    Operation *op = value.getDefiningOp();
+    if (reach == 0 || !llvm::isa_and_present<Pointwise>(op) || needsMemory(value))
+      return value;
+    if (Value known = soleSources.lookup(value))
+      return known;
+    llvm::SmallPtrSet<Value, 2> sources;
+    for (Value operand : op->getOperands())
+      if (!operand.getDefiningOp<ConstantOp>())
+        sources.insert(soleSourceOf(operand, reach - 1));
+    return soleSources[value] = sources.size() == 1 ? *sources.begin() : value;
+  }
+
+  bool shouldPull(Operation *op, bool isRepeated) {
     if (!isFusible(op) || !hasTileTypes(op))
       return false;
     if (isa<ConstantOp, IotaOp, BroadcastOp, ReshapeOp, SliceOp>(op))
@@ -195,6 +210,9 @@ private:
     if (isRepeated)
       return isa<ConvertOp>(op) &&
              (widens(op->getOperand(0)) || !targetOf(dot).isGpu());
+    // Storing it would keep one more tensor for the backward pass.
+    if (Value source = soleSourceOf(value); source != value && widens(source))
+      return true;
     llvm::SmallPtrSet<Value, 2> sources;
     for (Value operand : op->getOperands())
       if (!operand.getDefiningOp<ConstantOp>())
@@ -253,6 +271,7 @@ private:
   SmallVector<Operation *> members;
   DenseMap<Operation *, unsigned> numbers;
   DenseMap<Operation *, bool> ready;
+  DenseMap<Value, Value> soleSources;
   EpilogueChoice choice;
   int cost = 0;
 };

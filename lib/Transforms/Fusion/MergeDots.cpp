@@ -183,21 +183,27 @@ private:
     return std::nullopt;
   }
 
-  /// The bytes that it takes to copy the parts into one buffer. That is free
-  /// where kernels make them anyway. A CPU's matmul casts its weights itself,
-  /// and only a sum tells that all readers of its operands will merge.
+  /// The bytes that it takes to put the parts in one buffer. That is free where
+  /// kernels make them anyway, unless other dots still read them apart. Those
+  /// will merge too if the parts are cast weights, or the terms of a sum. But a
+  /// CPU's matmul casts its weights itself.
   int64_t costToJoin(const Parts &parts, DotOp first, bool isForSum) const {
-    auto isComputed = [&](Value part) {
+    if (joiner.has(parts, first))
+      return 0;
+    int64_t passes = 0;
+    for (Value part : parts.values) {
       Operation *op = beforeReshapes(originOf(part)).getDefiningOp();
       if (!op || !(isFusible(op) || isa<AttentionGradOp>(op)))
-        return false;
-      return isGpu ||
-             (isForSum && (!isa<ConvertOp>(op) ||
-                           beforeReshapes(op->getOperand(0)).getDefiningOp()));
-    };
-    return joiner.has(parts, first) || llvm::all_of(parts.values, isComputed)
-               ? 0
-               : 2 * bytesOf(parts.values);
+        return 2 * bytesOf(parts.values);
+      bool isWeight = isa<ConvertOp>(op) &&
+                      !beforeReshapes(op->getOperand(0)).getDefiningOp();
+      if (!isGpu && (isWeight || !isForSum))
+        return 2 * bytesOf(parts.values);
+      if (!isWeight && !isForSum &&
+          llvm::count_if(part.getUsers(), llvm::IsaPred<DotOp>) > 1)
+        passes = 1;
+    }
+    return passes * bytesOf(parts.values);
   }
 
   /// Each dot but one saves a launch, and these `bytes`.
