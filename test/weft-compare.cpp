@@ -1,5 +1,6 @@
 // For lit: runs a program compiled and in the reference interpreter, on random
 // inputs, and fails if they differ. A second file receives the inputs.
+// WEFT_TEST_TARGET names the target.
 
 #include "Tensors.h"
 
@@ -10,7 +11,9 @@ using namespace weft::test;
 
 static bool compare(const std::string &path, const char *inputsPath) {
   std::string text = must(readFile(path));
-  Executable executable = must(compile(text, path, {.uneven = Uneven::Pad}));
+  Context context = onTarget().context;
+  Executable executable = must(compile(
+      text, path, {.target = context.options().target, .uneven = Uneven::Pad}));
   std::mt19937 random(0);
   NamedTensors named;
   std::vector<HostTensor> inputs;
@@ -22,7 +25,7 @@ static bool compare(const std::string &path, const char *inputsPath) {
   if (inputsPath && !writeSafetensors(inputsPath, named).ok())
     return false;
 
-  NamedTensors actual = must(runNamed(Context().runtime(), executable, named));
+  NamedTensors actual = must(runNamed(context.runtime(), executable, named));
   std::vector<HostTensor> expected = must(interpret(text, path, inputs));
   bool same = true;
   for (size_t i = 0; i < expected.size(); ++i) {

@@ -66,8 +66,9 @@ absl::StatusOr<DeviceFlags> readDeviceFlags(bool hasGpus) {
         {"cuda-graphs", !GetFlag(FLAGS_cuda_graphs)},
         {"kernel-cache", GetFlag(FLAGS_kernel_cache) != usualKernelCache()}})
     if (isSet && !hasGpus)
-      printWarning({.severity = Diagnostic::Severity::Warning,
-                    .message = absl::StrCat("--", name, " does nothing on CPUs")});
+      printWarning(
+          {.severity = Diagnostic::Severity::Warning,
+           .message = absl::StrCat("--", name, " does nothing on CPUs")});
   return DeviceFlags{GetFlag(FLAGS_threads),
                      {.matmul = matmul,
                       .timeoutSeconds = GetFlag(FLAGS_timeout),

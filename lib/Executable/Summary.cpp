@@ -240,8 +240,8 @@ std::string describe(const Executable &executable, const Step &step,
   return absl::StrCat(describeWork(executable, step), " (",
                       chosen.kind == GpuRoutine::Kind::Plain   ? "plain kernel"
                       : chosen.kind == GpuRoutine::Kind::Cudnn ? "cuDNN"
-                      : chosen.launches.empty()                ? "cuBLASLt"
-                                              : "cuBLASLt, then a kernel",
+                      : chosen.launches.empty() ? "cuBLASLt"
+                                                : "cuBLASLt, then a kernel",
                       ")");
 }
 

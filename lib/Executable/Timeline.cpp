@@ -32,10 +32,10 @@ std::string perfettoTrace(const Executable &executable,
     for (const StepTime &time : own)
       routines[time.step] = time.routine;
   for (const Step &step : executable.steps)
-    labels.push_back(
-        absl::StrFormat(R"("name": %s, "cat": "%s", "args": {"source": %s})",
-                        quoted(describe(executable, step, routines[labels.size()])), categoryOf(step),
-                        quoted(toString(step.location))));
+    labels.push_back(absl::StrFormat(
+        R"("name": %s, "cat": "%s", "args": {"source": %s})",
+        quoted(describe(executable, step, routines[labels.size()])),
+        categoryOf(step), quoted(toString(step.location))));
   int64_t origin = INT64_MAX,
           each = executable.mesh.deviceCount() / std::ssize(times);
   for (const std::vector<StepTime> &own : times)

@@ -32,7 +32,9 @@ struct detail::Specialization {
   void record(std::vector<StepTime> times) {
     constexpr size_t MaxSteps = 100'000;
     for (const StepTime &time : times)
-      stepTotals[time.step] = {stepTotals[time.step].first + double(time.length) / 1e9, time.routine};
+      stepTotals[time.step] = {stepTotals[time.step].first +
+                                   double(time.length) / 1e9,
+                               time.routine};
     timelineSteps += timeline.emplace_back(std::move(times)).size();
     for (; timeline.size() > 1 && timelineSteps > MaxSteps;
          timeline.pop_front())

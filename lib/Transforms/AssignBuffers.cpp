@@ -150,8 +150,8 @@ private:
   }
 
   /// A counter whose old value is still needed cannot be updated in place. It
-  /// would then move at each call, and a CUDA graph holds its address. So its new
-  /// value is copied over the old one at the end.
+  /// would then move at each call, and a CUDA graph holds its address. So its
+  /// new value is copied over the old one at the end.
   void keepScalarsInPlace() {
     Operation *exit = &function.front().back();
     mlir::OpBuilder builder(exit);

@@ -4,6 +4,7 @@
 
 #include "ProgramPass.h"
 #include "weft/Dialect/Builder.h"
+#include "weft/Transforms/MatmulLayout.h"
 
 namespace weft::ir {
 
@@ -21,21 +22,30 @@ static bool endsNarrow(Value value, int reach = 8) {
          });
 }
 
-/// Rounds the values that are added to `sum` from a vector.
-static void roundBiases(Value sum, DType dtype) {
+/// How many of the product's elements each row of its left operand gives.
+static int64_t columnsOf(DotOp dot) {
+  DotLabels labels = dot.labels();
+  int64_t columns = 1;
+  for (auto [label, size] : llvm::zip(labels.result, shapeOf(dot)))
+    columns *= StringRef(labels.lhs).contains(label) ? 1 : size;
+  return columns;
+}
+
+/// Rounds the terms of `sum` that have one value for each of its columns.
+static void roundBiases(Value sum, int64_t columns, DType dtype) {
   for (Operation *user : llvm::to_vector(sum.getUsers())) {
     if (!isa<AddOp>(user))
       continue;
     for (mlir::OpOperand &term : user->getOpOperands())
       if (auto spread = term.get().getDefiningOp<BroadcastOp>();
-          spread && shapeOf(spread.getOperand()).elements() > 1) {
+          spread && isColumnVector(spread, columns)) {
         Builder b(user);
         term.set(b(spread.getOperand())
                      .to(dtype)
                      .wide()
                      .broadcast(shapeOf(spread), spread.getDims()));
       }
-    roundBiases(user->getResult(0), dtype);
+    roundBiases(user->getResult(0), columns, dtype);
   }
 }
 
@@ -53,7 +63,7 @@ class RoundActivations
           dot->getParentOfType<CustomVjpOp>())
         continue;
       if (endsNarrow(dot)) {
-        roundBiases(dot, dtype);
+        roundBiases(dot, columnsOf(dot), dtype);
         continue;
       }
       Builder b(dot);

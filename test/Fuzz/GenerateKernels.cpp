@@ -12,13 +12,15 @@ Tensor Generator::normalize(const Tensor &x) {
   Tensor a = partner(shape) + total(x), scale = partner({shape[2]});
   bool sumsResult = below(2);
   // The sums would multiply a gradient until f64 no longer held it exactly.
-  return inexact({a, scale}, dtype == DType::F64 ? dtype : DType::F32, [&](const Tensors &in) {
-    const Tensor &v = in[0];
-    Tensor scaled = tame(v * in[1]);
-    Tensor centered = tame(scaled - sum(scaled, -1, KeepDims::Yes));
-    Tensor y = tame(centered * sum(centered * v, -1, KeepDims::Yes));
-    return y + sum(sumsResult ? y : v, {0, 1}) + sum(v * scaled, {0, 1});
-  });
+  return inexact(
+      {a, scale}, dtype == DType::F64 ? dtype : DType::F32,
+      [&](const Tensors &in) {
+        const Tensor &v = in[0];
+        Tensor scaled = tame(v * in[1]);
+        Tensor centered = tame(scaled - sum(scaled, -1, KeepDims::Yes));
+        Tensor y = tame(centered * sum(centered * v, -1, KeepDims::Yes));
+        return y + sum(sumsResult ? y : v, {0, 1}) + sum(v * scaled, {0, 1});
+      });
 }
 
 Tensor Generator::transposeTiles(const Tensor &x) {

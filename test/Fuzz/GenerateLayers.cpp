@@ -53,6 +53,21 @@ private:
         x.shape());
   }
 
+  /// As an LSTM's cell does, each quarter of the result reads up to four.
+  Tensor mixQuarters(const Tensor &x) {
+    if (x.shape()[-1] % 4 != 0)
+      return x;
+    Tensors quarters = split(x, 4, -1), mixed;
+    for (int i = 0; i < 4; ++i) {
+      Tensor part = quarters[draw.below(4)];
+      for (int64_t more = draw.below(4); more > 0; --more)
+        part = more % 2 ? part + quarters[draw.below(4)]
+                        : part * quarters[draw.below(4)];
+      mixed.push_back(part);
+    }
+    return concatenate(mixed, -1);
+  }
+
   Tensor hidden(const Tensor &x) {
     auto rounded = [&](int64_t number) {
       return project(x, number).astype(draw.dtype);
@@ -61,7 +76,7 @@ private:
       return Generator::tame(y.astype(DType::F32));
     };
     Tensor a = tamed(rounded(0));
-    switch (draw.below(5)) {
+    switch (draw.below(6)) {
     case 0:
       return narrow(maximum(a, 0) * a);
     case 1:
@@ -76,6 +91,8 @@ private:
     case 3:
       return narrow(project(narrow(in[0] * 2), 1) + project(narrow(-in[0]), 2) +
                     a);
+    case 4:
+      return narrow(mixQuarters(a));
     default:
       int64_t half = a.shape()[-1] / 2;
       return narrow(

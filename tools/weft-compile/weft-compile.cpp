@@ -40,8 +40,10 @@ static void warnIfNoTf32(const Executable &executable) {
         const auto *matmul = std::get_if<MatmulStep>(&step.work);
         return matmul && matmul->allowsTf32;
       }))
-    tools::printWarning({.severity = Diagnostic::Severity::Warning,
-                         .message = "--tf32 does nothing, since the program has no f32 matmul"});
+    tools::printWarning(
+        {.severity = Diagnostic::Severity::Warning,
+         .message =
+             "--tf32 does nothing, since the program has no f32 matmul"});
 }
 
 static absl::Status planFor(const Topology &topology, const std::string &text,

@@ -29,7 +29,9 @@ static absl::Status runFile(const std::vector<std::string> &arguments) {
                                                  ? NamedTensors()
                                                  : readSafetensors(inputPath));
 
-  WEFT_ASSIGN_OR_RETURN(tools::DeviceFlags devices, tools::readDeviceFlags(executable->target == Target::Cuda));
+  WEFT_ASSIGN_OR_RETURN(
+      tools::DeviceFlags devices,
+      tools::readDeviceFlags(executable->target == Target::Cuda));
   std::shared_ptr processes =
       joinProcesses({.timeoutSeconds = devices.cuda.timeoutSeconds});
   Runtime runtime(

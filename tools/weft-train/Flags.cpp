@@ -52,7 +52,8 @@ ABSL_FLAG(std::string, reduction_dtype, "",
 ABSL_FLAG(bool, round_partial_sums, false,
           "sum activations over the tensor axis in --dtype, not f32");
 ABSL_FLAG(bool, round_activations, true,
-          "with a 16-bit --dtype, round logits and the gradients of activations to it");
+          "with a 16-bit --dtype, round logits and the gradients of "
+          "activations to it");
 ABSL_FLAG(bool, tf32, false,
           "on GPUs, let f32 matmuls round their operands to TF32");
 ABSL_FLAG(std::string, optimizer, "adamw",
@@ -245,7 +246,9 @@ readOptions(const Recipe &recipe, const std::shared_ptr<bool> &printsWarnings) {
   if (options.lossChunkTokens < 0)
     return invalidArgument("--loss-chunk cannot be negative");
   WEFT_ASSIGN_OR_RETURN(Target target, parseTarget(GetFlag(FLAGS_target)));
-  WEFT_ASSIGN_OR_RETURN(DeviceFlags devices, readDeviceFlags(/*hasGpus=*/target == Target::Cuda || !GetFlag(FLAGS_topology).empty()));
+  WEFT_ASSIGN_OR_RETURN(DeviceFlags devices,
+                        readDeviceFlags(/*hasGpus=*/target == Target::Cuda ||
+                                        !GetFlag(FLAGS_topology).empty()));
   if (!searchesLayouts()) {
     WEFT_ASSIGN_OR_RETURN(options.mesh, Mesh::parse(GetFlag(FLAGS_mesh)));
     if (options.mesh.axes().empty() && GetFlag(FLAGS_dry_run))

@@ -58,7 +58,8 @@ std::vector<std::string> plainKernels(const Executable &executable);
 /// A one-line description, such as "matmul f32 m=64 n=128 k=32".
 std::string describe(const Executable &executable, const Step &step);
 /// The same, for a GPU's step that runs as this routine of its plan.
-std::string describe(const Executable &executable, const Step &step, int64_t routine);
+std::string describe(const Executable &executable, const Step &step,
+                     int64_t routine);
 
 } // namespace weft
 

@@ -93,15 +93,11 @@ static SmallVector<int64_t> alignmentsOf(const PlanBuilder &builder,
       buffers, [&](int buffer) { return builder.alignmentOf(buffer); });
 }
 
-static void emitFusion(KernelModule &kernel, Frame &frame) {
-  if (std::optional plan = RowPlan::of(frame.fusion)) {
+static void emitFusion(Frame &frame) {
+  if (std::optional plan = RowPlan::of(frame.fusion))
     emitRows(frame, *plan);
-    // Otherwise ptxas spills a part of the row, to fit one more block.
-    kernel.function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
-                             kernel.b.getI32IntegerAttr(1));
-  } else if (!emitTiles(frame)) {
+  else if (!emitTiles(frame))
     emitLoops(frame);
-  }
 }
 
 GpuLaunch launchFusion(PlanBuilder &builder, FusionOp fusion,
@@ -114,7 +110,13 @@ GpuLaunch launchFusion(PlanBuilder &builder, FusionOp fusion,
   Frame frame(kernel.b, fusion, kernel.function.getArguments(),
               alignmentsOf(builder, buffers), kernel.block);
   frame.allowsAtomics = builder.allowsAtomics;
-  emitFusion(kernel, frame);
+  emitFusion(frame);
+  // This leaves a thread 128 registers. Without it, ptxas spills a part of a
+  // row to fit one more block.
+  if (RowPlan::of(fusion))
+    kernel.function->setAttr(
+        NVVM::NVVMDialect::getMinctasmAttrName(),
+        kernel.b.getI32IntegerAttr(std::max(512 / int(frame.threads), 1)));
   builder.obstacle = frame.obstacle;
   return builder.addKernel(
       kernel.finish(frame.blocks, int(frame.threads), frame.team->sharedBytes),
@@ -194,7 +196,7 @@ static GpuLaunch launchGroup(PlanBuilder &builder, FusionGroupOp group) {
                 loadPointers(kernel, first, kind.alignments.size()),
                 kind.alignments, arith::RemUIOp::create(b, inKind, perMember));
     frame.threads = GroupThreads;
-    emitFusion(kernel, frame);
+    emitFusion(frame);
     perMember.setValueAttr(b.getI64IntegerAttr(frame.blocks));
     perKind.setValueAttr(b.getI64IntegerAttr(frame.blocks * kind.members));
 

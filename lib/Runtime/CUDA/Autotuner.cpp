@@ -71,7 +71,8 @@ private:
 
     absl::StatusOr<int> algorithms = launcher.prepare(step, routine);
     if (!algorithms.ok())
-      return isForced ? algorithms.status() : passOver(library, algorithms.status());
+      return isForced ? algorithms.status()
+                      : passOver(library, algorithms.status());
     for (int algorithm = 0; algorithm < *algorithms; ++algorithm)
       (isForced ? forced : unforced).push_back({routine, algorithm});
     if (isForced && *algorithms == 0)

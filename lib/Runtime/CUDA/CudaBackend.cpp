@@ -60,7 +60,8 @@ public:
       profiler.emplace(*machine, *times);
     absl::Status status = queue(frames);
     profiler.reset();
-    for (StepTime &time : times ? absl::MakeSpan(*times) : absl::Span<StepTime>())
+    for (StepTime &time :
+         times ? absl::MakeSpan(*times) : absl::Span<StepTime>())
       if (int plan = executable.steps[time.step].plan; plan >= 0)
         time.routine = choices[plan].routine;
     return machine->fail(status);

@@ -357,9 +357,11 @@ absl::Status reviewAttention(Machine &machine, const Executable &executable) {
     if (use == Library::Use::Always) {
       WEFT_RETURN_IF_ERROR(api().status);
       if (!isOffered)
-        machine.noteOnce(step.location,
-                         "cuDNN may not give Weft's result for this attention, "
-                         "so Weft's kernel runs; it takes 16-bit attention with no bias, mask or dropout, and its gradient adds in any order");
+        machine.noteOnce(
+            step.location,
+            "cuDNN may not give Weft's result for this attention, "
+            "so Weft's kernel runs; it takes 16-bit attention with no bias, "
+            "mask or dropout, and its gradient adds in any order");
     } else if (isOffered && !api().status.ok()) {
       machine.noteOnce({}, absl::StrCat("attention may be slower, since Weft ",
                                         api().status.message()));

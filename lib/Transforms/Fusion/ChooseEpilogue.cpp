@@ -183,7 +183,8 @@ private:
   /// its input; or else `value` itself.
   Value soleSourceOf(Value value, int reach = 16) {
     Operation *op = value.getDefiningOp();
-    if (reach == 0 || !llvm::isa_and_present<Pointwise>(op) || needsMemory(value))
+    if (reach == 0 || !llvm::isa_and_present<Pointwise>(op) ||
+        needsMemory(value))
       return value;
     if (Value known = soleSources.lookup(value))
       return known;

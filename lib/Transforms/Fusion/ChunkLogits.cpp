@@ -63,7 +63,10 @@ static Dims rowCountsOf(DotOp dot) {
 /// A product that is only rounded never reaches memory in f32.
 static int64_t storedBytesOf(Value product) {
   int64_t bytes = typeOf(product).bytes();
-  while (product.hasOneUse() && isa<Pointwise>(*product.user_begin())) {
+  constexpr int Reach = 32;
+  for (int i = 0; i < Reach && product.hasOneUse() &&
+                  isa<Pointwise>(*product.user_begin());
+       ++i) {
     product = product.user_begin()->getResult(0);
     bytes = std::min(bytes, typeOf(product).bytes());
   }

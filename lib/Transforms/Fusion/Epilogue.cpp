@@ -82,7 +82,10 @@ FailureOr<Epilogue> Epilogue::of(MatmulOp op) {
   }
   epilogue.pairDistance = reads.pairDistance();
 
+  llvm::SetVector<Value> needed;
   for (auto [number, root] : llvm::enumerate(yieldsOf(body))) {
+    if (llvm::count(yieldsOf(body), root) > 1)
+      return op.emitOpError("yields a value twice");
     Store store{unsigned(number), root};
     if (auto sum = root.getDefiningOp<ReduceOp>()) {
       Shape shape = shapeOf(store.value = sum.getOperand());
@@ -106,7 +109,16 @@ FailureOr<Epilogue> Epilogue::of(MatmulOp op) {
              << number << " from the tiles of its product";
     for (ProductReads::Span span : spans)
       addStore(epilogue, store, span);
+    needed.insert(store.value);
   }
+  // A kernel has the matrices only as the tiles that it multiplies.
+  for (size_t i = 0; i < needed.size(); ++i)
+    if (Operation *inner = needed[i].getDefiningOp(); inner && inner != dot)
+      needed.insert_range(inner->getOperands());
+  if (needed.contains(body.getArgument(0)) ||
+      needed.contains(body.getArgument(1)))
+    return op.emitOpError(
+        "reads one of its matrices in its epilogue; pass that once more");
   return epilogue;
 }
 

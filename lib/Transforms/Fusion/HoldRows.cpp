@@ -75,6 +75,7 @@ static bool holdsTerms(FusionOp host, FusionOp sums, Schedule &schedule) {
 static bool tryRide(FusionOp sums, FusionOp host, Schedule &schedule) {
   bool isEarlier = schedule.isBefore(sums, host);
   if (!holdsTerms(host, sums, schedule) ||
+      llvm::is_contained(sums->getUsers(), host) ||
       (!isEarlier && schedule.areApart(host, sums)))
     return false;
   Values results = host.getResults();

@@ -46,7 +46,11 @@ Value Padder::withZeros(Value value, const Shape &shape, Operation *user) {
   if (shapeOf(value) == shape)
     return value;
   Value &made = zeroed[keyFor(value, shape)];
-  if (made)
+  // A block's argument is padded before its first user so far, and a broadcast
+  // that grows later may lie before that.
+  if (made && (value.getDefiningOp() ||
+               made.getDefiningOp()->isBeforeInBlock(
+                   value.getParentBlock()->findAncestorOpInBlock(*user))))
     return made;
   Value whole = paddedAs(value, shape);
   if (!whole) {

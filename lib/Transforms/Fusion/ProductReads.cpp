@@ -47,8 +47,13 @@ std::optional<ProductReads::Table> ProductReads::combine(ValueRange operands) {
     for (auto [read, other] : llvm::zip(all, expand(tables.at(operand)))) {
       Read both(std::min(read.first, other.first),
                 std::max(read.second, other.second));
-      // Each run has one partner, so three runs never pass this test.
-      if (!canPair(both, distance))
+      auto isInPair = [&](int32_t run) {
+        return run == both.first || run == both.second;
+      };
+      if (!llvm::all_of(
+              std::array{read.first, read.second, other.first, other.second},
+              isInPair) ||
+          !canPair(both, distance))
         return std::nullopt;
       read = both;
     }
