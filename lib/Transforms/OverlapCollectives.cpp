@@ -3,6 +3,7 @@
 
 #include "Motion.h"
 #include "ProgramPass.h"
+#include "weft/Transforms/MatmulLayout.h"
 
 namespace weft::ir {
 
@@ -17,11 +18,43 @@ static Operation *nearestHeavy(Operation *op, bool isLater) {
   return op;
 }
 
-static void startEarly(Operation *op, Schedule &schedule) {
-  // What is gathered takes memory from then on, so it goes one op ahead only.
-  while (Operation *heavy = nearestHeavy(op, /*isLater=*/false))
-    if (!schedule.hoist(op, heavy) || isa<AllGatherOp>(op))
+/// The multiply-adds of a matmul; 0 for any other op.
+static double workOf(Operation *op) {
+  if (llvm::isa_and_present<MatmulOp>(op))
+    op = &op->getRegion(0).front().front();
+  auto dot = llvm::dyn_cast_if_present<DotOp>(op);
+  std::optional layout = dot ? asMatmul(dot) : std::nullopt;
+  return layout ? double(shapeOf(dot).elements()) * double(layout->step.k) : 0;
+}
+
+/// A weight's traffic is in proportion to its matmul's work, so a small matmul
+/// cannot hide that of a large one. But a collective holds its memory for as
+/// long as it runs. So `pass` moves it past heavy ops until they have done half
+/// the work of its own, which is the next one the other way, or for three.
+static void cover(Operation *op, bool isLater,
+                  llvm::function_ref<bool(Operation *)> pass) {
+  double wanted = workOf(nearestHeavy(op, !isLater)) / 2;
+  Operation *heavy = op;
+  for (int i = 0; i < 3; ++i) {
+    heavy = nearestHeavy(heavy, isLater);
+    if (!heavy || !pass(heavy) || (wanted -= workOf(heavy)) <= 0)
       return;
+  }
+}
+
+static void startEarly(Operation *op, Schedule &schedule) {
+  auto hoist = [&](Operation *heavy) { return schedule.hoist(op, heavy); };
+  if (isa<AllGatherOp>(op))
+    return cover(op, /*isLater=*/false, hoist);
+  while (Operation *heavy = nearestHeavy(op, /*isLater=*/false))
+    if (!hoist(heavy))
+      return;
+}
+
+static void useLate(Operation *op, Schedule &schedule) {
+  cover(op, /*isLater=*/true, [&](Operation *heavy) {
+    return schedule.delayUsers(op, heavy) && !isa<AllGatherOp>(op);
+  });
 }
 
 namespace {
@@ -38,8 +71,7 @@ class OverlapCollectives
     for (Operation *op : collectives)
       startEarly(op, schedule);
     for (Operation *op : collectives)
-      if (Operation *heavy = nearestHeavy(op, /*isLater=*/true))
-        schedule.delayUsers(op, heavy);
+      useLate(op, schedule);
     return success();
   }
 };
