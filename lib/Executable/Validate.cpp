@@ -219,14 +219,14 @@ private:
                                    : step.results[slot - slots.results])
                      .bytes == bytesOf(dtype, shape);
     };
-    for (auto [place, shape] : {std::pair(slots.q, q),
-                                {slots.k, k},
-                                {slots.v, k},
-                                {slots.out, q},
-                                {slots.dOut, q},
-                                {slots.dq, q},
-                                {slots.dk, k},
-                                {slots.dv, k}})
+    for (const auto &[place, shape] : {std::pair(slots.q, q),
+                                       {slots.k, k},
+                                       {slots.v, k},
+                                       {slots.out, q},
+                                       {slots.dOut, q},
+                                       {slots.dq, q},
+                                       {slots.dk, k},
+                                       {slots.dv, k}})
       if (place.buffer >= 0 &&
           (!holds(place.buffer, work.dtype,
                   {shape[0], shape[1], place.pitch}) ||

@@ -37,7 +37,8 @@ static void cover(Operation *op, bool isLater,
   Operation *heavy = op;
   for (int i = 0; i < 3; ++i) {
     heavy = nearestHeavy(heavy, isLater);
-    if (!heavy || !pass(heavy) || (wanted -= workOf(heavy)) <= 0)
+    wanted -= workOf(heavy);
+    if (!heavy || !pass(heavy) || wanted <= 0)
       return;
   }
 }

@@ -18,7 +18,7 @@ std::vector<AttentionStep> check(const MergedAttention &c, double tolerance,
   return steps;
 }
 
-MATCHER_P2(LiesAt, first, pitch, "") {
+MATCHER_P2(liesAt, first, pitch, "") {
   return arg.first == first && arg.pitch == pitch;
 }
 
@@ -35,9 +35,9 @@ TEST(MergedAttention, QueriesKeysAndValuesShareABufferInAnyOrder) {
     for (const AttentionStep &step : steps)
       EXPECT_THAT(
           std::vector({step.v, step.q, step.k}),
-          ElementsAre(LiesAt(0, 320), LiesAt(80, 320), LiesAt(240, 320)));
+          ElementsAre(liesAt(0, 320), liesAt(80, 320), liesAt(240, 320)));
     EXPECT_THAT(std::vector({steps[1].dv, steps[1].dq, steps[1].dk}),
-                ElementsAre(LiesAt(0, 320), LiesAt(80, 320), LiesAt(240, 320)));
+                ElementsAre(liesAt(0, 320), liesAt(80, 320), liesAt(240, 320)));
     EXPECT_TRUE(steps[1].sumsRows);
   }
 }
@@ -48,8 +48,8 @@ TEST(MergedAttention, KeysAndValuesShareABufferWithoutQueries) {
   ASSERT_EQ(steps.size(), 2);
   const AttentionStep &step = steps[1];
   EXPECT_THAT(std::vector({step.q, step.k, step.v, step.dq, step.dk, step.dv}),
-              ElementsAre(LiesAt(0, 0), LiesAt(0, 32), LiesAt(16, 32),
-                          LiesAt(0, 0), LiesAt(0, 32), LiesAt(16, 32)));
+              ElementsAre(liesAt(0, 0), liesAt(0, 32), liesAt(16, 32),
+                          liesAt(0, 0), liesAt(0, 32), liesAt(16, 32)));
   EXPECT_TRUE(step.sumsRows && step.biasGradient);
 }
 
@@ -59,7 +59,7 @@ TEST(MergedAttention, HeadsOfAnOddSizeOnSeveralDevices) {
       {.mesh = {{"data", 2}}, .shardings = {{"arg0.0", {"data", none, none}}}});
   ASSERT_EQ(steps.size(), 2);
   EXPECT_EQ(steps[1].batch, 1);
-  EXPECT_THAT(steps[1].dk, LiesAt(6, 18));
+  EXPECT_THAT(steps[1].dk, liesAt(6, 18));
 }
 
 } // namespace

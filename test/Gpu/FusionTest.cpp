@@ -116,7 +116,7 @@ TEST_F(RowKernel, ANormsGradientTouchesEachActivationOnce) {
   // pass.
   int64_t activation = Rows * Columns * 2 / Sector,
           floats = Columns * 4 / Sector, scales = 2 * Rows * floats,
-          partialSums = 2 * 2 * (2 + 1) * floats;
+          partialSums = floats * 2 * 2 * (2 + 1);
   EXPECT_LT(counts.sectors, 5 * activation + scales + partialSums);
   EXPECT_LT(executableOf(normGradient, inputs).stages[0].arenaBytes,
             Rows * Columns * 2);

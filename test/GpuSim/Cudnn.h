@@ -35,7 +35,8 @@ struct Node {
   std::vector<T> all(Attribute name) const {
     const std::string &bytes = at(name).bytes;
     std::vector<T> elements(bytes.size() / sizeof(T));
-    std::memcpy(elements.data(), bytes.data(), bytes.size());
+    std::memcpy(static_cast<void *>(elements.data()), bytes.data(),
+                bytes.size());
     return elements;
   }
   template <class T>

@@ -83,9 +83,9 @@ public:
     for (Descriptor &config : configs)
       config = create(Kind::EngineConfig);
     int64_t count = 0;
-    check(cudnnBackendGetAttribute(heuristic, Attribute::HeuristicResults,
-                                   Type::Descriptor, std::ssize(configs),
-                                   &count, configs.data()));
+    check(cudnnBackendGetAttribute(
+        heuristic, Attribute::HeuristicResults, Type::Descriptor,
+        std::ssize(configs), &count, static_cast<void *>(configs.data())));
     for (int64_t i = 0; i < count; ++i) {
       Descriptor plan = create(Kind::Plan);
       link(plan, Attribute::PlanEngineConfig, {configs[i]});
@@ -119,7 +119,8 @@ private:
   void link(Descriptor owner, Attribute name,
             const std::vector<Descriptor> &others) const {
     check(cudnnBackendSetAttribute(owner, name, Type::Descriptor,
-                                   std::ssize(others), others.data()));
+                                   std::ssize(others),
+                                   static_cast<const void *>(others.data())));
   }
 
   /// It sets all that Weft did, but for the handle.

@@ -14,7 +14,6 @@
 
 namespace weft::ir::gpu {
 
-namespace arith = mlir::arith;
 using mlir::AffineExpr;
 using Index = ElementBuilder::Index;
 
@@ -92,7 +91,7 @@ private:
   Team::Array arrayFor(size_t transpose) const {
     int64_t words = team->shape.teamsPerBlock() * Tile * Pitch, first = 0;
     for (TransposeOp earlier : transposes.take_front(transpose))
-      first += words * llvm::divideCeil(byteWidth(dtypeOf(earlier)), 4);
+      first += words * llvm::divideCeilSigned(byteWidth(dtypeOf(earlier)), 4);
     return {first, words};
   }
   void fillTile();

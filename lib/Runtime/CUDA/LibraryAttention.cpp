@@ -69,10 +69,10 @@ absl::Status statusOf(Status status, const char *call) {
 struct Setting {
   template <class T>
   Setting(Attribute name, Type type, const T &value)
-      : name(name), type(type), elements(&value) {
+      : name(name), type(type), elements(static_cast<const void *>(&value)) {
     if constexpr (requires { value.data(); }) {
       count = std::ssize(value);
-      elements = value.data();
+      elements = static_cast<const void *>(value.data());
     }
   }
 
@@ -259,7 +259,8 @@ private:
       config = owner.blank(Kind::EngineConfig);
     WEFT_RETURN_IF_ERROR(owner.status);
     WEFT_CUDNN(cudnnBackendGetAttribute, heuristic, HeuristicResults,
-               Type::Descriptor, count, &count, configs.data());
+               Type::Descriptor, count, &count,
+               static_cast<void *>(configs.data()));
     configs.resize(count);
     return configs;
   }

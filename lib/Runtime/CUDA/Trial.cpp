@@ -37,8 +37,10 @@ static Interval intervalOf(const Step &step, int operand) {
   AttentionSlots slots(*attention);
   double largest = std::abs(attention->scale) * double(attention->headSize);
   float radius = 1;
-  for (; largest > 4 && radius > 0x1p-8; largest /= 4)
+  for (int halvings = 0; halvings < 8 && largest > 4; ++halvings) {
     radius /= 2;
+    largest /= 4;
+  }
   if (operand == slots.lse)
     return {.middle = float(largest) + 1};
   return {.radius = operand == slots.q.buffer || operand == slots.k.buffer

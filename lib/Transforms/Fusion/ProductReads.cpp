@@ -115,9 +115,10 @@ bool ProductReads::add(Operation *op) {
     table = slice(part);
   else if (auto whole = dyn_cast<ConcatenateOp>(op))
     table = concatenate(whole);
-  if (table)
-    tables[op->getResult(0)] = *std::move(table);
-  return table.has_value();
+  if (!table)
+    return false;
+  tables[op->getResult(0)] = *std::move(table);
+  return true;
 }
 
 SmallVector<ProductReads::Span> ProductReads::spansOf(Value value) const {
