@@ -52,12 +52,25 @@ set(WEFT_HAS_CUDA OFF)
 if(WEFT_CUDA)
   find_path(WEFT_CUDA_TOOLKIT nvvm/libdevice/libdevice.10.bc
             HINTS ENV CUDA_HOME PATHS /usr/local/cuda /opt/cuda)
-  find_path(WEFT_NCCL_INCLUDE nccl.h HINTS ${WEFT_CUDA_TOOLKIT}/include)
-  if(WEFT_NCCL_INCLUDE AND EXISTS ${WEFT_CUDA_TOOLKIT}/include/nvrtc.h
-     AND EXISTS ${WEFT_CUDA_TOOLKIT}/include/cublasLt.h)
+  # conda keeps the headers under targets.
+  find_path(WEFT_CUDA_INCLUDE nvrtc.h NO_DEFAULT_PATH PATHS ${WEFT_CUDA_TOOLKIT}/include
+            ${WEFT_CUDA_TOOLKIT}/targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include)
+  find_path(WEFT_NCCL_INCLUDE nccl.h
+            HINTS ${WEFT_CUDA_TOOLKIT}/include ${WEFT_CUDA_TOOLKIT}/../nccl/include)
+  set(cuda_version 0)
+  if(WEFT_NCCL_INCLUDE AND EXISTS ${WEFT_CUDA_INCLUDE}/cuda.h
+     AND EXISTS ${WEFT_CUDA_INCLUDE}/cublasLt.h)
+    file(STRINGS ${WEFT_CUDA_INCLUDE}/cuda.h line REGEX "^#define CUDA_VERSION ")
+    string(REGEX MATCH "[0-9]+" cuda_version "${line}")
+  endif()
+  if(cuda_version GREATER_EQUAL 13000)
     set(WEFT_HAS_CUDA ON)
     target_include_directories(WeftCudaHeaders SYSTEM INTERFACE
-                               ${WEFT_CUDA_TOOLKIT}/include ${WEFT_NCCL_INCLUDE})
+                               ${WEFT_CUDA_INCLUDE} ${WEFT_NCCL_INCLUDE})
+  elseif(cuda_version GREATER 0)
+    math(EXPR major "${cuda_version} / 1000")
+    message(NOTICE "Weft is built for CPUs only: it needs CUDA 13, but ${WEFT_CUDA_TOOLKIT} "
+                   "is CUDA ${major}. CUDA_HOME can name another toolkit.")
   else()
     message(NOTICE "Weft is built for CPUs only: the CUDA toolkit, with NVRTC, "
                    "cuBLASLt and NCCL, was not found. CUDA_HOME can name it.")

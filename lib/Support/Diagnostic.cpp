@@ -6,6 +6,7 @@
 #include "absl/strings/str_replace.h"
 
 #include <array>
+#include <iostream>
 #include <nlohmann/json.hpp>
 
 namespace weft {
@@ -36,6 +37,24 @@ std::string toString(const Diagnostic &diagnostic) {
   for (const std::string &help : diagnostic.help)
     absl::StrAppend(&text, "\n  help: ", help);
   return text;
+}
+
+void sendTo(const DiagnosticSink &sink, const Diagnostic &diagnostic) {
+  if (sink)
+    sink(diagnostic);
+  else if (diagnostic.severity != Diagnostic::Severity::Remark)
+    std::cerr << toString(diagnostic) + "\n";
+}
+
+absl::Status deliver(std::vector<Diagnostic> warnings, Warnings policy,
+                     const DiagnosticSink &sink) {
+  for (Diagnostic &warning : warnings) {
+    if (policy == Warnings::AreErrors)
+      warning.severity = Diagnostic::Severity::Error;
+    else if (policy == Warnings::Report)
+      sendTo(sink, warning);
+  }
+  return toStatus(warnings);
 }
 
 constexpr const char *Payload = "weft/diagnostics";

@@ -3,6 +3,8 @@
 #include "absl/strings/str_cat.h"
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
+#include "weft/Support/Diagnostic.h"
 #include "weft/Support/Status.h"
 #include <array>
 #include <cerrno>
@@ -26,17 +28,33 @@ static absl::Status lastError(const char *verb, const std::string &path) {
                        "': ", std::generic_category().message(code))};
 }
 
-absl::StatusOr<std::string> readFile(const std::string &path) {
+absl::StatusOr<std::string> readFile(const std::string &path,
+                                     int64_t maxBytes) {
   File file(std::fopen(path.c_str(), "rb"), std::fclose);
-  if (!file)
+  struct stat facts{};
+  if (!file || fstat(fileno(file.get()), &facts) != 0)
     return lastError("read", path);
   std::string contents;
   std::array<char, 1 << 16> chunk;
-  while (size_t count = std::fread(chunk.data(), 1, chunk.size(), file.get()))
+  // A pipe has no size until it has been read.
+  while (std::max<int64_t>(facts.st_size, std::ssize(contents)) <= maxBytes) {
+    size_t count = std::fread(chunk.data(), 1, chunk.size(), file.get());
+    if (std::ferror(file.get()))
+      return lastError("read", path);
+    if (count == 0)
+      return contents;
     contents.append(chunk.data(), count);
-  if (std::ferror(file.get()))
-    return lastError("read", path);
-  return contents;
+  }
+  return invalidArgument("'", path, "' is past the limit of ",
+                         formatBytes(maxBytes));
+}
+
+absl::StatusOr<std::string> readFile(const std::string &path) {
+  return readFile(path, INT64_MAX);
+}
+
+static std::string draftOf(const std::string &path) {
+  return absl::StrCat(path, ".", gettid(), ".tmp");
 }
 
 static absl::Status writeTo(const std::string &target, const std::string &path,
@@ -71,7 +89,7 @@ absl::Status writeFile(const std::string &path,
       exists(kind) && !is_regular_file(kind))
     return writeTo(path, path, produce);
 
-  std::string draft = absl::StrCat(path, ".", gettid(), ".tmp");
+  std::string draft = draftOf(path);
   absl::Status status = writeTo(draft, path, produce);
   if (status.ok() && std::rename(draft.c_str(), path.c_str()) != 0)
     status = lastError("write", path);
@@ -81,6 +99,58 @@ absl::Status writeFile(const std::string &path,
 
 absl::Status writeFile(const std::string &path, std::string_view contents) {
   return writeFile(path, [&](Append append) { return append(contents); });
+}
+
+absl::Status checkWritable(const std::string &path) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  fs::file_status kind = fs::status(path, error);
+  errno = EISDIR;
+  if (is_directory(kind))
+    return lastError("write", path);
+  if (exists(kind) && (!is_regular_file(kind) || path.starts_with("/dev/")))
+    return access(path.c_str(), W_OK) == 0 ? absl::OkStatus()
+                                           : lastError("write", path);
+  // Only making a file shows all that can be wrong with its folder and name.
+  std::string target = fs::is_symlink(path, error)
+                           ? (fs::path(path).parent_path() /
+                              fs::read_symlink(path, error))
+                                 .string()
+                           : path,
+              draft = draftOf(target);
+  if (!File(std::fopen(draft.c_str(), "wb"), std::fclose))
+    return lastError("write", path);
+  fs::remove(draft, error);
+  return absl::OkStatus();
+}
+
+absl::Status syncFolder(const std::string &path) {
+  int handle = open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (handle < 0)
+    return lastError("sync", path);
+  absl::Cleanup closer = [=] { close(handle); };
+  // Some file systems have nothing to sync for a folder.
+  return fsync(handle) == 0 || errno == EINVAL ? absl::OkStatus()
+                                               : lastError("sync", path);
+}
+
+absl::Status createFolder(const std::string &path) {
+  std::error_code error;
+  if (std::filesystem::is_directory(path, error))
+    return absl::OkStatus();
+  std::string parent = std::filesystem::path(path).parent_path();
+  if (parent.empty())
+    parent = ".";
+  else if (!std::filesystem::exists(parent, error))
+    WEFT_RETURN_IF_ERROR(createFolder(parent));
+  std::filesystem::create_directory(path, error);
+  errno = error.value();
+  return error ? lastError("create", path) : syncFolder(parent);
+}
+
+std::string extensionOf(const std::string &path) {
+  return absl::AsciiStrToLower(
+      std::filesystem::path(path).extension().string());
 }
 
 void removeIfLink(const std::string &path) {

@@ -40,6 +40,10 @@ absl::StatusOr<SafetensorsFile> SafetensorsFile::open(const std::string &path) {
   SafetensorsFile result;
   WEFT_ASSIGN_OR_RETURN(result.file, MappedFile::open(path));
   std::string_view rest = result.file.bytes();
+  if (rest.starts_with("version https://git-lfs"))
+    return invalidArgument("'", path,
+                           "' is only a Git LFS pointer\n  help: fetch the "
+                           "file with git lfs pull");
   uint64_t headerBytes = UINT64_MAX;
   if (rest.size() >= sizeof headerBytes) {
     std::memcpy(&headerBytes, rest.data(), sizeof headerBytes);

@@ -1,5 +1,7 @@
 #include "weft/Support/SharedLibrary.h"
 
+#include <array>
+#include <climits>
 #include <cstdlib>
 #include <dlfcn.h>
 
@@ -15,9 +17,18 @@ SharedLibrary::SharedLibrary(const std::string &name)
   if (handle)
     return;
   std::string reason = dlerror();
-  handle = dlopen((cudaToolkit() + "/lib64/" + name).c_str(), RTLD_NOW);
+  // NVIDIA's installer has the first, and conda and pip the second.
+  for (const char *folder : {"/lib64/", "/lib/"})
+    if (!handle)
+      handle = dlopen((cudaToolkit() + folder + name).c_str(), RTLD_NOW);
   if (!handle)
     firstError = absl::NotFoundError(reason);
+}
+
+void SharedLibrary::loadSibling(const std::string &name) const {
+  std::array<char, PATH_MAX> folder{};
+  if (handle && dlinfo(handle, RTLD_DI_ORIGIN, folder.data()) == 0)
+    dlopen((folder.data() + ("/" + name)).c_str(), RTLD_NOW);
 }
 
 void *SharedLibrary::addressOf(const char *symbol) {

@@ -49,6 +49,14 @@ enum class Warnings : uint8_t { Report, Ignore, AreErrors };
 /// Receives diagnostics as they are made.
 using DiagnosticSink = std::function<void(const Diagnostic &)>;
 
+/// Gives the diagnostic to the sink. Without one, a warning is printed on
+/// standard error.
+void sendTo(const DiagnosticSink &sink, const Diagnostic &diagnostic);
+
+/// Sends the warnings, drops them, or returns them as an error.
+absl::Status deliver(std::vector<Diagnostic> warnings, Warnings policy,
+                     const DiagnosticSink &sink);
+
 std::string toString(const SourceLocation &location);
 /// The printed form, with no final newline.
 std::string toString(const Diagnostic &diagnostic);

@@ -13,6 +13,8 @@
 namespace weft {
 
 absl::StatusOr<std::string> readFile(const std::string &path);
+/// Refuses a longer file without holding it.
+absl::StatusOr<std::string> readFile(const std::string &path, int64_t maxBytes);
 
 /// Replaces the file only once all of `contents` is on the disk, so a failure
 /// leaves what was there.
@@ -22,6 +24,17 @@ absl::Status writeFile(const std::string &path, std::string_view contents);
 using Append = absl::FunctionRef<absl::Status(std::string_view)>;
 absl::Status writeFile(const std::string &path,
                        absl::FunctionRef<absl::Status(Append)> produce);
+
+/// Says why `writeFile` would fail, and changes nothing.
+absl::Status checkWritable(const std::string &path);
+
+/// Creates the folder and its parents, so that they outlast a crash.
+absl::Status createFolder(const std::string &path);
+/// Waits until the names in the folder are on the disk.
+absl::Status syncFolder(const std::string &path);
+
+/// The extension in lower case, with its dot.
+std::string extensionOf(const std::string &path);
 
 /// So that writing to `path` makes a file of its own, and leaves the link's
 /// target alone.

@@ -3,6 +3,7 @@
 #ifndef WEFT_SUPPORT_JSON_H
 #define WEFT_SUPPORT_JSON_H
 
+#include "absl/status/statusor.h"
 #include "weft/Support/Shape.h"
 
 #include <nlohmann/json.hpp>
@@ -28,6 +29,13 @@ inline nlohmann::json parseObject(std::string_view text) {
           : nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
   return object.is_object() ? object : nlohmann::json();
 }
+
+/// Why `text` is not a JSON object, with the line of any syntax error.
+std::string whyNoObject(std::string_view text);
+
+/// The object in the file. An error names the file and what is wrong in it.
+absl::StatusOr<nlohmann::json> readObject(const std::string &path,
+                                          int64_t maxBytes);
 
 /// Null if there is no such member.
 inline const nlohmann::json &memberOf(const nlohmann::json &object,

@@ -19,6 +19,10 @@ public:
   /// Looks where the system's loader does, and then in the CUDA toolkit.
   explicit SharedLibrary(const std::string &name);
 
+  /// Loads `name` from this library's folder, if it is there. A library that
+  /// opens another by name alone then finds it, wherever the two lie.
+  void loadSibling(const std::string &name) const;
+
   /// Null if it is missing, which status() then tells.
   template <class Function>
   void find(const char *symbol, Function *&function) {
