@@ -100,6 +100,8 @@ static void addPrediction(Json &report, const Plan &plan,
   report["predicted_collective_seconds"] = prediction.collectiveSeconds;
   report["predicted_utilization"] = prediction.utilization();
   report["flops_per_device"] = prediction.flops;
+  if (prediction.fasterMesh)
+    report["faster_mesh"] = toString(*prediction.fasterMesh);
   report["topology"] = Json::parse(toJson(prediction.topology));
   Json &wiring = report["wiring"] = Json::array();
   for (const Wiring::Piece &piece : prediction.wiring.pieces())

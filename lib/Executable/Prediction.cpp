@@ -3,6 +3,7 @@
 #include "weft/Executable/Summary.h"
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 
 namespace weft {
@@ -79,9 +80,8 @@ static std::optional<Traffic> trafficOf(const Executable &executable,
   return std::nullopt;
 }
 
-static Wiring chooseWiring(const Executable &executable,
-                           const Topology &topology,
-                           const std::vector<double> &counts) {
+static std::vector<Traffic> trafficOfRun(const Executable &executable,
+                                         const std::vector<double> &counts) {
   std::vector<Traffic> all;
   for (size_t i = 0; i < counts.size(); ++i) {
     std::optional<Traffic> found = trafficOf(executable, executable.steps[i]);
@@ -96,7 +96,7 @@ static Wiring chooseWiring(const Executable &executable,
          : *same)
         .bytes += traffic.bytes * counts[i];
   }
-  return Wiring::choose(topology, executable.mesh, all);
+  return all;
 }
 
 static bool shareMemory(const std::vector<BufferRef> &some,
@@ -156,9 +156,10 @@ static Costs costsOf(const Executable &executable, const Turn &turn,
   return costs;
 }
 
-Prediction predict(const Executable &executable, const Topology &topology) {
-  std::vector<double> counts = runCounts(executable);
-  Prediction result{topology, chooseWiring(executable, topology, counts)};
+static Prediction predictWith(const Executable &executable,
+                              const Topology &topology, const Wiring &wiring,
+                              const std::vector<double> &counts) {
+  Prediction result{topology, wiring};
   result.stepSeconds.resize(counts.size());
   // By a turn's first step.
   std::map<int64_t, double> durations;
@@ -183,6 +184,50 @@ Prediction predict(const Executable &executable, const Topology &topology) {
                     }).value_or(std::vector<Event>());
   for (const Event &event : result.schedule)
     result.seconds = std::max(result.seconds, event.end);
+  return result;
+}
+
+/// The order of the axes under which the traffic takes the least time.
+static Axes bestOrder(const Topology &topology, Axes axes,
+                      const std::vector<Traffic> &traffic) {
+  constexpr size_t MaxAxes = 6;
+  Axes best = axes;
+  double least = INFINITY;
+  do {
+    Wiring wiring = Wiring::inOrder(topology, axes);
+    double seconds = 0;
+    for (const Traffic &flow : traffic)
+      seconds += wiring.seconds(flow);
+    if (seconds < least)
+      std::tie(best, least) = std::pair(axes, seconds);
+  } while (axes.size() <= MaxAxes &&
+           std::ranges::next_permutation(axes, {}, &Axis::meshAxis).found);
+  return best;
+}
+
+Prediction predict(const Executable &executable, const Topology &topology) {
+  const Mesh &mesh = executable.mesh;
+  std::vector<double> counts = runCounts(executable);
+  std::vector<Traffic> traffic = trafficOfRun(executable, counts);
+  if (topology.hasTorus())
+    return predictWith(executable, topology,
+                       Wiring::choose(topology, mesh, traffic), counts);
+
+  Axes axes = allAxes(mesh), order = bestOrder(topology, axes, traffic);
+  Prediction result = predictWith(executable, topology,
+                                  Wiring::inOrder(topology, axes), counts);
+  if (order == axes)
+    return result;
+  double seconds = predictWith(executable, topology,
+                               Wiring::inOrder(topology, order), counts)
+                       .seconds;
+  if (seconds <= 0.95 * result.seconds) {
+    std::vector<Mesh::Dimension> dimensions;
+    for (const Axis &axis : order)
+      dimensions.push_back(mesh.axes()[axis.meshAxis]);
+    result.fasterMesh = Mesh(std::move(dimensions));
+    result.fasterSeconds = seconds;
+  }
   return result;
 }
 

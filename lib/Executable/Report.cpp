@@ -63,8 +63,8 @@ std::string textReport(const Plan &plan) {
 }
 
 absl::Status checkReportName(const std::string &path) {
-  if (path.ends_with(".txt") || path.ends_with(".json") ||
-      path.ends_with(".html"))
+  if (std::string kind = extensionOf(path);
+      kind == ".txt" || kind == ".json" || kind == ".html")
     return absl::OkStatus();
   return invalidArgument(
       "expected a report named *.txt, *.json or *.html, but found '", path,
@@ -73,9 +73,10 @@ absl::Status checkReportName(const std::string &path) {
 
 absl::Status writeReport(const std::string &path, const Plan &plan) {
   WEFT_RETURN_IF_ERROR(checkReportName(path));
-  return writeFile(path, path.ends_with(".txt")    ? textReport(plan)
-                         : path.ends_with(".json") ? jsonReport(plan)
-                                                   : htmlReport(plan));
+  std::string kind = extensionOf(path);
+  return writeFile(path, kind == ".txt"    ? textReport(plan)
+                         : kind == ".json" ? jsonReport(plan)
+                                           : htmlReport(plan));
 }
 
 } // namespace weft

@@ -60,6 +60,11 @@ Table overview(const Plan &plan) {
         {"predicted utilization",
          StrFormat("%.1f%% of the 16-bit peak, recomputation included",
                    100 * prediction->utilization())});
+    if (prediction->fasterMesh)
+      rows.push_back(
+          {"a faster order of axes",
+           StrCat(toString(*prediction->fasterMesh), ", predicted at ",
+                  formatSeconds(prediction->fasterSeconds))});
   }
   for (const std::string &line : plainKernels(executable))
     rows.push_back({"slow", line});
@@ -176,8 +181,10 @@ Table wiring(const Plan &plan) {
       const Topology::Level &level =
           plan.prediction->topology.levels[piece.level];
       if (piece.axis.meshAxis == axis.meshAxis)
-        parts.push_back(
-            StrCat(level.name, " (", piece.axis.size, " of ", level.size, ")"));
+        parts.push_back(level.size % piece.axis.size == 0
+                            ? StrCat(level.name, " (", piece.axis.size, " of ",
+                                     level.size, ")")
+                            : level.name + " (unevenly)");
     }
     table.rows.push_back(
         {StrCat(mesh.axes()[axis.meshAxis].name, "=", axis.size),
@@ -208,7 +215,10 @@ Table constants(const Plan &plan) {
                {"set aside", formatBytes(chip.reservedBytes)}}};
   for (const Topology::Level &level : plan.prediction->topology.levels)
     table.rows.push_back(
-        {StrCat(level.isRing ? "ring " : "", level.name, " of ", level.size),
+        {StrCat(!level.isRing ? ""
+                : level.wraps ? "ring "
+                              : "line ",
+                level.name, " of ", level.size),
          rate(level.bandwidth / 1e9, "GB/s", chip.linkEfficiency)});
   return table;
 }

@@ -70,6 +70,18 @@ std::optional<int> Mesh::find(std::string_view name) const {
   return int(found - dimensions.begin());
 }
 
+AxisNames presentIn(const Mesh &mesh, AxisNames axes) {
+  std::erase_if(axes.names,
+                [&](const AxisName &axis) { return !mesh.find(axis.name); });
+  return axes;
+}
+
+PartitionSpec presentIn(const Mesh &mesh, PartitionSpec spec) {
+  for (AxisNames &axes : spec.dims)
+    axes = presentIn(mesh, std::move(axes));
+  return spec;
+}
+
 std::string toString(const Mesh &mesh) {
   return absl::StrJoin(mesh.axes(), ",",
                        [](std::string *out, const Mesh::Dimension &axis) {

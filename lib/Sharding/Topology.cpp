@@ -12,52 +12,54 @@
 namespace weft {
 namespace {
 
-constexpr int64_t GB = 1'000'000'000, GiB = int64_t(1) << 30;
+constexpr int64_t MiB = int64_t(1) << 20, GiB = int64_t(1) << 30;
 
 /// From the vendors' figures. TPUs take six passes for a full f32 product.
 struct Family {
   Chip chip;
   double link;
-  /// Between GPUs of different nodes; 0 for a TPU.
+  /// Between GPUs of different nodes, or TPUs of different pods.
   double network = 0;
   int torusRank = 0;
+  /// Of the largest slice.
+  int64_t podChips = 0;
   /// How many a name counts for each chip, and how many of those are devices.
   int counted = 1, devices = 1;
 };
 
-Chip gpu(Chip chip, int64_t multiprocessors) {
+/// `memory` is what nvidia-smi shows.
+Family gpu(const char *name, double flops, double f32Flops, int64_t memory,
+           double bandwidth, int64_t multiprocessors, double link,
+           double network) {
+  Chip chip{name, flops, f32Flops, memory, 2 * GiB, bandwidth};
   chip.multiprocessors = multiprocessors;
-  return chip;
+  return {chip, link, network};
+}
+
+Chip tpu(const char *name, double flops, int64_t memory, int64_t reserved,
+         double bandwidth) {
+  return {name, flops, flops / 6, memory, reserved, bandwidth};
 }
 
 std::map<std::string, Family> families() {
-  return {
-      {"a100",
-       {gpu({"A100", 312e12, 19.5e12, 80 * GB, 2 * GiB, 2000e9}, 108), 300e9,
-        25e9}},
-      {"h100",
-       {gpu({"H100", 989e12, 67e12, 80 * GB, 2 * GiB, 3350e9}, 132), 450e9,
-        50e9}},
-      {"h200",
-       {gpu({"H200", 989e12, 67e12, 141 * GB, 2 * GiB, 4800e9}, 132), 450e9,
-        50e9}},
-      {"tpu-v3",
-       {{"TPU v3 core", 61.5e12, 61.5e12 / 6, 16 * GiB, GiB / 2, 450e9},
-        70e9,
-        0,
-        2,
-        2,
-        2}},
-      {"tpu-v4",
-       {{"TPU v4", 275e12, 275e12 / 6, 32 * GiB, GiB, 1200e9}, 50e9, 0, 3, 2}},
-      {"tpu-v5e",
-       {{"TPU v5e", 197e12, 197e12 / 6, 16 * GB, GiB / 2, 819e9}, 50e9, 0, 2}},
-      {"tpu-v5p",
-       {{"TPU v5p", 459e12, 459e12 / 6, 95 * GiB, GiB, 2765e9},
-        100e9,
-        0,
-        3,
-        2}}};
+  return {{"a100",
+           gpu("A100", 312e12, 19.5e12, 81920 * MiB, 2000e9, 108, 300e9, 25e9)},
+          {"h100",
+           gpu("H100", 989e12, 67e12, 81559 * MiB, 3350e9, 132, 450e9, 50e9)},
+          {"h200",
+           gpu("H200", 989e12, 67e12, 143771 * MiB, 4800e9, 132, 450e9, 50e9)},
+          {"tpu-v3",
+           {tpu("TPU v3 core", 61.5e12, 16 * GiB, GiB / 2, 450e9), 70e9,
+            3.125e9, 2, 1024, 2, 2}},
+          {"tpu-v4",
+           {tpu("TPU v4", 275e12, 32 * GiB, GiB, 1200e9), 50e9, 6.25e9, 3, 4096,
+            2}},
+          {"tpu-v5e",
+           {tpu("TPU v5e", 197e12, 16 * GiB, GiB / 2, 819e9), 50e9, 3.125e9, 2,
+            256}},
+          {"tpu-v5p",
+           {tpu("TPU v5p", 459e12, 95 * GiB, GiB, 2765e9), 100e9, 6.25e9, 3,
+            6144, 2}}};
 }
 
 /// The sides that are nearest to equal, rising. A 3D torus is built of cubes
@@ -75,6 +77,30 @@ std::vector<int64_t> sidesOf(int64_t chips, int rank) {
   }
   std::ranges::sort(sides);
   return sides;
+}
+
+/// The chips lie in the fewest equal slices that each fit a pod. A 3D slice
+/// wraps around if it is made of whole cubes, and a 2D one where it spans the
+/// pod.
+std::vector<Topology::Level> levelsOfTpus(const Family &family, int64_t chips) {
+  bool isFlat = family.torusRank == 2;
+  auto podSide = std::llround(std::sqrt(double(family.podChips)));
+  int64_t slices = 1;
+  while (chips % slices != 0 || chips / slices > family.podChips ||
+         (isFlat && sidesOf(chips / slices, 2).back() > podSide))
+    ++slices;
+  chips /= slices;
+
+  std::vector<Topology::Level> levels;
+  if (slices > 1)
+    levels.push_back({"slices", slices, family.network / family.devices});
+  for (char axis = 'x'; int64_t side : sidesOf(chips, family.torusRank))
+    levels.push_back({std::string(1, axis++), side,
+                      family.link / family.devices, true,
+                      isFlat ? side == podSide : chips % 64 == 0});
+  if (family.devices > 1)
+    levels.push_back({"cores", family.devices, family.chip.memoryBandwidth});
+  return levels;
 }
 
 } // namespace
@@ -98,21 +124,18 @@ absl::StatusOr<Topology> Topology::named(const std::string &name) {
     if (count > Node && count % Node != 0)
       return invalidArgument("there is no topology '", name,
                              "': its GPUs come in nodes of ", Node);
-    if (count > Node)
+    if (count > Node) {
       topology.levels.push_back({"nodes", count / Node, family.network});
+      // NCCL then has more communicators, and buffers for the network.
+      topology.chip.reservedBytes *= 2;
+    }
     topology.levels.push_back({"switch", std::min(count, Node), family.link});
     return topology;
   }
   if (count % family.counted != 0)
     return invalidArgument("there is no topology '", name,
                            "': its name counts cores, two to a chip");
-  for (char axis = 'x';
-       int64_t side : sidesOf(count / family.counted, family.torusRank))
-    topology.levels.push_back(
-        {std::string(1, axis++), side, family.link / family.devices, true});
-  if (family.devices > 1)
-    topology.levels.push_back(
-        {"cores", family.devices, family.chip.memoryBandwidth});
+  topology.levels = levelsOfTpus(family, count / family.counted);
   return topology;
 }
 
@@ -159,6 +182,10 @@ absl::Status Topology::validate() const {
     devices *= level.size;
   }
   return absl::OkStatus();
+}
+
+bool Topology::hasTorus() const {
+  return std::ranges::any_of(levels, &Level::isRing);
 }
 
 int64_t Topology::deviceCount() const {

@@ -4,6 +4,7 @@
 
 #include "absl/strings/escaping.h"
 #include "weft/Support/File.h"
+#include "weft/Support/Json.h"
 #include "weft/Support/Status.h"
 
 #include <cmath>
@@ -12,6 +13,8 @@
 namespace weft {
 
 using Json = nlohmann::ordered_json;
+
+constexpr size_t MaxBytes = 1 << 14;
 
 template <class Visit>
 static void forEachField(Chip &chip, Visit visit) {
@@ -36,6 +39,7 @@ static void forEachField(Topology::Level &level, Visit visit) {
   visit("size", level.size);
   visit("bandwidth", level.bandwidth);
   visit("ring", level.isRing);
+  visit("wraps", level.wraps);
 }
 
 template <class T>
@@ -96,12 +100,10 @@ static absl::Status read(const Json &json, T &object, const char *what) {
 }
 
 absl::StatusOr<Topology> Topology::parse(const std::string &text) {
-  constexpr size_t MaxBytes = 1 << 14;
   Json json =
       text.size() <= MaxBytes ? Json::parse(text, nullptr, false) : Json();
   if (json.is_discarded())
-    return invalidArgument("the topology is not valid JSON; check its commas, "
-                           "quotes and brackets");
+    return invalidArgument("cannot read the topology: ", whyNoObject(text));
   if (!json.is_object())
     return invalidArgument(
         "expected a topology to be a JSON object of at most 16 KiB");
@@ -134,9 +136,9 @@ absl::StatusOr<Topology> Topology::parse(const std::string &text) {
 }
 
 absl::StatusOr<Topology> Topology::find(const std::string &nameOrPath) {
-  if (!nameOrPath.ends_with(".json"))
+  if (extensionOf(nameOrPath) != ".json")
     return named(nameOrPath);
-  WEFT_ASSIGN_OR_RETURN(std::string text, readFile(nameOrPath));
+  WEFT_ASSIGN_OR_RETURN(std::string text, readFile(nameOrPath, MaxBytes));
   absl::StatusOr topology = parse(text);
   return topology.ok()
              ? topology

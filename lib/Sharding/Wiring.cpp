@@ -63,6 +63,31 @@ Wiring Wiring::choose(const Topology &topology, const Mesh &mesh,
   return best[0];
 }
 
+Wiring Wiring::inOrder(const Topology &topology, const Axes &axes) {
+  Wiring wiring;
+  wiring.levels = topology.levels;
+  wiring.efficiency = topology.chip.linkEfficiency;
+  int level = int(wiring.levels.size()) - 1;
+  for (Axis axis : std::vector(axes.rbegin(), axes.rend())) {
+    while (axis.size > 1) {
+      int64_t taken = wiring.takenOf(level),
+              left = wiring.levels[level].size / taken,
+              size = std::gcd(axis.size, left);
+      if (size > 1)
+        wiring.all.push_back(
+            {{axis.meshAxis, axis.stride, size}, level, taken});
+      axis = {axis.meshAxis, axis.stride * size, axis.size / size};
+      if (axis.size == 1 || level == 0)
+        break;
+      // Where an axis does not line up with a level, some of its groups cross
+      // the next level's links, and the others wait for those.
+      wiring.levels[level].size = taken * size;
+      wiring.levels[--level].size *= left / size;
+    }
+  }
+  return wiring;
+}
+
 int64_t Wiring::chipOf(int64_t device) const {
   int64_t chip = 0;
   for (int level = 0; level < std::ssize(levels); ++level) {
@@ -101,7 +126,8 @@ double Wiring::seconds(const Traffic &traffic) const {
     // On a ring, groups that interleave share links, and one that goes all the
     // way round sends in both directions.
     bool isRing = levels[level].isRing,
-         wraps = isRing && devices * spacing == levels[level].size &&
+         wraps = isRing && levels[level].wraps &&
+                 devices * spacing == levels[level].size &&
                  levels[level].size > 2;
     double link = levels[level].bandwidth / double(isRing ? spacing : 1);
     if (!isRing || tiers.empty() || tiers.back().longestRing == 0)

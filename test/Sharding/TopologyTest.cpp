@@ -38,7 +38,7 @@ TEST(Topology, AFileMayChangeANamedOneAndIsChecked) {
 
   for (const auto &[text, error] :
        std::vector<std::pair<std::string, std::string>>{
-           {"[", "not valid JSON"},
+           {"[", "not valid JSON: parse error at line 1"},
            {R"({"like": "h100-8", "levels": [{"bandwidth": 1}]})", "a size"},
            {std::string(1 << 20, '['), "at most 16 KiB"},
            {"{}", "flops"},
@@ -65,6 +65,46 @@ TEST(Wiring, TheHeaviestTrafficStaysWithinANode) {
     EXPECT_NEAR(wiring.seconds(traffic[0]), 90 / (450 * 0.8), 1e-9);
     EXPECT_NEAR(wiring.seconds(traffic[1]), 1 / (50 * 0.8), 1e-9);
   }
+}
+
+TEST(Wiring, OnGpusEachDeviceIsTheChipOfItsNumber) {
+  for (auto [machine, text] : {std::pair("h100-64", "a=8,b=8"),
+                               {"h100-64", "a=2,b=16,c=2"},
+                               {"h100-24", "a=8,b=3"},
+                               {"h100-48", "a=2,b=4,c=6"}}) {
+    Mesh mesh = must(Mesh::parse(text));
+    Wiring wiring =
+        Wiring::inOrder(must(Topology::named(machine)), allAxes(mesh));
+    for (int64_t device = 0; device < mesh.deviceCount(); ++device)
+      EXPECT_EQ(wiring.chipOf(device), device) << text;
+    // The first axis crosses the network, however much it sends.
+    EXPECT_NEAR(wiring.seconds({Traffic::Pattern::Permute,
+                                must(resolve("a", mesh)), 40e9}),
+                1, 1e-9)
+        << text;
+  }
+}
+
+TEST(Topology, OnlyRealToriWrapAround) {
+  for (const auto &[name, wraps] :
+       std::map<std::string, std::string>{{"tpu-v5e-64", "--"},
+                                          {"tpu-v5e-128", "-o"},
+                                          {"tpu-v5e-256", "oo"},
+                                          {"tpu-v5e-1024", "=oo"},
+                                          {"tpu-v4-64", "---"},
+                                          {"tpu-v5p-128", "ooo"}}) {
+    std::string found;
+    for (const Topology::Level &level : must(Topology::named(name)).levels)
+      found += !level.isRing ? '=' : level.wraps ? 'o' : '-';
+    EXPECT_EQ(found, wraps) << name;
+  }
+  Topology lines = must(Topology::named("tpu-v5e-64")), rings = lines;
+  for (Topology::Level &level : rings.levels)
+    level.wraps = true;
+  Mesh mesh = {{"a", 64}};
+  Traffic traffic{.axes = allAxes(mesh), .bytes = 1e9};
+  EXPECT_DOUBLE_EQ(Wiring::choose(lines, mesh, {traffic}).seconds(traffic),
+                   2 * Wiring::choose(rings, mesh, {traffic}).seconds(traffic));
 }
 
 TEST(Wiring, EveryDeviceGetsAChipOfItsOwn) {

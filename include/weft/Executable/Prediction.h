@@ -26,6 +26,10 @@ struct Prediction {
   std::vector<double> stepSeconds;
   /// When each turn runs.
   std::vector<Event> schedule;
+  /// On GPUs: the mesh's axes in an order that is predicted to be faster by a
+  /// twentieth or more, if there is one; and the time of a run then.
+  std::optional<Mesh> fasterMesh;
+  double fasterSeconds = 0;
 
   /// The part of the chip's 16-bit peak that is reached.
   double utilization() const {

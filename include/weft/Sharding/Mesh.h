@@ -4,6 +4,7 @@
 #define WEFT_SHARDING_MESH_H
 
 #include "absl/status/statusor.h"
+#include "weft/Sharding/PartitionSpec.h"
 
 #include <cstdint>
 #include <optional>
@@ -47,6 +48,10 @@ public:
 private:
   std::vector<Dimension> dimensions;
 };
+
+/// These leave out the axes that the mesh lacks.
+AxisNames presentIn(const Mesh &mesh, AxisNames axes);
+PartitionSpec presentIn(const Mesh &mesh, PartitionSpec spec);
 
 /// "data=2,tensor=2"
 std::string toString(const Mesh &mesh);

@@ -40,6 +40,8 @@ struct Topology {
     double bandwidth = 0;
     /// The rings of a topology form one torus. Any other level is a switch.
     bool isRing = false;
+    /// Whether a ring's ends are joined. A part of a larger torus is a line.
+    bool wraps = true;
   };
 
   std::string name;
@@ -62,6 +64,9 @@ struct Topology {
 
   absl::Status validate() const;
   int64_t deviceCount() const;
+  /// Whether a run can lay a mesh's axes on the levels in any way, as on TPUs.
+  /// Otherwise devices lie in the mesh's order.
+  bool hasTorus() const;
 };
 
 std::string toJson(const Topology &topology);

@@ -36,6 +36,9 @@ public:
   /// mesh and the topology must have as many devices.
   static Wiring choose(const Topology &topology, const Mesh &mesh,
                        absl::Span<const Traffic> traffic);
+  /// The wiring that a run on GPUs has: device i is chip i. `axes` are those of
+  /// the mesh, major first.
+  static Wiring inOrder(const Topology &topology, const Axes &axes);
 
   const std::vector<Piece> &pieces() const { return all; }
   /// The chip, numbered row-major over the levels, for a device of the mesh.
