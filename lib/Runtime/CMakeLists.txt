@@ -34,7 +34,8 @@ if(WEFT_HAS_CUDA)
   set(sources CUDA/Autotuner.cpp CUDA/ChoiceCache.cpp CUDA/Collectives.cpp CUDA/CudaBackend.cpp
               CUDA/CudnnGraph.cpp CUDA/Gpu.cpp CUDA/GpuMemory.cpp CUDA/GraphCache.cpp
               CUDA/Launcher.cpp CUDA/Libraries.cpp CUDA/LibraryAttention.cpp CUDA/LibraryMatmul.cpp
-              CUDA/Machine.cpp CUDA/Profiler.cpp CUDA/Trial.cpp)
+              CUDA/Machine.cpp CUDA/Profiler.cpp CUDA/Teardown.cpp CUDA/Trial.cpp
+              CUDA/WarmUp.cpp)
 endif()
 weft_add_layer(CudaRuntime SOURCES CUDA/Options.cpp ${sources} DEPENDS Runtime
                LINK WeftCudaHeaders)
@@ -43,4 +44,4 @@ set(sources MPI/Absent.cpp)
 if(MPI_FOUND)
   set(sources MPI/Join.cpp)
 endif()
-weft_add_layer(MpiRuntime SOURCES ${sources} DEPENDS Runtime LINK WeftMPI)
+weft_add_layer(MpiRuntime SOURCES MPI/Launcher.cpp ${sources} DEPENDS Runtime LINK WeftMPI)

@@ -53,11 +53,28 @@
 // UNWRITABLE: warning: cannot write {{.*}}, so later runs will time their kernels again
 
 // RUN: env GPUSIM_FAULT=nccl-error not %{run} 2>&1 | FileCheck %s --check-prefix=NCCL
-// NCCL: error: NCCL failed: remote process exited
+// NCCL: error: NCCL failed: remote process exited {{.*}}: Connection closed by remote peer
 // RUN: env GPUSIM_FAULT=nccl-hang not %{run} --timeout=0.2 2>&1 | FileCheck %s --check-prefix=HANG
 // HANG-NOT:  simulated GPU:
 // HANG:      error: the GPUs were waited for in vain for 0.2 s
 // HANG-NEXT: GPU {{[01]}} has not finished the all-reduce f32[8, 8] over x, in call 1 of main, at {{.*}}failures.mlir
+
+// RUN: env GPUSIM_FAULT=old-nccl not %{run} 2>&1 | grep "needs NCCL 2.22 or newer, but found 2.21"
+
+// The error comes first, and the process ends even if NCCL never lets go.
+// RUN: env GPUSIM_FAULT=nccl-abort-hang not timeout 3 %{run} --timeout=0.2 --matmul=weft 2>&1 | FileCheck %s --check-prefix=HANG
+// RUN: env GPUSIM_FAULT=nccl-abort-hang sh -c 'timeout 60 "$@"; test $? = 1' - %{run} --timeout=0.2
+// RUN: env GPUSIM_FAULT=destroy-hang timeout 60 %{run}
+
+// Communicators share their buffers, and take them before the arena is made.
+// DEFINE: %{grid} = weft-train --target=cuda --matmul=weft --layers=1 --width=16 --heads=2 --seq=8 --steps=1 --mesh=data=2,tensor=2
+// RUN: env GPUSIM_MEMORY=64 GPUSIM_NCCL_MEMORY=40 %{grid} --batch=2
+// RUN: env GPUSIM_MEMORY=64 GPUSIM_NCCL_MEMORY=63 not %{grid} --batch=512 2>&1 | grep "has no room for"
+
+// A toolkit compiles from a folder that the loader does not know, laid out as pip's or conda's.
+// RUN: mkdir -p %t/toolkit/lib && ln -s %{toolkit}/nvvm %t/toolkit && ln -s %{toolkit}/lib*/libnvrtc*.so.* %t/toolkit/lib
+// RUN: %if x86_64 %{ env CUDA_HOME=%t/toolkit /lib64/ld-linux-x86-64.so.2 --inhibit-cache \
+// RUN:   %{build}/bin/weft-compile %s --target=cuda -o %t/moved.weft %}
 
 // RUN: env GPUSIM_MEMORY=64 not weft-train --target=cuda --matmul=weft --layers=1 --width=16 --heads=1 --vocab=2000000 --batch=1 --seq=8 2>&1 | FileCheck %s --check-prefix=SMALL
 // SMALL: error: step does not fit this machine: each device needs {{.*}} MiB, and has 64.00 MiB

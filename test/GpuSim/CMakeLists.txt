@@ -12,7 +12,7 @@ function(weft_add_stand_in target name version)
                         LIBRARY_OUTPUT_DIRECTORY ${GPUSIM_DIR})
 endfunction()
 
-file(STRINGS ${WEFT_CUDA_TOOLKIT}/include/cublas_api.h blas_major REGEX "define CUBLAS_VER_MAJOR")
+file(STRINGS ${WEFT_CUDA_INCLUDE}/cublas_api.h blas_major REGEX "define CUBLAS_VER_MAJOR")
 string(REGEX MATCH "[0-9]+" blas_major ${blas_major})
 
 weft_add_stand_in(GpuSim gpusim 1 Accesses.cpp Assembler.cpp Floats.cpp Integers.cpp Launch.cpp
@@ -23,7 +23,7 @@ weft_add_stand_in(GpuSimDriver cuda 1 Driver.cpp Graphs.cpp System.cpp)
 weft_add_stand_in(GpuSimBlas cublasLt ${blas_major} CublasLt.cpp)
 weft_add_stand_in(GpuSimDnn cudnn 9 Cudnn.cpp CudnnOps.cpp CudnnReal.cpp)
 target_compile_definitions(GpuSimDnn PRIVATE GPUSIM_TOOLKIT_LIBRARIES="${WEFT_CUDA_TOOLKIT}/lib64")
-weft_add_stand_in(GpuSimNccl nccl 2 Nccl.cpp)
+weft_add_stand_in(GpuSimNccl nccl 2 Nccl.cpp NcclCalls.cpp)
 target_link_libraries(GpuSimDriver PUBLIC GpuSim)
 target_link_libraries(GpuSimBlas PRIVATE GpuSimDriver)
 target_link_libraries(GpuSimDnn PRIVATE GpuSimDriver ${CMAKE_DL_LIBS})

@@ -152,6 +152,12 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
+  *uuid = {};
+  uuid->bytes[sizeof uuid->bytes - 1] = char(simulation().firstGpu + device);
+  return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute,
                               CUdevice) {
   bool isMajor = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
@@ -408,6 +414,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY,
                   sharedBytes,           {first, first + kernel.parameterBytes},
                   current->device,       uint32_t(s.seed),
                   s.fault == "wrong-mma"};
+    s.hasLaunched = true;
     s.longestQueue = std::max(s.longestQueue, own(stream)->queue.size());
     usable(stream)->add([&s, launch, code = function->kernel] {
       Launch reseeded = launch;
@@ -436,6 +443,7 @@ CUresult cuGetProcAddress(const char *symbol, void **function, int version,
       GPUSIM_SINCE(2000, cuDeviceGetCount),
       GPUSIM_SINCE(2000, cuDeviceGet),
       GPUSIM_SINCE(2000, cuDeviceGetName),
+      GPUSIM_SINCE(11040, cuDeviceGetUuid),
       GPUSIM_SINCE(2000, cuDeviceGetAttribute),
       GPUSIM_SINCE(7000, cuDevicePrimaryCtxRetain),
       GPUSIM_SINCE(11000, cuDevicePrimaryCtxRelease),

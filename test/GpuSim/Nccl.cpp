@@ -2,266 +2,86 @@
 //
 // Nothing is buffered: a group's calls on one set of communicators are one
 // piece of work that all their streams wait in, for ever if a call has no
-// partner. Ranks in other processes get each other's calls and operands through
-// files.
+// partner.
 
-#include "Decode.h"
-#include "System.h"
+#include "NcclMeeting.h"
 
 #include <algorithm>
 #include <atomic>
-#include <cmath>
-#include <cstring>
-#include <filesystem>
-#include <fstream>
-#include <nccl.h>
-#include <set>
 #include <thread>
 #include <unistd.h>
 
 using namespace gpusim;
-
-// NOLINTNEXTLINE(readability-identifier-naming): nccl.h names it.
-struct ncclComm {
-  uint64_t clique;
-  int rank, size, device;
-  /// It answers ncclInProgress once, and only then runs `start`.
-  bool isBusy = false;
-  std::function<void()> start;
-  ncclResult_t error = ncclSuccess;
-  std::shared_ptr<Work> stuck;
-  bool spansProcesses = false;
-  int64_t groups = 0;
-};
+using namespace std::chrono;
 
 namespace {
 
-struct Call {
-  enum Kind : uint8_t {
-    Connect,
-    AllReduce,
-    ReduceScatter,
-    AllGather,
-    Send,
-    Receive
-  } kind;
-  ncclComm_t comm;
-  const void *from = nullptr;
-  void *to = nullptr;
-  size_t count = 0;
-  ncclDataType_t type = ncclUint8;
-  ncclRedOp_t operation = ncclSum;
-  int peer = 0;
-  CUstream stream = nullptr;
-  /// The communicator may be gone when the work runs.
-  uint64_t clique = comm->clique;
-  int rank = comm->rank, device = comm->device;
-
-  int size = comm->size;
-  /// The operand of a call that another process made.
-  std::shared_ptr<std::string> remote;
-
-  int64_t width() const {
-    return type == ncclInt8 || type == ncclUint8                            ? 1
-           : type == ncclFloat16 || type == ncclBfloat16                    ? 2
-           : type == ncclInt32 || type == ncclUint32 || type == ncclFloat32 ? 4
-                                                                            : 8;
-  }
-  int64_t bytes() const { return int64_t(count) * width(); }
-  /// The `part`-th run of `count` elements.
-  Bytes at(const void *start, int64_t part = 0) const {
-    return simulation().memory.find(
-        device, reinterpret_cast<uint64_t>(start) + part * bytes(), bytes());
-  }
-  const uint8_t *operand(int64_t part = 0) const {
-    return remote ? reinterpret_cast<uint8_t *>(remote->data()) + part * bytes()
-                  : at(from, part).read();
-  }
-  void receive(const uint8_t *data, int64_t part = 0) const {
-    if (!remote)
-      std::memcpy(at(to, part).write(), data, bytes());
-  }
-};
-
 thread_local int depth = 0;
 thread_local std::vector<Call> calls;
+const char *lastError = "";
+/// The communicators whose work is stuck, and that no abort has reached.
+std::atomic<int> stuckCount = 0;
 
-/// As the real kernels: 16-bit sums round at each step, and a NaN loses.
-template <class T>
-T apply(ncclRedOp_t operation, T a, T b) {
-  if (operation == ncclSum || operation == ncclProd)
-    return operation == ncclSum ? a + b : a * b;
-  return std::isnan(a) || (operation == ncclMax ? b > a : b < a) ? b : a;
+void hangUnder(std::string_view fault) {
+  while (simulation().fault == fault)
+    std::this_thread::sleep_for(1h);
 }
 
-uint64_t combine(const Call &call, uint64_t a, uint64_t b) {
-  ncclRedOp_t op = call.operation;
-  if (char kind = call.type == ncclFloat16 ? 'h' : 'n'; call.width() == 2)
-    return encodeHalf(kind,
-                      apply(op, decodeHalf(kind, a), decodeHalf(kind, b)));
-  if (call.type == ncclFloat32)
-    return std::bit_cast<uint32_t>(apply(op, std::bit_cast<float>(uint32_t(a)),
-                                         std::bit_cast<float>(uint32_t(b))));
-  if (call.type == ncclFloat64)
-    return std::bit_cast<uint64_t>(
-        apply(op, std::bit_cast<double>(a), std::bit_cast<double>(b)));
-  Type type{'s', int(8 * call.width())};
-  if ((call.type == ncclInt8 || call.type == ncclInt32 ||
-       call.type == ncclInt64) &&
-      (op == ncclMax || op == ncclMin))
-    return apply(op, int64_t(type.extend(a)), int64_t(type.extend(b)));
-  return apply(op, a, b);
+void release(ncclComm_t comm) {
+  if (comm->buffers.use_count() == 1 && *comm->buffers != 0)
+    simulation().memory.free(*comm->buffers);
+  delete comm;
 }
 
-/// Each communicator has a ring of its own.
-std::vector<uint8_t> reducePart(const std::vector<Call> &ranks, int part) {
-  std::vector<uint8_t> sums;
-  for (size_t i = 1; i <= ranks.size(); ++i) {
-    const Call &call = ranks[(ranks[0].clique + part + i) % ranks.size()];
-    const uint8_t *terms = call.operand(part);
-    if (i == 1)
-      sums.assign(terms, terms + call.bytes());
-    for (int64_t at = 0; i > 1 && at < call.bytes(); at += call.width()) {
-      uint64_t a = 0, b = 0;
-      std::memcpy(&a, &sums[at], call.width());
-      std::memcpy(&b, terms + at, call.width());
-      a = combine(call, a, b);
-      std::memcpy(&sums[at], &a, call.width());
-    }
+/// False if the GPU has no room for them.
+bool takeBuffers(ncclComm &comm) {
+  System &s = simulation();
+  if (*comm.buffers != 0 || s.ncclBytes == 0)
+    return true;
+  if (s.memory.usedOn(comm.device) + s.ncclBytes > s.memoryBytes) {
+    comm.error = ncclUnhandledCudaError;
+    lastError = "Cuda failure 'out of memory'";
+    return false;
   }
-  return sums;
+  *comm.buffers = s.memory.allocate(comm.device, s.ncclBytes);
+  return true;
 }
 
-void runCollective(const std::vector<Call> &ranks) {
-  Call::Kind kind = ranks[0].kind;
-  for (int part = 0; part < (kind == Call::AllReduce ? 1 : std::ssize(ranks));
-       ++part) {
-    std::vector<uint8_t> sums = kind == Call::AllGather
-                                    ? std::vector<uint8_t>()
-                                    : reducePart(ranks, part);
-    const uint8_t *data = sums.empty() ? ranks[part].operand() : sums.data();
-    for (const Call &call : ranks)
-      if (kind != Call::ReduceScatter || call.rank == part)
-        call.receive(data, kind == Call::AllGather ? part : 0);
+void makeChildren(const std::vector<Call> &own, const std::vector<Call> &all) {
+  for (const Call &call : own) {
+    ncclComm &parent = *call.comm;
+    auto size = [&](const std::vector<Call> &list) {
+      return int(std::ranges::count(list, call.count, &Call::count));
+    };
+    auto rank = int(std::ranges::count_if(all, [&](const Call &other) {
+      return other.count == call.count && other.peer < call.peer;
+    }));
+    auto *child = new ncclComm{(parent.clique * 8191 + ++parent.splits) * 8191 +
+                                   call.count,
+                               rank, size(all), parent.device};
+    child->spansProcesses = size(own) < size(all);
+    if (parent.sharesOnSplit)
+      child->buffers = parent.buffers;
+    *call.child = child;
   }
 }
 
-/// Pairs up the calls of one clique, in each rank's order. Empty if one is
-/// left.
-std::vector<std::function<void()>> match(std::vector<Call> left) {
-  std::vector<std::function<void()>> actions;
-  while (!left.empty()) {
-    Call first = left[0];
-    bool isPair = first.kind >= Call::Send;
-    std::vector<Call> party;
-    for (int i = 0; i < (isPair ? 2 : first.size); ++i) {
-      bool isFirst = (i == 0) == (first.kind == Call::Send);
-      auto found = std::ranges::find_if(left, [&](const Call &call) {
-        return isPair ? call.kind == (i == 0 ? Call::Send : Call::Receive) &&
-                            call.rank == (isFirst ? first.rank : first.peer) &&
-                            call.peer == (isFirst ? first.peer : first.rank)
-                      : call.rank == i && call.kind < Call::Send;
-      });
-      if (found == left.end() || found->count != first.count ||
-          found->type != first.type || found->operation != first.operation ||
-          (!isPair && found->kind != first.kind))
-        return System::complain(decltype(actions)(),
-                                "NCCL's ranks made different calls");
-      party.push_back(*found);
-      left.erase(found);
-    }
-    actions.emplace_back([=] {
-      if (isPair)
-        party[1].receive(party[0].operand());
-      else if (first.kind != Call::Connect)
-        runCollective(party);
-    });
-  }
-  return actions;
+/// The children appear only once their parents are ready again.
+void enqueueSplit(const std::vector<Call> &clique) {
+  if (!clique[0].comm->spansProcesses)
+    return makeChildren(clique, clique);
+  auto meeting = std::make_shared<Meeting>(clique, ++clique[0].comm->groups);
+  clique.back().comm->isDone = [=] {
+    if (!meeting->isComplete())
+      return false;
+    makeChildren(clique, meeting->calls());
+    return true;
+  };
 }
-
-/// One group's calls on a clique that spans processes.
-class Meeting {
-public:
-  Meeting(std::vector<Call> own, int64_t group)
-      : all(std::move(own)), group(group) {}
-
-  /// Call it once the operands are computed.
-  bool isComplete() {
-    if (heard.empty())
-      post();
-    for (int rank = 0; rank < all[0].size; ++rank)
-      if (std::ifstream file(pathOf(group, rank), std::ios::binary);
-          !heard.contains(rank) && file)
-        hear(rank, file);
-    return std::ssize(heard) == all[0].size;
-  }
-  void run() const {
-    for (const std::function<void()> &action : match(all))
-      action();
-  }
-
-private:
-  using Fields = std::array<int64_t, 6>;
-
-  std::string pathOf(int64_t number, int rank) const {
-    const char *folder = std::getenv("GPUSIM_FOLDER");
-    return std::string(folder ? folder : ".") + "/nccl-" +
-           std::to_string(all[0].clique) + "-" + std::to_string(number) + "-" +
-           std::to_string(rank);
-  }
-
-  void post() {
-    std::map<int, std::string> files;
-    for (const Call &call : all) {
-      int64_t parts = call.kind == Call::ReduceScatter
-                          ? call.size
-                          : call.kind != Call::Receive;
-      Fields fields = {call.kind, int64_t(call.count),
-                       call.type, call.operation,
-                       call.peer, parts * call.bytes()};
-      std::string &text = files[call.rank].append(
-          reinterpret_cast<char *>(fields.data()), sizeof fields);
-      for (int64_t part = 0; part < parts; ++part)
-        text.append(reinterpret_cast<const char *>(call.operand(part)),
-                    call.bytes());
-    }
-    for (const auto &[rank, text] : files) {
-      std::string path = pathOf(group, rank);
-      std::ofstream(path + ".new", std::ios::binary) << text;
-      std::filesystem::rename(path + ".new", path);
-      // All have read that one, or the last meeting could not have ended.
-      std::filesystem::remove(pathOf(group - 2, rank));
-      heard.insert(rank);
-    }
-  }
-
-  void hear(int rank, std::ifstream &file) {
-    heard.insert(rank);
-    for (Fields fields;
-         file.read(reinterpret_cast<char *>(fields.data()), sizeof fields);) {
-      Call call = all[0];
-      call.kind = Call::Kind(fields[0]);
-      call.count = fields[1];
-      call.type = ncclDataType_t(fields[2]);
-      call.operation = ncclRedOp_t(fields[3]);
-      call.peer = int(fields[4]);
-      call.rank = rank;
-      call.remote = std::make_shared<std::string>(fields[5], '\0');
-      file.read(call.remote->data(), fields[5]);
-      all.push_back(call);
-    }
-  }
-
-  std::vector<Call> all;
-  int64_t group;
-  std::set<int> heard;
-};
 
 /// Other processes cannot make this one's lazy streams run, so it goes to the
 /// meeting now.
 void enqueueMeeting(const std::vector<Call> &clique) {
-  using namespace std::chrono;
   auto meeting = std::make_shared<Meeting>(clique, ++clique[0].comm->groups);
   auto work = std::make_shared<Work>(
       Work{.run = [=] { meeting->run(); },
@@ -286,6 +106,12 @@ void enqueue(const std::vector<Call> &clique) {
       call.comm->spansProcesses = true;
     return;
   }
+  if (clique[0].kind == Call::Split)
+    return enqueueSplit(clique);
+  if (clique[0].stream && !std::ranges::all_of(clique, [](const Call &call) {
+        return takeBuffers(*call.comm);
+      }))
+    return;
   if (clique[0].comm->spansProcesses)
     return enqueueMeeting(clique);
   std::vector actions = match(clique);
@@ -300,15 +126,20 @@ void enqueue(const std::vector<Call> &clique) {
   for (CUstream stream : streams)
     stream->queue.push_back(work);
 
-  bool breaks =
-      !streams.empty() && ++s.collectives == 3 && s.fault.starts_with("nccl-");
+  // A fault waits for the program's own work, past any warming up.
+  s.collectives += !streams.empty();
+  static int64_t sinceKernels = 0;
+  bool breaks = !streams.empty() && s.fault.starts_with("nccl-") &&
+                s.hasLaunched && ++sinceKernels == 3;
   work->isStuck = breaks || actions.empty();
-  if (work->isStuck)
-    clique.back().comm->stuck = work;
+  if (work->isStuck && !std::exchange(clique.back().comm->stuck, work))
+    ++stuckCount;
   if (actions.empty() && streams.empty())
     clique.back().comm->error = ncclInvalidUsage;
-  if (breaks && s.fault == "nccl-error")
+  if (breaks && s.fault == "nccl-error") {
     clique.back().comm->error = ncclRemoteError;
+    lastError = "Connection closed by remote peer";
+  }
 }
 
 ncclResult_t submit(const Call &call) {
@@ -341,7 +172,16 @@ ncclResult_t submit(const Call &call) {
 const char *ncclGetErrorString(ncclResult_t result) {
   return result == ncclRemoteError
              ? "remote process exited or there was a network error"
-             : "invalid usage";
+         : result == ncclUnhandledCudaError ? "unhandled cuda error"
+                                            : "invalid usage";
+}
+
+const char *ncclGetLastError(ncclComm_t) { return lastError; }
+
+ncclResult_t ncclGetVersion(int *version) {
+  *version = simulation().fault == "old-nccl" ? NCCL_VERSION(2, 21, 5)
+                                              : NCCL_VERSION_CODE;
+  return ncclSuccess;
 }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
@@ -363,7 +203,18 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int size, ncclUniqueId id,
       }))
     return ncclInvalidUsage;
   *comm = new ncclComm{clique, rank, size, currentDevice()};
+  (*comm)->sharesOnSplit = config->splitShare == 1;
   return submit({Call::Connect, *comm});
+}
+
+ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key,
+                           ncclComm_t *child, ncclConfig_t *) {
+  *child = nullptr;
+  return submit({.kind = Call::Split,
+                 .comm = comm,
+                 .count = size_t(color),
+                 .peer = key,
+                 .child = child});
 }
 
 ncclResult_t ncclGroupStart() {
@@ -391,33 +242,46 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *state) {
   *state = std::exchange(comm->isBusy, false) ? ncclInProgress : comm->error;
   if (comm->start)
     std::exchange(comm->start, {})();
+  if (comm->isDone && comm->isDone())
+    comm->isDone = {};
+  if (comm->isDone)
+    *state = ncclInProgress;
   return ncclSuccess;
 }
 
+/// The real one works in the background, for longer than a short wait.
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
+  comm->isDone = [end = steady_clock::now() + 15ms] {
+    return steady_clock::now() > end;
+  };
   return submit({Call::Connect, comm});
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  hangUnder("destroy-hang");
+  std::lock_guard lock(simulation().mutex);
   if (comm->stuck)
     return System::complain(ncclInvalidUsage,
                             "destroying a stuck communicator would hang");
-  delete comm;
+  release(comm);
   return ncclSuccess;
 }
 
+/// It waits for the stuck work of other communicators too, even in a group.
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
-  std::lock_guard lock(simulation().mutex);
-  if (depth == 0)
-    return System::complain(
-        ncclInvalidUsage,
-        "an abort outside a group may wait for a stuck kernel");
-  // What was behind it then runs on results that were never written.
-  if (comm->stuck) {
-    *comm->stuck = {};
-    simulation().poison = CUDA_ERROR_LAUNCH_FAILED;
+  hangUnder("nccl-abort-hang");
+  {
+    std::lock_guard lock(simulation().mutex);
+    // What was behind it then runs on results that were never written.
+    if (comm->stuck) {
+      *comm->stuck = {};
+      simulation().poison = CUDA_ERROR_LAUNCH_FAILED;
+      --stuckCount;
+    }
+    release(comm);
   }
-  delete comm;
+  while (stuckCount > 0)
+    std::this_thread::sleep_for(1ms);
   return ncclSuccess;
 }
 

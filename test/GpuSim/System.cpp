@@ -28,7 +28,8 @@ System::System()
       memoryBytes(setting("GPUSIM_MEMORY", 4096) << 20),
       driverVersion(setting("GPUSIM_DRIVER", CUDA_VERSION)),
       architecture(setting("GPUSIM_ARCHITECTURE", 80)),
-      seed(setting("GPUSIM_SEED", 0)) {
+      seed(setting("GPUSIM_SEED", 0)), firstGpu(setting("GPUSIM_FIRST_GPU", 0)),
+      ncclBytes(setting("GPUSIM_NCCL_MEMORY", 0) << 20) {
   if (const char *name = std::getenv("GPUSIM_FAULT"))
     fault = name;
   if (setting("GPUSIM_COUNTS", 0) && std::atexit(printCounts) != 0)

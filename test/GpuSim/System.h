@@ -7,8 +7,15 @@
 //   GPUSIM_SEED      0         GPUSIM_COUNTS        1 prints them at exit
 //   GPUSIM_FAULT     out-of-memory, no-algorithm, wrong-product, wrong-mma,
 //                    wrong-attention, old-cudnn, nccl-error, nccl-hang,
-//                    slow-kernels, slow-first-algorithm,
+//                    old-nccl, nccl-abort-hang, destroy-hang, slow-kernels,
+//                    slow-first-algorithm,
 //                    failed-matmul, failed-capture or failed-update
+//   GPUSIM_FIRST_GPU    the number in the first GPU's UUID, as if a launcher
+//   hid
+//                    those before it
+//   GPUSIM_NCCL_MEMORY  the MiB that communicators which share nothing each
+//   take
+//                    on a GPU, at their first collective
 //   GPUSIM_FOLDER    where processes leave their NCCL calls for each other
 //   GPUSIM_REAL_CUDNN  a folder with the real cuDNN, which must then compile
 //                    each graph for an H100
@@ -79,6 +86,7 @@ struct System {
 
   std::recursive_mutex mutex;
   int64_t devices, memoryBytes, driverVersion, architecture, seed;
+  int64_t firstGpu, ncclBytes;
   std::string fault;
   Memory memory;
   Counts counts;
@@ -90,6 +98,8 @@ struct System {
   int64_t libraryAttentions = 0;
   /// The most work that a kernel has found ahead of it in its stream.
   size_t longestQueue = 0;
+  /// Whether any kernel has been queued.
+  bool hasLaunched = false;
   /// Events read the host's clock plus this.
   std::chrono::seconds delay{};
   /// Set by a fault on a GPU, for good.

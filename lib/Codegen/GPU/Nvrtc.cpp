@@ -32,6 +32,10 @@ struct Nvrtc {
   Nvrtc() {
 #define WEFT_FIND(name) library.find(#name, name);
     WEFT_NVRTC_FUNCTIONS(WEFT_FIND)
+    if (int major = 0, minor = 0;
+        nvrtcVersion && nvrtcVersion(&major, &minor) == NVRTC_SUCCESS)
+      library.loadSibling(
+          absl::StrCat("libnvrtc-builtins.so.", major, ".", minor));
   }
 };
 

@@ -244,6 +244,7 @@ public:
   }
 
   absl::StatusOr<Devices> open(int64_t count) override {
+    WEFT_RETURN_IF_ERROR(pool.status());
     constexpr int64_t MaxDevices = 4096;
     if (count > MaxDevices)
       return absl::ResourceExhaustedError(

@@ -1,8 +1,10 @@
 #include "HostMemory.h"
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -11,13 +13,30 @@ namespace weft::cpu {
 
 static constexpr int64_t SmallestKept = 64 << 10, HugePage = 2 << 20;
 
-int64_t machineMemory() {
-  int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  for (const char *path : {"/sys/fs/cgroup/memory.max",
-                           "/sys/fs/cgroup/memory/memory.limit_in_bytes"})
-    if (int64_t limit = 0; std::ifstream(path) >> limit)
-      bytes = std::min(bytes, limit);
+/// A batch job's limit is set on a cgroup between the process's and the root.
+static int64_t cgroupLimit() {
+  int64_t bytes = INT64_MAX;
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    std::vector<std::string> fields =
+        absl::StrSplit(line, absl::MaxSplits(':', 2));
+    if (fields.size() != 3 || (!fields[1].empty() && fields[1] != "memory"))
+      continue;
+    const char *file =
+        fields[1].empty() ? "memory.max" : "memory.limit_in_bytes";
+    std::filesystem::path folder = "/sys/fs/cgroup/" + fields[1];
+    for (const std::filesystem::path &part : std::filesystem::path(fields[2])) {
+      folder /= part.relative_path();
+      if (int64_t limit = 0; std::ifstream(folder / file) >> limit)
+        bytes = std::min(bytes, limit);
+    }
+  }
   return bytes;
+}
+
+int64_t machineMemory() {
+  return std::min<int64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE),
+                           cgroupLimit());
 }
 
 class HostMemory::Block final : public Buffer {

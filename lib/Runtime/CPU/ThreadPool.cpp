@@ -1,11 +1,14 @@
 #include "ThreadPool.h"
 
+#include "absl/strings/str_cat.h"
+
 #include <algorithm>
 #include <chrono>
 #include <sched.h>
 #include <unistd.h>
 
 #if defined(__x86_64__)
+#include <utility>
 #include <xmmintrin.h>
 #endif
 
@@ -47,15 +50,25 @@ static void awaitChange(const std::atomic<int> &value, int old) {
 
 ThreadPool::ThreadPool(int threads, int processes)
     : queues(threads > 0 ? threads : usableCores(processes)) {
-  for (int thread = 1; thread < size(); ++thread)
-    workers.emplace_back([this, thread] { serve(thread); });
+  try {
+    for (int thread = 1; thread < size(); ++thread)
+      workers.emplace_back([this, thread] { serve(thread); });
+  } catch (const std::system_error &error) {
+    started = absl::ResourceExhaustedError(absl::StrCat(
+        "the system started only ", workers.size() + 1, " of ", size(),
+        " threads: ", error.what(),
+        "\n  help: ask for fewer, with --threads or ContextOptions::threads"));
+    stop();
+  }
 }
 
-ThreadPool::~ThreadPool() {
-  current = nullptr;
+ThreadPool::~ThreadPool() { stop(); }
+
+void ThreadPool::stop() {
+  isStopping = true;
   ++round;
   round.notify_all();
-  for (std::thread &worker : workers)
+  for (std::thread &worker : std::exchange(workers, {}))
     worker.join();
 }
 
@@ -63,20 +76,22 @@ void ThreadPool::serve(int thread) {
   for (int seen = 0;;) {
     awaitChange(round, seen);
     seen = round;
-    if (!current)
+    if (isStopping)
       return;
-    drain(thread);
+    ++busy;
+    if (const Body *body = current)
+      drain(thread, *body);
     --busy;
     busy.notify_one();
   }
 }
 
-void ThreadPool::drain(int thread) {
+void ThreadPool::drain(int thread, Body body) {
   [[maybe_unused]] FlushSubnormals flush;
   for (int i = 0; i < size(); ++i) {
     Queue &queue = queues[(thread + i) % size()];
     for (int64_t task = queue.next++; task < queue.end; task = queue.next++)
-      (*current)(task, thread);
+      body(task, thread);
   }
 }
 
@@ -94,10 +109,10 @@ void ThreadPool::forEach(int64_t count, Body body) {
     queues[thread].end = count * (thread + 1) / size();
   }
   current = &body;
-  busy = int(workers.size());
   ++round;
   round.notify_all();
-  drain(0);
+  drain(0, body);
+  current = nullptr;
   while (int waiting = busy)
     awaitChange(busy, waiting);
 }

@@ -4,6 +4,7 @@
 #define WEFT_RUNTIME_CPU_THREADPOOL_H
 
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
 
 #include <atomic>
 #include <cstdint>
@@ -13,7 +14,8 @@
 namespace weft::cpu {
 
 /// Tuned for thousands of short loops in a row: between loops, workers spin
-/// for a moment before they sleep.
+/// for a moment before they sleep. A loop waits only for the workers that have
+/// joined it, so one whose core is taken by another process holds nobody up.
 class ThreadPool {
 public:
   using Body = absl::FunctionRef<void(int64_t task, int thread)>;
@@ -24,6 +26,8 @@ public:
   ~ThreadPool();
 
   int size() const { return int(queues.size()); }
+  /// An error if the system refused some of the threads.
+  const absl::Status &status() const { return started; }
 
   /// Runs tasks 0 to `count` - 1, and waits for them. Each thread starts on a
   /// contiguous share, so that data stays in its cache from loop to loop, and
@@ -39,13 +43,17 @@ private:
   };
 
   void serve(int thread);
-  void drain(int thread);
+  void drain(int thread, Body body);
+  void stop();
 
   std::vector<Queue> queues;
   std::vector<std::thread> workers;
-  /// Null tells the workers to exit.
-  const Body *current = nullptr;
+  absl::Status started;
+  /// The loop that workers may join, or null.
+  std::atomic<const Body *> current = nullptr;
+  std::atomic<bool> isStopping = false;
   alignas(64) std::atomic<int> round = 0;
+  /// How many workers are in the loop, or about to find it closed.
   alignas(64) std::atomic<int> busy = 0;
 };
 

@@ -65,8 +65,17 @@ private:
         (use == Library::Use::Never || launcher.code.deterministic))
       return absl::OkStatus();
     absl::StatusOr<size_t> version = library.load();
-    if (!version.ok())
-      return isForced ? version.status() : absl::OkStatus();
+    if (!version.ok() && isForced)
+      return version.status();
+    if (!version.ok()) {
+      // cuDNN is not part of the toolkit, and its absence has its own note.
+      if (plan.routines[routine].kind == GpuRoutine::Kind::CublasLt)
+        machine->noteOnce({},
+                          absl::StrCat("only Weft's own matmuls run: ",
+                                       version.status().message()),
+                          Diagnostic::Severity::Warning);
+      return absl::OkStatus();
+    }
     absl::StrAppend(&libraries, " ", library.name, " ", *version);
 
     absl::StatusOr<int> algorithms = launcher.prepare(step, routine);

@@ -20,6 +20,7 @@
 #include "GraphCache.h"
 #include "LibraryAttention.h"
 #include "Profiler.h"
+#include "WarmUp.h"
 #include "weft/Executable/Summary.h"
 
 #include <deque>
@@ -38,6 +39,10 @@ public:
   ~CudaProgram() override {
     Machine::Turn turn(*machine);
     machine->finishAll().IgnoreError();
+    if (machine->mayBeStuck()) {
+      abandon(std::move(graphs));
+      abandon(std::move(launchers));
+    }
     graphs.clear();
     launchers.clear();
   }
@@ -47,7 +52,10 @@ public:
   absl::Status prepare(Processes &sharers) {
     Machine::Turn turn(*machine);
     WEFT_RETURN_IF_ERROR(sharers.agree("opening the GPUs", openGpus()));
+    if (sharers.count() > 1)
+      WEFT_RETURN_IF_ERROR(machine->checkUnshared(devices));
     WEFT_RETURN_IF_ERROR(connect());
+    WEFT_RETURN_IF_ERROR(warmUp(machine, executable, local));
     WEFT_ASSIGN_OR_RETURN(choices,
                           autotune(machine, launchers[0], executable, sharers));
     return sharers.agree("loading the GPUs' kernels", loadKernels());

@@ -17,6 +17,9 @@ absl::Status Gpu::open(int ordinal) {
   std::array<char, 256> text{};
   WEFT_CU(cuDeviceGetName(text.data(), text.size(), device));
   name = text.data();
+  CUuuid uuid{};
+  WEFT_CU(cuDeviceGetUuid(&uuid, device));
+  identity.assign(uuid.bytes, sizeof uuid.bytes);
   for (CUdevice_attribute digit :
        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR}) {

@@ -32,6 +32,8 @@ public:
   }
 
   std::string name;
+  /// The bytes of its UUID.
+  std::string identity;
   /// As in 80 for sm_80.
   int architecture = 0;
   /// All of it. What others take changes, so only allocating can tell.

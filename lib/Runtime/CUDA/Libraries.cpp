@@ -78,12 +78,26 @@ const Blas &blas() {
   return loaded;
 }
 
+static absl::Status loadNccl(Nccl &table) {
+  // Before this, aborting one communicator can wait for another.
+  constexpr int Oldest = NCCL_VERSION(2, 22, 0);
+  SharedLibrary library("libnccl.so.2");
+  decltype(&ncclGetVersion) getVersion = nullptr;
+  library.find("ncclGetVersion", getVersion);
+  if (int found = 0;
+      getVersion && getVersion(&found) == ncclSuccess && found < Oldest)
+    return absl::FailedPreconditionError(absl::StrCat(
+        "Weft needs NCCL 2.22 or newer, but found 2.",
+        found % (found < 10000 ? 1000 : 10000) / 100,
+        "\n  help: install a newer one, or put it first in LD_LIBRARY_PATH"));
+  WEFT_NCCL_FUNCTIONS(WEFT_FIND)
+  return missing("NCCL", library, "install it, or use one GPU");
+}
+
 const Nccl &nccl() {
   static const Nccl loaded = [] {
     Nccl table{};
-    SharedLibrary library("libnccl.so.2");
-    WEFT_NCCL_FUNCTIONS(WEFT_FIND)
-    table.status = missing("NCCL", library, "install it, or use one GPU");
+    table.status = loadNccl(table);
     return table;
   }();
   return loaded;
@@ -113,8 +127,10 @@ absl::Status check(cublasStatus_t result, const char *call) {
 absl::Status check(ncclResult_t result, const char *call) {
   if (result == ncclSuccess || result == ncclInProgress)
     return absl::OkStatus();
+  std::string cause = nccl().ncclGetLastError(nullptr);
   return absl::UnavailableError(
-      failed(call, nccl().ncclGetErrorString(result)));
+      failed(call, absl::StrCat(nccl().ncclGetErrorString(result),
+                                cause.empty() ? "" : ": ", cause)));
 }
 
 } // namespace weft::cuda

@@ -18,6 +18,7 @@ namespace weft::cuda {
   X(cuDeviceGetCount, 2000)                                                    \
   X(cuDeviceGet, 2000)                                                         \
   X(cuDeviceGetName, 2000)                                                     \
+  X(cuDeviceGetUuid, 11040)                                                    \
   X(cuDeviceGetAttribute, 2000)                                                \
   X(cuDevicePrimaryCtxRetain, 7000)                                            \
   X(cuDevicePrimaryCtxRelease, 11000)                                          \
@@ -72,8 +73,10 @@ namespace weft::cuda {
 
 #define WEFT_NCCL_FUNCTIONS(X)                                                 \
   X(ncclGetErrorString)                                                        \
+  X(ncclGetLastError)                                                          \
   X(ncclGetUniqueId)                                                           \
   X(ncclCommInitRankConfig)                                                    \
+  X(ncclCommSplit)                                                             \
   X(ncclCommGetAsyncError)                                                     \
   X(ncclCommFinalize)                                                          \
   X(ncclCommDestroy)                                                           \

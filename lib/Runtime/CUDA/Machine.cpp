@@ -1,5 +1,8 @@
 #include "Machine.h"
 
+#include "Collectives.h"
+#include "absl/strings/escaping.h"
+
 #include <chrono>
 #include <thread>
 
@@ -10,6 +13,8 @@ namespace weft::cuda {
 constexpr size_t StepsPerMilestone = 64;
 /// A graph is one launch. It may be this long where no wait has a deadline.
 constexpr size_t MaxStepsPerGraph = 2048;
+/// A process that is ending waits no longer for NCCL to let go.
+constexpr double TeardownSeconds = 5;
 
 Machine::Turn::Turn(Machine &machine) : lock(machine.mutex) {
   if (driver().status.ok())
@@ -25,8 +30,16 @@ Machine::~Machine() {
   if (gpus.empty())
     return;
   Turn turn(*this);
-  if (finishAll().ok())
-    disconnect();
+  if (finishAll().ok() && !communicators.empty()) {
+    std::vector<std::vector<ncclComm_t>> lists;
+    for (const auto &[groups, members] : communicators)
+      lists.insert(groups.size() == 1 ? lists.end() : lists.begin(), members);
+    teardown.destroy(std::move(lists));
+  }
+  if (!teardown.wait(TeardownSeconds)) {
+    abandon(std::move(gpus));
+    abandon(std::move(children));
+  }
   gpus.clear();
 }
 
@@ -60,6 +73,28 @@ absl::StatusOr<Devices> Machine::open(int64_t count) {
   for (int64_t device = 0; device < count; ++device)
     devices.memory = std::min(devices.memory, gpus[device]->memory);
   return devices;
+}
+
+absl::Status Machine::checkUnshared(int64_t count) {
+  std::string own;
+  for (int64_t device = 0; device < count; ++device)
+    own += gpus[device]->identity;
+  WEFT_ASSIGN_OR_RETURN(std::vector all,
+                        processes->allGather("comparing the GPUs", own));
+  std::map<std::string, size_t> holders;
+  for (size_t process = 0; process < all.size(); ++process)
+    for (size_t at = 0; at < all[process].size(); at += sizeof(CUuuid))
+      if (auto [holder, isNew] = holders.try_emplace(
+              all[process].substr(at, sizeof(CUuuid)), process);
+          !isNew)
+        return absl::FailedPreconditionError(absl::StrCat(
+            "processes ", holder->second, " and ", process,
+            " have the same GPU, whose UUID is ",
+            absl::BytesToHexString(holder->first), "\n  help: each needs ",
+            count,
+            " of its own; use a smaller mesh or more machines, or check "
+            "CUDA_VISIBLE_DEVICES"));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Gpu *> Machine::use(int64_t device) {
@@ -126,9 +161,13 @@ absl::Status Machine::poll(absl::FunctionRef<absl::StatusOr<bool>()> isDone) {
     if (waited > 10ms || !trouble.ok())
       if (absl::Status roll = processes->watch(isOverdue || !trouble.ok());
           !roll.ok())
-        return fail({roll.code(), absl::StrCat(roll.message(), describeStall(),
-                                               trouble.ok() ? "" : "\n  ",
-                                               trouble.message())});
+        return fail(
+            {roll.code(),
+             absl::StrCat(
+                 trouble.ok()
+                     ? absl::StrCat("after ", options.timeoutSeconds, " s, ")
+                     : absl::StrCat(trouble.message(), "\n  "),
+                 roll.message(), describeStall())});
     if (isOverdue)
       trouble.Update(absl::DeadlineExceededError(
           absl::StrCat("the GPUs were waited for in vain for ",
@@ -223,22 +262,51 @@ absl::Status Machine::group(const std::vector<ncclComm_t> &members,
   return poll([&] { return areReady(members); });
 }
 
-absl::StatusOr<std::vector<ncclUniqueId>>
-Machine::shareIds(const Groups &groups, DeviceRange local) {
-  std::string own;
-  for (const std::vector<int64_t> &members : groups)
-    if (ncclUniqueId id; local.holds(members[0])) {
-      WEFT_NCCL(ncclGetUniqueId(&id));
-      own.append(reinterpret_cast<const char *>(&id), sizeof id);
-    }
-  WEFT_ASSIGN_OR_RETURN(std::vector made,
-                        processes->allGather("connecting the GPUs", own));
-  std::vector<ncclUniqueId> ids(groups.size());
-  for (size_t i = 0; i < groups.size(); ++i) {
-    std::string &list = made[local.processOf(groups[i][0])];
-    list.erase(0, list.copy(reinterpret_cast<char *>(&ids[i]), sizeof ids[i]));
-  }
-  return ids;
+absl::Status Machine::connectAll(std::vector<ncclComm_t> &members,
+                                 int64_t devices, DeviceRange local) {
+  ncclUniqueId id{};
+  if (local.holds(0))
+    WEFT_NCCL(ncclGetUniqueId(&id));
+  WEFT_ASSIGN_OR_RETURN(
+      std::vector ids,
+      processes->allGather("connecting the GPUs",
+                           {id.internal, local.holds(0) ? sizeof id : 0}));
+  ids[0].copy(id.internal, sizeof id);
+  return group(members, [&] {
+    return forEach(local.count, [&](int64_t device, Gpu &) {
+      // Only communicators that do not block can be aborted safely.
+      ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+      config.blocking = 0;
+      config.splitShare = 1;
+      WEFT_NCCL(ncclCommInitRankConfig(&members[device], int(devices), id,
+                                       int(local.first + device), &config));
+      return absl::OkStatus();
+    });
+  });
+}
+
+absl::Status Machine::split(const std::vector<ncclComm_t> &parents,
+                            std::vector<ncclComm_t> &members,
+                            const Groups &groups, DeviceRange local) {
+  children = std::make_unique<std::vector<ncclComm_t>>(local.count);
+  WEFT_RETURN_IF_ERROR(group(parents, [&] {
+    for (int color = 0; color < std::ssize(groups); ++color)
+      for (int rank = 0; rank < std::ssize(groups[color]); ++rank)
+        if (int64_t device = groups[color][rank] - local.first;
+            local.holds(groups[color][rank])) {
+          WEFT_RETURN_IF_ERROR(use(device).status());
+          WEFT_NCCL(ncclCommSplit(parents[device], color, rank,
+                                  &(*children)[device], nullptr));
+        }
+    return absl::OkStatus();
+  }));
+  return poll([&]() -> absl::StatusOr<bool> {
+    for (int64_t device = 0; device < local.count; ++device)
+      members[device] = std::atomic_ref((*children)[device]);
+    if (std::ranges::count(members, nullptr) > 0)
+      return false;
+    return areReady(members);
+  });
 }
 
 absl::StatusOr<const std::vector<ncclComm_t> *>
@@ -246,71 +314,40 @@ Machine::connect(const Groups &groups, DeviceRange local) {
   WEFT_RETURN_IF_ERROR(nccl().status);
   if (auto known = communicators.find(groups); known != communicators.end())
     return &known->second;
-  WEFT_ASSIGN_OR_RETURN(std::vector ids, shareIds(groups, local));
+  int64_t devices = std::ssize(groups) * std::ssize(groups[0]);
+  const std::vector<ncclComm_t> *parents = nullptr;
+  if (Groups whole = groupOfAll(devices); groups != whole) {
+    WEFT_ASSIGN_OR_RETURN(parents, connect(whole, local));
+  }
   std::vector<ncclComm_t> &members = communicators[groups];
   members.resize(local.count);
-  for (size_t i = 0; i < groups.size(); ++i)
-    WEFT_RETURN_IF_ERROR(group(members, [&] {
-      for (int rank = 0; rank < std::ssize(groups[i]); ++rank) {
-        if (!local.holds(groups[i][rank]))
-          continue;
-        // Only communicators that do not block can be aborted safely.
-        ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-        config.blocking = 0;
-        int64_t device = groups[i][rank] - local.first;
-        WEFT_RETURN_IF_ERROR(use(device).status());
-        WEFT_NCCL(ncclCommInitRankConfig(
-            &members[device], int(groups[i].size()), ids[i], rank, &config));
-      }
-      return absl::OkStatus();
-    }));
+  WEFT_RETURN_IF_ERROR(fail(parents ? split(*parents, members, groups, local)
+                                    : connectAll(members, devices, local)));
   return &members;
-}
-
-void Machine::disconnect() {
-  while (!communicators.empty()) {
-    const std::vector<ncclComm_t> &members = communicators.begin()->second;
-    absl::Status status = group(members, [&] {
-      for (ncclComm_t member : members)
-        WEFT_NCCL(ncclCommFinalize(member));
-      return absl::OkStatus();
-    });
-    if (!status.ok())
-      return;
-    for (ncclComm_t member : members)
-      nccl().ncclCommDestroy(member);
-    communicators.erase(communicators.begin());
-  }
 }
 
 absl::Status Machine::fail(const absl::Status &error) {
   if (error.ok() || !failure.ok())
     return error;
   failure = error;
-  if (communicators.empty())
-    return error;
-  // One abort alone would wait for the stuck kernel of another communicator.
-  nccl().ncclGroupStart();
   for (auto &[groups, members] : communicators)
-    for (ncclComm_t &member : members)
-      if (member)
-        nccl().ncclCommAbort(std::exchange(member, nullptr));
-  nccl().ncclGroupEnd();
+    teardown.abort(
+        std::exchange(members, std::vector<ncclComm_t>(members.size())));
   return error;
 }
 
 void Machine::warn(const SourceLocation &location,
                    const std::string &message) const {
-  if (sink)
-    sink({Diagnostic::Severity::Warning, location, message});
+  sendTo(sink, {Diagnostic::Severity::Warning, location, message});
 }
 
 void Machine::noteOnce(const SourceLocation &location,
-                       const std::string &message) {
-  Diagnostic note{Diagnostic::Severity::Remark, location, message};
-  if (sink && (!processes || processes->rank() == 0) &&
+                       const std::string &message,
+                       Diagnostic::Severity severity) {
+  Diagnostic note{severity, location, message};
+  if ((!processes || processes->rank() == 0) &&
       noted.insert(toString(note)).second)
-    sink(note);
+    sendTo(sink, note);
 }
 
 } // namespace weft::cuda

@@ -9,6 +9,7 @@
 
 #include "ChoiceCache.h"
 #include "Gpu.h"
+#include "Teardown.h"
 #include "absl/functional/function_ref.h"
 #include "weft/Runtime/Backend.h"
 #include "weft/Runtime/CUDA/CudaBackend.h"
@@ -39,6 +40,9 @@ public:
   };
 
   absl::StatusOr<Devices> open(int64_t count);
+  /// Refuses a GPU that two of the processes hold among their first `count`.
+  /// NCCL notices that only within one communicator.
+  absl::Status checkUnshared(int64_t count);
   /// Makes the GPU current.
   absl::StatusOr<Gpu *> use(int64_t device);
   /// Calls `body` with each of the first `count` GPUs current, or of `devices`.
@@ -61,6 +65,8 @@ public:
 
   /// For each of the `local` devices, its communicator among `groups`, each of
   /// which lists devices of the mesh by rank. They last as long as the machine.
+  /// All are split off the one of the whole mesh, and share its buffers. That
+  /// is safe, as one stream orders all of a GPU's exchanges.
   using Groups = std::vector<std::vector<int64_t>>;
   absl::StatusOr<const std::vector<ncclComm_t> *> connect(const Groups &groups,
                                                           DeviceRange local);
@@ -76,14 +82,21 @@ public:
 
   /// After this, every use gives the error: the GPUs' memory is half updated.
   absl::Status fail(const absl::Status &error);
+  /// Whether a failure may have left a collective on a GPU. To unload or free
+  /// anything would wait for that.
+  bool mayBeStuck() const { return !failure.ok() && !communicators.empty(); }
   void warn(const SourceLocation &location, const std::string &message) const;
-  /// Gives the sink a remark, unless it has had this one. Only process 0 does.
-  void noteOnce(const SourceLocation &location, const std::string &message);
+  /// Gives the sink a remark or a warning, unless it has had this one. Only
+  /// process 0 does.
+  void noteOnce(const SourceLocation &location, const std::string &message,
+                Diagnostic::Severity severity = Diagnostic::Severity::Remark);
 
   const CudaOptions options;
   ChoiceCache choices;
   /// A failed capture turns it off.
   bool usesGraphs = options.graphs;
+  /// The kinds and sizes of exchange that NCCL has connected for.
+  std::set<std::string> warmedUp;
 
 private:
   struct Mark {
@@ -95,10 +108,11 @@ private:
   /// Whether none of them is in the middle of a call.
   static absl::StatusOr<bool> areReady(const std::vector<ncclComm_t> &members);
   std::string describeStall() const;
-  /// One for each group, made by the process of its first device.
-  absl::StatusOr<std::vector<ncclUniqueId>> shareIds(const Groups &groups,
-                                                     DeviceRange local);
-  void disconnect();
+  absl::Status connectAll(std::vector<ncclComm_t> &members, int64_t devices,
+                          DeviceRange local);
+  absl::Status split(const std::vector<ncclComm_t> &parents,
+                     std::vector<ncclComm_t> &members, const Groups &groups,
+                     DeviceRange local);
 
   DiagnosticSink sink;
   std::shared_ptr<Processes> processes;
@@ -106,6 +120,9 @@ private:
   std::vector<std::unique_ptr<Gpu>> gpus;
   std::vector<int64_t> everyDevice;
   std::map<Groups, std::vector<ncclComm_t>> communicators;
+  /// NCCL writes into these from its own threads, until a split has ended.
+  std::unique_ptr<std::vector<ncclComm_t>> children;
+  Teardown teardown;
   /// Rings, whose oldest entry is used again.
   std::array<Mark, 256> marks;
   std::array<std::vector<CUevent>, 2> milestones;

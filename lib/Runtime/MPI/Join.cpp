@@ -34,6 +34,8 @@ constexpr int64_t MaxMessageBytes = 1 << 30;
 struct Library {
   std::mutex mutex;
   absl::Status failure;
+  /// False if MPI was started here, and takes calls only from that thread.
+  bool takesAnyThread = true;
 };
 
 Library &library() {
@@ -47,12 +49,31 @@ bool isInitialized() {
   return flag != 0;
 }
 
+/// A context may outlive MPI, which then must not be called.
+bool isFinalized() {
+  int flag = 0;
+  MPI_Finalized(&flag);
+  return flag != 0;
+}
+
 /// Finalizing waits for the others. Without it, the launcher ends them.
 void finalizeOnSuccess(int status, void *) {
-  int isDone = 0;
-  MPI_Finalized(&isDone);
-  if (status == 0 && library().failure.ok() && !isDone)
+  if (status == 0 && library().failure.ok() && !isFinalized())
     MPI_Finalize();
+}
+
+absl::Status checkUsable() {
+  WEFT_RETURN_IF_ERROR(library().failure);
+  if (isFinalized())
+    return absl::FailedPreconditionError(
+        "MPI has been finalized\n  help: call MPI_Finalize after the last "
+        "call that spans processes");
+  if (int isMain = 0; !library().takesAnyThread &&
+                      MPI_Is_thread_main(&isMain) == MPI_SUCCESS && !isMain)
+    return absl::FailedPreconditionError(
+        "this MPI takes calls only from the thread that started it\n  help: "
+        "use Weft from that thread");
+  return absl::OkStatus();
 }
 
 absl::Status check(int code) {
@@ -68,6 +89,11 @@ absl::Status check(int code) {
 class MpiProcesses final : public Processes {
 public:
   explicit MpiProcesses(const ProcessOptions &options) : options(options) {}
+  ~MpiProcesses() override {
+    std::lock_guard lock(library().mutex);
+    if (isConnected && checkUsable().ok())
+      MPI_Comm_free(&own);
+  }
 
   int rank() override {
     std::call_once(started, &MpiProcesses::start, this);
@@ -77,7 +103,11 @@ public:
     std::call_once(started, &MpiProcesses::start, this);
     return size;
   }
-  Seat seat() const override { return mpi::launchedSeat(); }
+  /// Asking MPI starts it and waits for all, so the launcher is asked first.
+  Seat seat() const override {
+    std::optional seat = mpi::launchedSeat();
+    return seat ? *seat : const_cast<MpiProcesses *>(this)->askForSeat();
+  }
 
   absl::Status exchange(uint64_t topic, absl::Span<const Message> sends,
                         absl::Span<const Message> receives) override {
@@ -104,15 +134,21 @@ public:
   absl::Status watch(bool isOverdue) override {
     std::lock_guard lock(library().mutex);
     WEFT_RETURN_IF_ERROR(library().failure);
-    return isConnected && (isOverdue || hearsRollCall()) ? callRoll()
-                                                         : absl::OkStatus();
+    return isConnected && checkUsable().ok() && (isOverdue || hearsRollCall())
+               ? callRoll("")
+               : absl::OkStatus();
   }
 
 private:
   void start() {
     std::lock_guard lock(library().mutex);
+    if (isFinalized()) {
+      size = mpi::launchedCount();
+      return;
+    }
     if (int provided = 0; !isInitialized()) {
       MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
+      library().takesAnyThread = provided >= MPI_THREAD_SERIALIZED;
       on_exit(finalizeOnSuccess, nullptr);
     }
     given = options.communicator ? MPI_Comm_f2c(*options.communicator)
@@ -130,7 +166,7 @@ private:
 
   /// A communicator of its own keeps Weft's messages apart from the program's.
   absl::Status connect() {
-    WEFT_RETURN_IF_ERROR(library().failure);
+    WEFT_RETURN_IF_ERROR(checkUsable());
     if (isConnected)
       return absl::OkStatus();
     MPI_Request request = MPI_REQUEST_NULL;
@@ -138,6 +174,24 @@ private:
     WEFT_RETURN_IF_ERROR(await({&request, 1}, 0));
     isConnected = true;
     return check(MPI_Comm_set_errhandler(own, MPI_ERRORS_RETURN));
+  }
+
+  /// Splitting has no deadline, but connecting has shown that all are there. A
+  /// failure shows again at the next exchange.
+  Seat askForSeat() {
+    if (count() == 1)
+      return {};
+    std::lock_guard lock(library().mutex);
+    if (MPI_Comm neighbors = MPI_COMM_NULL;
+        !askedSeat && connect().ok() &&
+        check(MPI_Comm_split_type(own, MPI_COMM_TYPE_SHARED, ownRank,
+                                  MPI_INFO_NULL, &neighbors))
+            .ok()) {
+      MPI_Comm_rank(neighbors, &askedSeat.emplace().index);
+      MPI_Comm_size(neighbors, &askedSeat->count);
+      MPI_Comm_free(&neighbors);
+    }
+    return askedSeat.value_or(Seat());
   }
 
   absl::Status await(absl::Span<MPI_Request> requests, size_t receiving) {
@@ -162,7 +216,7 @@ private:
       if (request != MPI_REQUEST_NULL)
         MPI_Cancel(&request);
     if (isConnected)
-      return callRoll();
+      return callRoll(absl::StrCat("after ", options.timeoutSeconds, " s, "));
     return library().failure = absl::DeadlineExceededError(absl::StrCat(
                "not all of the ", size, " processes joined within ",
                options.timeoutSeconds, " s"));
@@ -175,7 +229,7 @@ private:
     return found != 0;
   }
 
-  absl::Status callRoll() {
+  absl::Status callRoll(const std::string &when) {
     constexpr size_t MaxListed = 8;
     std::set<int> missing;
     for (int peer = 0; peer < size; ++peer)
@@ -206,8 +260,7 @@ private:
                            " of ", size, " did not come",
                            "\n  help: see whether it died, stalled, or skipped "
                            "this call; if it is only slow, raise the timeout");
-    return library().failure = absl::DeadlineExceededError(
-               absl::StrCat("after ", options.timeoutSeconds, " s, ", who));
+    return library().failure = absl::DeadlineExceededError(when + who);
   }
 
   ProcessOptions options;
@@ -215,6 +268,7 @@ private:
   MPI_Comm given = MPI_COMM_NULL, own = MPI_COMM_NULL;
   int ownRank = 0, size = 1;
   bool isConnected = false;
+  std::optional<Seat> askedSeat;
 };
 
 } // namespace

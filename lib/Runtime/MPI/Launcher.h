@@ -5,32 +5,13 @@
 
 #include "weft/Runtime/Processes.h"
 
-#include <cstdlib>
-
 namespace weft::mpi {
 
-inline int firstNumberOf(std::initializer_list<const char *> names,
-                         int otherwise) {
-  for (const char *name : names)
-    if (const char *text = std::getenv(name))
-      return int(
-          std::clamp<long>(std::strtol(text, nullptr, 10), otherwise, 1 << 24));
-  return otherwise;
-}
+/// 1 without a launcher.
+int launchedCount();
 
-inline int launchedCount() {
-  return firstNumberOf(
-      {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}, 1);
-}
-
-inline Processes::Seat launchedSeat() {
-  return {firstNumberOf({"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID",
-                         "SLURM_LOCALID"},
-                        0),
-          firstNumberOf({"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS",
-                         "SLURM_STEP_TASKS_PER_NODE"},
-                        1)};
-}
+/// Nothing if the launcher does not say.
+std::optional<Processes::Seat> launchedSeat();
 
 } // namespace weft::mpi
 
