@@ -1,1 +1,2 @@
-weft_add_layer(Data SOURCES Corpus.cpp SpanCorruption.cpp Tokens.cpp DEPENDS Trace)
+weft_add_layer(Data SOURCES Corpus.cpp Sniff.cpp SpanCorruption.cpp TokenFile.cpp Tokens.cpp
+               DEPENDS Trace)

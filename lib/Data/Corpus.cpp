@@ -5,10 +5,12 @@
 
 #include <bit>
 #include <random>
+#include <set>
 
 namespace weft {
 
 using detail::mix;
+using detail::TokenFile;
 using detail::Tokens;
 
 Corpus::Corpus(Tokens tokens)
@@ -35,7 +37,46 @@ Corpus Corpus::synthetic(int64_t size, int32_t vocabulary, uint64_t seed) {
 }
 
 int64_t Corpus::size() const { return tokens->size(); }
-bool Corpus::isText() const { return tokens->isText; }
+bool Corpus::isText() const { return tokens->files[0].isText(); }
+
+std::string Corpus::describe() const {
+  constexpr size_t MaxListed = 4;
+  std::set<std::string> formats;
+  for (const TokenFile &file : tokens->files)
+    formats.insert(file.describeFormat());
+  std::string text = absl::StrCat(size(), " tokens");
+  if (tokens->files.size() > 1)
+    absl::StrAppend(&text, " in ", tokens->files.size(), " files");
+  absl::StrAppend(&text, " (", absl::StrJoin(formats, "; "), ")");
+  if (absl::Span<const std::string> others = tokens->leftOut; !others.empty())
+    absl::StrAppend(&text, ", leaving out ",
+                    absl::StrJoin(others.subspan(0, MaxListed), ", "),
+                    others.size() > MaxListed ? " and more" : "");
+  return text;
+}
+
+std::vector<std::string> Corpus::files() const {
+  std::vector<std::string> paths;
+  for (const TokenFile &file : tokens->files)
+    if (!file.path.empty())
+      paths.push_back(file.path);
+  return paths;
+}
+
+uint64_t Corpus::fingerprint() const {
+  constexpr int64_t Runs = 1 << 10, Length = 1 << 16;
+  uint64_t hash = 0;
+  for (int64_t start = 0; start < size();
+       start += std::max(Length, size() / Runs)) {
+    auto add = [&](const TokenFile &file, int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i)
+        hash = mix(hash, file[i]);
+      file.file.release(file.bytesOf(begin, end));
+    };
+    tokens->forEachRun(start, start + Length, add);
+  }
+  return hash;
+}
 
 absl::Status Corpus::checkSize(int64_t rows, int64_t length) const {
   if (rows > 0 && length > 0 && (trainingSize() - 1) / length >= rows &&
@@ -46,31 +87,51 @@ absl::Status Corpus::checkSize(int64_t rows, int64_t length) const {
                          length, " with a tenth held out");
 }
 
-static absl::Status checkRange(const Tokens &tokens, int64_t begin, int64_t end,
-                               int64_t vocabulary) {
+static absl::Status checkRange(const TokenFile &file, int64_t begin,
+                               int64_t end, int64_t vocabulary) {
   constexpr int64_t Chunk = 1 << 22;
+  if (!file.isSigned && file.width < 8 && vocabulary >> 8 * file.width > 0)
+    return absl::OkStatus();
   for (int64_t start = begin; start < end; start += Chunk) {
-    for (int64_t i = start, stop = std::min(start + Chunk, end); i < stop; ++i)
-      if (int64_t token = tokens[i]; token < 0 || token >= vocabulary)
-        return invalidArgument("token ", i, " of ", tokens.name, " is ", token,
-                               ", but the vocabulary has only ", vocabulary);
-    tokens.file.release(tokens.bytesOf(start, Chunk));
+    int64_t stop = std::min(start + Chunk, end);
+    for (int64_t i = start; i < stop; ++i)
+      if (int64_t token = file[i]; token < 0 || token >= vocabulary)
+        return invalidArgument(
+            "token ", i, " of ",
+            file.path.empty() ? "the data" : "'" + file.path + "'", " is ",
+            token, ", but the vocabulary has only ", vocabulary,
+            "\n  it was read as ", file.describeFormat());
+    file.file.release(file.bytesOf(start, stop));
   }
   return absl::OkStatus();
 }
 
 absl::Status Corpus::check(int64_t vocabulary, int64_t rows, int64_t length,
                            const Context &context) const {
-  WEFT_RETURN_IF_ERROR(checkSize(rows, length));
-  if (!tokens->isSigned && tokens->width < 8 &&
-      vocabulary >> 8 * tokens->width > 0)
-    return absl::OkStatus();
   Processes &processes = context.processes();
   int64_t share = size() / processes.count() + 1,
-          begin = share * processes.rank();
-  return processes.agree(
-      "checking tokens",
-      checkRange(*tokens, begin, std::min(begin + share, size()), vocabulary));
+          first = share * processes.rank();
+  absl::Status status = checkSize(rows, length);
+  tokens->forEachRun(first, first + share,
+                     [&](const TokenFile &file, int64_t begin, int64_t end) {
+                       if (status.ok())
+                         status = checkRange(file, begin, end, vocabulary);
+                     });
+  WEFT_RETURN_IF_ERROR(processes.agree("checking tokens", status));
+  if (processes.count() == 1)
+    return absl::OkStatus();
+  WEFT_ASSIGN_OR_RETURN(
+      std::vector all,
+      processes.allGather("comparing tokens",
+                          absl::StrCat(size(), " ", fingerprint())));
+  if (auto other = std::ranges::adjacent_find(all, std::not_equal_to());
+      other != all.end())
+    context.report(
+        {.severity = Diagnostic::Severity::Warning,
+         .message = absl::StrCat("processes 0 and ", other - all.begin() + 1,
+                                 " have different tokens in ", tokens->name),
+         .help = {"give each the same data; it reads only its own rows"}});
+  return absl::OkStatus();
 }
 
 TokenBatch Corpus::windows(int64_t rows, int64_t length,
@@ -82,15 +143,23 @@ TokenBatch Corpus::windows(int64_t rows, int64_t length,
       int32_t *next = part.values<int32_t>().data();
       for (int64_t row = box.start[0]; row < box.start[0] + box.shape[0];
            ++row) {
-        for (int64_t at = startOf(row) + box.start[1], end = at + box.shape[1];
-             at < end; ++at)
-          *next++ = at >= 0 && at + 1 < all->size()
-                        ? int32_t(std::clamp<int64_t>((*all)[at + shift],
-                                                      INT32_MIN, INT32_MAX))
-                        : padding;
-        if (shift == 0)
-          all->file.prefetch(all->bytesOf(startOf(rows + row) + box.start[1],
-                                          box.shape[1] + 1));
+        int64_t at = startOf(row) + box.start[1],
+                // The last token has no target, so it is padding as an input.
+            count = at < 0 ? 0 : std::min(box.shape[1], all->size() - 1 - at);
+        int32_t *rowEnd = next + box.shape[1];
+        all->forEachRun(at + shift, at + shift + count,
+                        [&](const TokenFile &file, int64_t begin, int64_t end) {
+                          for (int64_t i = begin; i < end; ++i)
+                            *next++ = int32_t(std::clamp<int64_t>(
+                                file[i], INT32_MIN, INT32_MAX));
+                        });
+        next = std::fill_n(next, rowEnd - next, padding);
+        if (int64_t ahead = startOf(rows + row) + box.start[1]; shift == 0)
+          all->forEachRun(
+              ahead, ahead + box.shape[1] + 1,
+              [](const TokenFile &file, int64_t begin, int64_t end) {
+                file.file.prefetch(file.bytesOf(begin, end));
+              });
       }
       return part;
     });

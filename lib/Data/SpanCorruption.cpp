@@ -17,6 +17,15 @@ SpanCorruption::SpanCorruption(int64_t inputLength, int32_t vocabulary)
   cut = window + spans + 1 - inputs;
 }
 
+absl::Status SpanCorruption::validate() const {
+  if (spans + 2 > vocabulary)
+    return invalidArgument("a vocabulary of ", vocabulary, " has no room for ",
+                           spans,
+                           " sentinels\n  help: use a larger "
+                           "vocabulary or a shorter sequence");
+  return absl::OkStatus();
+}
+
 /// `parts` positive numbers that sum to `total`, every such list being equally
 /// likely.
 static std::vector<int64_t> divide(int64_t total, int64_t parts,
@@ -57,9 +66,7 @@ absl::StatusOr<TokenBatch> SpanCorruption::apply(const TokenBatch &windows,
     return invalidArgument("expected windows of ", window,
                            " i32 tokens, but found ",
                            toString(windows.inputs.type()));
-  if (spans + 2 > vocabulary)
-    return invalidArgument("a vocabulary of ", vocabulary, " has no room for ",
-                           spans, " sentinels");
+  WEFT_RETURN_IF_ERROR(validate());
 
   auto side = [&](bool isTargets, int64_t length) {
     return Tensor::deferred(

@@ -2,118 +2,135 @@
 
 #include "weft/Support/Status.h"
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_split.h"
+
+#include <cstring>
+#include <filesystem>
+#include <glob.h>
 
 namespace weft::detail {
 
-/// The value of `key` in the Python dict that heads a .npy file, between `open`
-/// and `close`.
-static std::string fieldOf(std::string_view header, const std::string &key,
-                           char open, char close) {
-  size_t begin = header.find("'" + key + "'");
-  if (begin != std::string::npos)
-    begin = header.find(open, begin + key.size() + 2);
-  if (begin++ == std::string::npos)
-    return "?";
-  std::string value(header.substr(begin, header.find(close, begin) - begin));
-  std::erase(value, ' ');
-  return value;
+namespace fs = std::filesystem;
+
+/// The system limits how many files a process may map.
+constexpr size_t MaxFiles = 1 << 15;
+
+/// "shard_2" comes before "shard_10".
+static void sortByNumber(std::vector<std::string> &paths) {
+  std::ranges::sort(paths, [](const std::string &a, const std::string &b) {
+    return strverscmp(a.c_str(), b.c_str()) < 0;
+  });
 }
 
-static absl::Status expectCount(const Tokens &tokens, double count) {
-  if (count * tokens.width == double(tokens.data.size()))
-    return absl::OkStatus();
-  return invalidArgument("its header gives ", count, " tokens of ",
-                         tokens.width, " bytes, but ", tokens.data.size(),
-                         " bytes follow it");
-}
-
-static absl::Status readNumpyHeader(Tokens &tokens) {
-  constexpr std::string_view Magic = "\x93NUMPY";
-  constexpr int64_t MaxHeaderBytes = 1 << 16;
-  std::string_view all = tokens.data;
-  if (all.size() < 12 || !all.starts_with(Magic) || all[6] < 1 || all[6] > 3)
-    return invalidArgument("it is not a .npy file of version 1 to 3");
-  Tokens length{.data = all.substr(8), .width = all[6] == 1 ? 2 : 4};
-  int64_t start = 8 + length.width;
-  if (length[0] > std::min(MaxHeaderBytes, std::ssize(all) - start))
-    return invalidArgument("its header is cut short, or longer than 64 KiB");
-  std::string_view header = all.substr(start, length[0]);
-
-  std::string type = fieldOf(header, "descr", '\'', '\'');
-  auto isOneOf = [&](int i, std::string_view choices) {
-    return choices.find(type[i]) != std::string::npos;
-  };
-  if (type.size() != 3 || !isOneOf(0, "<>|=") || !isOneOf(1, "iu") ||
-      !isOneOf(2, "1248"))
-    return invalidArgument("expected an array of integers\n  help: save it "
-                           "with astype(numpy.int32)");
-  tokens.isBigEndian = type[0] == '>';
-  tokens.isSigned = type[1] == 'i';
-  tokens.width = type[2] - '0';
-  tokens.data = all.substr(start + header.size());
-
-  double count = 1;
-  int rank = 0;
-  for (absl::string_view text : absl::StrSplit(
-           fieldOf(header, "shape", '(', ')'), ',', absl::SkipEmpty())) {
-    uint64_t size = 0;
-    if (!absl::SimpleAtoi(text, &size))
-      return invalidArgument("its header has no shape");
-    count *= double(size);
-    rank += size > 1;
-  }
-  if (rank > 1 &&
-      !fieldOf(header, "fortran_order", ':', ',').starts_with("False"))
-    return invalidArgument("expected row-major order\n  help: save it with "
-                           "numpy.ascontiguousarray");
-  return expectCount(tokens, count);
-}
-
-/// llm.c's files start with 256 i32s: a magic number, a version and the count.
-static absl::Status readBinaryHeader(Tokens &tokens) {
-  constexpr int64_t Gpt2Magic = 20240520, LlamaMagic = 20240801;
-  constexpr size_t HeaderBytes = 1024;
-  Tokens header{.data = tokens.data, .width = 4};
-  int64_t magic = header.size() > 0 ? header[0] : 0;
-  tokens.width = magic == LlamaMagic ? 4 : 2;
-  if (magic != Gpt2Magic && magic != LlamaMagic)
-    return tokens.data.size() % 2 == 0
-               ? absl::OkStatus()
-               : invalidArgument("it has ", tokens.data.size(),
-                                 " bytes, so it cannot hold 16-bit tokens");
-  if (tokens.data.size() < HeaderBytes ||
-      header[1] != (magic == Gpt2Magic ? 1 : 7))
+static absl::StatusOr<std::vector<std::string>>
+listFolder(const std::string &folder, std::vector<std::string> &leftOut) {
+  std::vector<std::string> paths;
+  std::error_code error, ignored;
+  for (fs::directory_iterator entry(folder, error);
+       !error && entry != fs::directory_iterator() && paths.size() <= MaxFiles;
+       entry.increment(error))
+    if (!entry->path().filename().string().starts_with("."))
+      (entry->is_directory(ignored) ? leftOut : paths).push_back(entry->path());
+  if (error || paths.empty())
     return invalidArgument(
-        "its llm.c header is cut short, or of an unknown version");
-  tokens.data.remove_prefix(HeaderBytes);
-  return expectCount(tokens, double(header[2]));
+        "cannot read '", folder, "': ",
+        error ? error.message()
+              : "the folder holds no file\n  help: a pattern such as "
+                "'data/*/*.bin' reaches into folders");
+  sortByNumber(paths);
+  return paths;
 }
 
-absl::StatusOr<Tokens> Tokens::open(const std::string &path) {
-  Tokens tokens{.name = "'" + path + "'"};
-  WEFT_ASSIGN_OR_RETURN(tokens.file, MappedFile::open(path));
-  tokens.data = tokens.file.bytes();
-  tokens.isText = !path.ends_with(".npy") && !path.ends_with(".bin");
-  if (tokens.isText && tokens.data.starts_with("PK\3\4"))
-    return invalidArgument(tokens.name,
-                           " is a zip archive, such as a .npz\n  help: save "
-                           "the one array with numpy.save");
-  if (tokens.isText)
-    return tokens;
-  if (absl::Status status = path.ends_with(".npy") ? readNumpyHeader(tokens)
-                                                   : readBinaryHeader(tokens);
-      !status.ok())
-    return invalidArgument("cannot read tokens from ", tokens.name, ": ",
-                           status.message());
+static absl::StatusOr<std::vector<std::string>>
+listMatches(const std::string &pattern) {
+  glob_t found{};
+  absl::Cleanup release = [&] { globfree(&found); };
+  if (glob(pattern.c_str(), GLOB_NOSORT, nullptr, &found) != 0)
+    return absl::NotFoundError("no file matches '" + pattern + "'");
+  std::vector<std::string> paths(found.gl_pathv,
+                                 found.gl_pathv + found.gl_pathc);
+  sortByNumber(paths);
+  return paths;
+}
+
+static absl::StatusOr<std::vector<TokenFile>>
+openAll(const std::string &source, std::vector<std::string> &leftOut) {
+  std::error_code ignored;
+  bool isFolder = fs::is_directory(source, ignored);
+  absl::StatusOr<std::vector<std::string>> paths = std::vector{source};
+  if (isFolder)
+    paths = listFolder(source, leftOut);
+  else if (!fs::exists(source, ignored) &&
+           source.find_first_of("*?[") != std::string::npos)
+    paths = listMatches(source);
+  WEFT_RETURN_IF_ERROR(paths.status());
+  if (paths->size() > MaxFiles)
+    return invalidArgument("'", source, "' is past the limit of ", MaxFiles,
+                           " files");
+  std::vector<TokenFile> files;
+  for (const std::string &path : *paths) {
+    absl::StatusOr file = TokenFile::open(path);
+    if (!file.ok())
+      return absl::Status(
+          file.status().code(),
+          absl::StrCat(file.status().message(),
+                       isFolder ? "\n  help: or choose the folder's files with "
+                                  "a pattern, such as 'train_*.bin'"
+                                : ""));
+    files.push_back(*std::move(file));
+  }
+  // Shards of tokens often come with a README or an index.
+  if (isFolder && !std::ranges::all_of(files, &TokenFile::isText)) {
+    for (const TokenFile &file : files)
+      if (file.isText())
+        leftOut.push_back(file.path);
+    std::erase_if(files, std::mem_fn(&TokenFile::isText));
+  }
+  return files;
+}
+
+static absl::Status checkAlike(const TokenFile &a, const TokenFile &b) {
+  // The width of bare tokens is inferred, so a difference casts doubt on it.
+  bool areBare = a.format == TokenFile::Format::Bare && a.format == b.format;
+  if (a.isText() == b.isText() && (!areBare || a.width == b.width))
+    return absl::OkStatus();
+  return invalidArgument("cannot join '", a.path, "' (", a.describeFormat(),
+                         ") and '", b.path, "' (", b.describeFormat(),
+                         ")\n  help: name files of one kind");
+}
+
+absl::StatusOr<Tokens> Tokens::open(const std::string &paths) {
+  Tokens tokens;
+  tokens.name = "'" + paths + "'";
+  std::vector<std::string> sources = absl::StrSplit(paths, ',');
+  if (std::error_code ignored; fs::exists(paths, ignored))
+    sources = {paths};
+  for (const std::string &source : sources) {
+    WEFT_ASSIGN_OR_RETURN(std::vector files, openAll(source, tokens.leftOut));
+    for (TokenFile &file : files) {
+      tokens.add(std::move(file));
+      WEFT_RETURN_IF_ERROR(checkAlike(tokens.files[0], tokens.files.back()));
+    }
+  }
+  sortByNumber(tokens.leftOut);
   return tokens;
 }
 
 Tokens Tokens::hold(std::string bytes, int width) {
   auto held = std::make_shared<const std::string>(std::move(bytes));
-  return {.data = *held, .width = width, .isText = width == 1, .held = held};
+  Tokens tokens;
+  tokens.add({.data = *held,
+              .width = width,
+              .format = width == 1 ? TokenFile::Format::Text
+                                   : TokenFile::Format::Synthetic,
+              .held = held});
+  return tokens;
+}
+
+void Tokens::add(TokenFile file) {
+  starts.push_back(size() + file.size());
+  files.push_back(std::move(file));
 }
 
 } // namespace weft::detail

@@ -1,43 +1,45 @@
-// Tokens as they lie in a file or in memory.
+// A sequence of tokens, which may lie in several files.
 
 #ifndef WEFT_DATA_TOKENS_H
 #define WEFT_DATA_TOKENS_H
 
-#include "weft/Support/File.h"
+#include "TokenFile.h"
+
+#include <vector>
 
 namespace weft::detail {
 
-struct Tokens {
-  /// Reads the header, if the kind of file has one.
-  static absl::StatusOr<Tokens> open(const std::string &path);
+class Tokens {
+public:
+  /// Takes what Corpus::open does.
+  static absl::StatusOr<Tokens> open(const std::string &paths);
   static Tokens hold(std::string bytes, int width);
 
-  int64_t size() const { return std::ssize(data) / width; }
-  int64_t operator[](int64_t position) const {
-    uint64_t bits = 0;
-    for (int i = 0; i < width; ++i)
-      bits =
-          bits << 8 |
-          uint8_t(data[position * width + (isBigEndian ? i : width - 1 - i)]);
-    int unused = 64 - 8 * width;
-    return isSigned ? int64_t(bits << unused) >> unused
-                    : int64_t(std::min<uint64_t>(bits, INT64_MAX));
-  }
-  /// Those of the `count` from `start` on that exist.
-  std::string_view bytesOf(int64_t start, int64_t count) const {
-    return start < 0 || start > size()
-               ? ""
-               : data.substr(start * width, count * width);
+  int64_t size() const { return starts.back(); }
+  /// Calls `visit(file, begin, end)` for each file that has some of the tokens
+  /// from `begin` up to `end`, with those counted within the file.
+  template <class Visit>
+  void forEachRun(int64_t begin, int64_t end, Visit visit) const {
+    begin = std::max<int64_t>(begin, 0);
+    for (size_t i =
+             std::ranges::upper_bound(starts, begin) - starts.begin() - 1;
+         begin < end && i < files.size() && starts[i] < end; ++i)
+      visit(files[i], std::max(begin, starts[i]) - starts[i],
+            std::min(end, starts[i + 1]) - starts[i]);
   }
 
-  /// For errors.
+  /// For messages.
   std::string name = "the data";
-  std::string_view data;
-  int width = 1;
-  bool isSigned = false, isBigEndian = false, isText = false;
-  /// One of these has the data.
-  MappedFile file;
-  std::shared_ptr<const std::string> held;
+  /// All hold text, or none does.
+  std::vector<TokenFile> files;
+  /// What a folder also holds.
+  std::vector<std::string> leftOut;
+
+private:
+  void add(TokenFile file);
+
+  /// Of each file, and then the end.
+  std::vector<int64_t> starts = {0};
 };
 
 } // namespace weft::detail

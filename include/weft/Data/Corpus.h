@@ -16,18 +16,22 @@ struct TokenBatch {
 };
 
 namespace detail {
-struct Tokens;
+class Tokens;
 } // namespace detail
 
 /// The last tenth is held out. Copies share the tokens. Batches are deferred,
 /// so a process reads only the rows of its own devices.
 class Corpus {
 public:
-  /// The file is mapped, not read. It is one of
+  /// `path` is a file, a folder or a pattern of files, or a list of those with
+  /// commas between. The files are mapped, not read, and joined in the order of
+  /// their names. Each is judged by its content, and is one of these:
   ///
-  ///   *.npy   an array of any integer type, taken in row-major order
-  ///   *.bin   llm.c's tokens with their header, or else little-endian 16-bit
-  ///   ones other   text, with a token for each byte
+  /// - NumPy's .npy, of any integer type, taken in row-major order;
+  /// - llm.c's tokens, with their header;
+  /// - bare little-endian tokens of 16, 32 or 64 bits, named *.bin, *.dat or
+  ///   *.tokens;
+  /// - plain text, with a token for each byte.
   static absl::StatusOr<Corpus> open(const std::string &path);
   static Corpus fromText(std::string text);
   /// A pattern that can be learned: each token mostly follows from the one
@@ -36,9 +40,16 @@ public:
 
   int64_t size() const;
   bool isText() const;
+  /// What was read, in a line: the number of tokens, their format and width.
+  std::string describe() const;
+  std::vector<std::string> files() const;
+  /// A hash of the tokens, whatever their format. It covers all of up to 2^26,
+  /// and evenly spread runs of a longer sequence.
+  uint64_t fingerprint() const;
 
   /// Refuses a token outside the vocabulary, and too few tokens for one batch.
-  /// The context's processes share the reading, so all must call it.
+  /// The context's processes share the reading, so all must call it. It warns
+  /// if their tokens differ.
   absl::Status check(int64_t vocabulary, int64_t rows, int64_t length,
                      const Context &context = {}) const;
 

@@ -22,6 +22,9 @@ public:
   int64_t inputLength() const { return window - cut + spans + 1; }
   int64_t targetLength() const { return cut + spans + 1; }
 
+  /// Refuses a vocabulary with no room for the sentinels.
+  absl::Status validate() const;
+
   /// `windows` has rows of windowLength(). One that is padded gets no targets.
   absl::StatusOr<TokenBatch> apply(const TokenBatch &windows,
                                    uint64_t seed) const;
