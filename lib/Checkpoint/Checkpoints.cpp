@@ -3,6 +3,7 @@
 #include "Mismatches.h"
 #include "Reader.h"
 #include "Writer.h"
+#include "weft/Optim/Combinators.h"
 
 #include <set>
 
@@ -15,6 +16,14 @@ struct Checkpoints::State {
       : folder(std::move(path)), options(std::move(options)) {}
 
   Processes &processes() const { return options.context.processes(); }
+  void warnIfUnlocked() {
+    if (std::string why = std::exchange(folder.whyUnlocked, ""); !why.empty())
+      options.context.report(
+          {Diagnostic::Severity::Warning,
+           {},
+           absl::StrCat("cannot lock '", folder.path, "': ", why,
+                        "\nnothing keeps a second run from saving there")});
+  }
   absl::StatusOr<Restored<Leaves>> read(int64_t step,
                                         const detail::FlatTree *like,
                                         const std::string &subtree) const;
@@ -33,9 +42,11 @@ Checkpoints::~Checkpoints() = default;
 
 absl::Status Checkpoints::claim() {
   Processes &processes = state->processes();
-  return processes.agree("claiming a folder", processes.rank() == 0
-                                                  ? state->folder.claim()
-                                                  : absl::OkStatus());
+  WEFT_RETURN_IF_ERROR(processes.agree(
+      "claiming a folder",
+      processes.rank() == 0 ? state->folder.claim() : absl::OkStatus()));
+  state->warnIfUnlocked();
+  return absl::OkStatus();
 }
 
 bool Checkpoints::hasFailed() const {
@@ -60,11 +71,17 @@ absl::Status Checkpoints::saveLeaves(int64_t step, const detail::FlatTree &tree,
       absl::StrCat("starting the checkpoint of step ", step),
       snapshot.ok() && processes.rank() == 0 ? state->folder.begin(step)
                                              : snapshot.status()));
+  state->warnIfUnlocked();
   state->folder.damaged.merge(state->damaged);
   snapshot->index.step = step;
   snapshot->userBytes = std::move(userBytes);
-  state->writer = std::make_unique<Writer>(state->folder, *std::move(snapshot),
-                                           state->options.keep, processes);
+  try {
+    state->writer = std::make_unique<Writer>(
+        state->folder, *std::move(snapshot), state->options.keep, processes);
+  } catch (const std::system_error &error) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "cannot start a thread to write a checkpoint: ", error.what()));
+  }
   return absl::OkStatus();
 }
 
@@ -81,6 +98,24 @@ absl::StatusOr<std::vector<int64_t>> Checkpoints::steps() const {
   own->resize(all[0].size() / sizeof(int64_t));
   all[0].copy(reinterpret_cast<char *>(own->data()), all[0].size());
   return own;
+}
+
+/// Loss scaling may start afresh or end at any step. So a run can change to or
+/// from f16, and one that version 0.1 saved without a scale resumes.
+static void adaptLossScaling(const detail::FlatTree &like,
+                             Checkpoints::Leaves &saved) {
+  for (const auto &[slot, initial] :
+       {std::pair("optimizer.lossScale",
+                  Tensor::scalar(float(LossScaleOptions().initial))),
+        {"optimizer.finiteSteps", Tensor::scalar(int32_t(0))}}) {
+    std::set<std::string> wanted;
+    for (const detail::Leaf &leaf : like.leaves)
+      if (leaf.path.ends_with(slot))
+        saved.try_emplace(*wanted.insert(leaf.path).first, initial);
+    std::erase_if(saved, [&](const auto &entry) {
+      return entry.first.ends_with(slot) && !wanted.contains(entry.first);
+    });
+  }
 }
 
 static absl::Status compare(const detail::FlatTree &like,
@@ -106,7 +141,7 @@ absl::StatusOr<Restored<Checkpoints::Leaves>>
 Checkpoints::State::read(int64_t step, const detail::FlatTree *like,
                          const std::string &subtree) const {
   WEFT_ASSIGN_OR_RETURN(std::shared_ptr reader,
-                        Reader::open(folder.pathOf(step), step));
+                        Reader::open(folder.find(step), step));
   Restored<Leaves> restored{step, {}, reader->userBytes};
   std::vector<std::string> paths;
   std::string prefix = subtree.empty() ? "" : subtree + ".";
@@ -119,8 +154,10 @@ Checkpoints::State::read(int64_t step, const detail::FlatTree *like,
           });
   if (paths.empty() && !subtree.empty())
     return invalidArgument("it has nothing at '", subtree, "'");
-  if (like)
+  if (like) {
+    adaptLossScaling(*like, restored.tree);
     WEFT_RETURN_IF_ERROR(compare(*like, restored.tree));
+  }
   WEFT_RETURN_IF_ERROR(
       reader->verify(paths, processes().rank(), processes().count()));
   return restored;
@@ -152,7 +189,7 @@ Checkpoints::restoreLeaves(const detail::FlatTree *like,
     bool isDamaged = absl::IsDataLoss(status);
     std::string message =
         absl::StrCat(isDamaged ? "the checkpoint '" : "cannot restore '",
-                     state->folder.pathOf(candidates.back()),
+                     state->folder.find(candidates.back()),
                      isDamaged ? "' is damaged: " : "': ", status.message());
     if (!isDamaged || candidates.size() == 1)
       return absl::Status(status.code(), message);

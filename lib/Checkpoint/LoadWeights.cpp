@@ -1,4 +1,5 @@
 #include "Mismatches.h"
+#include "Replacement.h"
 #include "WeightView.h"
 #include "weft/Sharding/Rules.h"
 #include "weft/Support/Json.h"
@@ -20,6 +21,22 @@ struct Stored {
   SafetensorsFile::Entry entry;
 };
 
+std::string helpToFindWeights(const fs::path &folder) {
+  std::error_code error;
+  if (fs::exists(folder / Replacement::AsideName, error))
+    return absl::StrCat(
+        "an export was cut off; the earlier one's files are in ",
+        Replacement::AsideName);
+  for (fs::directory_iterator entry(folder, error);
+       !error && entry != fs::directory_iterator(); entry.increment(error))
+    if (extensionOf(entry->path()) == ".safetensors")
+      return absl::StrCat("if ", entry->path().filename().string(),
+                          " holds all the weights, rename or link it to ",
+                          WeightsFile);
+  return "Weft does not read pickled weights; save them with Transformers' "
+         "save_pretrained";
+}
+
 absl::StatusOr<std::set<fs::path>> filesOf(const fs::path &source) {
   std::error_code error;
   if (!fs::is_directory(source, error))
@@ -27,14 +44,12 @@ absl::StatusOr<std::set<fs::path>> filesOf(const fs::path &source) {
   if (fs::exists(source / WeightsFile, error))
     return std::set{source / WeightsFile};
   if (!fs::exists(source / WeightsIndexFile, error))
-    return absl::NotFoundError(
-        absl::StrCat("'", source.string(), "' has neither ", WeightsFile,
-                     " nor ", WeightsIndexFile,
-                     "\n  help: Weft does not read pickled weights; save them "
-                     "with Transformers' save_pretrained"));
-  WEFT_ASSIGN_OR_RETURN(MappedFile text,
-                        MappedFile::open(source / WeightsIndexFile));
-  nlohmann::json index = parseObject(text.bytes());
+    return absl::NotFoundError(absl::StrCat(
+        "'", source.string(), "' has neither ", WeightsFile, " nor ",
+        WeightsIndexFile, "\n  help: ", helpToFindWeights(source)));
+  constexpr int64_t MaxIndexBytes = 64 << 20;
+  WEFT_ASSIGN_OR_RETURN(nlohmann::json index,
+                        readObject(source / WeightsIndexFile, MaxIndexBytes));
   std::set<fs::path> files;
   bool isValid = memberOf(index, "weight_map").is_object();
   for (const nlohmann::json &entry : memberOf(index, "weight_map")) {
@@ -117,8 +132,11 @@ absl::Status detail::loadLeaves(const std::string &source,
   };
   for (const auto &[name, original] : table.copies) {
     auto copy = find(name), model = find(original);
-    if (copy == all.end() || model == all.end())
+    if (copy == all.end())
       continue;
+    // The safetensors library keeps a tied tensor under any one of its names.
+    if (model == all.end())
+      model = all.emplace(original, copy->second).first;
     used.insert(copy->first);
     if (copy->second.entry.type != model->second.entry.type ||
         copy->second.entry.data != model->second.entry.data)

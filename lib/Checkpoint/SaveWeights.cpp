@@ -1,4 +1,5 @@
 #include "Mismatches.h"
+#include "Replacement.h"
 #include "WeightView.h"
 #include "weft/Sharding/Rules.h"
 #include "weft/Support/Json.h"
@@ -75,22 +76,27 @@ outputsOf(const WeightTable &table, const detail::FlatTree &tree) {
   return outputs;
 }
 
-/// Removes the weights of an earlier export, which a loader might prefer.
-void removeOthers(const fs::path &folder, const std::set<std::string> &kept) {
-  std::error_code error;
-  std::vector<fs::path> stale;
-  for (fs::directory_iterator entry(folder, error);
-       !error && entry != fs::directory_iterator(); entry.increment(error))
-    if (std::string name = entry->path().filename();
-        !kept.contains(name) &&
-        (name == WeightsFile || name == WeightsIndexFile ||
-         matchesPattern("model-*-of-*.safetensors", name)))
-      stale.push_back(entry->path());
-  for (const fs::path &path : stale)
-    fs::remove(path, error);
+absl::Status writeOtherFiles(const fs::path &draft,
+                             const ExportOptions &options) {
+  for (const auto &[name, contents] : options.files) {
+    fs::path path = (draft / name).lexically_normal();
+    if (path.parent_path() != draft &&
+        path.parent_path().parent_path() != draft)
+      return invalidArgument("cannot export the file '", name,
+                             "': expected a name within the folder");
+    WEFT_RETURN_IF_ERROR(createFolder(path.parent_path()));
+    WEFT_RETURN_IF_ERROR(writeFile(path, contents));
+    WEFT_RETURN_IF_ERROR(syncFolder(path.parent_path()));
+  }
+  return absl::OkStatus();
 }
 
 } // namespace
+
+bool isWeightFileName(const std::string &name) {
+  return name == WeightsFile || name == WeightsIndexFile ||
+         matchesPattern("model-*-of-*.safetensors", name);
+}
 
 absl::Status detail::saveLeaves(const std::string &folder,
                                 const WeightTable &table, const FlatTree &tree,
@@ -110,14 +116,10 @@ absl::Status detail::saveLeaves(const std::string &folder,
 
   Processes &processes = options.context.processes();
   bool writes = processes.rank() == 0;
-  if (std::error_code ignored; writes)
-    fs::create_directories(folder, ignored);
-  // A copy of a hub's cache has links to the original weights.
-  auto own = [&](const std::string &file) {
-    fs::path path = fs::path(folder) / file;
-    removeIfLink(path);
-    return path;
-  };
+  Replacement replacement(folder, {WeightsFile, WeightsIndexFile});
+  WEFT_RETURN_IF_ERROR(processes.agree(
+      "starting an export", writes ? replacement.begin() : absl::OkStatus()));
+  fs::path draft = replacement.draft();
   nlohmann::json index = {{"metadata", {{"total_size", total}}}};
   std::set<std::string> written;
   for (const std::map<std::string, TensorType> &types : files) {
@@ -136,7 +138,7 @@ absl::Status detail::saveLeaves(const std::string &folder,
       return &current;
     };
     absl::Status status =
-        writes ? writeSafetensors(own(file), types, {{"format", "pt"}}, next)
+        writes ? writeSafetensors(draft / file, types, {{"format", "pt"}}, next)
                : absl::OkStatus();
     // All take part in each gather, even once writing has failed.
     while (processes.count() > 1 && pending != types.end())
@@ -145,10 +147,14 @@ absl::Status detail::saveLeaves(const std::string &folder,
   }
   absl::Status status;
   if (writes && files.size() > 1)
-    status = writeFile(own(*written.insert(WeightsIndexFile).first),
-                       toText(index, 2) + "\n");
+    status = writeFile(draft / WeightsIndexFile, toText(index, 2) + "\n");
   if (writes && status.ok())
-    removeOthers(folder, written);
+    status = writeOtherFiles(draft, options);
+  if (writes && status.ok())
+    status = replacement.commit([&](const std::string &name) {
+      return isWeightFileName(name) ||
+             std::ranges::count(options.replaces, name) > 0;
+    });
   return processes.agree("finishing an export", status);
 }
 

@@ -100,8 +100,9 @@ TEST(Checkpoint, TheLastFewAreKeptAndAnyOfThemRestores) {
   std::filesystem::create_directories(folder / "step-3.partial/junk");
   saveSteps(checkpoints, {5, 10, 10, 100});
   EXPECT_THAT(must(checkpoints.steps()), ElementsAre(10, 100));
+  // The third entry is the lock.
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path), {}),
-            2);
+            3);
   EXPECT_EQ(
       valuesOf(must(checkpoints.restore(treeAt(0), {.step = 10})).tree["w"])[0],
       10);

@@ -39,7 +39,8 @@ public:
   ~Checkpoints();
 
   /// Creates the folder and locks it against other runs, as the first save
-  /// would. Call it to learn of trouble before training.
+  /// would. Call it to learn of trouble before training. PermissionDenied if
+  /// the folder is there, but can only be read.
   absl::Status claim();
 
   /// Copies this process's shards to the host, and writes them in the

@@ -36,7 +36,7 @@ struct WeightTable {
   /// The files may leave this out of the start of a name.
   std::string optionalPrefix;
   /// The first name of each pair may be left unused if it is a copy of the
-  /// second, as a tied head is.
+  /// second, as a tied head is. It stands in for the second if that is absent.
   std::map<std::string, std::string> copies;
 };
 
@@ -45,6 +45,11 @@ struct ExportOptions {
   int64_t maxFileBytes = int64_t(5) << 30;
   /// Its first process writes.
   Context context;
+  /// The contents of further files, by name, which appear with the weights. A
+  /// name may start with one folder.
+  std::map<std::string, std::string> files;
+  /// Files and folders that go with an earlier export's weights.
+  std::vector<std::string> replaces;
 };
 
 namespace detail {
@@ -53,6 +58,9 @@ absl::Status loadLeaves(const std::string &source, const WeightTable &table,
 absl::Status saveLeaves(const std::string &folder, const WeightTable &table,
                         const FlatTree &tree, const ExportOptions &options);
 } // namespace detail
+
+/// Whether an export's weights, or their index, may have this file name.
+bool isWeightFileName(const std::string &name);
 
 /// `source` is a safetensors file, or a folder with model.safetensors or
 /// model.safetensors.index.json. `like` may be abstract. The result's tensors
@@ -66,7 +74,8 @@ absl::StatusOr<T> loadWeights(const std::string &source,
   return like;
 }
 
-/// The inverse. Every process must call it; each holds one tensor at a time.
+/// The inverse. Every process must call it; each holds one tensor at a time. It
+/// replaces an earlier export whole or not at all, and keeps other files.
 template <class T>
 absl::Status saveWeights(const std::string &folder, const WeightTable &table,
                          const T &tree, const ExportOptions &options = {}) {
