@@ -156,6 +156,8 @@ absl::StatusOr<Generator> Generator::create(Design design, ModelConfig config,
                            config.context, " positions, but found ", length);
   config.remat = false;
   WEFT_ASSIGN_OR_RETURN(Network network, Network::of(design, config));
+  if (options.absentAxes == AbsentAxes::HaveSizeOne)
+    options.batch.axes = presentIn(options.mesh, options.batch.axes);
   WEFT_ASSIGN_OR_RETURN(Axes batchAxes,
                         resolve(options.batch.axes, options.mesh));
   shareKeyHeads(options, config.keyHeads);

@@ -8,9 +8,8 @@ absl::Status applyLayout(const Layout &layout, Recipe &recipe,
                          JitOptions &options) {
   JitOptions placed = options;
   placed.mesh = withoutUnitAxes(layout.mesh);
-  std::erase_if(placed.optimizerState.axes.names, [&](const AxisName &axis) {
-    return !placed.mesh.find(axis.name);
-  });
+  placed.optimizerState.axes =
+      presentIn(placed.mesh, placed.optimizerState.axes);
   WEFT_ASSIGN_OR_RETURN(options, withStandardAxes(std::move(placed)));
   recipe.microbatches = layout.microbatches;
   recipe.model.remat = layout.remat;

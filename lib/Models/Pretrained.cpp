@@ -1,4 +1,5 @@
 #include "PretrainedConfig.h"
+#include "weft/Support/Checksum.h"
 #include "weft/Support/File.h"
 
 #include <filesystem>
@@ -7,58 +8,118 @@ namespace weft::models {
 
 namespace fs = std::filesystem;
 
+constexpr const char *ConfigFile = "config.json",
+                     *TemplateFolder = "additional_chat_templates";
+/// What goes with a model's weights and config.
+constexpr std::array Companions = {"generation_config.json",
+                                   "tokenizer.json",
+                                   "tokenizer_config.json",
+                                   "tokenizer.model",
+                                   "special_tokens_map.json",
+                                   "added_tokens.json",
+                                   "vocab.json",
+                                   "vocab.txt",
+                                   "merges.txt",
+                                   "spiece.model",
+                                   "sentencepiece.bpe.model",
+                                   "tekken.json",
+                                   "chat_template.jinja",
+                                   "chat_template.json",
+                                   TemplateFolder};
+
 static absl::StatusOr<nlohmann::json> configIn(const fs::path &folder) {
-  constexpr size_t MaxBytes = 1 << 20;
-  std::string path = folder / "config.json";
-  WEFT_ASSIGN_OR_RETURN(MappedFile file, MappedFile::open(path));
-  nlohmann::json all = parseObject(file.bytes().substr(0, MaxBytes));
-  if (all.is_null())
-    return invalidArgument("expected '", path,
-                           "' to be a JSON object of at most 1 MiB");
+  constexpr int64_t MaxBytes = 1 << 20;
+  absl::StatusOr all = readObject(folder / ConfigFile, MaxBytes);
+  if (std::error_code ignored; !all.ok() && !fs::exists(folder, ignored))
+    return absl::NotFoundError(absl::StrCat(
+        all.status().message(),
+        "\n  help: name a folder; if this is a model on the hub, fetch it "
+        "with: hf download ",
+        folder.string(), " --local-dir FOLDER"));
   return all;
 }
 
-absl::StatusOr<Pretrained> Pretrained::open(const std::string &folder) {
+absl::StatusOr<Pretrained> Pretrained::open(const std::string &folder,
+                                            std::optional<double> dropout) {
   WEFT_ASSIGN_OR_RETURN(nlohmann::json all, configIn(folder));
   Pretrained model{.folder = folder};
-  if (absl::Status status = readConfig(all, model); !status.ok())
+  if (absl::Status status = readConfig(all, dropout, model); !status.ok())
     return invalidArgument("cannot use '",
-                           (fs::path(folder) / "config.json").string(),
+                           (fs::path(folder) / ConfigFile).string(),
                            "': ", status.message());
   return model;
 }
 
-absl::Status Pretrained::checkSavable() const {
-  nlohmann::json all;
-  absl::Status status = writeConfig(*this, all);
-  return status.ok()
-             ? status
-             : invalidArgument("cannot export this model: ", status.message());
+absl::StatusOr<Pretrained> Pretrained::open(const std::string &folder) {
+  return open(folder, std::nullopt);
 }
 
-static absl::Status writeSettings(const Pretrained &model, const fs::path &to,
-                                  DType dtype) {
-  auto write = [&](const char *name, const std::string &text) {
-    removeIfLink(to / name);
-    return writeFile(to / name, text);
-  };
+bool Pretrained::usesFile(const std::string &name) {
+  return name == ConfigFile || isWeightFileName(name) ||
+         std::ranges::count(Companions, name) > 0;
+}
+
+absl::StatusOr<uint64_t> Pretrained::fingerprint() const {
+  constexpr int64_t MaxElements = 1 << 26;
+  ModelConfig exact = config;
+  exact.precision = {};
+  WEFT_ASSIGN_OR_RETURN(Network network, Network::of(design, exact));
+  WEFT_ASSIGN_OR_RETURN(Weights weights, load(network.shapes));
+  int64_t stride = (treeSize(weights) - 1) / MaxElements + 1;
+  std::string hashes;
+  for (const auto &[path, tensor] : weights) {
+    const Shape &shape = tensor.shape();
+    WEFT_ASSIGN_OR_RETURN(
+        HostTensor rows,
+        tensor.read({std::vector<int64_t>(shape.rank()),
+                     shape.with(0, (shape[0] - 1) / stride + 1)}));
+    absl::StrAppend(&hashes, " ",
+                    checksumOf({reinterpret_cast<char *>(rows.bytes().data()),
+                                rows.bytes().size()}));
+  }
+  return checksumOf(hashes);
+}
+
+using Files = std::map<std::string, std::string>;
+
+static absl::StatusOr<Files> companionsIn(const fs::path &folder) {
+  std::vector<fs::path> names(Companions.begin(), Companions.end());
+  std::erase(names, TemplateFolder);
+  std::error_code error;
+  for (fs::directory_iterator entry(folder / TemplateFolder, error);
+       !error && entry != fs::directory_iterator(); entry.increment(error))
+    if (entry->path().extension() == ".jinja")
+      names.push_back(TemplateFolder / entry->path().filename());
+  Files files;
+  for (const fs::path &name : names)
+    if (absl::StatusOr text = readFile(folder / name);
+        !absl::IsNotFound(text.status())) {
+      WEFT_ASSIGN_OR_RETURN(files[name], std::move(text));
+    }
+  return files;
+}
+
+/// All that an export holds besides the weights.
+static absl::StatusOr<Files> otherFilesOf(const Pretrained &model,
+                                          DType dtype) {
+  Files files;
   nlohmann::json all = {{"bos_token_id", nullptr}, {"eos_token_id", nullptr}};
   if (!model.folder.empty()) {
     WEFT_ASSIGN_OR_RETURN(all, configIn(model.folder));
-    for (const char *name :
-         {"generation_config.json", "tokenizer.json", "tokenizer_config.json",
-          "tokenizer.model", "special_tokens_map.json", "added_tokens.json",
-          "chat_template.jinja", "vocab.json", "merges.txt", "spiece.model"})
-      if (absl::StatusOr text = readFile(fs::path(model.folder) / name);
-          text.ok())
-        WEFT_RETURN_IF_ERROR(write(name, *text));
+    WEFT_ASSIGN_OR_RETURN(files, companionsIn(model.folder));
   }
-  WEFT_RETURN_IF_ERROR(writeConfig(model, all));
+  if (absl::Status status = writeConfig(model, all); !status.ok())
+    return invalidArgument("cannot export this model: ", status.message());
   all.erase("torch_dtype");
   all["dtype"] = dtype == DType::BF16
                      ? "bfloat16"
                      : absl::StrCat("float", 8 * byteWidth(dtype));
-  return write("config.json", toText(all, 2) + "\n");
+  files[ConfigFile] = toText(all, 2) + "\n";
+  return files;
+}
+
+absl::Status Pretrained::checkSavable() const {
+  return otherFilesOf(*this, DType::F32).status();
 }
 
 absl::Status Pretrained::saveAll(const std::string &to, Weights weights,
@@ -85,11 +146,15 @@ absl::Status Pretrained::saveAll(const std::string &to, Weights weights,
       return invalidArgument("cannot export a model that has no '", path, "'");
     weights[path] = Tensor(HostTensor({dtype, tensor.shape()}));
   }
-  WEFT_RETURN_IF_ERROR(saveWeights(to, table(), weights, options));
-  Processes &processes = options.context.processes();
-  return processes.agree("exporting a config",
-                         processes.rank() == 0 ? writeSettings(*this, to, dtype)
-                                               : absl::OkStatus());
+  ExportOptions whole = options;
+  WEFT_ASSIGN_OR_RETURN(Files files, otherFilesOf(*this, dtype));
+  // A tokenizer that was put in a folder with no model is there to be kept.
+  if (std::error_code ignored;
+      files.size() > 1 || fs::exists(fs::path(to) / ConfigFile, ignored))
+    whole.replaces.insert(whole.replaces.end(), Companions.begin(),
+                          Companions.end());
+  whole.files.merge(files);
+  return saveWeights(to, table(), weights, whole);
 }
 
 } // namespace weft::models

@@ -48,13 +48,26 @@ public:
       all[key] = choices[0];
   }
 
+  /// Transformers takes each first name for the second, and prefers it.
+  void
+  aliases(std::initializer_list<std::pair<const char *, const char *>> pairs) {
+    for (auto [alias, key] : pairs) {
+      if (json given = memberOf(all, alias); isReading && !given.is_null())
+        all[key] = std::move(given);
+      all.erase(alias);
+    }
+  }
+
   /// Weft has one rate for all.
   void dropout(ModelConfig &config, const std::vector<const char *> &keys,
                double usual) {
+    if (replacesDropout)
+      return;
     value(keys[0], config.dropout, usual);
     for (double rate = config.dropout; const char *key : keys)
       if (value(key, rate, usual); rate != config.dropout)
-        refuse(key, absl::StrCat(config.dropout, ", as ", keys[0], " is"));
+        refuse(key, absl::StrCat(config.dropout, ", as ", keys[0], " is"),
+               "\n  help: --dropout sets one rate for all");
   }
 
   /// For a design whose heads share the width equally.
@@ -69,14 +82,16 @@ public:
                                     "width equally, each with its own keys"));
   }
 
-  void refuse(const char *key, const std::string &expected) {
-    status.Update(invalidArgument("Weft needs '", key, "' to be ", expected,
-                                  ", but it is ",
-                                  toText(memberOf(all, key)).substr(0, 80)));
+  void refuse(const char *key, const std::string &expected,
+              const char *help = "") {
+    status.Update(invalidArgument(
+        "Weft needs '", key, "' to be ", expected, ", but it is ",
+        toText(memberOf(all, key)).substr(0, 80), help));
   }
 
   json &all;
   const bool isReading;
+  bool replacesDropout = false;
   absl::Status status;
 };
 
@@ -88,7 +103,15 @@ void describeGpt(Settings &s, ModelConfig &c, bool isTied) {
   c.biases = true;
 }
 
+void readGptAliases(Settings &s) {
+  s.aliases({{"hidden_size", "n_embd"},
+             {"max_position_embeddings", "n_positions"},
+             {"num_attention_heads", "n_head"},
+             {"num_hidden_layers", "n_layer"}});
+}
+
 void describeGpt2(Settings &s, ModelConfig &c) {
+  readGptAliases(s);
   s.value("n_layer", c.layers, 12);
   s.value("n_embd", c.width, 768);
   s.value("n_head", c.heads, 12);
@@ -102,6 +125,8 @@ void describeGpt2(Settings &s, ModelConfig &c) {
 }
 
 void describeGptNeo(Settings &s, ModelConfig &c) {
+  s.aliases({{"num_attention_heads", "num_heads"},
+             {"num_hidden_layers", "num_layers"}});
   s.value("num_layers", c.layers, 24);
   s.value("hidden_size", c.width, 2048);
   s.value("num_heads", c.heads, 16);
@@ -126,6 +151,7 @@ void describeGptNeo(Settings &s, ModelConfig &c) {
 }
 
 void describeGptJ(Settings &s, ModelConfig &c) {
+  readGptAliases(s);
   s.value("n_layer", c.layers, 28);
   s.value("n_embd", c.width, 4096);
   s.value("n_head", c.heads, 16);
@@ -139,13 +165,13 @@ void describeGptJ(Settings &s, ModelConfig &c) {
 }
 
 /// Transformers 4 has rope_theta and rope_scaling, and 5 has rope_parameters
-/// for both.
+/// for both. Where a config has both objects, rope_scaling replaces the other.
 void describeRotary(Settings &s, ModelConfig &c) {
   json merged = json::object();
   for (const char *key : {"rope_parameters", "rope_scaling"})
     if (const json &given = memberOf(s.all, key);
         s.isReading && given.is_object())
-      merged.update(given);
+      merged = given.empty() ? merged : given;
     else if (s.isReading && !given.is_null())
       s.refuse(key, "an object");
   Settings inner(merged, s.isReading);
@@ -168,6 +194,11 @@ void describeRotary(Settings &s, ModelConfig &c) {
   if (type == "llama3") {
     inner.value("original_max_position_embeddings", scaling.originalContext,
                 c.context);
+    // Transformers prefers one at the top level.
+    if (s.isReading)
+      s.value("original_max_position_embeddings", scaling.originalContext,
+              scaling.originalContext);
+    s.all.erase("original_max_position_embeddings");
     inner.value("low_freq_factor", scaling.lowTurns, 1);
     inner.value("high_freq_factor", scaling.highTurns, 4);
   }
@@ -177,6 +208,22 @@ void describeRotary(Settings &s, ModelConfig &c) {
   s.status.Update(inner.status);
   s.all.erase("rope_parameters");
   s.all["rope_scaling"] = type == "default" ? json() : merged;
+}
+
+/// A negative one counts from the end, as in PyTorch.
+void describePadToken(Settings &s, ModelConfig &c) {
+  constexpr const char *Key = "pad_token_id";
+  const json &given = memberOf(s.all, Key);
+  std::optional<int64_t> token;
+  if (given.is_number_integer() &&
+      std::abs(given.get<double>() + 0.5) < double(c.vocabulary))
+    token = (given.get<int64_t>() + c.vocabulary) % c.vocabulary;
+  if (s.isReading && !token && !given.is_null())
+    s.refuse(Key, "a token of the vocabulary");
+  if (s.isReading)
+    c.padToken = token;
+  else if (c.padToken && c.padToken != token)
+    s.all[Key] = *c.padToken;
 }
 
 void describeLlama(Settings &s, ModelConfig &c) {
@@ -193,11 +240,21 @@ void describeLlama(Settings &s, ModelConfig &c) {
   s.only("hidden_act", {"silu", "swish"});
   s.only("attention_bias", {false});
   s.only("mlp_bias", {false});
-  s.only("attention_dropout", {0.0});
+  if (!s.replacesDropout)
+    s.only("attention_dropout", {0.0});
+  describePadToken(s, c);
   describeRotary(s, c);
 }
 
 void describeT5(Settings &s, ModelConfig &c) {
+  // The decoder's depth defaults to what num_layers said before any alias.
+  if (s.isReading && s.all.contains("num_hidden_layers") &&
+      memberOf(s.all, "num_decoder_layers").is_null())
+    s.all["num_decoder_layers"] = s.all.value("num_layers", json(6));
+  s.aliases({{"hidden_size", "d_model"},
+             {"num_attention_heads", "num_heads"},
+             {"num_hidden_layers", "num_layers"},
+             {"head_dim", "d_kv"}});
   s.value("num_layers", c.layers, 6);
   s.value("d_model", c.width, 512);
   s.value("num_heads", c.heads, 8);
@@ -210,11 +267,14 @@ void describeT5(Settings &s, ModelConfig &c) {
   s.only("num_decoder_layers", {c.layers});
   s.only("feed_forward_proj", {"relu"});
   s.only("dense_act_fn", {"relu"});
+  s.only("is_gated_act", {false});
   s.only("tie_word_embeddings", {true});
   s.only("scale_decoder_outputs", {true});
   s.only("relative_attention_num_buckets", {32});
   s.only("relative_attention_max_distance", {128});
   s.only("decoder_start_token_id", {0});
+  // The decoder reads it in place of a target that is masked.
+  s.only("pad_token_id", {0});
   if (!s.isReading && c.keyHeads != c.heads)
     s.status.Update(invalidArgument("T5 needs keys for each head"));
   c.keyHeads = c.heads;
@@ -235,9 +295,12 @@ constexpr std::array Kinds = {
 
 } // namespace
 
-absl::Status readConfig(const json &given, Pretrained &model) {
+absl::Status readConfig(const json &given, std::optional<double> dropout,
+                        Pretrained &model) {
   json all = given;
   Settings settings(all, /*isReading=*/true);
+  settings.replacesDropout = dropout.has_value();
+  model.config.dropout = dropout.value_or(0);
   const auto *kind = std::ranges::find(
       Kinds, stringOf(memberOf(all, "model_type")), &Kind::type);
   if (kind == Kinds.end()) {
@@ -247,9 +310,13 @@ absl::Status readConfig(const json &given, Pretrained &model) {
   model.design = kind->design;
   kind->describe(settings, model.config);
   settings.only("add_cross_attention", {false});
-  settings.only("pruned_heads", std::vector<json>(1, json::object()));
-  for (const char *key : {"quantization_config", "auto_map"})
+  settings.only("is_causal", {true});
+  for (const char *key : {"pruned_heads", "per_layer_config"})
+    settings.only(key, std::vector<json>(1, json::object()));
+  for (const char *key : {"quantization_config", "auto_map", "fusion_config"})
     settings.only(key, {nullptr});
+  settings.only("transformers_weights",
+                {"model.safetensors", "model.safetensors.index.json"});
   WEFT_RETURN_IF_ERROR(settings.status);
   return model.config.validate();
 }
@@ -260,6 +327,7 @@ absl::Status writeConfig(const Pretrained &model, json &all) {
     return invalidArgument("Transformers has no model of this design");
   all["model_type"] = kind->type;
   all["architectures"] = {kind->architecture};
+  all.erase("transformers_weights");
   Settings settings(all, /*isReading=*/false);
   ModelConfig config = model.config;
   kind->describe(settings, config);

@@ -8,8 +8,9 @@
 
 namespace weft::models {
 
-/// Fills the design and the config.
-absl::Status readConfig(const nlohmann::json &json, Pretrained &model);
+/// Fills the design and the config. A `dropout` stands for all its rates.
+absl::Status readConfig(const nlohmann::json &json,
+                        std::optional<double> dropout, Pretrained &model);
 /// Sets in `json` all that readConfig reads.
 absl::Status writeConfig(const Pretrained &model, nlohmann::json &json);
 

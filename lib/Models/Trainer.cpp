@@ -11,6 +11,8 @@
 #include "weft/Trace/Random.h"
 #include "weft/Trace/Reductions.h"
 
+#include <bit>
+
 namespace weft::models {
 
 struct Trainer::Task {
@@ -42,8 +44,32 @@ struct Trainer::Task {
       method = Sgd({.learningRate = rate, .momentum = 0.9});
     if (recipe.method == Recipe::Method::Adafactor)
       method = Adafactor({.learningRate = rate});
-    method = chain({clipping(recipe.clip), method});
-    return every > 1 ? multiSteps(method, every) : method;
+    method =
+        chain({recipe.clip > 0 ? clipping(recipe.clip) : chain({}), method});
+    if (every > 1)
+      method = multiSteps(method, every);
+    return scalesLoss() ? dynamicLossScaling(method, {.scope = ""}) : method;
+  }
+
+  bool scalesLoss() const {
+    const Precision &precision = recipe.model.precision;
+    return precision.compute == DType::F16 || precision.weights == DType::F16 ||
+           precision.reduction == DType::F16;
+  }
+
+  /// The loss is multiplied by this, and by the optimizer's scale. Together
+  /// they start at a few times the number of tokens, so that the gradient of an
+  /// activation is as large in any batch, and the first steps are not skipped.
+  double fixedLossScale() const {
+    constexpr uint64_t PerToken = 8, MostForWeights = 1 << 10;
+    const Precision &precision = recipe.model.precision;
+    uint64_t scale = PerToken * std::bit_floor(uint64_t(recipe.batch) *
+                                               (spans ? spans->targetLength()
+                                                      : recipe.length));
+    // The gradients of weights are sums over the tokens.
+    if (precision.weights == DType::F16 || precision.reduction == DType::F16)
+      scale = std::min(scale, MostForWeights);
+    return double(scale) / LossScaleOptions().initial;
   }
 
   Tensor loss(const Weights &weights, const TokenBatch &batch,
@@ -58,10 +84,26 @@ struct Trainer::Task {
 
   StepResult step(const State &state, const TokenBatch &batch) const {
     Tensor key = foldIn(keyFor(Dropout), state.step);
+    if (scalesLoss())
+      return scaledStep(state, batch, key);
     auto [value, gradients] = valueAndGrad([&](const Weights &weights) {
       return loss(weights, batch, key);
     })(state.params);
     return {optimizer().apply(state, gradients), value, globalNorm(gradients)};
+  }
+
+  StepResult scaledStep(const State &state, const TokenBatch &batch,
+                        const Tensor &key) const {
+    Tensor scale = lossScale(state.optimizer);
+    auto [values, gradients] = valueAndGrad([&](const Weights &weights) {
+      Tensor value = loss(weights, batch, key);
+      return std::pair(value * (scale * fixedLossScale()), value);
+    })(state.params);
+    for (auto &[path, gradient] : gradients)
+      gradient = gradient.astype(accumulatorOf(gradient.dtype())) *
+                 (1 / fixedLossScale());
+    return {optimizer().apply(state, gradients), values.second,
+            globalNorm(gradients) / scale};
   }
 
   int64_t windowLength() const {
@@ -142,8 +184,9 @@ absl::StatusOr<Trainer> Trainer::create(const Recipe &recipe,
   // The published models pad their table, past the tokenizer's last sentinel.
   constexpr int32_t T5Table = 32128, T5Tokens = 32100;
   if (auto size = int32_t(recipe.model.vocabulary); recipe.design == Design::T5)
-    task->spans.emplace(recipe.length, size == T5Table ? T5Tokens : size);
-
+    WEFT_RETURN_IF_ERROR(
+        task->spans.emplace(recipe.length, size == T5Table ? T5Tokens : size)
+            .validate());
   return Trainer(task, options);
 }
 
@@ -176,9 +219,22 @@ TokenBatch Trainer::abstractBatch() const {
 
 absl::StatusOr<double> Trainer::evaluate(const State &state,
                                          const Corpus &corpus) const {
-  int64_t rows = task->recipe.batch, length = task->windowLength();
+  return evaluate(state, corpus, EvaluationOptions());
+}
+
+absl::StatusOr<double>
+Trainer::evaluate(const State &state, const Corpus &corpus,
+                  const EvaluationOptions &options) const {
+  int64_t rows = task->recipe.batch, length = task->windowLength(),
+          batches = corpus.heldOutBatches(rows, length);
+  if (options.maxBatches < 0)
+    return invalidArgument("cannot evaluate a negative number of batches");
+  if (options.maxBatches > 0)
+    batches = std::min(batches, options.maxBatches);
   double total = 0, count = 0;
-  for (int64_t i = 0; i < corpus.heldOutBatches(rows, length); ++i) {
+  for (int64_t i = 0; i < batches; ++i) {
+    if (options.goOn)
+      WEFT_RETURN_IF_ERROR(options.goOn());
     WEFT_ASSIGN_OR_RETURN(
         TokenBatch batch,
         task->examplesOf(corpus.heldOutBatch(i, rows, length), i));

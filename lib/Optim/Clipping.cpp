@@ -1,6 +1,7 @@
 #include "weft/Optim/Clipping.h"
 
 #include "weft/Trace/Creation.h"
+#include "weft/Trace/Inspection.h"
 #include "weft/Trace/Reductions.h"
 
 namespace weft {
@@ -23,15 +24,18 @@ Tensor detail::clipByGlobalNorm(const FlatTree &tree, const Operand &limit) {
   AttributeTo caller(limit.site);
   Tensor norm = globalNorm(tree, limit.site),
          bound = full({}, limit, norm.dtype());
-  bool isNegative = std::visit(
+  double given = std::visit(
       []<class T>(const T &number) {
-        if constexpr (std::is_signed_v<T>)
-          return number < 0;
-        return false;
+        if constexpr (std::is_arithmetic_v<T>)
+          return double(number);
+        return 1.0;
       },
       limit.value);
-  if (isNegative)
+  if (given < 0)
     bound = Tensor::invalid("clipByGlobalNorm: the limit is negative");
+  if (given == 0)
+    warn("clipping to a norm of 0 makes every gradient zero",
+         "to turn clipping off, leave it out");
   Tensor factor =
       where(norm <= bound, 1, bound / where(norm <= bound, 1, norm));
   for (const Leaf &leaf : tree.leaves)

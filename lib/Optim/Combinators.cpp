@@ -6,15 +6,17 @@
 
 namespace weft {
 
+constexpr detail::LibraryTransform Own;
+
 Optimizer chain(std::vector<Optimizer> parts) {
-  return Optimizer([parts = std::move(parts)](Updates &updates) {
+  return Optimizer(Own, [parts = std::move(parts)](Updates &updates) {
     for (size_t i = 0; i < parts.size(); ++i)
       updates.run(parts[i], std::to_string(i));
   });
 }
 
 Optimizer clipping(double limit) {
-  return Optimizer([limit](Updates &updates) {
+  return Optimizer(Own, [limit](Updates &updates) {
     detail::FlatTree values;
     for (Updates::Leaf &leaf : updates.leaves)
       values.add(leaf.value, leaf.path);
@@ -23,7 +25,7 @@ Optimizer clipping(double limit) {
 }
 
 Optimizer multiSteps(Optimizer inner, int count) {
-  return Optimizer([inner = std::move(inner), count](Updates &updates) {
+  return Optimizer(Own, [inner = std::move(inner), count](Updates &updates) {
     Tensor seen =
         count > 0
             ? updates.count() % count + 1
@@ -47,7 +49,7 @@ static Tensor allFinite(const Updates &updates) {
 }
 
 Optimizer skipNonFinite(Optimizer inner) {
-  return Optimizer([inner = std::move(inner)](Updates &updates) {
+  return Optimizer(Own, [inner = std::move(inner)](Updates &updates) {
     Tensor finite = allFinite(updates);
     updates.slot("skipped", zeros({}, DType::I32)) += !finite;
     updates.runIf(finite, inner, "inner");
@@ -55,7 +57,7 @@ Optimizer skipNonFinite(Optimizer inner) {
 }
 
 Optimizer byPattern(std::vector<std::pair<std::string, Optimizer>> parts) {
-  return Optimizer([parts = std::move(parts)](Updates &updates) {
+  return Optimizer(Own, [parts = std::move(parts)](Updates &updates) {
     std::vector<Updates::Leaf> left = std::move(updates.leaves), done;
     for (size_t i = 0; i < parts.size(); ++i) {
       auto matches = [&](const Updates::Leaf &leaf) {
@@ -77,8 +79,8 @@ Optimizer byPattern(std::vector<std::pair<std::string, Optimizer>> parts) {
 }
 
 Optimizer freezing(Optimizer inner, std::vector<std::string> patterns) {
-  return Optimizer([inner = std::move(inner),
-                    patterns = std::move(patterns)](Updates &updates) {
+  return Optimizer(Own, [inner = std::move(inner),
+                         patterns = std::move(patterns)](Updates &updates) {
     std::vector<Updates::Leaf> all = updates.leaves;
     for (const std::string &pattern : patterns) {
       auto matches = [&](const Updates::Leaf &leaf) {
@@ -99,7 +101,7 @@ Optimizer freezing(Optimizer inner, std::vector<std::string> patterns) {
 constexpr const char *ScaleSlot = "lossScale";
 
 Optimizer dynamicLossScaling(Optimizer inner, const LossScaleOptions &options) {
-  return Optimizer([inner = std::move(inner), options](Updates &updates) {
+  return Optimizer(Own, [inner = std::move(inner), options](Updates &updates) {
     Tensor &scale = updates.slot(ScaleSlot, full({}, options.initial));
     Tensor &streak = updates.slot("finiteSteps", zeros({}, DType::I32));
     for (Updates::Leaf &leaf : updates.leaves)
@@ -109,7 +111,7 @@ Optimizer dynamicLossScaling(Optimizer inner, const LossScaleOptions &options) {
     scale = where(finite, where(grows, grown, scale),
                   maximum(scale / options.factor, 1));
     streak = where(finite & !grows, streak + 1, 0);
-    updates.runIf(finite, inner, "inner");
+    updates.runIf(finite, inner, options.scope);
   });
 }
 

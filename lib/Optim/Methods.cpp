@@ -8,6 +8,8 @@
 
 namespace weft {
 
+constexpr detail::LibraryTransform Own;
+
 static Tensor rateAt(const Schedule &schedule, const Tensor &count) {
   Tensor rate = schedule(count);
   return rate.rank() == 0
@@ -17,7 +19,7 @@ static Tensor rateAt(const Schedule &schedule, const Tensor &count) {
 }
 
 Sgd::Sgd(const SgdOptions &options)
-    : Optimizer([options](Updates &updates) {
+    : Optimizer(Own, [options](Updates &updates) {
         Tensor rate = rateAt(options.learningRate, updates.count());
         for (Updates::Leaf &leaf : updates.leaves) {
           if (options.momentum != 0) {
@@ -57,7 +59,7 @@ static void updateAdamW(const AdamWOptions &options, Updates &updates) {
 }
 
 AdamW::AdamW(const AdamWOptions &options)
-    : Optimizer(std::bind_front(updateAdamW, options)) {}
+    : Optimizer(Own, std::bind_front(updateAdamW, options)) {}
 
 Adam::Adam(const AdamOptions &options)
     : Optimizer(AdamW({options.learningRate, options.beta1, options.beta2,
@@ -94,7 +96,7 @@ static Tensor inverseRoot(const AdafactorOptions &options, Updates &updates,
 }
 
 Adafactor::Adafactor(const AdafactorOptions &options)
-    : Optimizer([options](Updates &updates) {
+    : Optimizer(Own, [options](Updates &updates) {
         Tensor count = updates.count(),
                rate = rateAt(options.learningRate, count);
         auto rootMeanSquare = [](const Tensor &x) {

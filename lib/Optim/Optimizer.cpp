@@ -1,6 +1,8 @@
 #include "weft/Optim/Optimizer.h"
 
+#include "weft/Support/Checksum.h"
 #include "weft/Trace/Creation.h"
+#include "weft/Trace/Random.h"
 
 namespace weft {
 
@@ -8,22 +10,28 @@ using detail::FlatTree;
 
 Tensor &Updates::slot(const std::string &name, const Tensor &initial) {
   auto [entry, isNew] = current.try_emplace(prefix + name, initial);
-  if (isNew && isInitializing)
+  if (isNew && isInitializing) {
     initials.insert(*entry);
-  else if (isNew)
-    entry->second =
-        Tensor::invalid("the state has no '" + entry->first +
-                        "'\nhelp: make it with this optimizer's init");
+  } else if (isNew) {
+    if (missing.empty())
+      missing =
+          Tensor::invalid("the state has no '" + entry->first +
+                              "'\nhelp: make it with this optimizer's init",
+                          site);
+    entry->second = missing;
+  }
   return entry->second;
 }
 
 Tensor &Updates::moment(const std::string &name, const Leaf &leaf) {
+  AttributeTo caller(site);
   return slot(name + (leaf.path.empty() ? "" : ".") + leaf.path,
               isInitializing ? zerosLike(leaf.stored).astype(leaf.param.dtype())
                              : Tensor());
 }
 
 Tensor Updates::count() {
+  AttributeTo caller(site);
   Tensor &calls = slot("count", zeros({}, DType::I32));
   return std::exchange(calls, calls + 1);
 }
@@ -31,6 +39,10 @@ Tensor Updates::count() {
 void Updates::run(const Optimizer &inner, const std::string &scope) {
   std::string outer =
       std::exchange(prefix, prefix + scope + (scope.empty() ? "" : "."));
+  detail::AttributeAnew anew;
+  std::optional<AttributeTo> caller;
+  if (!inner.isUsers)
+    caller.emplace(site);
   if (inner.transform)
     inner.transform(*this);
   prefix = outer;
@@ -40,8 +52,9 @@ void Updates::runIf(const Tensor &condition, const Optimizer &inner,
                     const std::string &scope) {
   OptimizerState before = current;
   run(inner, scope);
+  AttributeTo caller(site);
   for (const auto &[name, old] : before)
-    if (name.starts_with(prefix + scope + "."))
+    if (name.starts_with(prefix + scope + (scope.empty() ? "" : ".")))
       current[name] = where(condition, current[name], old);
   for (Leaf &leaf : leaves)
     leaf.value = where(condition, leaf.value, 0);
@@ -51,6 +64,19 @@ static Updates::Leaf leafFor(const std::string &path, const Tensor &param,
                              const Tensor &gradient) {
   DType wide = accumulatorOf(param.dtype());
   return {path, param, param.astype(wide), gradient.astype(wide)};
+}
+
+/// Stochastic rounding: one of the two nearest values of the 16-bit `dtype`,
+/// the more likely the nearer it is.
+static Tensor roundAtRandom(const Tensor &exact, DType dtype,
+                            const Tensor &key) {
+  Tensor nearest = exact.astype(dtype), near = nearest.astype(exact.dtype()),
+         bits = bitcast(nearest, DType::U16),
+         other =
+             bitcast(where(abs(exact) > abs(near), bits + 1, bits - 1), dtype);
+  Tensor gap = abs(other.astype(exact.dtype()) - near);
+  return where(randomUniform(key, exact.shape()) * gap < abs(exact - near),
+               other, nearest);
 }
 
 static Tensor checkPaths(const FlatTree &params) {
@@ -99,8 +125,12 @@ Tensor Optimizer::update(const FlatTree &params, const FlatTree &gradients,
   updates.run(*this, "");
 
   for (const Updates::Leaf &leaf : updates.leaves) {
-    Tensor next = broadcastTo(leaf.param + leaf.value, leaf.param.shape())
-                      .astype(leaf.stored.dtype());
+    DType dtype = leaf.stored.dtype();
+    Tensor next = broadcastTo(leaf.param + leaf.value, leaf.param.shape());
+    next = accumulatorOf(dtype) == dtype
+               ? next.astype(dtype)
+               : roundAtRandom(next, dtype,
+                               foldIn(randomKey(checksumOf(leaf.path)), step));
     if (!next.ok())
       return next;
     if (byPath.contains(leaf.path))

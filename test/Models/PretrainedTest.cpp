@@ -8,6 +8,8 @@
 
 #include "absl/strings/str_replace.h"
 
+#include <set>
+
 namespace weft::test {
 namespace {
 
@@ -100,6 +102,95 @@ TEST(Pretrained, AStoredHeadMustEqualTheTableThatItIsTiedTo) {
   }
 }
 
+TEST(Pretrained, ATiedTableLoadsUnderEitherName) {
+  for (auto [name, table] : {std::pair("gpt2", "transformer.wte.weight"),
+                             {"llama-tied", "model.embed_tokens.weight"},
+                             {"t5", "shared.weight"}}) {
+    Scratch folder;
+    std::string source = std::string(Recorded) + name;
+    NamedTensors file = must(readSafetensors(source + "/model.safetensors"));
+    file["lm_head.weight"] = file.extract(table).mapped();
+    ASSERT_TRUE(writeSafetensors(folder / "model.safetensors", file).ok());
+    put(folder / "config.json", must(readFile(source + "/config.json")));
+    expectAsRecorded(folder.path, name, 1e-4);
+  }
+}
+
+TEST(Pretrained, AnExportHasOnlyItsOwnSourcesTokenizer) {
+  namespace fs = std::filesystem;
+  Scratch source, out;
+  fs::copy(std::string(Recorded) + "gpt2", source.path);
+  fs::create_directory(source / "additional_chat_templates");
+  std::array names = {"chat_template.jinja",
+                      "additional_chat_templates/a.jinja"};
+  for (const char *name : names)
+    put(source / name, name);
+  put(out / "notes.txt", "mine");
+  Pretrained model = must(Pretrained::open(source.path));
+  ASSERT_EQ(errorOf(model.save(out.path, weightsIn(model))), "no error");
+  for (const char *name : names)
+    EXPECT_EQ(must(readFile(out / name)), name);
+
+  model = must(Pretrained::open(std::string(Recorded) + "llama"));
+  ASSERT_EQ(errorOf(model.save(out.path, weightsIn(model))), "no error");
+  std::set<std::string> left;
+  for (const fs::path &path : fs::directory_iterator(out.path))
+    left.insert(path.filename());
+  EXPECT_THAT(left,
+              ElementsAre("config.json", "model.safetensors", "notes.txt"));
+  EXPECT_EQ(must(must(Pretrained::open(out.path)).fingerprint()),
+            must(model.fingerprint()));
+}
+
+TEST(Pretrained, OfTwoSettingsTheOneThatTransformersPrefersWins) {
+  Scratch folder;
+  auto read = [&](const std::string &type, const std::string &settings) {
+    put(folder / "config.json",
+        absl::StrCat(R"({"model_type": ")", type, "\", ", settings, "}"));
+    return must(Pretrained::open(folder.path)).config;
+  };
+  for (const char *type : {"gpt2", "gptj", "gpt_neo", "t5"})
+    EXPECT_EQ(
+        read(type, R"("n_head": 2, "num_heads": 2, "num_attention_heads": 4)")
+            .heads,
+        4)
+        << type;
+  ModelConfig llama = read("llama", R"(
+      "rope_parameters": {"rope_type": "default", "rope_theta": 99.0},
+      "rope_scaling": {"type": "linear", "factor": 4.0}, "pad_token_id": -1)");
+  EXPECT_EQ(llama.rotaryScaling.factor, 4);
+  EXPECT_EQ(llama.rotaryBase, 10000);
+  EXPECT_EQ(llama.padToken, 31999);
+  EXPECT_EQ(read("llama", R"("original_max_position_embeddings": 8,
+      "rope_scaling": {"type": "llama3", "original_max_position_embeddings": 9})")
+                .rotaryScaling.originalContext,
+            8);
+}
+
+TEST(Pretrained, AFolderThatCannotBeReadSaysWhy) {
+  Scratch folder;
+  for (const auto &[text, error] : std::vector<std::array<std::string, 2>>{
+           {"{\n\"n_head\": 2,\n}", "line 3"},
+           {R"({"layer_norm_epsilon": Infinity})", "invalid literal"},
+           {std::string("\xff\xfe{\0", 4), "UTF-16"}}) {
+    put(folder / "config.json", text);
+    EXPECT_THAT(errorOf(Pretrained::open(folder.path)), HasSubstr(error));
+  }
+  EXPECT_THAT(errorOf(Pretrained::open("some/model")),
+              HasSubstr("hf download some/model"));
+
+  put(folder / "config.json", R"({"model_type": "gpt2", "attn_pdrop": 0.3})");
+  Pretrained model = must(Pretrained::open(folder.path, 0.2));
+  EXPECT_EQ(model.config.dropout, 0.2);
+  for (auto [name, error] :
+       {std::pair("model.fp16.safetensors", "if model.fp16.safetensors holds"),
+        {"model.safetensors.index.json", "line 1"},
+        {"model.safetensors", "git lfs pull"}}) {
+    put(folder / name, "version https://git-lfs.github.com/spec/v1");
+    EXPECT_THAT(errorOf(model.load(Weights())), HasSubstr(error));
+  }
+}
+
 TEST(Pretrained, T5sFirstSentinelIsItsTokenizers) {
   Trainer trainer = must(Trainer::create(must(preset("t5-small")), {}));
   EXPECT_EQ(
@@ -121,6 +212,11 @@ TEST(Pretrained, ASettingThatWeftLacksIsRefused) {
            {"gpt_neo", R"("attention_types": [[["global"], 24]])"},
            {"gptj", R"("quantization_config": {"bits": 4})"},
            {"llama", R"("attention_bias": true)"},
+           {"gpt2", R"("is_causal": false)"},
+           {"llama", R"("is_causal": false)"},
+           {"llama", R"("pad_token_id": 32000)"},
+           {"llama", R"("transformers_weights": "other.safetensors")"},
+           {"t5", R"("is_gated_act": true)"},
            {"llama", R"("rope_scaling": 3)"},
            {"t5", R"("feed_forward_proj": "gated-gelu")"},
            {"t5", R"("num_decoder_layers": 2)"}}) {

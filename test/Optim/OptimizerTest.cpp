@@ -130,6 +130,54 @@ TEST(Optimizer, MomentsOfBFloat16ParametersKeepDecaying) {
   EXPECT_NEAR(valuesOf(moment)[3], 0.3677, 1e-4);
 }
 
+/// Each update is a small part of the gap between two 16-bit numbers.
+TEST(Optimizer, SixteenBitParametersKeepSmallUpdatesOnAnyMesh) {
+  Sgd sgd({.learningRate = 1e-4});
+  for (DType dtype : {DType::BF16, DType::F16})
+    for (double start : {1.0, -1.0, 0.0}) {
+      auto descended = [&] {
+        auto step = [&](const TrainState<Tensor> &s, const Tensor &) {
+          return sgd.apply(s, onesLike(s.params));
+        };
+        return fold(step, sgd.init(full({64, 63}, start, dtype)), Tensor(),
+                    {.length = 200})
+            .params;
+      };
+      Tensor alone = must(jit(descended)());
+      std::vector values = valuesOf(alone);
+      EXPECT_NEAR(std::reduce(values.begin(), values.end()) / (64 * 63),
+                  start - 0.02, 1e-3);
+      EXPECT_TRUE(
+          isNear(must(jit(descended, {.mesh = {{"x", 2}, {"y", 2}},
+                                      .shardings = {{"result", {"x", "y"}}},
+                                      .uneven = Uneven::Pad})()),
+                 alone, 0));
+    }
+}
+
+TEST(Optimizer, ErrorsPointAtTheUsersOwnLine) {
+  auto errorsOf = [](const std::function<TrainState<Tensors>()> &fn) {
+    return diagnosticsOf(jit(fn)().status());
+  };
+  int line = __LINE__ + 3;
+  Optimizer own([](Updates &updates) {
+    for (Updates::Leaf &leaf : updates.leaves)
+      leaf.value = matmul(leaf.value, leaf.value);
+  });
+  std::vector errors = errorsOf(
+      [&] { return chain({clipping(1), own}).init(Tensors{ones({2, 3})}); });
+  EXPECT_EQ(errors.at(0).location.line, line);
+
+  errors = errorsOf([&] {
+    auto state = Sgd({}).init(Tensors{ones({2}), ones({3})});
+    line = __LINE__ + 1;
+    return Adam({}).apply(state, state.params);
+  });
+  ASSERT_EQ(errors.size(), 1U);
+  EXPECT_EQ(errors[0].location.line, line);
+  EXPECT_THAT(errors[0].message, HasSubstr("the state has no 'mean.0'"));
+}
+
 TEST(Optimizer, TakesItsRateAtRunTime) {
   auto step = jit([](const Tensor &p, const Tensor &rate) {
     Sgd sgd({.learningRate = rate});

@@ -37,6 +37,8 @@ struct ModelConfig {
   bool tiedHead = false;
   /// Of GPT-Neo's local layers.
   int64_t window = 256;
+  /// Llama only: lookups of this token give its row no gradient.
+  std::optional<int64_t> padToken;
 
   absl::Status validate() const;
 };

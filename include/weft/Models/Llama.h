@@ -4,6 +4,8 @@
 #define WEFT_MODELS_LLAMA_H
 
 #include "weft/Models/Config.h"
+#include "weft/Trace/Grad.h"
+#include "weft/Trace/Layout.h"
 
 namespace weft::models {
 
@@ -48,7 +50,10 @@ struct Llama {
   }
 
   Tensor logits(Forward forward, const TokenBatch &batch) const {
-    Tensor x = forward.start(tokens(batch.inputs));
+    Tensor x = tokens(batch.inputs);
+    if (std::optional pad = forward.config.padToken)
+      x = where(expandDims(batch.inputs == *pad, -1), stopGradient(x), x);
+    x = forward.start(x);
     for (size_t i = 0; i < blocks.size(); ++i)
       x = forward.layer(absl::StrCat("blocks.", i),
                         [&] { return blocks[i](forward, x); });

@@ -22,7 +22,9 @@ struct Recipe {
   Method method = Method::AdamW;
   /// Of the weight matrices and tables, under AdamW.
   double weightDecay = 0.1;
-  double clip = 1, zLoss = 0;
+  /// The largest norm of the gradients; 0 leaves them as they are.
+  double clip = 1;
+  double zLoss = 0;
   /// Parameters change at every so many steps, by the mean of their gradients.
   int updateEvery = 1;
   uint64_t seed = 0;

@@ -12,6 +12,9 @@ namespace weft::models {
 struct Pretrained {
   /// Reads only config.json. A setting that Weft cannot honour is refused.
   static absl::StatusOr<Pretrained> open(const std::string &folder);
+  /// The same, with one rate in place of all the config's rates of dropout.
+  static absl::StatusOr<Pretrained> open(const std::string &folder,
+                                         std::optional<double> dropout);
 
   /// `like` is the abstract model, as its own struct or as Weights. The
   /// result's tensors are deferred: a jitted function reads them straight into
@@ -22,7 +25,8 @@ struct Pretrained {
   }
 
   /// Writes a folder that Transformers loads. It also gets the tokenizer's
-  /// files and the other settings of `folder`, if that is not empty.
+  /// files and the other settings of `folder`, if that is not empty. It
+  /// replaces an earlier export whole or not at all.
   template <class Model>
   absl::Status save(const std::string &to, const Model &model,
                     const ExportOptions &options = {}) const {
@@ -32,6 +36,11 @@ struct Pretrained {
   absl::Status checkSavable() const;
 
   WeightTable table() const;
+  /// A hash of the weights in `folder`. It covers all of up to 2^26, and the
+  /// first rows of each tensor of a larger model.
+  absl::StatusOr<uint64_t> fingerprint() const;
+  /// Whether loading reads, or `save` replaces, a file of this name.
+  static bool usesFile(const std::string &name);
 
   Design design = Design::Gpt2;
   ModelConfig config;

@@ -1,5 +1,8 @@
 // T5: an encoder and a decoder that share one embedding. Each stack computes
 // its position bias once, for all its layers.
+//
+// A trained T5's MLPs write values past f16's range. In f16, their last matmuls
+// and the residual stream are therefore f32, as in Transformers.
 
 #ifndef WEFT_MODELS_T5_H
 #define WEFT_MODELS_T5_H
@@ -19,7 +22,7 @@ struct T5 {
     /// With an empty `context`, `x` attends to itself.
     Tensor operator()(Forward &forward, const Tensor &x, const Tensor &context,
                       AttentionOptions options) const {
-      Tensor h = norm(x);
+      Tensor h = norm(x).astype(forward.config.precision.compute);
       options.scale = 1;
       return x +
              forward.drop(attention(h, context.empty() ? h : context,
@@ -59,7 +62,9 @@ struct T5 {
 
     Tensor operator()(Forward &forward, const Tensor &embeddings,
                       const Tensor &encoded) const {
-      Tensor x = forward.start(embeddings),
+      DType compute = forward.config.precision.compute,
+            stream = compute == DType::F16 ? DType::F32 : compute;
+      Tensor x = forward.drop(embeddings.astype(stream)),
              bias = positions(x.shape()[1], x.shape()[1]);
       for (const Block &block : blocks)
         x = forward.layer(
@@ -69,11 +74,11 @@ struct T5 {
               Tensor y = block.self(forward, x, {},
                                     {.causal = positions.causal, .bias = bias});
               y = block.cross ? (*block.cross)(forward, y, encoded, {}) : y;
-              Tensor hidden =
-                  forward.drop(block.mlp.hidden(block.mlpNorm(y), nn::relu));
-              return y + forward.drop(block.mlp.down(hidden));
+              Tensor hidden = forward.drop(
+                  block.mlp.hidden(block.mlpNorm(y).astype(compute), nn::relu));
+              return y + forward.drop(block.mlp.down(hidden.astype(stream)));
             });
-      return forward.drop(finalNorm(x));
+      return forward.drop(finalNorm(x).astype(compute));
     }
   };
 

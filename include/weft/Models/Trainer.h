@@ -16,7 +16,8 @@ public:
   struct StepResult {
     State state;
     Tensor loss;
-    /// Before clipping.
+    /// Before clipping. In f16, it is not finite at a step that overflowed,
+    /// which changes no weight and lowers the loss scale.
     Tensor gradientNorm;
     WEFT_FIELDS(state, loss, gradientNorm)
   };
@@ -40,6 +41,14 @@ public:
   /// The mean cross-entropy of the held-out tokens.
   absl::StatusOr<double> evaluate(const State &state,
                                   const Corpus &corpus) const;
+  struct EvaluationOptions {
+    /// If not 0, only so many of the first batches count.
+    int64_t maxBatches = 0;
+    /// Is called before each batch. Its error ends the evaluation.
+    std::function<absl::Status()> goOn;
+  };
+  absl::StatusOr<double> evaluate(const State &state, const Corpus &corpus,
+                                  const EvaluationOptions &options) const;
 
   /// Draws `count` tokens below `limit` to follow `prompt`, which is not empty.
   /// Past the training length, it goes on from the last half of that. T5

@@ -37,6 +37,9 @@ struct LossScaleOptions {
   /// and divided by it, down to 1, at a step that is not finite.
   int interval = 2000;
   double factor = 2;
+  /// What the names of the inner optimizer's slots start with. If it is empty,
+  /// a checkpoint can be restored with or without the scaling.
+  std::string scope = "inner";
 };
 
 /// For f16. Multiply the loss by `lossScale(state.optimizer)`; this divides the

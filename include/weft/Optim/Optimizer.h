@@ -22,6 +22,12 @@ struct TrainState {
 
 class Optimizer;
 
+namespace detail {
+/// Marks a transform as Weft's own. Its errors point at the call of `init` or
+/// `apply`, and those of a user's transform at their own line.
+struct LibraryTransform {};
+} // namespace detail
+
 /// What a transform works on.
 class Updates {
 public:
@@ -57,6 +63,10 @@ private:
   OptimizerState current, initials;
   bool isInitializing = false;
   std::string prefix;
+  /// The call of `init` or `apply`.
+  Site site = detail::AttributeAnew::current({});
+  /// The error for the first slot that the state lacks, which stands for all.
+  Tensor missing;
 };
 
 /// A value: every optimizer can be held as this. Construct it directly for a
@@ -65,6 +75,8 @@ class Optimizer {
 public:
   explicit Optimizer(std::function<void(Updates &)> transform)
       : transform(std::move(transform)) {}
+  Optimizer(detail::LibraryTransform, std::function<void(Updates &)> transform)
+      : transform(std::move(transform)), isUsers(false) {}
 
   template <class Params>
   TrainState<Params> init(const Params &params, Site site = {}) const {
@@ -75,7 +87,9 @@ public:
   }
 
   /// A parameter whose gradient is empty stays as it is. Parameters keep their
-  /// dtype.
+  /// dtype. Those of 16 bits are rounded up or down at random, so that small
+  /// updates count on average. The draws depend on the path, the step and the
+  /// element alone.
   template <class Params>
   TrainState<Params> apply(TrainState<Params> state, const Params &gradients,
                            Site site = {}) const {
@@ -96,6 +110,7 @@ private:
                 const Tensor &step) const;
 
   std::function<void(Updates &)> transform;
+  bool isUsers = true;
 };
 
 } // namespace weft
