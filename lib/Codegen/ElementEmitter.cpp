@@ -87,7 +87,11 @@ Value ElementEmitter::compute(Operation *op, ArrayRef<AffineExpr> index) {
     for (Value operand : op->getOperands())
       operands.push_back(element(operand, index));
     match(operands);
-    return roundTo(*this, pointwise.emitScalar(*this, operands), type.dtype);
+    Value result = pointwise.emitScalar(*this, operands);
+    // Rounding keeps an f16's bits, and ends the search for them.
+    return pointwise.keepsBits() && type.dtype != DType::F16
+               ? result
+               : roundTo(*this, result, type.dtype);
   }
 
   bool isPosition = index.size() != type.shape.size();

@@ -71,13 +71,7 @@ static absl::Status explain(std::vector<Diagnostic> diagnostics,
 
 static absl::Status deliver(std::vector<Diagnostic> warnings,
                             const CompileOptions &options) {
-  for (Diagnostic &warning : warnings) {
-    if (options.warnings == Warnings::AreErrors)
-      warning.severity = Diagnostic::Severity::Error;
-    else if (options.warnings == Warnings::Report && options.sink)
-      options.sink(warning);
-  }
-  return toStatus(warnings);
+  return weft::deliver(std::move(warnings), options.warnings, options.sink);
 }
 
 /// Verifying after every pass takes a quarter of a large compile, so only
@@ -183,10 +177,11 @@ absl::StatusOr<Executable> compileModule(ModuleOp module,
   WEFT_ASSIGN_OR_RETURN(Executable executable,
                         finish(module, addShardPhase, options, code));
   if (absl::Status stored = entry ? entry->store(executable) : absl::OkStatus();
-      !stored.ok() && options.sink && options.warnings != Warnings::Ignore)
-    options.sink({.severity = Diagnostic::Severity::Warning,
-                  .message = absl::StrCat("cannot cache the executable: ",
-                                          stored.message())});
+      !stored.ok() && options.warnings != Warnings::Ignore)
+    sendTo(options.sink,
+           {.severity = Diagnostic::Severity::Warning,
+            .message = absl::StrCat("cannot cache the executable: ",
+                                    stored.message())});
   return executable;
 }
 
@@ -219,8 +214,9 @@ absl::StatusOr<Plan> planModule(ModuleOp module, const Topology &topology,
                                mesh.deviceCount(), " devices"),
             ", but ", topology.name, " has ", topology.deviceCount()),
         .help = {absl::StrCat("use a mesh whose sizes multiply to ",
-                              topology.deviceCount(),
-                              ", such as data=", topology.deviceCount())}}});
+                              topology.deviceCount()),
+                 "or let searchLayouts, or weft-train's --mesh=auto, find one "
+                 "that fits"}}});
   WEFT_RETURN_IF_ERROR(prepare(module, options));
   CompileOptions planned = options;
   planned.machine = topology;

@@ -52,6 +52,20 @@ static double toleranceFor(Value value) {
   return tolerance;
 }
 
+/// The most that rounding one sum changes it near zero, where f16 has
+/// subnormals and CPUs flush those of other dtypes.
+static double quantumOf(DType dtype) {
+  return dtype == DType::F16   ? 0x1p-24
+         : dtype == DType::F64 ? std::numeric_limits<double>::min()
+         : isFloat(dtype)      ? std::numeric_limits<float>::min()
+                               : 0;
+}
+
+/// Each device may round its own part of a sum.
+static double floorFor(Value value, int64_t devices) {
+  return quantumOf(dtypeOf(value)) * double(std::max<int64_t>(devices, 4));
+}
+
 /// A while loop cannot hand out a value for each round, so its first round is
 /// also run apart, to be probed.
 static void copyFirstRound(WhileOp loop) {
@@ -108,12 +122,17 @@ static Expr scaleOf(Builder &b, Value value) {
   Operation *source = value.getDefiningOp() ? sourceOf(value) : nullptr;
   if (auto attention = llvm::dyn_cast_if_present<AttentionOp>(source))
     return scale + largestFinite(b(attention.getV()));
-  if (auto gradient = llvm::dyn_cast_if_present<AttentionGradOp>(source))
-    return scale + largestFinite(b(gradient.getDelta())) *
-                       (largestFinite(b(gradient.getQ())) +
-                        largestFinite(b(gradient.getK()))) *
-                       std::abs(gradient.getScale().convertToDouble());
-  return scale;
+  auto gradient = llvm::dyn_cast_if_present<AttentionGradOp>(source);
+  if (!gradient)
+    return scale;
+  // The gradient of each score is rounded to the operands' dtype, however
+  // small.
+  Expr q = b(gradient.getQ()), k = b(gradient.getK());
+  double rounded = double(std::max(q.shape()[1], k.shape()[1])) *
+                   quantumOf(q.dtype()) / toleranceFor(q.dtype());
+  return scale + (largestFinite(b(gradient.getDelta())) + rounded) *
+                     (largestFinite(q) + largestFinite(k)) *
+                     std::abs(gradient.getScale().convertToDouble());
 }
 
 namespace {
@@ -158,7 +177,8 @@ private:
     probes.push_back({source->getName().stripDialect().str() +
                           describeScope(source->getLoc()),
                       toSource(source->getLoc()), places, directions,
-                      toleranceFor(value)});
+                      toleranceFor(value),
+                      floorFor(value, meshOf(source).deviceCount())});
     if (!isTwin)
       return {value};
     Builder b(value.getDefiningOp()->getNextNode());
@@ -214,11 +234,12 @@ private:
       handed.append(run(branch.front(), supply));
     for (mlir::Region &branch : op.getBranches())
       for (Builder b(&branch.front().back()); Value value : handed) {
-        Value own = value.getParentRegion() == &branch
-                        ? value
-                        : b.constant(typeOf(value), 0);
-        if (own != value)
+        Value own = value;
+        // No op's own result is split along a dimension of size 1.
+        if (value.getParentRegion() != &branch) {
+          own = b.make<ReshardOp>(b.constant(typeOf(value), 0));
           setShardings(own.getDefiningOp(), shardingOf(value));
+        }
         yieldAlso(branch.front(), own);
       }
     return grow(op, ValueRange(handed).getTypes(),
@@ -241,7 +262,8 @@ std::vector<Probe> addProbes(FuncOp function, bool everyOp) {
                       toSource(port.value().getLoc()),
                       {INT64_MAX},
                       {0},
-                      toleranceFor(port.value())});
+                      toleranceFor(port.value()),
+                      floorFor(port.value(), meshOf(function).deviceCount())});
   Prober prober(everyOp, /*isTwin=*/false);
   Values handed = prober.run(function.front(), {});
   llvm::append_range(probes, prober.probes);

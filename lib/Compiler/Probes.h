@@ -19,6 +19,8 @@ struct Probe {
   std::vector<int> directions;
   /// How far off it may be, as a part of its scale.
   double tolerance = 0;
+  /// How much further, whatever its scale.
+  double floor = 0;
 };
 
 /// Gives the function a further result for each probe: for every op or, if not

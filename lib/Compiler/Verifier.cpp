@@ -51,11 +51,11 @@ private:
             *copies = replica.second.values<T>().data(),
             *wanted = expected.values<T>().data();
     for (int64_t i = 0, count = box.shape.elements(); i < count; ++i) {
-      bool isRight = isSame(found[i], wanted[at]) ||
-                     std::isinf(probe.tolerance) ||
-                     (probe.tolerance > 0 &&
-                      std::abs(double(found[i]) - double(wanted[at])) <=
-                          probe.tolerance * scales[at / perRound]);
+      bool isRight =
+          isSame(found[i], wanted[at]) || std::isinf(probe.tolerance) ||
+          (probe.tolerance > 0 &&
+           std::abs(double(found[i]) - double(wanted[at])) <=
+               probe.tolerance * scales[at / perRound] + probe.floor);
       if (!isRight)
         note(earliest, index, shard.device, found[i],
              "one device computes from the same operands", wanted[at]);

@@ -4,6 +4,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
 
 namespace weft::ir {
@@ -112,11 +113,38 @@ Value fromStorage(ScalarBuilder &b, Value stored, DType dtype) {
                                   b.getF32Type());
 }
 
+/// Widening an f16 can change a NaN, so one that has only been moved is taken
+/// from where it was widened. Null if `value` was computed.
+static Value movedHalf(ScalarBuilder &b, Value value) {
+  if (auto widened = value.getDefiningOp<arith::ExtFOp>())
+    return widened.getIn();
+  if (auto spread = value.getDefiningOp<mlir::vector::BroadcastOp>())
+    if (Value half = movedHalf(b, spread.getSource()))
+      return mlir::vector::BroadcastOp::create(
+          b, shapedLike(value.getType(), b.getF16Type()), half);
+  auto select = value.getDefiningOp<arith::SelectOp>();
+  if (!select)
+    return {};
+  std::array sides = {select.getTrueValue(), select.getFalseValue()};
+  std::array halves = {movedHalf(b, sides[0]), movedHalf(b, sides[1])};
+  if (!halves[0] && !halves[1])
+    return {};
+  for (auto [side, half] : llvm::zip(sides, halves))
+    side = castTo<arith::BitcastOp>(
+        b, half ? half : castTo<arith::TruncFOp>(b, side, b.getF16Type()),
+        b.getI16Type());
+  return castTo<arith::BitcastOp>(
+      b, arith::SelectOp::create(b, select.getCondition(), sides[0], sides[1]),
+      b.getF16Type());
+}
+
 Value toStorage(ScalarBuilder &b, Value value, DType dtype) {
   if (dtype == DType::Bool)
     return castTo<arith::ExtUIOp>(b, value, b.getI8Type());
-  if (dtype == DType::F16)
-    return castTo<arith::TruncFOp>(b, value, b.getF16Type());
+  if (dtype == DType::F16) {
+    Value half = movedHalf(b, value);
+    return half ? half : castTo<arith::TruncFOp>(b, value, b.getF16Type());
+  }
   if (dtype != DType::BF16)
     return value;
   Value bits = castTo<arith::BitcastOp>(b, value, b.getI32Type());

@@ -127,10 +127,16 @@ public:
         operand.reshape(shape), indices, dims, batch);
   }
   Expr scatter(Combiner combiner, Expr operand, Expr updates) const {
-    Expr seen = operand.reshape(shape);
+    // A 16-bit sum would round after every update.
+    DType dtype = operand.dtype(),
+          working = combiner == Combiner::Sum || combiner == Combiner::Product
+                        ? accumulatorOf(dtype)
+                        : dtype;
+    Expr seen = operand.reshape(shape).to(working);
     return b
-        .make<ScatterOp>(seen.getType(), combiner, seen, updates, indices, dims,
-                         batch)
+        .make<ScatterOp>(seen.getType(), combiner, seen, updates.to(working),
+                         indices, dims, batch)
+        .to(dtype)
         .reshape(operand.shape());
   }
   Expr toWeftOrder(Expr values) const { return values.transpose(order); }

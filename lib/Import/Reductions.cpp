@@ -120,7 +120,9 @@ static Values reduce(SourceOp &op) {
   if (!op.fits(kept))
     return {};
   if (std::optional combiner = op.combiner()) {
-    Expr total = op.x[0].reduce(*combiner, dims);
+    // Devices would otherwise round their parts of a 16-bit sum.
+    Expr terms = combiner == Combiner::Sum ? op.x[0].wide() : op.x[0],
+         total = terms.reduce(*combiner, dims).to(op.x[0].dtype());
     return {initAddsNothing(op)
                 ? total
                 : total.combine(*combiner, op.x[1].broadcast(kept))};

@@ -110,11 +110,13 @@ private:
         stream << "complex numbers";
       else if (tensor && !tensor.hasStaticShape())
         stream << "dynamic shapes";
+      else if (!tensor || tensor.getEncoding())
+        stream << "the type " << type;
+      else if (!fromMLIR(tensor.clone(ArrayRef<int64_t>())))
+        stream << "the type " << element;
       else
-        stream << "the type "
-               << (tensor && !fromMLIR(tensor.clone(ArrayRef<int64_t>()))
-                       ? element
-                       : type);
+        stream << "the type " << type << " (the limits are " << Shape::MaxRank
+               << " dimensions and 2^48 elements)";
       lacking.try_emplace(text, line);
     }
   }

@@ -1,6 +1,7 @@
 #include "Array.h"
 
 #include <cmath>
+#include <cstring>
 
 namespace weft::ir::reference {
 
@@ -8,18 +9,23 @@ template <class T>
 static Number toNumber(T value) {
   if constexpr (std::is_integral_v<T>)
     return {.whole = int64_t(value)};
-  else
-    return {.real = double(value)};
+  Number number{.real = double(value)};
+  if (std::isnan(number.real))
+    std::memcpy(&number.whole, &value, sizeof value);
+  return number;
 }
 
 template <class T>
 static T fromNumber(Number number) {
-  if constexpr (std::is_integral_v<T>)
+  if constexpr (std::is_integral_v<T>) {
     return T(number.whole);
-  else if constexpr (std::is_floating_point_v<T>)
-    return T(number.real);
-  else
-    return T(float(number.real));
+  } else {
+    T kept;
+    std::memcpy(static_cast<void *>(&kept), &number.whole, sizeof kept);
+    if (std::isnan(number.real) && std::isnan(double(kept)))
+      return kept;
+    return T(std::conditional_t<sizeof(T) == 8, double, float>(number.real));
+  }
 }
 
 Number fit(Number number, DType dtype) {

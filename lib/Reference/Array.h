@@ -9,7 +9,8 @@
 
 namespace weft::ir::reference {
 
-/// Floats use `real`. Bools and integers use `whole`, sign- or zero-extended.
+/// Floats use `real`. Bools and integers use `whole`, sign- or zero-extended. A
+/// NaN keeps its bits there, for ops that only move it.
 struct Number {
   double real = 0;
   int64_t whole = 0;

@@ -32,6 +32,17 @@ static Tensor checkOperands(const Tensor &q, const Tensor &k, const Tensor &v,
       });
 }
 
+/// Tokenizers give masks as integers.
+static Tensor asBools(const Tensor &mask, const char *name) {
+  if (!mask.ok() || mask.dtype() == DType::Bool)
+    return mask;
+  if (isInteger(mask.dtype()))
+    return mask != 0;
+  return Tensor::invalid(absl::StrCat(
+      "attention: expected a ", name, " of bools or integers, but found ",
+      toString(mask.type()), "\nhelp: give numbers to add as the bias"));
+}
+
 /// `scores` is [batch, heads, queries, keys]. What is shared by examples or
 /// heads stays so.
 static Tensor biasFor(const AttentionOptions &options, const Shape &scores,
@@ -39,7 +50,8 @@ static Tensor biasFor(const AttentionOptions &options, const Shape &scores,
   Tensor bias =
       options.bias.empty() ? zeros({}, dtype) : options.bias.astype(dtype);
   if (!options.mask.empty())
-    bias = where(options.mask, bias, -std::numeric_limits<double>::infinity());
+    bias = where(asBools(options.mask, "mask"), bias,
+                 -std::numeric_limits<double>::infinity());
   const Shape &given = bias.shape();
   return broadcastTo(bias, scores.with(0, given[-4] == 1 ? 1 : scores[0])
                                .with(1, given[-3] == 1 ? 1 : scores[1]));
@@ -66,10 +78,11 @@ Tensor attention(const Tensor &q, const Tensor &k, const Tensor &v,
                         ? own
                         : options.keySegments.astype(DType::I32);
     querySegments = broadcastTo(own, {batch, queries});
-    keySegments = broadcastTo(options.keyMask.empty()
-                                  ? theirs
-                                  : where(options.keyMask, theirs, INT32_MIN),
-                              {batch, keys});
+    keySegments = broadcastTo(
+        options.keyMask.empty()
+            ? theirs
+            : where(asBools(options.keyMask, "keyMask"), theirs, INT32_MIN),
+        {batch, keys});
   }
   if (options.dropout > 0)
     seeds = randomBits(options.key, lse.shape);

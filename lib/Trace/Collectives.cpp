@@ -12,8 +12,9 @@ using Result = absl::StatusOr<Expr>;
 
 /// Each of the axes, and its size.
 static absl::StatusOr<std::vector<std::pair<AxisNames, int64_t>>>
-eachOf(const AxisNames &axes) {
+eachOf(const AxisNames &given) {
   Tracer &tracer = *Tracer::current();
+  AxisNames axes = tracer.present({given}).dims[0];
   if (absl::Status status = resolve(axes, tracer.mesh).status(); !status.ok())
     return invalidArgument("it ", status.message());
   std::vector<std::pair<AxisNames, int64_t>> each;
@@ -49,9 +50,10 @@ static absl::StatusOr<mlir::Type> exchanged(Builder &b, Expr x, int64_t ways,
 }
 
 int64_t axisSize(const AxisNames &axes, Site site) {
-  return axisIndex(axes, site).ok()
-             ? sizeOf(*resolve(axes, Tracer::current()->mesh))
-             : 1;
+  if (!axisIndex(axes, site).ok())
+    return 1;
+  const Mesh &mesh = Tracer::current()->mesh;
+  return sizeOf(*resolve(presentIn(mesh, axes), mesh));
 }
 
 Tensor axisIndex(const AxisNames &axes, Site site) {
@@ -136,6 +138,8 @@ Tensor allToAll(const Tensor &x, const std::string &axis, int64_t splitDim,
         WEFT_ASSIGN_OR_RETURN(auto each, eachOf(axis));
         WEFT_ASSIGN_OR_RETURN(splitDim, normalizeDim(splitDim, x.rank()));
         WEFT_ASSIGN_OR_RETURN(joinDim, normalizeDim(joinDim, x.rank()));
+        if (each.empty())
+          return in[0];
         WEFT_ASSIGN_OR_RETURN(
             mlir::Type type,
             exchanged(b, in[0], each[0].second, splitDim, joinDim));
@@ -150,6 +154,10 @@ tracePermute(const char *name, const Tensor &x, const std::string &axis,
              llvm::function_ref<std::vector<int64_t>(int64_t)> sourcesFor) {
   return traceOp(name, x, site, [&](Builder &b, ArrayRef<Expr> in) -> Result {
     WEFT_ASSIGN_OR_RETURN(auto each, eachOf(axis));
+    if (each.empty()) {
+      WEFT_RETURN_IF_ERROR(ir::checkPermutation(sourcesFor(1), 1));
+      return in[0];
+    }
     std::vector<int64_t> sources = sourcesFor(each[0].second);
     WEFT_RETURN_IF_ERROR(ir::checkPermutation(sources, each[0].second));
     return b.make<ir::PermuteOp>(in[0].getType(), in[0], AxisNames(axis),

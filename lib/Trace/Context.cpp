@@ -13,7 +13,11 @@ struct Context::State {
                                        joinProcesses(options.processes),
                                        options.cpu),
                 options.memoryLimit),
-        options(std::move(options)) {}
+        options(std::move(options)) {
+    if (std::optional warning = checkCoreBinding();
+        warning && this->options.threads != 1)
+      sendTo(this->options.sink, *warning);
+  }
 
   Runtime runtime;
   ContextOptions options;
@@ -35,8 +39,7 @@ Runtime &Context::runtime() const {
 }
 
 void Context::report(const Diagnostic &diagnostic) const {
-  if (options().sink)
-    options().sink(diagnostic);
+  sendTo(options().sink, diagnostic);
 }
 
 } // namespace weft

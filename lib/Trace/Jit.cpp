@@ -232,14 +232,15 @@ struct JitCache::State {
     std::shared_ptr<const Executable> executable;
     OwnedModule owned = std::move(program.owned);
     std::vector<Diagnostic> warnings;
+    auto sink = [&](const Diagnostic &warning) {
+      options.context.report(warnings.emplace_back(warning));
+    };
+    WEFT_RETURN_IF_ERROR(deliver(program.warnings, options.warnings, sink));
     std::unique_ptr<ir::Verifier> verifier;
     if (options.engine == Engine::Compiled) {
       if (options.verify)
         verifier =
             std::make_unique<ir::Verifier>(*owned.module, compileOptions({}));
-      auto sink = [&](const Diagnostic &warning) {
-        options.context.report(warnings.emplace_back(warning));
-      };
       WEFT_ASSIGN_OR_RETURN(
           Executable compiled,
           ir::compileModule(*owned.module, compileOptions(sink)));
@@ -392,6 +393,8 @@ absl::StatusOr<Plan> JitCache::plan(const Topology &topology,
   auto sink = [&](const Diagnostic &warning) {
     state->options.context.report(warning);
   };
+  WEFT_RETURN_IF_ERROR(
+      deliver(program.warnings, state->options.warnings, sink));
   WEFT_ASSIGN_OR_RETURN(Plan made,
                         ir::planModule(*program.owned.module, topology,
                                        state->compileOptions(sink)));

@@ -20,6 +20,16 @@ Tensor acceptRounding(const Tensor &x, Site site) {
   return checkpointName(x, ir::RoundingAccepted.str(), site);
 }
 
+void warn(const std::string &message, const std::string &help, Site site) {
+  Tracer *tracer = Tracer::current();
+  if (!tracer)
+    return;
+  Diagnostic warning{Diagnostic::Severity::Warning, site.resolve(), message};
+  if (!help.empty())
+    warning.help = {help};
+  tracer->report(std::move(warning));
+}
+
 static Tensor traceTap(const std::string &name, const Tensor &x,
                        bool isGradient, Site site) {
   return traceOp(

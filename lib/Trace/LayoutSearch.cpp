@@ -156,8 +156,13 @@ void Search::work(std::vector<Job> &jobs) const {
   size_t count =
       search.threads > 0 ? search.threads : std::thread::hardware_concurrency();
   std::vector<std::jthread> helpers;
-  while (helpers.size() + 1 < std::min(count, jobs.size()))
-    helpers.emplace_back(serve);
+  try {
+    while (helpers.size() + 1 < std::min(count, jobs.size()))
+      helpers.emplace_back(serve);
+  } catch (const std::system_error &) {
+    // The threads that did start get the same result.
+    helpers.clear();
+  }
   serve();
 }
 

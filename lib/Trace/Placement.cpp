@@ -18,9 +18,10 @@ resolveFor(const Tensor &x, const PartitionSpec &spec, const Mesh &mesh) {
   return sharding;
 }
 
-Tensor constrain(const Tensor &x, const PartitionSpec &spec, Site site) {
+Tensor constrain(const Tensor &x, const PartitionSpec &given, Site site) {
   return traceOp("constrain", x, site,
                  [&](Builder &b, ArrayRef<Expr> in) -> absl::StatusOr<Expr> {
+                   PartitionSpec spec = Tracer::current()->present(given);
                    WEFT_RETURN_IF_ERROR(
                        resolveFor(x, spec, Tracer::current()->mesh).status());
                    return in[0].apply<ir::ConstraintOp>(

@@ -124,9 +124,9 @@ public:
     for (Value slice : slices)
       if (!ir::fromMLIR(
               types.emplace_back(ir::stacked(slice.getType(), length))))
-        fail(absl::StrCat("a stack of ", length, " ",
-                          toString(ir::typeOf(slice)),
-                          " is past the limits of a shape"));
+        fail(absl::StrCat(
+            "a stack of ", length, " ", toString(ir::typeOf(slice)),
+            " is past the limit of 16 dimensions or 2^48 elements"));
     return types;
   }
 

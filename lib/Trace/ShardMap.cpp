@@ -19,7 +19,10 @@ public:
   void trace(size_t argumentCount) {
     if (tracer)
       error = chooseAxes(argumentCount);
-    traceFrom(0);
+    if (tracer && error.ok() && axes.empty())
+      body();
+    else
+      traceFrom(0);
   }
 
 private:
@@ -27,12 +30,14 @@ private:
     if (!options.names.empty() && options.names.size() != argumentCount)
       return invalidArgument("expected a name for each of the ", argumentCount,
                              " arguments, but found ", options.names.size());
-    axes = options.axes;
+    llvm::copy_if(
+        options.axes, std::back_inserter(axes),
+        [&](const std::string &axis) { return !tracer->ignores(axis); });
     for (const Mesh::Dimension &axis : tracer->mesh.axes())
       if (options.axes.empty() && axis.name != tracer->stageAxis &&
           !llvm::is_contained(tracer->deviceAxes, axis.name))
         axes.push_back(axis.name);
-    if (axes.empty())
+    if (axes.empty() && tracer->absentAxes == AbsentAxes::AreErrors)
       return invalidArgument("there is no mesh axis to map over");
     AxisNames all;
     for (const std::string &axis :
@@ -54,12 +59,13 @@ private:
       return invalidArgument("the sharding of '", leaf.path, "', ",
                              toString(leaf.tensor->type()), ", ", why...);
     };
+    PartitionSpec spec = tracer->present(rule->spec);
     if (absl::Status status =
-            resolve(rule->spec, tracer->mesh, leaf.tensor->rank()).status();
+            resolve(spec, tracer->mesh, leaf.tensor->rank()).status();
         !status.ok())
       return refuse(status.message());
     int64_t dim = -1;
-    for (auto [d, names] : llvm::enumerate(rule->spec.dims)) {
+    for (auto [d, names] : llvm::enumerate(spec.dims)) {
       auto next = axes.begin();
       for (const AxisName &name : names.names) {
         next = std::ranges::find(next, axes.end(), name.name);

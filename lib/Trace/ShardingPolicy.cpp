@@ -84,7 +84,6 @@ bool ShardingPolicy::applyLogicalRules(const Leaf &leaf,
   const std::vector<std::string> &names = leaf.tensor->logicalAxes();
   if (names.empty() || options.rules.empty())
     return false;
-  sawNames = true;
   std::vector<const LogicalRule *> applied;
   PartitionSpec spec = applyRules(options.rules, names, applied);
   std::vector<Origin> origins;
@@ -96,9 +95,6 @@ bool ShardingPolicy::applyLogicalRules(const Leaf &leaf,
             ? Origin{NoRule.str(), definition}
             : Origin{"the rule for the logical axis '" + name + "'",
                      (*rule)->location});
-    for (const LogicalRule &candidate : options.rules)
-      if (candidate.name == name)
-        used.insert(&candidate);
   }
   annotate(leaf, spec, origins, attributes);
   return true;
@@ -175,13 +171,14 @@ void ShardingPolicy::reportUnusedRules() {
                   nearest(name)));
 
   // A table of rules is often shared, so a spare one may be no mistake.
-
   for (const LogicalRule &rule : options.rules)
-    if (sawNames && options.warnings != Warnings::Ignore &&
-        !used.contains(&rule))
-      options.context.report(
-          {Diagnostic::Severity::Warning, Site(rule.location).resolve(),
-           "no argument or result has the logical axis '" + rule.name + "'"});
+    if (!tracer.logicalAxes.empty() && !tracer.logicalAxes.contains(rule.name))
+      tracer.report({.severity = Diagnostic::Severity::Warning,
+                     .location = Site(rule.location).resolve(),
+                     .message = "no argument or result has the logical axis '" +
+                                rule.name + "', and no value inside does",
+                     .help = {"the names in use are " +
+                              absl::StrJoin(tracer.logicalAxes, ", ")}});
 }
 
 } // namespace weft::detail

@@ -45,7 +45,6 @@ private:
   Site definition;
   std::vector<std::string> paths;
   std::set<const void *> used;
-  bool sawNames = false;
 };
 
 } // namespace weft::detail

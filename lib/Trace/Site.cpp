@@ -1,6 +1,7 @@
 #include "weft/Trace/Site.h"
 
 #include <optional>
+#include <utility>
 
 namespace weft {
 
@@ -21,6 +22,14 @@ AttributeTo::AttributeTo(Site site) : isOutermost(!pinnedSite) {
 AttributeTo::~AttributeTo() {
   if (isOutermost)
     pinnedSite.reset();
+}
+
+detail::AttributeAnew::AttributeAnew() : outer(std::exchange(pinnedSite, {})) {}
+
+detail::AttributeAnew::~AttributeAnew() { pinnedSite = outer; }
+
+Site detail::AttributeAnew::current(Site site) {
+  return pinnedSite.value_or(site);
 }
 
 NameScope::NameScope(std::string_view name) : outerLength(scopeName.size()) {

@@ -1,4 +1,4 @@
-#include "TensorState.h"
+#include "Tracer.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 
@@ -144,6 +144,8 @@ Tensor Tensor::named(std::vector<std::string> names, Site site) const {
     return invalid(absl::StrCat("expected a name for each dimension of ",
                                 toString(type()), ", but found ", names.size()),
                    site);
+  if (detail::Tracer *tracer = detail::Tracer::current())
+    tracer->logicalAxes.insert(names.begin(), names.end());
   return State{state->type, state->content, std::move(names)}.wrap();
 }
 

@@ -126,14 +126,28 @@ static absl::Status checkOptions(const Call &call, const JitOptions &options,
   return absl::OkStatus();
 }
 
+static JitOptions withoutAbsentAxes(JitOptions options, const Mesh &mesh) {
+  if (options.absentAxes == AbsentAxes::AreErrors)
+    return options;
+  for (PathRule &rule : options.shardings)
+    rule.spec = presentIn(mesh, rule.spec);
+  for (LogicalRule &rule : options.rules)
+    rule.axes = presentIn(mesh, rule.axes);
+  for (AxisNames *axes : {&options.batch.axes, &options.batch.sequenceAxes,
+                          &options.optimizerState.axes})
+    *axes = presentIn(mesh, *axes);
+  return options;
+}
+
 absl::StatusOr<TracedProgram> traceProgram(const Call &call,
-                                           const JitOptions &options,
+                                           const JitOptions &given,
                                            const Mesh &mesh, Site definition) {
+  JitOptions options = withoutAbsentAxes(given, mesh);
   WEFT_RETURN_IF_ERROR(locate(mesh.validate(), definition));
   WEFT_RETURN_IF_ERROR(locate(checkOptions(call, options, mesh), definition));
   WEFT_RETURN_IF_ERROR(locate(call.arguments.checkPaths(), call.site));
 
-  Tracer tracer(mesh, options.pipeline.axis, options.rules, definition);
+  Tracer tracer(mesh, options, definition);
   tracer.wantsTaps = bool(options.onTap);
   Call::Traced traced = call.trace([&](const FlatTree &copies) {
     for (const Leaf &leaf : copies.leaves)
@@ -202,6 +216,7 @@ absl::StatusOr<TracedProgram> traceProgram(const Call &call,
   });
   policy.reportUnusedRules();
   WEFT_RETURN_IF_ERROR(toStatus(tracer.errors));
+  program.warnings = std::move(tracer.warnings);
   pinFollowers(function);
   return program;
 }

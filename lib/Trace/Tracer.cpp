@@ -11,11 +11,11 @@ using namespace ir;
 static thread_local Tracer *currentTracer = nullptr;
 static std::atomic<uint64_t> traceCount = 0;
 
-Tracer::Tracer(Mesh mesh, std::string stageAxis, std::vector<LogicalRule> rules,
-               Site site)
-    : mesh(std::move(mesh)), stageAxis(std::move(stageAxis)),
-      rules(std::move(rules)), outer(std::exchange(currentTracer, this)),
-      id(++traceCount), owned{createContext()},
+Tracer::Tracer(Mesh mesh, const JitOptions &options, Site site)
+    : mesh(std::move(mesh)), stageAxis(options.pipeline.axis),
+      rules(options.rules), absentAxes(options.absentAxes),
+      outer(std::exchange(currentTracer, this)), id(++traceCount),
+      owned{createContext()},
       builder(mlir::UnknownLoc::get(owned.context.get()), owned.context.get()) {
   owned.module = ModuleOp::create(builderAt(site).getLoc());
   if (!this->mesh.axes().empty())
@@ -45,6 +45,7 @@ Builder &Tracer::builderAt(Site site) {
 }
 
 Tensor Tracer::addArgument(const Tensor &model, Site site) {
+  logicalAxes.insert(model.logicalAxes().begin(), model.logicalAxes().end());
   Type type = toMLIR(builder.getContext(), model.type());
   return wrap(function.front().addArgument(type, locate(site.resolve())), site,
               model.logicalAxes());
@@ -97,12 +98,15 @@ Tensor Tracer::wrap(Value value, Site site,
       .wrap();
 }
 
-void Tracer::report(Diagnostic error) {
+void Tracer::report(Diagnostic diagnostic) {
+  std::vector<Diagnostic> &all =
+      diagnostic.severity == Diagnostic::Severity::Error ? errors : warnings;
   // A line in a loop fails once for each layer.
-  if (llvm::none_of(errors, [&](const Diagnostic &seen) {
-        return seen.location == error.location && seen.message == error.message;
+  if (llvm::none_of(all, [&](const Diagnostic &seen) {
+        return seen.location == diagnostic.location &&
+               seen.message == diagnostic.message;
       }))
-    errors.push_back(std::move(error));
+    all.push_back(std::move(diagnostic));
 }
 
 void Tracer::keepAbandoned(std::unique_ptr<mlir::Block> block) {

@@ -6,7 +6,9 @@
 #include "TensorState.h"
 #include "weft/Dialect/Builder.h"
 #include "weft/Dialect/Program.h"
-#include "weft/Sharding/Rules.h"
+#include "weft/Trace/JitOptions.h"
+
+#include <set>
 
 namespace weft::detail {
 
@@ -22,8 +24,7 @@ struct OwnedModule {
 /// The thread's current tracer for as long as it lives.
 class Tracer {
 public:
-  Tracer(Mesh mesh, std::string stageAxis, std::vector<LogicalRule> rules,
-         Site site);
+  Tracer(Mesh mesh, const JitOptions &options, Site site);
   ~Tracer();
   Tracer(const Tracer &) = delete;
   Tracer &operator=(const Tracer &) = delete;
@@ -40,7 +41,17 @@ public:
   Expr use(const Tensor &tensor, Site site);
   Tensor wrap(mlir::Value value, Site site,
               std::vector<std::string> names = {}) const;
-  void report(Diagnostic error);
+  /// Takes an error or a warning.
+  void report(Diagnostic diagnostic);
+
+  /// Whether the mesh lacks the axis, and the options let it have size 1.
+  bool ignores(const std::string &axis) const {
+    return absentAxes == AbsentAxes::HaveSizeOne && !mesh.find(axis);
+  }
+  /// `spec`, less the axes that it ignores.
+  PartitionSpec present(const PartitionSpec &spec) const {
+    return absentAxes == AbsentAxes::HaveSizeOne ? presentIn(mesh, spec) : spec;
+  }
 
   /// While it lives, the values of the builder's block can be used.
   class Scope {
@@ -66,10 +77,13 @@ public:
   const Mesh mesh;
   const std::string stageAxis;
   const std::vector<LogicalRule> rules;
+  const AbsentAxes absentAxes;
+  /// The logical axes that any tensor has had.
+  std::set<std::string> logicalAxes;
   /// Device tensors that the code used without being passed them. They are the
   /// function's last arguments.
   std::vector<Tensor> captured;
-  std::vector<Diagnostic> errors;
+  std::vector<Diagnostic> errors, warnings;
   /// The axes of the shardMaps around the code that is being traced.
   std::vector<std::string> deviceAxes;
   bool wantsTaps = false;

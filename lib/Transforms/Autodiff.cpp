@@ -10,6 +10,27 @@ namespace weft::ir {
 #define GEN_PASS_DEF_AUTODIFF
 #include "weft/Transforms/Passes.h.inc"
 
+/// A function that captures its parameters, and ignores the copy that it is
+/// given, has a gradient of zeros.
+static void warnIfIndependent(GradOp grad) {
+  llvm::DenseSet<Value> inputs(grad.getInputs().begin(),
+                               grad.getInputs().end());
+  llvm::SetVector<Value> reached(llvm::from_range, grad.getOutputs());
+  for (size_t i = 0; i < reached.size(); ++i) {
+    if (inputs.contains(reached[i]))
+      return;
+    if (Operation *op = reached[i].getDefiningOp())
+      reached.insert_range(inputsOf(op));
+  }
+  if (!reached.empty())
+    (mlir::emitWarning(grad.getLoc())
+     << "the gradient is zero, since the function's result does not depend on "
+        "its first argument")
+            .attachNote()
+        << "help: use the argument inside the function, not a tensor that the "
+           "function captures";
+}
+
 static LogicalResult expand(GradOp grad) {
   llvm::DenseSet<Value> active(grad.getInputs().begin(),
                                grad.getInputs().end());
@@ -97,6 +118,7 @@ namespace {
 class Autodiff : public ProgramPass<impl::AutodiffBase<Autodiff>> {
   LogicalResult runOn(FuncOp function) override {
     markParameters(function);
+    function.walk(warnIfIndependent);
     if (failed(expandAll(function.front())))
       return failure();
     function.walk(removeMarks);

@@ -5,7 +5,7 @@ weft_add_layer(Transforms MLIR
           CheckBranches.cpp CheckCarries.cpp LiftTaps.cpp Microbatch.cpp Mismatch.cpp
           OptimizeAccumulators.cpp Vectorize.cpp WatchFinite.cpp
           CheckDivisibility.cpp Fuse.cpp InsertReshards.cpp LegalizeDots.cpp
-          Materialization.cpp Partition.cpp Phases.cpp PropagateShardings.cpp
+          Materialization.cpp NarrowReshards.cpp Partition.cpp Phases.cpp PropagateShardings.cpp
           Simplify.cpp SplitReductions.cpp AttachPrologues.cpp Blocks.cpp
           Fusion/GroupFusions.cpp Fusion/HoldRows.cpp Fusion/LiveBytes.cpp
           CombineCollectives.cpp LegalizeCollectives.cpp Motion.cpp

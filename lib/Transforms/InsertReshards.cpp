@@ -8,6 +8,7 @@
 //   %y = weft.dot %x, %v        [data, tensor]
 
 #include "AxisChooser.h"
+#include "NarrowReshards.h"
 #include "ProgramPass.h"
 #include "Replication.h"
 #include "weft/Dialect/Builder.h"
@@ -78,9 +79,44 @@ private:
                : std::nullopt;
   }
 
+  /// Where each expert has its own weights and its own examples, the examples
+  /// can go to the weights by an all-to-all, and no sum crosses devices.
+  std::optional<Split> multiplyInPlace(Operation *op,
+                                       const Split &usual) const {
+    constexpr int64_t Advantage = 2;
+    if (!isa<DotOp>(op))
+      return std::nullopt;
+    std::array<Value, 3> tensors = {op->getOperand(0), op->getOperand(1),
+                                    op->getResult(0)};
+    auto under = [](const Split &split, size_t i) {
+      return i < 2 ? split.operand(i) : split.result(0);
+    };
+    for (auto [i, weight] : llvm::enumerate(tensors)) {
+      Sharding now = shardingOf(weight).reduced();
+      Axes gathered =
+          without(now.usedAxes(), under(usual, i).reduced().usedAxes());
+      int64_t whole = localBytes(weight, under(usual, i));
+      if (gathered.empty() || chooser.batch.of(weight) != 0)
+        continue;
+      Split local = chooser.choose(op, [&](Value value) {
+        return value == weight ? now : shardingOf(value).unsplit(gathered);
+      });
+      int64_t moved = 0;
+      bool staysSplit = !overlap(local.result(0).partial, gathered);
+      for (auto [j, value] : llvm::enumerate(tensors)) {
+        staysSplit &= without(gathered, under(local, j).usedAxes()).empty();
+        moved += j == i ? 0 : localBytes(value, under(local, j));
+      }
+      if (staysSplit && Advantage * moved <= whole)
+        return local;
+    }
+    return std::nullopt;
+  }
+
   void fit(Operation *op) {
     Split split = chooser.choose(op, shardingOf);
-    if (std::optional local = lookUpInPlace(op, split))
+    if (std::optional local = isa<GatherOp>(op) ? lookUpInPlace(op, split)
+                                                : multiplyInPlace(op, split))
       split = *std::move(local);
     else
       for (mlir::OpOperand &operand : op->getOpOperands())
@@ -256,6 +292,7 @@ class InsertReshards
       return failure();
     Resharding(function, *std::move(chooser)).run(function.front());
     eraseUnusedOps(function.front());
+    narrowReshards(function);
     return success();
   }
 };

@@ -27,7 +27,7 @@ struct CompileOptions {
   /// As in ContextOptions.
   std::string cacheDirectory;
   Warnings warnings = Warnings::Report;
-  /// Receives the warnings that are reported.
+  /// Receives the warnings that are reported; by default, standard error does.
   DiagnosticSink sink;
   /// As in JitOptions. With 0, the program's own setting holds.
   int64_t lossChunkTokens = 0;

@@ -65,6 +65,8 @@ def Pointwise : Weft_Interface<"Pointwise"> {
       }],
       "::mlir::Value", "emitScalar",
       (ins "::mlir::ImplicitLocOpBuilder &":$b, "::mlir::ValueRange":$x)>,
+    InterfaceMethod<"Whether it only hands bits on, which rounding would change in a NaN.",
+      "bool", "keepsBits", (ins), "", "return false;">,
     InterfaceMethod<"Roughly how many instructions an element takes.",
       "int", "cost", (ins), "", "return 1;">
   ];

@@ -30,6 +30,7 @@ class Weft_Costs<int instructions> {
   code declaration = "int cost() { return " # instructions # "; }";
 }
 defvar Linear = "bool isLinear() { return true; }";
+defvar KeepsBits = "bool keepsBits() { return true; }";
 
 // A function that the math dialect has too.
 class Weft_MathOp<string mnemonic, string text, string mathOp, int cost>
@@ -123,6 +124,7 @@ def Weft_SelectOp : Weft_PointwiseOp<"select", "Picks between two values",
   let results = (outs Weft_Tensor:$result);
   let assemblyFormat =
       "$condition `,` $on_true `,` $on_false attr-dict `:` type($result)";
+  let extraClassDeclaration = KeepsBits;
   let hasFolder = 1;
 }
 
@@ -145,5 +147,6 @@ def Weft_BitcastOp : Weft_PointwiseOp<"bitcast",
   let arguments = (ins Weft_Numbers:$operand);
   let results = (outs Weft_Numbers:$result);
   let assemblyFormat = !strconcat("$operand", OperandToResult);
+  let extraClassDeclaration = KeepsBits;
   let hasVerifier = 1;
 }

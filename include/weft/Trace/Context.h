@@ -26,7 +26,8 @@ struct ContextOptions {
   /// are machine code, so only those whom you trust should be able to write to
   /// it.
   std::string cacheDirectory;
-  /// Receives warnings. Weft itself never prints.
+  /// Receives warnings and notes. Without one, warnings are printed on standard
+  /// error.
   DiagnosticSink sink;
   /// Under mpirun or srun, meshes span the processes. Each must then make the
   /// same contexts and calls, in the same order.

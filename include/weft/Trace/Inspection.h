@@ -1,4 +1,4 @@
-// A view inside a step. Each of these returns `x`.
+// A view inside a step. Each function that takes an `x` returns it.
 
 #ifndef WEFT_TRACE_INSPECTION_H
 #define WEFT_TRACE_INSPECTION_H
@@ -21,6 +21,11 @@ Tensor tapGradient(const std::string &name, const Tensor &x, Site site = {});
 /// Says that the running sum `x` is meant to be kept in 16 bits, so that no
 /// warning is given.
 Tensor acceptRounding(const Tensor &x, Site site = {});
+
+/// Inside jit: adds a warning to the compiler's, as a layer of yours may need
+/// to.
+void warn(const std::string &message, const std::string &help = "",
+          Site site = {});
 
 } // namespace weft
 

@@ -46,6 +46,14 @@ struct Pipeline {
   std::optional<Topology> machine;
 };
 
+/// What it means to name an axis that the mesh lacks.
+enum class AbsentAxes : uint8_t {
+  AreErrors,
+  /// One program then runs on any mesh, or on none. A misspelt axis splits
+  /// nothing.
+  HaveSizeOne
+};
+
 enum class Engine : uint8_t {
   Compiled,
   /// One device, no optimization, arithmetic in f64: slow, for checking.
@@ -89,6 +97,7 @@ struct JitOptions {
   /// The most tokens on a device whose logits exist at once. With 0, only
   /// logits of over a GiB are cut into chunks.
   int64_t lossChunkTokens = 0;
+  AbsentAxes absentAxes = AbsentAxes::AreErrors;
 };
 
 } // namespace weft

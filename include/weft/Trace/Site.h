@@ -5,6 +5,7 @@
 
 #include "weft/Support/Diagnostic.h"
 
+#include <optional>
 #include <source_location>
 
 namespace weft {
@@ -33,6 +34,24 @@ public:
 private:
   bool isOutermost;
 };
+
+namespace detail {
+/// While it lives, no outer AttributeTo counts. The library holds one while it
+/// calls the user's code back.
+class AttributeAnew {
+public:
+  AttributeAnew();
+  ~AttributeAnew();
+  AttributeAnew(const AttributeAnew &) = delete;
+  AttributeAnew &operator=(const AttributeAnew &) = delete;
+
+  /// What ops at `site` point at now.
+  static Site current(Site site);
+
+private:
+  std::optional<Site> outer;
+};
+} // namespace detail
 
 /// While it lives, this thread's ops and errors carry `name`, after the names
 /// of the outer scopes: "layer3/attention".

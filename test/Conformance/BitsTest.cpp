@@ -1,0 +1,84 @@
+// Ops that only move a number keep all its bits, and move no more than those.
+
+#include "Tensors.h"
+
+namespace weft::test {
+namespace {
+
+TEST(Bits, CastsSelectsAndLayoutsKeepEveryPattern) {
+  std::vector<uint16_t> all(1 << 16);
+  std::iota(all.begin(), all.end(), 0);
+  Tensor patterns = Tensor::from(all, {256, 256});
+  for (DType dtype : {DType::BF16, DType::F16})
+    for (Engine engine : {Engine::Compiled, Engine::Reference}) {
+      JitOptions options = onTarget({.engine = engine});
+      Tensor floats =
+          must(jit([&](const Tensor &x) { return bitcast(x, dtype); },
+                   options)(patterns));
+      EXPECT_TRUE(std::ranges::equal(must(floats.toHost()).bytes(),
+                                     must(patterns.toHost()).bytes()));
+      auto moved = [&](const Tensor &x, const Tensor &bits) {
+        Tensor chosen = where(bits % 3 == 0, x, bitcast(bits, dtype)),
+               kept = where(bits == 0, 0, chosen),
+               joined = concatenate(
+                   {slice(kept, 0, 0, 99), slice(x, 0, 99, 256)}, 0);
+        return bitcast(flip(flip(joined, 1), 1), DType::U16);
+      };
+      EXPECT_TRUE(
+          isNear(must(jit(moved, options)(floats, patterns)), patterns, 0))
+          << toString(dtype);
+    }
+}
+
+/// Each expert has a matrix, and rows of each example.
+class Experts : public ::testing::Test {
+protected:
+  /// Runs the gradient of `loss` by the matrices, and returns its collectives.
+  std::vector<CollectiveStep> collectivesOf(
+      const std::function<Tensor(const Tensor &, const Tensor &)> &loss) {
+    std::mt19937 random(0);
+    Tensor w = randomTensor(random, {DType::BF16, {4, 48, 48}}, -0.2, 0.2),
+           x = randomTensor(random, {DType::BF16, {4, 4, 2, 48}});
+    JitOptions options{.names = {"w", "x"},
+                       .mesh = {{"expert", 4}},
+                       .shardings = {{"w", {"expert"}}},
+                       .batch = {{"x"}, "expert"}};
+    auto step = jit(grad(loss), onTarget(options));
+    EXPECT_TRUE(
+        isNear(must(step(w, x)),
+               must(jit(grad(loss), {.mesh = options.mesh,
+                                     .engine = Engine::Reference})(w, x)),
+               2e-2));
+    std::vector<CollectiveStep> all;
+    Compiled compiled = must(step.compile(w, x));
+    for (const Step &each : compiled.executable().steps)
+      if (const auto *work = std::get_if<CollectiveStep>(&each.work))
+        all.push_back(*work);
+    EXPECT_FALSE(all.empty());
+    return all;
+  }
+};
+
+TEST_F(Experts, RowsGoToTheirMatrices) {
+  for (const CollectiveStep &step :
+       collectivesOf([](const Tensor &w, const Tensor &x) {
+         return sum(square(einsum("becd,edh->bech", {x, w})));
+       }))
+    EXPECT_EQ(toString(step.kind), "all-to-all");
+}
+
+TEST_F(Experts, AGradientThatIsOnlyMovedTravelsInSixteenBits) {
+  for (const CollectiveStep &step :
+       collectivesOf([](const Tensor &w, Tensor h) {
+         for (int i = 0; i < 2; ++i) {
+           h = einsum("becd,edh->bech", {constrain(h, {none, "expert"}), w});
+           h = constrain(constrain(h, {none, "expert"}), {"expert"});
+           h = constrain(tanh(h), {"expert"});
+         }
+         return sum(h);
+       }))
+    EXPECT_EQ(toString(step.operand.dtype), "bf16");
+}
+
+} // namespace
+} // namespace weft::test
