@@ -30,11 +30,11 @@ weft_add_unit_test(Support SupportTest.cpp)
 weft_add_unit_test(Sharding ShardingTest.cpp TimetableTest.cpp TopologyTest.cpp)
 weft_add_unit_test(Runtime FormatTest.cpp RuntimeTest.cpp)
 weft_add_unit_test(Compiler CpuArithmeticTest.cpp CpuCodeTest.cpp DiskCacheTest.cpp)
-weft_add_unit_test(Conformance AttentionTest.cpp KernelTest.cpp LossTest.cpp PartitionTest.cpp
-                   PerDeviceTest.cpp)
-weft_add_unit_test(Trace ChecksTest.cpp ControlFlowTest.cpp ErrorsTest.cpp
+weft_add_unit_test(Conformance AttentionTest.cpp BitsTest.cpp KernelTest.cpp LossTest.cpp
+                   PartitionTest.cpp PerDeviceTest.cpp)
+weft_add_unit_test(Trace AbsentAxesTest.cpp ChecksTest.cpp ControlFlowTest.cpp ErrorsTest.cpp
                    GradTest.cpp JitTest.cpp LayoutSearchTest.cpp MicrobatchTest.cpp OpsTest.cpp
-                   PipelineTest.cpp PlanTest.cpp)
+                   PipelineTest.cpp PlanTest.cpp WarningsTest.cpp)
 weft_add_unit_test(Import MutationTest.cpp RecordedTest.cpp TestDataTest.cpp)
 set(WEFT_STABLEHLO_TESTDATA ${PROJECT_SOURCE_DIR}/../shared/data/stablehlo CACHE PATH
     "Programs from stablehlo/testdata in openxla/stablehlo; without them, their test is skipped")
@@ -46,8 +46,8 @@ weft_add_unit_test(NN LayersTest.cpp LoraTest.cpp)
 weft_add_unit_test(Optim OptimizerTest.cpp)
 weft_add_unit_test(Checkpoint CheckpointTest.cpp)
 weft_add_unit_test(Data CorpusTest.cpp TokenFileTest.cpp)
-weft_add_unit_test(Models CountsTest.cpp GeneratorTest.cpp LayoutsTest.cpp PipelinedTest.cpp PretrainedTest.cpp
-                   TrainerTest.cpp)
+weft_add_unit_test(Models CountsTest.cpp GeneratorTest.cpp LayoutsTest.cpp PipelinedTest.cpp
+                   PrecisionTest.cpp PretrainedTest.cpp TrainerTest.cpp)
 # Apart, so that a run without the download lists it as skipped.
 set(real Pretrained.TheReal*)
 add_test(NAME RealModels COMMAND ModelsTests --gtest_filter=${real} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
@@ -64,6 +64,14 @@ endif()
 
 weft_add_test_program(weft-compare weft-compare.cpp)
 weft_add_test_program(two-processes Processes/two-processes.cpp)
+if(MPI_FOUND)
+  weft_add_test_program(own-mpi Processes/own-mpi.cpp)
+  target_link_libraries(own-mpi PRIVATE WeftMPI)
+endif()
+add_library(faulty-disk MODULE Tools/FaultyDisk.cpp)
+# It is loaded ahead of any sanitizer's runtime.
+target_compile_options(faulty-disk PRIVATE -fno-sanitize=all)
+target_link_options(faulty-disk PRIVATE -fno-sanitize=all)
 
 # Here for clang-tidy; lit builds them against an installed copy.
 add_subdirectory(${PROJECT_SOURCE_DIR}/docs/examples examples EXCLUDE_FROM_ALL)
@@ -73,4 +81,4 @@ add_test(NAME Lit
          COMMAND ${WEFT_LIT} --succinct --verbose ${CMAKE_CURRENT_SOURCE_DIR}
                  -Dbuild=${PROJECT_BINARY_DIR} -Dllvm=${LLVM_TOOLS_BINARY_DIR}
                  -Dcuda=${WEFT_HAS_CUDA} -Dmpi=${MPI_FOUND} -Dcmake=${CMAKE_COMMAND} -Dcxx=${CMAKE_CXX_COMPILER}
-                 "-Dflags=${CMAKE_CXX_FLAGS} -Wall -Werror")
+                 -Dtoolkit=${WEFT_CUDA_TOOLKIT} "-Dflags=${CMAKE_CXX_FLAGS} -Wall -Werror")

@@ -27,6 +27,10 @@ config.environment["XDG_CACHE_HOME"] = os.devnull
 config.available_features.add(platform.machine())
 if "WEFT_TEST_LONG" in os.environ:
     config.available_features.add("long")
+if (os.cpu_count() or 1) > 1:
+    config.available_features.add("two-cores")
+if "-fsanitize" in params["flags"]:
+    config.available_features.add("sanitizers")
 if params["cuda"] == "ON":
     config.available_features.add("cuda")
     config.environment["LD_LIBRARY_PATH"] = os.path.join(
@@ -40,6 +44,6 @@ if params["mpi"] == "TRUE":
     config.environment["OMPI_MCA_rmaps_base_oversubscribe"] = "1"
     config.environment["OMPI_MCA_hwloc_base_binding_policy"] = "none"
 
-for name in ("build", "cmake", "cxx", "flags"):
+for name in ("build", "cmake", "cxx", "flags", "toolkit"):
     config.substitutions.append((f"%{{{name}}}", params[name]))
 config.substitutions.append(("%{source}", os.path.dirname(config.test_source_root)))

@@ -1,13 +1,18 @@
 #include "CommandLine.h"
 
+#include "Arguments.h"
 #include "absl/flags/commandlineflag.h"
 #include "absl/flags/parse.h"
 #include "absl/flags/reflection.h"
+#include "absl/strings/cord.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "weft/Support/Status.h"
 
+#include <csignal>
 #include <iostream>
 #include <map>
+#include <unistd.h>
 
 namespace weft::tools {
 
@@ -25,32 +30,75 @@ static void printHelp(const std::string &usage) {
   for (const auto &[name, help] : flags)
     std::cout << absl::StrFormat("  --%-17s %s\n", name, help);
   std::cout << absl::StrFormat("  --%-17s %s\n", "flagfile",
-                               "a file of flags, one a line, with _ for -");
+                               "a file of flags, one a line");
+}
+
+static Arguments &arguments() {
+  static Arguments given;
+  return given;
+}
+
+bool wasGiven(const std::string &name) {
+  return arguments().settings.contains(name);
+}
+
+const std::vector<std::string> &flagFiles() { return arguments().flagFiles; }
+
+absl::Status printed(absl::Status status) {
+  constexpr const char *Mark = "weft/printed";
+  if (status.ok() || status.GetPayload(Mark))
+    return status;
+  std::string message(status.message());
+  bool isMarked = message.starts_with("error: ") ||
+                  message.find(": error: ") != std::string::npos;
+  std::cerr << (isMarked ? "" : "error: ") + message + "\n";
+  status.SetPayload(Mark, {});
+  return status;
+}
+
+void exitWith(const char *message) {
+  static_cast<void>(std::fprintf(stderr, "error: %s\n", message));
+  _exit(1);
+}
+
+/// Returns the arguments that are not flags.
+static absl::StatusOr<std::vector<std::string>> parseFlags(int argc,
+                                                           char **argv) {
+  WEFT_ASSIGN_OR_RETURN(arguments(), Arguments::read({argv + 1, argv + argc}));
+  std::vector<char *> words = {argv[0]};
+  for (std::string &word : arguments().words)
+    words.push_back(word.data());
+  std::vector<char *> rest =
+      absl::ParseCommandLine(int(words.size()), words.data());
+  std::ranges::for_each(arguments().notices, printWarning);
+  return std::vector<std::string>(rest.begin() + 1, rest.end());
 }
 
 int runTool(
     int argc, char **argv, const std::string &usage, size_t positional,
     const std::function<absl::Status(const std::vector<std::string> &)> &body) {
-  for (char *argument : absl::MakeSpan(argv, argc).subspan(1)) {
-    std::string_view text = argument;
+  for (std::string_view text : absl::MakeSpan(argv, argc).subspan(1)) {
     if (text == "--help" || text == "-h") {
       printHelp(usage);
       return 0;
     }
-    if (text.starts_with("--"))
-      std::replace(argument + 2,
-                   argument + std::min(text.find('='), text.size()), '-', '_');
+    if (text == "--version") {
+      std::cout << "Weft " WEFT_VERSION "\n";
+      return 0;
+    }
   }
-  std::vector<char *> rest = absl::ParseCommandLine(argc, argv);
-  absl::Status status = rest.size() == positional + 1
-                            ? body({rest.begin() + 1, rest.end()})
+  std::set_new_handler([] {
+    exitWith("out of memory\n  help: raise the limit, as of ulimit -v, or use "
+             "a smaller batch or model");
+  });
+  // A write past the limit of a file's size then fails with its cause.
+  static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
+  absl::StatusOr rest = parseFlags(argc, argv);
+  absl::Status status = !rest.ok() ? rest.status()
+                        : rest->size() == positional
+                            ? body(*rest)
                             : invalidArgument("usage: ", usage);
-  if (status.ok())
-    return 0;
-  std::string message(status.message());
-  std::cerr << (message.find("error: ") == std::string::npos ? "error: " : "")
-            << message << "\n";
-  return 1;
+  return printed(status).ok() ? 0 : 1;
 }
 
 absl::StatusOr<Uneven> parseUneven(const std::string &text) {
@@ -62,12 +110,13 @@ absl::StatusOr<Uneven> parseUneven(const std::string &text) {
 
 void printWarning(const Diagnostic &warning) {
   if (warning.severity != Diagnostic::Severity::Remark) {
-    std::cerr << toString(warning) << "\n";
+    std::cerr << toString(warning) + "\n";
     return;
   }
   std::string place = toString(warning.location);
   std::cout << (warning.location.file.empty() ? "" : place + ": ")
-            << "note: " << warning.message << "\n";
+            << "note: " << warning.message << "\n"
+            << std::flush;
 }
 
 } // namespace weft::tools

@@ -48,7 +48,7 @@ parseAttentionChoice(const std::string &name) {
   if (name == "cudnn")
     return AttentionChoice::Cudnn;
   return invalidArgument(
-      "expected the attention auto, weft or cudnn, but found '", name, "'");
+      "expected --attention to be auto, weft or cudnn, but found '", name, "'");
 }
 
 absl::StatusOr<DeviceFlags> readDeviceFlags(bool hasGpus) {

@@ -1,6 +1,7 @@
 // Compiles a program in MLIR text to a .weft file.
 
 #include "CommandLine.h"
+#include "Paths.h"
 #include "absl/flags/flag.h"
 #include "weft/Compiler/Compiler.h"
 #include "weft/Executable/Format.h"
@@ -77,7 +78,15 @@ static absl::Status compileFile(const std::vector<std::string> &arguments) {
                         parseTarget(absl::GetFlag(FLAGS_target)));
   WEFT_ASSIGN_OR_RETURN(options.uneven,
                         tools::parseUneven(absl::GetFlag(FLAGS_uneven)));
-  WEFT_ASSIGN_OR_RETURN(std::string text, readFile(arguments[0]));
+  if (options.target != Target::Cpu && !options.instructionSet.empty())
+    tools::printWarning({.severity = Diagnostic::Severity::Warning,
+                         .message = "--instruction-set does nothing on GPUs"});
+  WEFT_RETURN_IF_ERROR(tools::checkOutputs(
+      {{"-o", output}, {"--report", report}},
+      {{"the program", arguments[0]},
+       {"--topology", extensionOf(machine) == ".json" ? machine : ""}}));
+  constexpr int64_t MaxBytes = int64_t(1) << 31;
+  WEFT_ASSIGN_OR_RETURN(std::string text, readFile(arguments[0], MaxBytes));
   if (!machine.empty()) {
     WEFT_ASSIGN_OR_RETURN(Topology topology, Topology::find(machine));
     WEFT_RETURN_IF_ERROR(planFor(topology, text, arguments[0], options));
@@ -105,6 +114,7 @@ static absl::Status compileFile(const std::vector<std::string> &arguments) {
 }
 
 int main(int argc, char **argv) {
+  tools::exitOnLlvmFailures();
   return tools::runTool(argc, argv, "weft-compile PROGRAM.mlir -o PROGRAM.weft",
                         1, compileFile);
 }

@@ -2,6 +2,7 @@
 
 #include "CommandLine.h"
 #include "DeviceFlags.h"
+#include "Paths.h"
 #include "absl/flags/flag.h"
 #include "weft/Executable/Format.h"
 #include "weft/Runtime/CPU/CpuBackend.h"
@@ -21,6 +22,9 @@ static absl::Status runFile(const std::vector<std::string> &arguments) {
               outputPath = absl::GetFlag(FLAGS_outputs);
   if (outputPath.empty())
     return invalidArgument("nowhere to put the results: give --outputs");
+  WEFT_RETURN_IF_ERROR(tools::checkOutputs(
+      {{"--outputs", outputPath}},
+      {{"the program", arguments[0]}, {"--inputs", inputPath}}));
   WEFT_ASSIGN_OR_RETURN(MappedFile file, MappedFile::open(arguments[0]));
   absl::StatusOr executable = deserialize(file.bytes());
   if (!executable.ok())
@@ -38,9 +42,12 @@ static absl::Status runFile(const std::vector<std::string> &arguments) {
       executable->target == Target::Cuda
           ? createCudaBackend(devices.cuda, tools::printWarning, processes)
           : createCpuBackend(devices.threads, processes));
-  WEFT_ASSIGN_OR_RETURN(NamedTensors outputs,
-                        runNamed(runtime, *executable, inputs));
-  return processes->rank() == 0 ? writeSafetensors(outputPath, outputs)
+  if (std::optional warning = checkCoreBinding();
+      warning && devices.threads != 1)
+    tools::printWarning(*warning);
+  absl::StatusOr outputs = runNamed(runtime, *executable, inputs);
+  WEFT_RETURN_IF_ERROR(tools::printed(outputs.status()));
+  return processes->rank() == 0 ? writeSafetensors(outputPath, *outputs)
                                 : absl::OkStatus();
 }
 

@@ -2,9 +2,14 @@
 
 #include "CommandLine.h"
 #include "DeviceFlags.h"
+#include "absl/flags/commandlineflag.h"
 #include "absl/flags/flag.h"
+#include "absl/flags/reflection.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "weft/Executable/Report.h"
+#include "weft/Runtime/MPI/Join.h"
+#include "weft/Support/File.h"
 
 using Size = absl::optional<int64_t>;
 
@@ -29,7 +34,7 @@ ABSL_FLAG(Size, mlp, {},
 ABSL_FLAG(Size, vocab, {}, "the number of different tokens");
 ABSL_FLAG(Size, seq, {}, "tokens in each example");
 ABSL_FLAG(Size, batch, {}, "examples in each step, over all devices");
-ABSL_FLAG(int64_t, steps, 2000, "how many updates to make");
+ABSL_FLAG(int64_t, steps, 2000, "how many batches to train on, in all");
 ABSL_FLAG(uint64_t, seed, 0, "decides the weights, the batches and dropout");
 ABSL_FLAG(Size, microbatches, {},
           "parts that the batch runs in, one after another");
@@ -63,7 +68,7 @@ ABSL_FLAG(int, update_every, 1,
 ABSL_FLAG(absl::optional<double>, lr, {}, "the peak learning rate");
 ABSL_FLAG(int64_t, warmup, 100, "steps until the peak learning rate");
 ABSL_FLAG(absl::optional<double>, weight_decay, {}, "AdamW's, of the matrices");
-ABSL_FLAG(double, clip, 1, "the largest gradient norm");
+ABSL_FLAG(double, clip, 1, "the largest gradient norm; 0 for no clipping");
 
 ABSL_FLAG(std::string, mesh, "",
           "sizes of data, fsdp, tensor, seq and stage, as in data=2,tensor=2; "
@@ -81,10 +86,13 @@ ABSL_FLAG(std::string, uneven, "reject",
           "reject or pad a size that the mesh does not divide");
 
 ABSL_FLAG(std::string, data, "synthetic",
-          "a text file, a .npy or .bin file of tokens, or synthetic");
+          "a file of text or tokens, a folder or pattern of such files, "
+          "several of those with commas between, or synthetic");
 ABSL_FLAG(std::string, metrics, "", "a JSON Lines file for each step's loss");
 ABSL_FLAG(int64_t, eval_every, 0,
           "evaluate this often, and after the last step; 0 for never");
+ABSL_FLAG(int64_t, eval_batches, 0,
+          "the most batches in an evaluation; 0 for all of the held-out tenth");
 ABSL_FLAG(int64_t, sample, 200,
           "bytes of text to generate at the end, if the data is text");
 ABSL_FLAG(bool, check_finite, false,
@@ -117,7 +125,10 @@ static absl::Status choose(T &value, const absl::Flag<std::string> &flag,
     value = choices.at(given);
   else if (!given.empty())
     return invalidArgument(
-        "expected one of ",
+        "expected --",
+        absl::StrReplaceAll(absl::GetFlagReflectionHandle(flag).Name(),
+                            {{"_", "-"}}),
+        " to be one of ",
         absl::StrJoin(
             choices, ", ",
             [](std::string *out, const auto &entry) { *out += entry.first; }),
@@ -153,6 +164,7 @@ static absl::Status readModel(models::ModelConfig &model) {
   WEFT_RETURN_IF_ERROR(choose(model.precision.compute, FLAGS_dtype, floats));
   WEFT_RETURN_IF_ERROR(
       choose(model.precision.weights, FLAGS_param_dtype, floats));
+  floats.erase(toString(DType::F64));
   WEFT_RETURN_IF_ERROR(
       choose(model.precision.reduction, FLAGS_reduction_dtype, floats));
   model.precision.roundPartialSums = GetFlag(FLAGS_round_partial_sums);
@@ -175,8 +187,11 @@ static absl::StatusOr<Recipe> readStart() {
     if (GetFlag(*flag))
       return invalidArgument(
           "--init-from gives the model's sizes, so no flag can change them");
+  std::optional<double> dropout;
+  if (GetFlag(FLAGS_dropout))
+    dropout = *GetFlag(FLAGS_dropout);
   WEFT_ASSIGN_OR_RETURN(models::Pretrained found,
-                        models::Pretrained::open(folder));
+                        models::Pretrained::open(folder, dropout));
   if (name.empty())
     recipe = {.batch = 8, .length = 256, .learningRate = 5e-5};
   else if (found.design != recipe.design)
@@ -236,9 +251,7 @@ std::string flagsFor(const Layout &layout) {
                       " --remat=", layout.remat ? "full" : "none");
 }
 
-/// `printsWarnings` is set once the process knows its rank.
-static absl::StatusOr<JitOptions>
-readOptions(const Recipe &recipe, const std::shared_ptr<bool> &printsWarnings) {
+static absl::StatusOr<JitOptions> readOptions(const Recipe &recipe) {
   JitOptions options{.checkFinite = GetFlag(FLAGS_check_finite),
                      .verify = GetFlag(FLAGS_verify),
                      .profile = !GetFlag(FLAGS_profile).empty(),
@@ -266,18 +279,18 @@ readOptions(const Recipe &recipe, const std::shared_ptr<bool> &printsWarnings) {
       return invalidArgument("--chunks needs --schedule=interleaved");
     options.pipeline.chunksPerStage = *chunks;
   }
-  options.context =
-      Context({.target = target,
-               .deterministic = GetFlag(FLAGS_deterministic),
-               .cuda = devices.cuda,
-               .threads = devices.threads,
-               .cacheDirectory = GetFlag(FLAGS_cache),
-               .sink =
-                   [=](const Diagnostic &warning) {
-                     if (*printsWarnings)
-                       printWarning(warning);
-                   },
-               .processes = {.timeoutSeconds = devices.cuda.timeoutSeconds}});
+  options.context = Context(
+      {.target = target,
+       .deterministic = GetFlag(FLAGS_deterministic),
+       .cuda = devices.cuda,
+       .threads = devices.threads,
+       .cacheDirectory = GetFlag(FLAGS_cache),
+       .sink =
+           [isFirst = joinProcesses()->rank() == 0](const Diagnostic &warning) {
+             if (isFirst)
+               printWarning(warning);
+           },
+       .processes = {.timeoutSeconds = devices.cuda.timeoutSeconds}});
   return models::withStandardAxes(std::move(options));
 }
 
@@ -288,6 +301,7 @@ absl::StatusOr<TrainSettings> readFlags() {
                          .emitIR = GetFlag(FLAGS_emit_ir),
                          .profile = GetFlag(FLAGS_profile),
                          .evalEvery = GetFlag(FLAGS_eval_every),
+                         .evalBatches = GetFlag(FLAGS_eval_batches),
                          .sample = GetFlag(FLAGS_sample),
                          .dryRun = GetFlag(FLAGS_dry_run),
                          .checkpointDir = GetFlag(FLAGS_checkpoint_dir),
@@ -297,8 +311,9 @@ absl::StatusOr<TrainSettings> readFlags() {
   if (settings.checkpointEvery < 0 || settings.checkpointKeep < 1)
     return invalidArgument("--checkpoint-every cannot be negative, and "
                            "--checkpoint-keep must be at least 1");
-  if (settings.evalEvery < 0 || settings.sample < 0)
-    return invalidArgument("--eval-every and --sample cannot be negative");
+  if (settings.evalEvery < 0 || settings.evalBatches < 0 || settings.sample < 0)
+    return invalidArgument(
+        "--eval-every, --eval-batches and --sample cannot be negative");
   if (!searchesLayouts() &&
       (GetFlag(FLAGS_layouts) || GetFlag(FLAGS_exhaustive)))
     return invalidArgument("--layouts and --exhaustive need --mesh=auto");
@@ -306,6 +321,7 @@ absl::StatusOr<TrainSettings> readFlags() {
     WEFT_RETURN_IF_ERROR(checkReportName(settings.report));
   if (std::string name = GetFlag(FLAGS_topology); !name.empty()) {
     WEFT_ASSIGN_OR_RETURN(settings.topology, Topology::find(name));
+    settings.topologyFile = extensionOf(name) == ".json" ? name : "";
     if (!settings.dryRun && !searchesLayouts() &&
         GetFlag(FLAGS_mesh).find("stage") == std::string::npos)
       return invalidArgument(
@@ -323,11 +339,8 @@ absl::StatusOr<TrainSettings> readFlags() {
                     GetFlag(FLAGS_init_from)};
   if (!settings.exportDir.empty())
     WEFT_RETURN_IF_ERROR(settings.model.checkSavable());
-  auto printsWarnings = std::make_shared<bool>();
-  WEFT_ASSIGN_OR_RETURN(settings.options,
-                        readOptions(settings.recipe, printsWarnings));
-  *printsWarnings = settings.isFirst =
-      settings.options.context.processes().rank() == 0;
+  WEFT_ASSIGN_OR_RETURN(settings.options, readOptions(settings.recipe));
+  settings.isFirst = settings.options.context.processes().rank() == 0;
   settings.options.pipeline.machine = settings.topology;
   if (searchesLayouts())
     settings.search = readSearch(settings);

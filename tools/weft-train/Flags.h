@@ -13,9 +13,11 @@ struct TrainSettings {
   models::Recipe recipe;
   JitOptions options;
   std::string data, metrics, report, emitIR, profile;
-  int64_t evalEvery = 0, sample = 0;
+  int64_t evalEvery = 0, evalBatches = 0, sample = 0;
   bool dryRun = false;
   std::optional<Topology> topology;
+  /// Empty if the topology is a named one.
+  std::string topologyFile;
   /// For --mesh=auto. The recipe and options then still need their layout.
   std::optional<SearchOptions> search;
   std::string checkpointDir, exportDir;
@@ -25,6 +27,17 @@ struct TrainSettings {
   models::Pretrained model;
   /// Only the first process prints and writes files.
   bool isFirst = true;
+
+  void warn(const std::string &message,
+            std::vector<std::string> help = {}) const {
+    options.context.report({.severity = Diagnostic::Severity::Warning,
+                            .message = message,
+                            .help = std::move(help)});
+  }
+  void note(const std::string &message) const {
+    options.context.report(
+        {.severity = Diagnostic::Severity::Remark, .message = message});
+  }
 };
 
 absl::StatusOr<TrainSettings> readFlags();

@@ -1,110 +1,120 @@
 #include "Keeper.h"
 
-#include "absl/strings/escaping.h"
-#include "absl/strings/str_join.h"
-
 #include <unistd.h>
-
-#include <csignal>
 
 namespace weft::tools {
 
-/// When the first signal came, in milliseconds.
-static std::atomic<int64_t> toldToStopAt = 0;
+static std::atomic<bool> isToldToStop = false;
+/// When the first SIGINT or SIGTERM came, in milliseconds.
+static std::atomic<int64_t> firstInterrupt = 0;
 
 static void onSignal(int signal) {
+  isToldToStop = true;
+  if (signal != SIGINT && signal != SIGTERM)
+    return;
   timespec time{};
   clock_gettime(CLOCK_MONOTONIC, &time);
   int64_t now = time.tv_sec * 1000 + time.tv_nsec / 1'000'000 + 1, first = 0;
   // Wrappers such as timeout pass one signal on twice.
-  if (!toldToStopAt.compare_exchange_strong(first, now) && now - first > 1000)
+  if (!firstInterrupt.compare_exchange_strong(first, now) && now - first > 1000)
     _exit(128 + signal);
 }
 
-static std::string describeDesign(const models::Recipe &recipe) {
-  const models::ModelConfig &model = recipe.model;
-  const nn::RotaryScaling &scaling = model.rotaryScaling;
-  return absl::StrCat(
-      "design ", int(recipe.design), ", epsilon ",
-      model.normEpsilon.value_or(0), ", window ", model.window, ", rotary ",
-      absl::StrJoin({model.rotaryBase.value_or(0),
-                     double(model.rotarySize.value_or(0)), scaling.factor,
-                     double(scaling.originalContext), scaling.lowTurns,
-                     scaling.highTurns},
-                    " "),
-      "\n");
+/// Returns what it replaces.
+static struct sigaction catchSignal(int signal) {
+  struct sigaction action{}, old{};
+  action.sa_handler = onSignal;
+  action.sa_flags = SA_RESTART;
+  sigaction(signal, nullptr, &old);
+  // Under nohup, a hangup is meant to change nothing.
+  if (signal != SIGHUP || old.sa_handler != SIG_IGN)
+    sigaction(signal, &action, nullptr);
+  return old;
+}
+
+void surviveClosedPipes(const TrainSettings &settings) {
+  if (!settings.checkpointDir.empty() || !settings.exportDir.empty() ||
+      !settings.metrics.empty() || !settings.profile.empty() ||
+      !settings.report.empty())
+    catchSignal(SIGPIPE);
+}
+
+SignalCatcher::SignalCatcher(const TrainSettings &settings) {
+  // Schedulers send the last four before they end a job.
+  for (int signal :
+       {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGXCPU, SIGALRM})
+    if (!settings.checkpointDir.empty())
+      replaced[signal] = catchSignal(signal);
+}
+
+SignalCatcher::~SignalCatcher() {
+  for (const auto &[signal, action] : replaced)
+    sigaction(signal, &action, nullptr);
 }
 
 Keeper::Keeper(const models::Trainer &trainer, const TrainSettings &settings,
                const Corpus &corpus)
-    : trainer(trainer), settings(settings),
-      design(describeDesign(settings.recipe)),
-      order(absl::StrCat("seed ", settings.recipe.seed, ", batches of ",
-                         settings.recipe.batch, " x ", settings.recipe.length,
-                         " and ", corpus.size(), " tokens")) {
-  if (!settings.checkpointDir.empty())
-    checkpoints.emplace(
-        settings.checkpointDir,
-        CheckpointOptions{settings.checkpointKeep, settings.options.context});
+    : trainer(trainer), settings(settings) {
+  if (settings.checkpointDir.empty())
+    return;
+  record = RunRecord::of(settings, corpus);
+  checkpoints.emplace(
+      settings.checkpointDir,
+      CheckpointOptions{settings.checkpointKeep, settings.options.context});
 }
 
 absl::StatusOr<std::optional<Restored<Keeper::State>>>
 Keeper::resume(const State &like) {
   if (!checkpoints)
     return std::nullopt;
-  WEFT_RETURN_IF_ERROR(checkpoints->claim());
+  absl::Status claimed = checkpoints->claim();
+  if (!absl::IsPermissionDenied(claimed))
+    WEFT_RETURN_IF_ERROR(claimed);
   absl::StatusOr restored = checkpoints->restore(like);
+  // A finished run can be exported from a disk that cannot be written.
+  if (!restored.ok() || restored->step < settings.recipe.steps)
+    WEFT_RETURN_IF_ERROR(claimed);
   if (absl::IsNotFound(restored.status()))
     return std::nullopt;
   WEFT_RETURN_IF_ERROR(restored.status());
-  if (!restored->userBytes.starts_with(design))
-    return invalidArgument("the checkpoint in '", settings.checkpointDir,
-                           "' is of a model with other settings\n  it had ",
-                           absl::CEscape(restored->userBytes.substr(
-                               0, restored->userBytes.find('\n'))),
-                           "\n  this has ", design,
-                           "  help: give the same --model or --init-from");
-  if (restored->userBytes.erase(0, design.size()) != order)
-    settings.options.context.report(
-        {Diagnostic::Severity::Warning,
-         {},
-         absl::StrCat(
-             "the data will come in another order: the checkpoint had ",
-             absl::CEscape(restored->userBytes), ", but this run has ",
-             order)});
+  WEFT_RETURN_IF_ERROR(
+      record.follow(RunRecord::parse(restored->userBytes), settings));
+  savedStep = restored->step;
   return *std::move(restored);
 }
 
-void Keeper::catchSignals() const {
-  struct sigaction action{};
-  action.sa_handler = onSignal;
-  action.sa_flags = SA_RESTART;
-  for (int signal : {SIGTERM, SIGINT})
-    if (checkpoints)
-      sigaction(signal, &action, nullptr);
+absl::Status Keeper::save(int64_t step, const State &state) {
+  if (!checkpoints || std::exchange(savedStep, step) == step)
+    return absl::OkStatus();
+  WEFT_RETURN_IF_ERROR(checkWorthKeeping(state));
+  return checkpoints->save(step, state, record.text());
 }
 
 absl::Status Keeper::afterStep(int64_t step, const State &state) {
+  int64_t every = settings.checkpointEvery;
+  return step == settings.recipe.steps || (every > 0 && step % every == 0)
+             ? save(step, state)
+             : absl::OkStatus();
+}
+
+absl::Status Keeper::saveNow(int64_t step, const State &state) {
+  WEFT_RETURN_IF_ERROR(save(step, state));
+  return wait();
+}
+
+absl::Status Keeper::stopIfTold(int64_t step, const State &state) {
   if (!checkpoints)
     return absl::OkStatus();
   // All stop at the same step, whichever was told.
   absl::Status stop = settings.options.context.processes().agree(
       "finishing a step", checkpoints->hasFailed() ? absl::AbortedError("")
-                          : toldToStopAt           ? absl::CancelledError("")
+                          : isToldToStop           ? absl::CancelledError("")
                                                    : absl::OkStatus());
   if (absl::IsAborted(stop))
     return wait();
-  if (!stop.ok() && !absl::IsCancelled(stop))
+  if (!absl::IsCancelled(stop))
     return stop;
-  bool isLast = step == settings.recipe.steps;
-  if (!stop.ok() || isLast ||
-      (settings.checkpointEvery > 0 && step % settings.checkpointEvery == 0)) {
-    WEFT_RETURN_IF_ERROR(checkWorthKeeping(state));
-    WEFT_RETURN_IF_ERROR(checkpoints->save(step, state, design + order));
-  }
-  if (stop.ok() || isLast)
-    return absl::OkStatus();
-  WEFT_RETURN_IF_ERROR(wait());
+  WEFT_RETURN_IF_ERROR(saveNow(step, state));
   return absl::CancelledError(
       absl::StrCat("stopped by a signal, and saved in '",
                    settings.checkpointDir, "'; run the same command to go on"));

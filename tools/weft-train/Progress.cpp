@@ -16,42 +16,74 @@ static std::string number(double value) {
   return std::isfinite(value) ? absl::StrFormat("%.9g", value) : "null";
 }
 
+constexpr std::string_view LineStart = "{\"step\": ";
+
+/// Standard output may be a file, which is not the run's to judge or cut.
+static bool isOwnFile(const std::string &path) {
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path, ignored) &&
+         !path.starts_with("/dev/std");
+}
+
+absl::Status Progress::checkHoldsMetrics(const std::string &path) {
+  std::string start(LineStart.size(), '\0');
+  if (isOwnFile(path))
+    start.resize(
+        std::ifstream(path).read(start.data(), std::ssize(start)).gcount());
+  if (!isOwnFile(path) || LineStart.starts_with(start))
+    return absl::OkStatus();
+  return absl::InvalidArgumentError("--metrics would overwrite '" + path +
+                                    "', which does not hold metrics\n  help: "
+                                    "remove it, or name another file");
+}
+
 /// A run that was killed may have gone on past its checkpoint, and left half a
 /// line.
-static void trim(const std::string &path, int64_t done) {
-  constexpr std::string_view Start = "{\"step\": ";
-  std::ifstream file(path);
+void Progress::trim(int64_t done) {
+  std::ifstream file(metricsPath);
   uintmax_t kept = 0;
-  for (std::string line;
-       std::getline(file, line) && !file.eof() && line.starts_with(Start) &&
-       std::strtoll(&line[Start.size()], nullptr, 10) <= done;)
+  for (std::string line; done > 0 && std::getline(file, line) && !file.eof() &&
+                         line.starts_with(LineStart);) {
+    int64_t step = std::strtoll(&line[LineStart.size()], nullptr, 10);
+    if (step > done)
+      break;
     kept += line.size() + 1;
+    endsInEvaluation =
+        step == done && line.find("val_loss") != std::string::npos;
+  }
   std::error_code ignored;
-  std::filesystem::resize_file(path, kept, ignored);
+  std::filesystem::resize_file(metricsPath, kept, ignored);
 }
 
 absl::Status Progress::openMetrics(const std::string &path, int64_t done) {
   metricsPath = path;
-  if (std::error_code ignored; std::filesystem::is_regular_file(path, ignored))
-    trim(path, done);
+  if (isOwnFile(path))
+    trim(done);
   metrics.open(path, std::ios::app);
   return metrics ? absl::OkStatus()
                  : absl::UnavailableError(absl::StrFormat(
                        "cannot write %s: %s", path, std::strerror(errno)));
 }
 
-absl::Status Progress::record(const std::string &fields) {
-  if (metrics.is_open() && !(metrics << "{" << fields << "}\n" << std::flush))
-    return absl::UnavailableError("cannot write " + metricsPath);
-  return absl::OkStatus();
+void Progress::record(const std::string &fields) {
+  if (!metrics.is_open() || !failure.ok() ||
+      metrics << "{" << fields << "}\n"
+              << std::flush)
+    return;
+  failure = absl::UnavailableError(absl::StrFormat(
+      "cannot write %s: %s", metricsPath, std::strerror(errno)));
+  endLine();
+  std::cerr << "warning: " << failure.message() << "; training goes on\n";
 }
 
-absl::Status Progress::trained(int64_t step, double loss, double gradientNorm,
-                               double seconds) {
+void Progress::trained(int64_t step, double loss, double gradientNorm,
+                       double seconds) {
   ++recentSteps;
   recentSeconds += seconds;
   recentLoss += loss;
-  bool isTerminal = isatty(STDOUT_FILENO) != 0;
+  // Open MPI gives each process a terminal, wherever its own output goes.
+  bool isTerminal =
+      isatty(STDOUT_FILENO) != 0 && !std::getenv("OMPI_COMM_WORLD_SIZE");
   if (step == 1 || step == steps || recentSeconds >= (isTerminal ? 0.25 : 5)) {
     double pace = recentSeconds / double(recentSteps);
     auto left = std::llround(pace * double(steps - step));
@@ -66,23 +98,22 @@ absl::Status Progress::trained(int64_t step, double loss, double gradientNorm,
     recentSteps = 0;
     recentSeconds = recentLoss = 0;
   }
-  return record(absl::StrFormat(
+  record(absl::StrFormat(
       R"("step": %d, "loss": %s, "grad_norm": %s, "seconds": %s)", step,
       number(loss), number(gradientNorm), number(seconds)));
 }
 
-absl::Status Progress::evaluated(int64_t step, double loss) {
+void Progress::evaluated(int64_t step, double loss) {
   endLine();
   std::cout << absl::StrFormat("step %d/%d  validation loss %.4f\n", step,
                                steps, loss)
             << std::flush;
-  return record(
-      absl::StrFormat(R"("step": %d, "val_loss": %s)", step, number(loss)));
+  record(absl::StrFormat(R"("step": %d, "val_loss": %s)", step, number(loss)));
 }
 
 void Progress::endLine() {
   if (std::exchange(lineIsOpen, false))
-    std::cout << "\n";
+    std::cout << "\n" << std::flush;
 }
 
 } // namespace weft::tools

@@ -15,16 +15,23 @@ public:
       : steps(steps), tokensPerStep(tokensPerStep) {}
   ~Progress() { endLine(); }
 
+  /// Refuses a file that holds something else, which opening would empty.
+  static absl::Status checkHoldsMetrics(const std::string &path);
   /// Keeps the lines of the first `done` steps.
   absl::Status openMetrics(const std::string &path, int64_t done);
-  absl::Status trained(int64_t step, double loss, double gradientNorm,
-                       double seconds);
-  absl::Status evaluated(int64_t step, double loss);
+  /// Whether those lines end in the evaluation of that step.
+  bool wasEvaluated() const { return endsInEvaluation; }
+  /// Training goes on if the metrics cannot be written. This tells of that.
+  const absl::Status &status() const { return failure; }
+
+  void trained(int64_t step, double loss, double gradientNorm, double seconds);
+  void evaluated(int64_t step, double loss);
   /// Leaves the terminal at the start of a line.
   void endLine();
 
 private:
-  absl::Status record(const std::string &fields);
+  void trim(int64_t done);
+  void record(const std::string &fields);
 
   int64_t steps, tokensPerStep;
   std::string metricsPath;
@@ -32,7 +39,8 @@ private:
   /// Since the last line.
   int64_t recentSteps = 0;
   double recentSeconds = 0, recentLoss = 0;
-  bool lineIsOpen = false;
+  bool lineIsOpen = false, endsInEvaluation = false;
+  absl::Status failure;
 };
 
 } // namespace weft::tools

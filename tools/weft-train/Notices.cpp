@@ -1,0 +1,102 @@
+#include "Notices.h"
+
+#include "CommandLine.h"
+
+namespace weft::tools {
+
+using absl::StrCat;
+using models::Recipe;
+
+static void reportLayoutFlags(const TrainSettings &settings) {
+  const JitOptions &options = settings.options;
+  const Precision &precision = settings.recipe.model.precision;
+  auto splits = [&](const char *name) {
+    std::optional axis = options.mesh.find(name);
+    return axis && options.mesh.axes()[*axis].size > 1;
+  };
+  auto needs = [&](const char *flag, bool has, const char *what) {
+    if (wasGiven(flag) && !has)
+      settings.note(StrCat("--", flag, " does nothing without ", what));
+  };
+  bool isNarrow = byteWidth(precision.compute) == 2;
+  needs("schedule", splits("stage"), "a stage axis");
+  needs("shard-optimizer", splits("data") || splits("seq"),
+        "a data or seq axis");
+  needs("round-partial-sums", splits("tensor") && isNarrow,
+        "a tensor axis and a 16-bit --dtype");
+  needs("round-activations", isNarrow, "a 16-bit --dtype");
+  needs("reduction-dtype",
+        options.mesh.deviceCount() > 1 || settings.recipe.microbatches > 1,
+        "a mesh or microbatches");
+  needs("threads",
+        options.context.options().target == Target::Cpu || settings.search,
+        "--target=cpu");
+}
+
+static void reportTrainingFlags(const TrainSettings &settings) {
+  const Recipe &recipe = settings.recipe;
+  auto needs = [&](const char *flag, bool has, const char *what) {
+    if (wasGiven(flag) && !has)
+      settings.warn(StrCat("--", flag, " does nothing without ", what));
+  };
+  for (const char *flag : {"checkpoint-every", "checkpoint-keep"})
+    needs(flag, !settings.checkpointDir.empty(), "--checkpoint-dir");
+  needs("eval-batches", settings.evalEvery > 0, "--eval-every");
+  needs("weight-decay",
+        recipe.method == Recipe::Method::AdamW || recipe.weightDecay == 0,
+        "--optimizer=adamw");
+  if (int64_t left = recipe.steps % recipe.updateEvery; left > 0)
+    settings.warn(
+        StrCat("the last ",
+               left == 1 ? "step changes" : StrCat(left, " steps change"),
+               " no weight, since --update-every=", recipe.updateEvery,
+               " does not divide --steps=", recipe.steps),
+        {StrCat("use --steps=", recipe.steps - left + recipe.updateEvery)});
+  if (recipe.steps > 0 && recipe.warmup > recipe.steps)
+    settings.note(StrCat("the run ends within its --warmup of ", recipe.warmup,
+                         " steps, so the rate stays below --lr"));
+}
+
+void reportIdleFlags(const TrainSettings &settings) {
+  reportLayoutFlags(settings);
+  if (!settings.dryRun)
+    return reportTrainingFlags(settings);
+  std::vector<std::string> unused;
+  for (const char *flag : {"data", "metrics", "eval-every", "eval-batches",
+                           "sample", "profile", "verify", "checkpoint-dir",
+                           "checkpoint-every", "checkpoint-keep", "export"})
+    if (wasGiven(flag))
+      unused.push_back(StrCat("--", flag));
+  if (!unused.empty())
+    settings.note("a dry run does not use " + absl::StrJoin(unused, ", "));
+}
+
+std::string whyNoSample(const TrainSettings &settings, const Corpus &corpus) {
+  if (!corpus.isText())
+    return "the data is not text";
+  if (settings.recipe.design == models::Design::T5)
+    return "T5 does not continue a text";
+  return settings.recipe.length > 1 ? "" : "--seq is 1";
+}
+
+absl::Status inTermsOfFlags(const absl::Status &status) {
+  std::vector<Diagnostic> errors = diagnosticsOf(status);
+  if (!absl::IsInvalidArgument(status) || errors[0].location.file.empty())
+    return status;
+  for (Diagnostic &error : errors) {
+    error.location = {};
+    for (auto [rule, flag] : {std::pair("the batch's axes", "--batch"),
+                              {"the batch's sequence axes", "--seq"},
+                              {"axis 'embed'", "--width"},
+                              {"axis 'heads'", "--heads"},
+                              {"axis 'key_heads'", "--kv-heads"},
+                              {"axis 'mlp'", "--mlp"},
+                              {"axis 'vocab'", "--vocab"}})
+      if (error.message.find(rule) != std::string::npos)
+        error.help.push_back(
+            StrCat("or change ", flag, ", which sets that size"));
+  }
+  return toStatus(errors, status.code());
+}
+
+} // namespace weft::tools

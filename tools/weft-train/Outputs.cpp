@@ -1,0 +1,106 @@
+#include "Outputs.h"
+
+#include "CommandLine.h"
+#include "Paths.h"
+#include "Progress.h"
+#include "weft/Support/File.h"
+
+#include <filesystem>
+
+namespace weft::tools {
+
+namespace fs = std::filesystem;
+using models::Pretrained;
+
+static std::vector<NamedPath> inputsOf(const TrainSettings &settings,
+                                       const std::vector<std::string> &data) {
+  std::vector<NamedPath> inputs = {{"--topology", settings.topologyFile}};
+  for (const std::string &file : data)
+    inputs.push_back({"--data", file});
+  return inputs;
+}
+
+static std::vector<NamedPath> modelFilesOf(const TrainSettings &settings) {
+  std::vector<NamedPath> files;
+  std::error_code error;
+  for (fs::directory_iterator entry(settings.model.folder, error);
+       !error && entry != fs::directory_iterator(); entry.increment(error))
+    if (Pretrained::usesFile(entry->path().filename()))
+      files.push_back({"--init-from", entry->path()});
+  return files;
+}
+
+/// Old checkpoints are removed whole, and a changed file damages one.
+static absl::Status checkOutsideCheckpoints(const NamedPath &output,
+                                            const std::string &run) {
+  std::error_code error;
+  if (output.path.empty() || run.empty())
+    return absl::OkStatus();
+  fs::path inner = fs::weakly_canonical(fs::absolute(output.path, error), error)
+                       .lexically_relative(fs::weakly_canonical(
+                           fs::absolute(run, error), error));
+  if (inner.empty() || !inner.begin()->string().starts_with("step-") ||
+      inner.begin()->has_extension())
+    return absl::OkStatus();
+  return invalidArgument(output.flag, " would write into the checkpoint '",
+                         (run / *inner.begin()).string(), "'");
+}
+
+/// An export replaces files by name, and does not follow links.
+static absl::Status checkSpared(const NamedPath &file,
+                                const std::string &exportDir) {
+  std::error_code error;
+  for (const fs::path &path :
+       {fs::absolute(file.path, error), fs::weakly_canonical(file.path, error)})
+    if (Pretrained::usesFile(path.filename()) &&
+        areSamePath(path.parent_path(), exportDir))
+      return invalidArgument("--export would overwrite '", file.path,
+                             "', which belongs to ", file.flag);
+  return absl::OkStatus();
+}
+
+static absl::Status prepareExport(const TrainSettings &settings,
+                                  std::vector<NamedPath> others) {
+  const std::string &folder = settings.exportDir;
+  for (const std::string &file : flagFiles())
+    others.push_back({"--flagfile", file});
+  if (!areSamePath(folder, settings.model.folder))
+    std::ranges::move(modelFilesOf(settings), std::back_inserter(others));
+  for (const NamedPath &file : others)
+    WEFT_RETURN_IF_ERROR(checkSpared(file, folder));
+  WEFT_RETURN_IF_ERROR(
+      checkOutsideCheckpoints({"--export", folder}, settings.checkpointDir));
+  absl::Status status = createFolder(folder);
+  if (status.ok())
+    status = checkWritable(folder + "/.weft-trial");
+  return status.ok() ? status
+                     : invalidArgument("cannot export to '", folder,
+                                       "': ", status.message());
+}
+
+absl::Status prepareOutputs(const TrainSettings &settings,
+                            const std::vector<std::string> &dataFiles) {
+  std::vector<NamedPath> inputs = inputsOf(settings, dataFiles),
+                         outputs = {{"--report", settings.report},
+                                    {"--emit-ir", settings.emitIR}};
+  if (!settings.dryRun) {
+    outputs.insert(outputs.end(), {{"--profile", settings.profile},
+                                   {"--metrics", settings.metrics}});
+    std::vector<NamedPath> all = inputs;
+    all.insert(all.end(), outputs.begin(), outputs.end());
+    if (!settings.exportDir.empty())
+      WEFT_RETURN_IF_ERROR(prepareExport(settings, all));
+    // The other outputs may lie in it.
+    if (!settings.checkpointDir.empty())
+      WEFT_RETURN_IF_ERROR(createFolder(settings.checkpointDir));
+  }
+  for (const NamedPath &output : outputs)
+    WEFT_RETURN_IF_ERROR(
+        checkOutsideCheckpoints(output, settings.checkpointDir));
+  std::ranges::move(modelFilesOf(settings), std::back_inserter(inputs));
+  WEFT_RETURN_IF_ERROR(checkOutputs(outputs, std::move(inputs)));
+  return settings.dryRun ? absl::OkStatus()
+                         : Progress::checkHoldsMetrics(settings.metrics);
+}
+
+} // namespace weft::tools

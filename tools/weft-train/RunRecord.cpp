@@ -1,0 +1,122 @@
+#include "RunRecord.h"
+
+#include "Paths.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+
+namespace weft::tools {
+
+using absl::StrCat;
+
+constexpr const char *FromSeed = "seed", *Unreadable = "unknown";
+
+static std::string describeDesign(const models::Recipe &recipe) {
+  const models::ModelConfig &model = recipe.model;
+  const nn::RotaryScaling &scaling = model.rotaryScaling;
+  return absl::StrCat(
+      "design ", int(recipe.design), ", epsilon ",
+      model.normEpsilon.value_or(0), ", window ", model.window, ", rotary ",
+      absl::StrJoin({model.rotaryBase.value_or(0),
+                     double(model.rotarySize.value_or(0)), scaling.factor,
+                     double(scaling.originalContext), scaling.lowTurns,
+                     scaling.highTurns},
+                    " "));
+}
+
+static std::string describeWeights(const models::Pretrained &model) {
+  if (model.folder.empty())
+    return FromSeed;
+  absl::StatusOr print = model.fingerprint();
+  return print.ok() ? StrCat(*print) : Unreadable;
+}
+
+RunRecord RunRecord::of(const TrainSettings &settings, const Corpus &corpus) {
+  const models::Recipe &recipe = settings.recipe;
+  auto exact = [](double value) { return absl::StrFormat("%.15g", value); };
+  RunRecord record;
+  record.design = describeDesign(recipe);
+  record.order =
+      StrCat("seed ", recipe.seed, ", batches of ", recipe.batch, " x ",
+             recipe.length, " and ", corpus.size(), " tokens");
+  record.values = {{"data", StrCat(corpus.fingerprint())},
+                   {"init-from", describeWeights(settings.model)},
+                   {"update-every", StrCat(recipe.updateEvery)},
+                   {"steps", StrCat(recipe.steps)},
+                   {"lr", exact(recipe.learningRate)},
+                   {"warmup", StrCat(recipe.warmup)},
+                   {"clip", exact(recipe.clip)},
+                   {"weight-decay", exact(recipe.weightDecay)},
+                   {"dropout", exact(recipe.model.dropout)},
+                   {"dtype", toString(recipe.model.precision.compute)}};
+  return record;
+}
+
+RunRecord RunRecord::parse(const std::string &text) {
+  std::vector<std::string> lines = absl::StrSplit(text, '\n');
+  lines.resize(std::max<size_t>(lines.size(), 2));
+  RunRecord record;
+  record.design = lines[0];
+  record.order = lines[1];
+  for (const std::string &line : absl::MakeSpan(lines).subspan(2))
+    record.values.insert(
+        std::pair<std::string, std::string>(absl::StrSplit(line, '=')));
+  return record;
+}
+
+std::string RunRecord::text() const {
+  return StrCat(design, "\n", order, "\n",
+                absl::StrJoin(values, "\n", absl::PairFormatter("=")));
+}
+
+void RunRecord::followWeights(const std::string &earlier,
+                              const TrainSettings &settings) {
+  const std::string &folder = settings.model.folder;
+  std::string own = std::exchange(values["init-from"], earlier);
+  // An export in place has replaced the weights that the run began with.
+  if (own == Unreadable || areSamePath(folder, settings.exportDir))
+    return settings.note("the weights come from the checkpoint, not from '" +
+                         folder + "'");
+  settings.warn(
+      StrCat("the checkpoint's run began with other weights than ",
+             own == FromSeed ? "the seed's" : "those in '" + folder + "'",
+             ", and it is that run which goes on"),
+      {"to start from these, give a new --checkpoint-dir"});
+}
+
+absl::Status RunRecord::follow(const RunRecord &earlier,
+                               const TrainSettings &settings) {
+  if (earlier.design != design)
+    return invalidArgument("the checkpoint in '", settings.checkpointDir,
+                           "' is of a model with other settings\n  it had ",
+                           absl::CEscape(earlier.design), "\n  this has ",
+                           design,
+                           "\n  help: give the same --model or --init-from");
+  if (earlier.order != order)
+    settings.warn(
+        StrCat("the data will come in another order: the checkpoint had ",
+               absl::CEscape(earlier.order), ", but this run has ", order));
+  for (const auto &[name, old] : earlier.values) {
+    if (!values.contains(name) || values[name] == old)
+      continue;
+    std::string change =
+        StrCat("the checkpoint had --", name, "=", absl::CEscape(old),
+               ", but this run has ", values[name]);
+    if (name == "update-every")
+      return invalidArgument(change, "\n  help: give the same, since its "
+                                     "gradients and its schedule count by it");
+    if (name == "init-from")
+      followWeights(old, settings);
+    else if (name == "data")
+      settings.warn(StrCat("the data in '", settings.data,
+                           "' is not what the checkpoint was trained on"));
+    // To train a run further is usual.
+    else if (name == "steps")
+      settings.note(change + ", so the rate now decays until then");
+    else
+      settings.warn(change);
+  }
+  return absl::OkStatus();
+}
+
+} // namespace weft::tools
