@@ -35,7 +35,7 @@ weft_add_unit_test(Conformance AttentionTest.cpp BitsTest.cpp KernelTest.cpp Los
 weft_add_unit_test(Trace AbsentAxesTest.cpp ChecksTest.cpp ControlFlowTest.cpp ErrorsTest.cpp
                    GradTest.cpp JitTest.cpp LayoutSearchTest.cpp MicrobatchTest.cpp OpsTest.cpp
                    PipelineTest.cpp PlanTest.cpp WarningsTest.cpp)
-weft_add_unit_test(Import MutationTest.cpp RecordedTest.cpp TestDataTest.cpp)
+weft_add_unit_test(Import MutationTest.cpp RecordedTest.cpp ReductionsTest.cpp TestDataTest.cpp)
 set(WEFT_STABLEHLO_TESTDATA ${PROJECT_SOURCE_DIR}/../shared/data/stablehlo CACHE PATH
     "Programs from stablehlo/testdata in openxla/stablehlo; without them, their test is skipped")
 target_compile_definitions(ImportTests PRIVATE STABLEHLO_TESTDATA="${WEFT_STABLEHLO_TESTDATA}")

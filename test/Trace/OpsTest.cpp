@@ -136,6 +136,7 @@ TEST(Ops, EachAttentionMaskHidesWhatItSays) {
   EXPECT_TENSOR(seen({.causal = true, .window = 2}), "f32[4]", 0, 0.5, 1.5,
                 2.5);
   EXPECT_TENSOR(seen({.keyMask = arange(4) < 3}), "f32[4]", 1, 1, 1, 1);
+  EXPECT_TENSOR(seen({.keyMask = 3 - arange(4)}), "f32[4]", 1, 1, 1, 1);
   EXPECT_TENSOR(
       seen({.keyMask = arange(4) != 2, .segments = floorDivide(arange(4), 2)}),
       "f32[4]", 0.5, 0.5, 3, 3);
