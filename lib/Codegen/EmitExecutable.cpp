@@ -82,8 +82,10 @@ namespace {
 
 class Emitter {
 public:
-  Emitter(FuncOp function, Executable &executable, CodeGenerator &generator)
+  Emitter(FuncOp function, Executable &executable, CodeGenerator &generator,
+          Timetables &timetables)
       : function(function), executable(executable), generator(generator),
+        timetables(timetables),
         turns(executable, executable.stages.emplace_back()) {}
 
   /// Adds the function as the executable's next stage.
@@ -205,7 +207,7 @@ private:
     }
     store();
     --depth;
-    turns.endLoop(pipelineOf(loop).timetable(loop.getLength()));
+    turns.endLoop(timetables.of(loop));
     return success();
   }
 
@@ -360,6 +362,7 @@ private:
   FuncOp function;
   Executable &executable;
   CodeGenerator &generator;
+  Timetables &timetables;
   TurnList turns;
   DenseMap<Value, BufferRef> buffers;
   DenseMap<Operation *, StepRange> stepsOf;
@@ -386,8 +389,9 @@ FailureOr<Executable> emitExecutable(ModuleOp module,
     executable.pipeline = {axis, schedule, route.chunks};
   if (failed(describePorts(functions, executable)))
     return failure();
+  Timetables timetables;
   for (FuncOp function : functions)
-    if (failed(Emitter(function, executable, *generator).run()))
+    if (failed(Emitter(function, executable, *generator, timetables).run()))
       return failure();
   if (auto layers = module->getAttrOfType<mlir::ArrayAttr>(attr::Layers))
     for (auto [stage, text] : llvm::zip(

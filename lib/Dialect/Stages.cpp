@@ -68,6 +68,16 @@ std::optional<int> stageOf(FuncOp function) {
   return numberOn(function, attr::Stage);
 }
 
+const Timetable &Timetables::of(ScanOp loop) {
+  Pipelining pipeline = pipelineOf(loop);
+  auto [entry, isNew] =
+      known.try_emplace({pipeline.schedule, pipeline.route.stages,
+                         pipeline.route.chunks, loop.getLength()});
+  if (isNew)
+    entry->second = pipeline.timetable(loop.getLength());
+  return entry->second;
+}
+
 std::optional<StageMap> stagesOf(Port port) {
   auto numbers = port.get<mlir::DenseI64ArrayAttr>(attr::Stages);
   if (!numbers || numbers.empty())

@@ -108,8 +108,8 @@ struct Destination {
 
 class Assignment {
 public:
-  Assignment(FuncOp function, bool overlaps)
-      : function(function), overlaps(overlaps) {}
+  Assignment(FuncOp function, bool overlaps, Timetables &timetables)
+      : function(function), overlaps(overlaps), timetables(timetables) {}
 
   void run() {
     copySharedResults();
@@ -371,7 +371,7 @@ private:
     for (Storage &storage : storages)
       if (!storage.input && !storage.output)
         temporaries.push_back(&storage);
-    Rings rings(function, spans);
+    Rings rings(function, spans, timetables);
     for (Storage *storage : temporaries)
       storage->slots = rings.slotsFor(storage->life, storage->sentAt);
     auto lifeOf = [&](Storage *s) {
@@ -422,6 +422,7 @@ private:
 
   FuncOp function;
   bool overlaps;
+  Timetables &timetables;
   int clock = 0;
   DenseMap<Operation *, std::pair<int, int>> spans;
   DenseMap<Value, int> lastUse;
@@ -438,9 +439,11 @@ private:
 class AssignBuffers
     : public ProgramPass<impl::AssignBuffersBase<AssignBuffers>> {
   LogicalResult runOn(FuncOp function) override {
-    Assignment(function, targetOf(function).isGpu()).run();
+    Assignment(function, targetOf(function).isGpu(), timetables).run();
     return success();
   }
+
+  Timetables timetables;
 };
 
 } // namespace

@@ -6,14 +6,14 @@ namespace weft::ir {
 
 using Moment = Timetable::Moment;
 
-Rings::Rings(FuncOp function, const Steps &steps) {
+Rings::Rings(FuncOp function, const Steps &steps, Timetables &timetables) {
   ScanOp scan = microbatchLoopOf(function);
   if (!scan || !stageOf(function))
     return;
-  timetable = pipelineOf(function).timetable(scan.getLength());
+  timetable = &timetables.of(scan);
   loop = steps.at(scan);
   for (HandoverOp handover : scan.getOps<HandoverOp>())
-    if (handover.getSegment() < timetable.route.segments())
+    if (handover.getSegment() < timetable->route.segments())
       starts[steps.at(handover).first] = int(handover.getSegment());
 }
 
@@ -35,8 +35,8 @@ int64_t Rings::slotsFor(const Lifetime &life, int sentAt) {
   auto [entry, isNew] = known.try_emplace({first, last});
   // Sends and receives run beside the work of other microbatches.
   if (isNew && (first.phase != Moment::Run || sentAt >= 0 ||
-                timetable.isInterrupted(first.segment, last.segment)))
-    entry->second = timetable.mostBetween(first, last);
+                timetable->isInterrupted(first.segment, last.segment)))
+    entry->second = timetable->mostBetween(first, last);
   return entry->second;
 }
 

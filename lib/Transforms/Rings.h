@@ -15,7 +15,7 @@ public:
   using Steps = DenseMap<Operation *, std::pair<int, int>>;
 
   /// `steps` has the first and last step of every op, in the terms of lives.
-  Rings(FuncOp function, const Steps &steps);
+  Rings(FuncOp function, const Steps &steps, Timetables &timetables);
 
   /// 0 if one buffer with that life will do. `sentAt` is the step of the last
   /// handover that sends it, or -1.
@@ -30,7 +30,7 @@ private:
   /// The one that runs up to the step.
   int segmentAt(int step) const;
 
-  Timetable timetable;
+  const Timetable *timetable = nullptr;
   std::pair<int, int> loop;
   /// The segment that starts at each handover's step.
   std::map<int, int> starts;

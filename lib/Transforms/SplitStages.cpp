@@ -20,10 +20,47 @@ namespace weft::ir {
 
 namespace {
 
+/// How an argument or result is dealt out to the stages.
+struct Parts {
+  Parts(Port port, int stages) : port(port) {
+    StageMap given = stagesOf(port).value_or(StageMap());
+    isCut = given.isCut();
+    list = std::move(given.parts);
+    if (list.empty())
+      for (int stage = 0; stage < stages; ++stage)
+        list.push_back({stage, 0, port.globalType().shape[0]});
+  }
+
+  Shape shapeOf(const StageMap::Part &part) const {
+    Shape shape = ir::shapeOf(port.value());
+    return isCut ? shape.with(0, part.end - part.begin) : shape;
+  }
+
+  /// The number of the part that the op slices from a cut argument.
+  std::optional<size_t> slicedBy(Operation *op) const {
+    auto slice = dyn_cast<SliceOp>(op);
+    if (!slice || !isa<FuncOp>(op->getParentOp()) || segmentOf(op) ||
+        slice.getStride()[0] != 1)
+      return std::nullopt;
+    int64_t begin = slice.getStart()[0];
+    auto part =
+        std::ranges::lower_bound(list, begin, {}, &StageMap::Part::begin);
+    if (part == list.end() || part->begin != begin ||
+        ir::shapeOf(slice) != shapeOf(*part))
+      return std::nullopt;
+    return part - list.begin();
+  }
+
+  Port port;
+  std::vector<StageMap::Part> list;
+  bool isCut;
+};
+
 /// An argument or result of a stage.
 struct Slot {
   Port port;
   StageMap::Part part;
+  bool isCut;
   Value value;
 };
 
@@ -31,45 +68,20 @@ using Slots = std::vector<SmallVector<Slot>>;
 
 } // namespace
 
-static std::vector<StageMap::Part> partsOf(Port port, int stages) {
-  if (std::optional given = stagesOf(port))
-    return given->parts;
-  std::vector<StageMap::Part> parts(stages, {0, 0, port.globalType().shape[0]});
-  for (int stage = 0; stage < stages; ++stage)
-    parts[stage].stage = stage;
-  return parts;
-}
-
-static bool isCut(Port port) {
-  return stagesOf(port).value_or(StageMap()).isCut();
-}
-
-static Shape shapeOf(Port port, const StageMap::Part &part) {
-  Shape shape = shapeOf(port.value());
-  return isCut(port) ? shape.with(0, part.end - part.begin) : shape;
-}
-
-static bool isPart(Operation *op, Port port, const StageMap::Part &part) {
-  auto slice = dyn_cast<SliceOp>(op);
-  return slice && isa<FuncOp>(op->getParentOp()) && !segmentOf(op) &&
-         shapeOf(slice) == shapeOf(port, part) &&
-         slice.getStart()[0] == part.begin && slice.getStride()[0] == 1;
-}
-
-static bool portsAreAssigned(FuncOp function) {
-  return llvm::all_of(Port::allOf(function), [](Port port) {
-    if (!isCut(port))
+static bool portsAreAssigned(FuncOp function, int stages) {
+  return llvm::all_of(Port::allOf(function), [&](Port port) {
+    Parts parts(port, stages);
+    if (!parts.isCut)
       return true;
-    std::vector parts = partsOf(port, 0);
     if (!port.isResult)
       return llvm::all_of(port.value().getUsers(), [&](Operation *user) {
-        return llvm::any_of(parts, std::bind_front(isPart, user, port));
+        return parts.slicedBy(user).has_value();
       });
     auto join = port.value().getDefiningOp<ConcatenateOp>();
     return join &&
-           llvm::all_of_zip(join.getOperands(), parts,
+           llvm::all_of_zip(join.getOperands(), parts.list,
                             [&](Value value, const StageMap::Part &part) {
-                              return shapeOf(value) == shapeOf(port, part);
+                              return shapeOf(value) == parts.shapeOf(part);
                             });
   });
 }
@@ -95,36 +107,40 @@ static bool loopIsAssigned(ScanOp loop) {
 static Slots addArguments(FuncOp function, int stages,
                           StagePrograms &programs) {
   Slots slots(stages);
-  for (Port port : Port::argumentsOf(function))
-    for (const StageMap::Part &part : partsOf(port, stages)) {
-      Value whole = port.value(),
-            own =
-                programs.blockOf(part.stage)
-                    .addArgument(toMLIR(function.getContext(),
-                                        {dtypeOf(whole), shapeOf(port, part)}),
-                                 whole.getLoc());
-      slots[part.stage].push_back({port, part, own});
-      if (!isCut(port)) {
-        programs.provide(whole, part.stage, own);
-        continue;
-      }
-      for (Operation *user : whole.getUsers())
-        if (isPart(user, port, part))
-          programs.provide(user->getResult(0), part.stage, own);
+  for (Port port : Port::argumentsOf(function)) {
+    Parts parts(port, stages);
+    Value whole = port.value();
+    SmallVector<Value> own;
+    for (const StageMap::Part &part : parts.list) {
+      own.push_back(
+          programs.blockOf(part.stage)
+              .addArgument(toMLIR(function.getContext(),
+                                  {dtypeOf(whole), parts.shapeOf(part)}),
+                           whole.getLoc()));
+      slots[part.stage].push_back({port, part, parts.isCut, own.back()});
+      if (!parts.isCut)
+        programs.provide(whole, part.stage, own.back());
     }
+    if (parts.isCut)
+      for (Operation *user : whole.getUsers())
+        if (std::optional i = parts.slicedBy(user))
+          programs.provide(user->getResult(0), parts.list[*i].stage, own[*i]);
+  }
   return slots;
 }
 
 static Slots obtainResults(FuncOp function, int stages,
                            StagePrograms &programs) {
   Slots slots(stages);
-  for (Port port : Port::resultsOf(function))
-    for (auto [i, part] : llvm::enumerate(partsOf(port, stages))) {
-      Value value = isCut(port) ? port.value().getDefiningOp()->getOperand(i)
+  for (Port port : Port::resultsOf(function)) {
+    Parts parts(port, stages);
+    for (auto [i, part] : llvm::enumerate(parts.list)) {
+      Value value = parts.isCut ? port.value().getDefiningOp()->getOperand(i)
                                 : port.value();
       slots[part.stage].push_back(
-          {port, part, programs.obtain(value, part.stage)});
+          {port, part, parts.isCut, programs.obtain(value, part.stage)});
     }
+  }
   return slots;
 }
 
@@ -137,7 +153,7 @@ static void dropUnreadBatches(Slots &slots) {
       ++holders[slot.port.index];
   for (SmallVector<Slot> &own : slots)
     llvm::erase_if(own, [&](const Slot &slot) {
-      if (!slot.port.get(attr::Batch) || isCut(slot.port) ||
+      if (!slot.port.get(attr::Batch) || slot.isCut ||
           !slot.value.use_empty() || holders[slot.port.index] == 1)
         return false;
       --holders[slot.port.index];
@@ -156,7 +172,7 @@ static void buildStage(FuncOp function, int stage,
     numbers[{slot.port.index, slot.part.begin, slot.part.end}] =
         int64_t(number);
   auto attributesOf = [&](const Slot &slot) {
-    auto [port, part, value] = slot;
+    auto [port, part, isCut, value] = slot;
     mlir::NamedAttrList all(port.isResult
                                 ? function.getResultAttrDict(port.index)
                                 : function.getArgAttrDict(port.index));
@@ -165,7 +181,7 @@ static void buildStage(FuncOp function, int stage,
     all.set(attr::Name, b.getStringAttr(port.name()));
     all.set(attr::Part,
             b.getDenseI64ArrayAttr({port.index, part.begin, part.end}));
-    if (isCut(port))
+    if (isCut)
       all.set(attr::Global,
               mlir::TypeAttr::get(toMLIR(b.getContext(), port.globalType())));
     if (std::optional like = port.getIndex(attr::Like))
@@ -199,8 +215,8 @@ private:
     if (stages == 1 || stageOf(function))
       return success();
     ScanOp loop = microbatchLoopOf(function);
-    if (!getOperation()->hasAttr(attr::Layers) || !portsAreAssigned(function) ||
-        (loop && !loopIsAssigned(loop)))
+    if (!getOperation()->hasAttr(attr::Layers) ||
+        !portsAreAssigned(function, stages) || (loop && !loopIsAssigned(loop)))
       return function.emitError(
           "expected a function as --weft-assign-stages leaves it");
     std::optional<OpCosts> costs = OpCosts::on(topology, function.getLoc());

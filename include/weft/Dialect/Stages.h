@@ -11,6 +11,8 @@
 #include "weft/Sharding/StageMap.h"
 #include "weft/Sharding/Timetable.h"
 
+#include <map>
+
 namespace weft::ir {
 
 namespace attr {
@@ -47,6 +49,16 @@ struct Pipelining {
 
 /// One stage if the enclosing module has no such axis, or an invalid pipeline.
 Pipelining pipelineOf(Operation *op);
+
+/// A timetable grows with the number of stages, so they share one.
+class Timetables {
+public:
+  /// That of a stage's microbatch loop.
+  const Timetable &of(ScanOp loop);
+
+private:
+  std::map<std::tuple<PipelineSchedule, int, int, int64_t>, Timetable> known;
+};
 
 /// Says what is wrong with the module's pipeline, if anything.
 absl::Status checkPipeline(ModuleOp module);
