@@ -127,7 +127,7 @@ static absl::Status readFormat(TokenFile &tokens) {
   if (extension != ".bin" && extension != ".dat" && extension != ".tokens")
     return invalidArgument(
         "it is not plain text, and has no header of a token file\n  help: "
-        "save text as UTF-8, not UTF-16; name a file of bare tokens *.bin");
+        "save text as UTF-8; name a file of bare tokens *.bin");
   tokens.format = Bare;
   return measureBareTokens(tokens);
 }

@@ -54,6 +54,27 @@ listMatches(const std::string &pattern) {
   return paths;
 }
 
+/// Shards of tokens often come with a README, or with the text that they are
+/// from. Far more text than that means that the text is the data.
+static absl::Status leaveOutText(const std::string &folder,
+                                 std::vector<TokenFile> &files,
+                                 std::vector<std::string> &leftOut) {
+  constexpr int64_t LongestReadme = 1 << 16, MostBytesPerToken = 16;
+  int64_t bytes = 0, tokens = 0;
+  for (const TokenFile &file : files) {
+    (file.isText() ? bytes : tokens) += file.size();
+    if (file.isText())
+      leftOut.push_back(file.path);
+  }
+  if (bytes > std::max(LongestReadme, MostBytesPerToken * tokens))
+    return invalidArgument("'", folder, "' holds both ", bytes,
+                           " bytes of text and ", tokens,
+                           " tokens\n  help: choose its files with a pattern, "
+                           "such as '*.txt'");
+  std::erase_if(files, std::mem_fn(&TokenFile::isText));
+  return absl::OkStatus();
+}
+
 static absl::StatusOr<std::vector<TokenFile>>
 openAll(const std::string &source, std::vector<std::string> &leftOut) {
   std::error_code ignored;
@@ -80,13 +101,14 @@ openAll(const std::string &source, std::vector<std::string> &leftOut) {
                                 : ""));
     files.push_back(*std::move(file));
   }
-  // Shards of tokens often come with a README or an index.
-  if (isFolder && !std::ranges::all_of(files, &TokenFile::isText)) {
-    for (const TokenFile &file : files)
-      if (file.isText())
-        leftOut.push_back(file.path);
-    std::erase_if(files, std::mem_fn(&TokenFile::isText));
-  }
+  // An empty shard has no kind to judge.
+  auto isEmpty = [](const TokenFile &file) {
+    return file.file.bytes().empty();
+  };
+  if (!std::ranges::all_of(files, isEmpty))
+    std::erase_if(files, isEmpty);
+  if (isFolder && !std::ranges::all_of(files, &TokenFile::isText))
+    WEFT_RETURN_IF_ERROR(leaveOutText(source, files, leftOut));
   return files;
 }
 

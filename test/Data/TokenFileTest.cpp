@@ -12,6 +12,16 @@ std::string counted(int count, int width, bool isBigEndian = false) {
   return bytes;
 }
 
+template <class Token>
+std::string drawn(uint32_t vocabulary) {
+  std::mt19937 random(0);
+  std::vector<Token> tokens(1 << 16);
+  for (Token &token : tokens)
+    token = Token(random() % vocabulary);
+  return {reinterpret_cast<char *>(tokens.data()),
+          tokens.size() * sizeof(Token)};
+}
+
 std::string numpyFile(const std::string &type, const std::string &shape,
                       const std::string &data,
                       const std::string &isFortran = "False") {
@@ -77,7 +87,15 @@ TEST(TokenFile, WhatIsWrongIsSaidWithTheFilesName) {
            {"a.bin", "\x1f\x8b\x08" + counted(100, 2), "gzip"},
            {"a.txt", "\x28\xb5\x2f\xfd" + counted(100, 2), "zstd"},
            {"a.txt", counted(100, 2), "not plain text"},
-           {"a.txt", "\xff\xfe" + std::string(200, 'N'), "not UTF-16"},
+           {"a.txt", "\xff\xfe" + std::string(200, 'N'), "is UTF-16"},
+           {"a.bin", "\xff\xfe" + counted(100, 2), "is UTF-16"},
+           {"a.pkl", "\x80\x03]" + std::string(999, 'N') + ".", "a pickle"},
+           {"a.tfrecord", std::string("\xe7\3\0\0", 4) + std::string(999, 'N'),
+            "not plain text"},
+           {"a.bin", drawn<uint8_t>(65), "8-bit tokens"},
+           {"a.bin", "\x78\x9c" + drawn<uint8_t>(256), "zlib"},
+           {"a.bin", drawn<float>(50257), "holds floats"},
+           {"a.bin", drawn<double>(50257), "holds floats"},
            {"a.txt", "version https://git-lfs.github.com", "git lfs pull"},
            {"a.bin", std::string("\x10\0\0\0\0\0\0\0{\"", 10), "safetensors"},
            {"a.bin", llmcFile(20240520, 1, 50, counted(100, 2)),
@@ -113,18 +131,18 @@ TEST(TokenFile, TheWidthOfBareTokensIsFoundForAnyVocabulary) {
         continue;
       std::string bytes;
       std::vector<double> tokens;
-      for (uint64_t token = 0; tokens.size() < 500;
+      for (uint64_t token = 0; tokens.size() < 5000;
            token = random() % vocabulary) {
         tokens.push_back(double(token));
         bytes.append(reinterpret_cast<char *>(&token), width);
       }
       put(folder / "a.bin", bytes);
       Corpus corpus = must(Corpus::open(folder / "a.bin"));
-      EXPECT_EQ(corpus.describe(),
-                absl::StrCat("500 tokens (bare integers, ", 8 * width, "-bit)"))
+      EXPECT_EQ(corpus.describe(), absl::StrCat("5000 tokens (bare integers, ",
+                                                8 * width, "-bit)"))
           << vocabulary;
       EXPECT_EQ(valuesOf(corpus.heldOutBatch(0, 1, 9).inputs),
-                std::vector(&tokens[450], &tokens[459]));
+                std::vector(&tokens[4500], &tokens[4509]));
     }
 }
 
@@ -132,7 +150,7 @@ TEST(TokenFile, TextIsTextInAnyEncodingThatExtendsAscii) {
   Scratch folder;
   std::string prose;
   for (int i = 0; i < 20; ++i)
-    prose += "warp\tand \xd1\x83\xd1\x82\xd0\xbe\xd0\xba, caf\xe9\r\n";
+    prose += "\2warp\tand \xd1\x83\xd1\x82\xd0\xbe\xd0\xba, caf\xe9\r\n";
   for (const std::string &bytes : {prose, "\xef\xbb\xbf" + prose})
     for (const char *name : {"book.txt", "book", "book.bin"}) {
       put(folder / name, bytes);
@@ -150,6 +168,7 @@ TEST(TokenFile, ShardsReadAsTheOneFileThatTheyMake) {
   put(folder / "part_9.npy", numpyFile("<u2", "0,", ""));
   put(folder / "part_10.bin", all.substr(74, 114));
   put(folder / "part_11.npy", numpyFile("<u2", "6,", all.substr(188)));
+  put(folder / "part_3.bin", "");
   put(folder / "README.md", "Four shards.");
   put(folder / ".hidden", counted(9, 2));
   Corpus whole = must(Corpus::open(other / "whole.bin"));
@@ -172,6 +191,8 @@ TEST(TokenFile, ShardsReadAsTheOneFileThatTheyMake) {
   EXPECT_THAT(errorOf(Corpus::open(folder / "*")), HasSubstr("cannot join"));
   EXPECT_THAT(errorOf(Corpus::open(folder / "*.dat")),
               HasSubstr("no file matches"));
+  put(folder / "book.txt", std::string(1 << 17, 'N'));
+  EXPECT_THAT(errorOf(Corpus::open(folder.path)), HasSubstr("holds both"));
   put(folder / "part_12.bin.gz", "\x1f\x8b\x08");
   EXPECT_THAT(errorOf(Corpus::open(folder.path)), HasSubstr("gzip"));
 }
