@@ -79,36 +79,63 @@ private:
                : std::nullopt;
   }
 
-  /// Where each expert has its own weights and its own examples, the examples
-  /// can go to the weights by an all-to-all, and no sum crosses devices.
+  static std::array<Value, 3> tensorsOf(DotOp op) {
+    return {op->getOperand(0), op->getOperand(1), op->getResult(0)};
+  }
+
+  static Sharding under(const Split &split, size_t i) {
+    return i < 2 ? split.operand(i) : split.result(0);
+  }
+
+  /// Leaves a weight, or its gradient, split along `kept`, and moves the other
+  /// tensors of the dot instead, if that sends much less.
+  std::optional<Split> keepWeight(DotOp op, const Split &usual, size_t index,
+                                  const Sharding &wanted,
+                                  const Axes &kept) const {
+    // Each expert has its own examples, which an all-to-all brings. Otherwise
+    // all examples are gathered or summed, which gives FSDP up.
+    constexpr int64_t AdvantageOfExperts = 2, AdvantageOfOthers = 16;
+    std::array tensors = tensorsOf(op);
+    Value weight = tensors[index];
+    Split local = chooser.choose(op, [&](Value value) {
+      return value == weight ? wanted : shardingOf(value).unsplit(kept);
+    });
+    if (!without(kept, under(local, index).reduced().usedAxes()).empty())
+      return std::nullopt;
+    int64_t whole = localBytes(weight, under(usual, index)), moved = 0;
+    bool areExperts = true;
+    for (auto [i, value] : llvm::enumerate(tensors)) {
+      areExperts &= without(kept, under(local, i).reduced().usedAxes()).empty();
+      moved += i == index ? 0 : localBytes(value, under(local, i));
+    }
+    bool pays = areExperts
+                    ? AdvantageOfExperts * moved <= whole
+                    : whole >= LargeBytes && AdvantageOfOthers * moved <= whole;
+    return pays ? std::optional(local) : std::nullopt;
+  }
+
+  /// A few examples are cheaper to send than a large weight.
   std::optional<Split> multiplyInPlace(Operation *op,
                                        const Split &usual) const {
-    constexpr int64_t Advantage = 2;
-    if (!isa<DotOp>(op))
+    auto dot = dyn_cast<DotOp>(op);
+    if (!dot)
       return std::nullopt;
-    std::array<Value, 3> tensors = {op->getOperand(0), op->getOperand(1),
-                                    op->getResult(0)};
-    auto under = [](const Split &split, size_t i) {
-      return i < 2 ? split.operand(i) : split.result(0);
-    };
-    for (auto [i, weight] : llvm::enumerate(tensors)) {
+    for (auto [i, weight] : llvm::enumerate(tensorsOf(dot))) {
       Sharding now = shardingOf(weight).reduced();
       Axes gathered =
           without(now.usedAxes(), under(usual, i).reduced().usedAxes());
-      int64_t whole = localBytes(weight, under(usual, i));
       if (gathered.empty() || chooser.batch.of(weight) != 0)
         continue;
-      Split local = chooser.choose(op, [&](Value value) {
-        return value == weight ? now : shardingOf(value).unsplit(gathered);
-      });
-      int64_t moved = 0;
-      bool staysSplit = !overlap(local.result(0).partial, gathered);
-      for (auto [j, value] : llvm::enumerate(tensors)) {
-        staysSplit &= without(gathered, under(local, j).usedAxes()).empty();
-        moved += j == i ? 0 : localBytes(value, under(local, j));
-      }
-      if (staysSplit && Advantage * moved <= whole)
+      if (std::optional local = keepWeight(dot, usual, i, now, gathered))
         return local;
+      // Experts stay in place, though FSDP gathers each of them.
+      for (const Axes &axes : now.dims)
+        if (Axes others = without(gathered, axes),
+            kept = without(gathered, others);
+            !kept.empty() && !others.empty())
+          if (std::optional local =
+                  keepWeight(dot, usual, i, now.unsplit(others), kept))
+            return local;
     }
     return std::nullopt;
   }

@@ -67,6 +67,43 @@ TEST_F(Experts, RowsGoToTheirMatrices) {
     EXPECT_EQ(toString(step.kind), "all-to-all");
 }
 
+/// Returns the bytes that the gradient of an einsum sends.
+int64_t bytesSentBy(const std::string &formula, const Shape &examples,
+                    const Shape &weights, const Mesh &mesh,
+                    const PartitionSpec &spec, const AxisNames &batch) {
+  std::mt19937 random(0);
+  Tensor w = randomTensor(random, {DType::F32, weights}),
+         x = randomTensor(random, {DType::F32, examples});
+  auto gradient = grad([&](const Tensor &matrix, const Tensor &rows) {
+    return sum(square(einsum(formula, {rows, matrix})));
+  });
+  auto step = jit(gradient, onTarget({.names = {"w", "x"},
+                                      .mesh = mesh,
+                                      .shardings = {{"w", spec}},
+                                      .batch = {{"x"}, batch}}));
+  EXPECT_TRUE(isNear(must(step(w, x)),
+                     must(jit(gradient, {.engine = Engine::Reference})(w, x)),
+                     1e-4));
+  return must(step.compile(w, x)).summary().bytesSent;
+}
+
+TEST(Weights, ExpertsStayInPlaceBesideFsdp) {
+  // Half of one expert is gathered, and half of its gradient scattered.
+  int64_t expert = int64_t(4) * 48 * 48;
+  EXPECT_LE(bytesSentBy("becd,edh->bech", {4, 2, 1, 48}, {2, 48, 48},
+                        {{"fsdp", 2}, {"expert", 2}}, {"expert", "fsdp"},
+                        {"fsdp", "expert"}),
+            expert + expert / 4);
+}
+
+TEST(Weights, AFewExamplesGoToALargeOne) {
+  for (const PartitionSpec &spec :
+       {PartitionSpec{"x"}, PartitionSpec{none, "x"}})
+    EXPECT_LE(
+        bytesSentBy("bd,dh->bh", {2, 512}, {512, 512}, {{"x", 2}}, spec, "x"),
+        16 << 10);
+}
+
 TEST_F(Experts, AGradientThatIsOnlyMovedTravelsInSixteenBits) {
   for (const CollectiveStep &step :
        collectivesOf([](const Tensor &w, Tensor h) {
