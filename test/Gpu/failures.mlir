@@ -72,7 +72,7 @@
 // RUN: env GPUSIM_MEMORY=64 GPUSIM_NCCL_MEMORY=63 not %{grid} --batch=512 2>&1 | grep "has no room for"
 
 // A toolkit compiles from a folder that the loader does not know, laid out as pip's or conda's.
-// RUN: mkdir -p %t/toolkit/lib && ln -s %{toolkit}/nvvm %t/toolkit && ln -s %{toolkit}/lib*/libnvrtc*.so.* %t/toolkit/lib
+// RUN: mkdir -p %t/toolkit/lib && ln -s %{toolkit}/nvvm %t/toolkit && ln -sf %{toolkit}/lib*/libnvrtc*.so.* %t/toolkit/lib
 // RUN: %if x86_64 %{ env CUDA_HOME=%t/toolkit /lib64/ld-linux-x86-64.so.2 --inhibit-cache \
 // RUN:   %{build}/bin/weft-compile %s --target=cuda -o %t/moved.weft %}
 

@@ -72,6 +72,11 @@ public:
   /// For a wait on others by other means. Fails, naming who is missing, if this
   /// or another process has waited too long.
   virtual absl::Status watch(bool /*isOverdue*/) { return absl::OkStatus(); }
+  /// Tells the processes that wait why this one cannot go on. They fail with
+  /// Aborted, and the cause. It fails if any is missing, and names those.
+  virtual absl::Status giveUp(const std::string & /*cause*/) {
+    return absl::OkStatus();
+  }
 };
 
 } // namespace weft

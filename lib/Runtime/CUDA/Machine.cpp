@@ -158,16 +158,19 @@ absl::Status Machine::poll(absl::FunctionRef<absl::StatusOr<bool>()> isDone) {
       trouble.Update(areReady(members).status());
     bool isOverdue =
         !communicators.empty() && waited.count() > options.timeoutSeconds;
-    if (waited > 10ms || !trouble.ok())
-      if (absl::Status roll = processes->watch(isOverdue || !trouble.ok());
-          !roll.ok())
-        return fail(
-            {roll.code(),
-             absl::StrCat(
-                 trouble.ok()
-                     ? absl::StrCat("after ", options.timeoutSeconds, " s, ")
-                     : absl::StrCat(trouble.message(), "\n  "),
-                 roll.message(), describeStall())});
+    absl::Status roll = !trouble.ok()
+                            ? processes->giveUp(std::string(trouble.message()))
+                        : waited > 10ms ? processes->watch(isOverdue)
+                                        : absl::OkStatus();
+    if (!roll.ok())
+      return fail(
+          {roll.code(),
+           absl::StrCat(
+               !trouble.ok() ? absl::StrCat(trouble.message(), "\n  ")
+               : absl::IsDeadlineExceeded(roll)
+                   ? absl::StrCat("after ", options.timeoutSeconds, " s, ")
+                   : "",
+               roll.message(), describeStall())});
     if (isOverdue)
       trouble.Update(absl::DeadlineExceededError(
           absl::StrCat("the GPUs were waited for in vain for ",

@@ -26,6 +26,7 @@ using Clock = std::chrono::steady_clock;
 
 /// Every MPI has the tags up to 32767.
 constexpr int RollCallTag = 32767;
+constexpr int MaxCauseBytes = 512;
 /// MPI counts in ints.
 constexpr int64_t MaxMessageBytes = 1 << 30;
 
@@ -34,6 +35,8 @@ constexpr int64_t MaxMessageBytes = 1 << 30;
 struct Library {
   std::mutex mutex;
   absl::Status failure;
+  /// What this process says in a roll call. It outlives the sends.
+  std::string cause;
   /// False if MPI was started here, and takes calls only from that thread.
   bool takesAnyThread = true;
 };
@@ -139,6 +142,15 @@ public:
                : absl::OkStatus();
   }
 
+  absl::Status giveUp(const std::string &cause) override {
+    std::lock_guard lock(library().mutex);
+    if (!library().failure.ok() || !isConnected || !checkUsable().ok())
+      return absl::OkStatus();
+    library().cause = cause.substr(0, MaxCauseBytes);
+    absl::Status roll = callRoll("");
+    return absl::IsAborted(roll) ? absl::OkStatus() : roll;
+  }
+
 private:
   void start() {
     std::lock_guard lock(library().mutex);
@@ -235,16 +247,29 @@ private:
     for (int peer = 0; peer < size; ++peer)
       if (MPI_Request request = MPI_REQUEST_NULL; peer != ownRank) {
         missing.insert(peer);
-        if (MPI_Isend(nullptr, 0, MPI_BYTE, peer, RollCallTag, own, &request) ==
-            MPI_SUCCESS)
+        if (MPI_Isend(library().cause.data(), int(library().cause.size()),
+                      MPI_BYTE, peer, RollCallTag, own,
+                      &request) == MPI_SUCCESS)
           MPI_Request_free(&request);
       }
+    std::string heard;
     for (Clock::time_point end = Clock::now() + 1s; Clock::now() < end;
          std::this_thread::sleep_for(1ms))
-      for (MPI_Status from;
-           hearsRollCall() && MPI_Recv(nullptr, 0, MPI_BYTE, MPI_ANY_SOURCE,
-                                       RollCallTag, own, &from) == MPI_SUCCESS;)
+      while (hearsRollCall()) {
+        std::array<char, MaxCauseBytes + 1> cause = {};
+        MPI_Status from;
+        if (MPI_Recv(cause.data(), MaxCauseBytes, MPI_BYTE, MPI_ANY_SOURCE,
+                     RollCallTag, own, &from) != MPI_SUCCESS)
+          break;
         missing.erase(from.MPI_SOURCE);
+        if (cause[0] != '\0')
+          heard = absl::StrCat("process ", from.MPI_SOURCE,
+                               " failed: ", cause.data());
+      }
+    if (missing.empty() && !library().cause.empty())
+      heard = library().cause;
+    if (!heard.empty())
+      return library().failure = absl::AbortedError(heard);
 
     std::vector listed(
         missing.begin(),

@@ -46,7 +46,9 @@ std::optional<Diagnostic> checkCoreBinding() {
   constexpr int OneCore = 2;
   std::optional seat = mpi::launchedSeat();
   cpu_set_t cores;
+  // Those who chose a binding know of it.
   if (!seat || std::getenv("SLURM_CPUS_PER_TASK") ||
+      std::getenv("OMPI_MCA_hwloc_base_binding_policy") ||
       sched_getaffinity(0, sizeof cores, &cores) != 0)
     return std::nullopt;
   int allowed = CPU_COUNT(&cores),
