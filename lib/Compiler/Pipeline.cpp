@@ -239,7 +239,8 @@ absl::StatusOr<Plan> planModule(ModuleOp module, const Topology &topology,
                   topology);
 }
 
-absl::Status prepareToInterpret(ModuleOp module) {
+absl::Status prepareToInterpret(ModuleOp module,
+                                const CompileOptions &options) {
   DiagnosticCollector collector(module.getContext());
   mlir::PassManager passes(module.getContext());
   for (auto create :
@@ -249,7 +250,8 @@ absl::Status prepareToInterpret(ModuleOp module) {
     passes.addPass(create());
   bool isReady =
       succeeded(mlir::verify(module)) && succeeded(passes.run(module));
-  return isReady ? absl::OkStatus() : toStatus(collector.diagnostics);
+  return isReady ? deliver(collector.diagnostics, options)
+                 : toStatus(collector.diagnostics);
 }
 
 absl::StatusOr<std::vector<HostTensor>>

@@ -61,9 +61,14 @@ static double quantumOf(DType dtype) {
                                : 0;
 }
 
-/// Each device may round its own part of a sum.
+/// Each device may round its own part of a sum to f16. In other dtypes, each
+/// term may be flushed.
 static double floorFor(Value value, int64_t devices) {
-  return quantumOf(dtypeOf(value)) * double(std::max<int64_t>(devices, 4));
+  constexpr int64_t MostTerms = 1 << 24;
+  DType dtype = dtypeOf(value);
+  return quantumOf(dtype) * double(dtype == DType::F16
+                                       ? std::max<int64_t>(devices, 4)
+                                       : MostTerms);
 }
 
 /// A while loop cannot hand out a value for each round, so its first round is

@@ -44,6 +44,7 @@ absl::StatusOr<Network> Network::of(Design design, const ModelConfig &config) {
 }
 
 absl::StatusOr<JitOptions> withStandardAxes(JitOptions options) {
+  size_t given = options.rules.size();
   for (const Mesh::Dimension &axis : options.mesh.axes()) {
     if (axis.name == "data" || axis.name == "fsdp")
       options.batch.axes.names.emplace_back(axis.name);
@@ -62,6 +63,8 @@ absl::StatusOr<JitOptions> withStandardAxes(JitOptions options) {
   // A table of positions is meant to stay whole.
   if (options.mesh.find("tensor") && !options.mesh.find("fsdp"))
     options.rules.push_back({"embed", none});
+  for (LogicalRule &rule : absl::MakeSpan(options.rules).subspan(given))
+    rule.isOptional = true;
   return options;
 }
 

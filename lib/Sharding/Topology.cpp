@@ -185,7 +185,8 @@ absl::Status Topology::validate() const {
 }
 
 bool Topology::hasTorus() const {
-  return std::ranges::any_of(levels, &Level::isRing);
+  return chip.multiprocessors == 0 &&
+         std::ranges::any_of(levels, &Level::isRing);
 }
 
 int64_t Topology::deviceCount() const {

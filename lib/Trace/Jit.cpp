@@ -246,7 +246,8 @@ struct JitCache::State {
           ir::compileModule(*owned.module, compileOptions(sink)));
       executable = std::make_shared<Executable>(std::move(compiled));
     } else {
-      WEFT_RETURN_IF_ERROR(ir::prepareToInterpret(*owned.module));
+      WEFT_RETURN_IF_ERROR(
+          ir::prepareToInterpret(*owned.module, compileOptions(sink)));
     }
     ExtraResults extras(*owned.module, program.resultCount);
     if (!executable || verifier)

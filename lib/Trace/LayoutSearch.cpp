@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
-
+#include <sys/resource.h>
 #include <thread>
 
 namespace weft {
@@ -155,6 +155,11 @@ void Search::work(std::vector<Job> &jobs) const {
   };
   size_t count =
       search.threads > 0 ? search.threads : std::thread::hardware_concurrency();
+  // MLIR does not check all its allocations, so a thread that finds no address
+  // space left would crash.
+  constexpr rlim_t BytesPerThread = rlim_t(1) << 30;
+  if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) == 0)
+    count = std::min<size_t>(count, limit.rlim_cur / BytesPerThread);
   std::vector<std::jthread> helpers;
   try {
     while (helpers.size() + 1 < std::min(count, jobs.size()))

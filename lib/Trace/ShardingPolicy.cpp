@@ -146,7 +146,7 @@ void ShardingPolicy::applyStateSplit(const Leaf &leaf,
   attributes.set(attr::Origin, mlir::ArrayAttr::get(context, all));
 }
 
-void ShardingPolicy::reportUnusedRules() {
+void ShardingPolicy::reportUnusedRules(bool hasGradient) {
   auto nearest = [&](StringRef pattern) -> std::vector<std::string> {
     auto best = std::ranges::min_element(paths, {}, [&](StringRef path) {
       StringRef tail =
@@ -170,9 +170,23 @@ void ShardingPolicy::reportUnusedRules() {
                   "the batch names '" + name + "', which is not an argument",
                   nearest(name)));
 
-  // A table of rules is often shared, so a spare one may be no mistake.
+  // A step's options also serve the function that creates its state, which has
+  // no activations. There, a spare rule is a mistake only if it looks like one.
+  constexpr unsigned MostTypos = 2;
+  auto hasRule = [&](const std::string &name) {
+    return std::ranges::count(options.rules, name, &LogicalRule::name) > 0;
+  };
+  auto isMistake = [&](StringRef spare) {
+    return hasGradient || llvm::none_of(tracer.logicalAxes, hasRule) ||
+           llvm::any_of(tracer.logicalAxes, [&](const std::string &name) {
+             return !hasRule(name) &&
+                    spare.edit_distance_insensitive(name) <= MostTypos;
+           });
+  };
   for (const LogicalRule &rule : options.rules)
-    if (!tracer.logicalAxes.empty() && !tracer.logicalAxes.contains(rule.name))
+    if (!rule.isOptional && !rule.axes.names.empty() &&
+        !tracer.logicalAxes.empty() &&
+        !tracer.logicalAxes.contains(rule.name) && isMistake(rule.name))
       tracer.report({.severity = Diagnostic::Severity::Warning,
                      .location = Site(rule.location).resolve(),
                      .message = "no argument or result has the logical axis '" +

@@ -28,7 +28,7 @@ public:
             mlir::NamedAttrList &attributes);
 
   /// Call it after the last leaf.
-  void reportUnusedRules();
+  void reportUnusedRules(bool hasGradient);
 
 private:
   struct Origin {

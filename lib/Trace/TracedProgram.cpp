@@ -174,10 +174,10 @@ absl::StatusOr<TracedProgram> traceProgram(const Call &call,
   ShardingPolicy policy(options, tracer, definition);
   auto function = cast<FuncOp>(program.owned.module->getBody()->front());
   mlir::Builder builder(function);
-  bool followsStages =
-      pipelineOf(function).route.stages > 1 &&
-      !function.walk([](GradOp) { return mlir::WalkResult::interrupt(); })
-           .wasInterrupted();
+  bool hasGradient =
+           function.walk([](GradOp) { return mlir::WalkResult::interrupt(); })
+               .wasInterrupted(),
+       followsStages = pipelineOf(function).route.stages > 1 && !hasGradient;
   editPorts(function, [&](ir::Port port, mlir::NamedAttrList &attributes) {
     size_t i = port.index;
     if (port.isResult) {
@@ -214,7 +214,7 @@ absl::StatusOr<TracedProgram> traceProgram(const Call &call,
         own.axis == pipelineOf(function).axis)
       attributes.set(attr::Stages, toAttribute(builder.getContext(), own));
   });
-  policy.reportUnusedRules();
+  policy.reportUnusedRules(hasGradient);
   WEFT_RETURN_IF_ERROR(toStatus(tracer.errors));
   program.warnings = std::move(tracer.warnings);
   pinFollowers(function);

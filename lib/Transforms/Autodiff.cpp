@@ -19,7 +19,10 @@ static void warnIfIndependent(GradOp grad) {
   for (size_t i = 0; i < reached.size(); ++i) {
     if (inputs.contains(reached[i]))
       return;
-    if (Operation *op = reached[i].getDefiningOp())
+    // Only the sharding of its model counts.
+    if (auto like = reached[i].getDefiningOp<ShardLikeOp>())
+      reached.insert(like->getOperand(0));
+    else if (Operation *op = reached[i].getDefiningOp())
       reached.insert_range(inputsOf(op));
   }
   if (!reached.empty())

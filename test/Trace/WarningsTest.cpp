@@ -43,6 +43,20 @@ TEST(Warnings, ARuleThatIsUsedInsideOrOverruledDrawsNone) {
             "");
 }
 
+TEST(Warnings, ASpareRuleDrawsOneInAStepButNotWhereStateIsMade) {
+  JitOptions options = {.mesh = {{"x", 2}, {"y", 2}},
+                        .rules = {{"batch", "x"}, {"mlp", "y"}}};
+  auto step = [] {
+    return grad([](const Tensor &w) { return sum(w); })(weights());
+  };
+  EXPECT_EQ(warningsOf(weights, options), "");
+  EXPECT_THAT(warningsOf(step, options), HasSubstr("'batch'"));
+  options.rules[0].isOptional = true;
+  EXPECT_EQ(warningsOf(step, options), "");
+  options.rules.push_back({"Embd", "x"});
+  EXPECT_THAT(warningsOf(weights, options), HasSubstr("'Embd'"));
+}
+
 TEST(Warnings, WithoutASinkTheyGoToStandardError) {
   auto printed = [](Warnings warnings) {
     ::testing::internal::CaptureStderr();
@@ -56,10 +70,16 @@ TEST(Warnings, WithoutASinkTheyGoToStandardError) {
 }
 
 TEST(Warnings, ALossThatIgnoresItsArgumentDrawsOne) {
-  EXPECT_THAT(warningsOf([] {
-                Tensor w = ones({2});
-                return grad([&](const Tensor &) { return sum(square(w)); })(w);
-              }),
+  auto step = [] {
+    Tensor w = ones({2});
+    return grad([&](const Tensor &given) {
+      return sum(square(shardLike(w, given)));
+    })(w);
+  };
+  EXPECT_THAT(warningsOf(step),
+              HasSubstr("does not depend on its first argument"));
+  EXPECT_THAT(errorOf(jit(step, {.warnings = Warnings::AreErrors,
+                                 .engine = Engine::Reference})()),
               HasSubstr("does not depend on its first argument"));
 }
 

@@ -27,7 +27,9 @@ parseProgram(std::string_view bytes, const std::string &fileName,
              MLIRContext *context);
 
 /// These rewrite `module`.
-absl::Status prepareToInterpret(ModuleOp module);
+absl::Status prepareToInterpret(ModuleOp module,
+                                const CompileOptions &options = {
+                                    .warnings = Warnings::Ignore});
 absl::StatusOr<Executable> compileModule(ModuleOp module,
                                          const CompileOptions &options);
 /// The same in two halves, with the program still global between them.

@@ -27,6 +27,9 @@ struct LogicalRule {
   std::string name;
   AxisNames axes;
   std::source_location location;
+  /// Whether it serves many models, so that one may lack the name without a
+  /// warning.
+  bool isOptional = false;
 
   LogicalRule(std::string name, AxisNames axes,
               std::source_location location = std::source_location::current())
