@@ -48,10 +48,17 @@ static std::string ourNameFor(const std::string &name) {
              : "";
 }
 
+static bool startsWithFlag(absl::string_view text) {
+  return absl::StartsWith(text, "--") ||
+         (absl::ConsumePrefix(&text, "-") &&
+          absl::FindCommandLineFlag(absl::StrReplaceAll(
+              text.substr(0, text.find('=')), {{"-", "_"}})));
+}
+
 /// The words of a line of a flag file. A word ends before the next flag or a
 /// comment, so a value may hold spaces without quotes.
 static std::vector<std::string> wordsOf(absl::string_view line) {
-  absl::ConsumeSuffix(&line, " \\");
+  absl::ConsumeSuffix(&line, "\\");
   std::vector<std::string> words(1);
   for (size_t i = 0; i < line.size(); ++i) {
     std::string &word = words.back();
@@ -68,7 +75,7 @@ static std::vector<std::string> wordsOf(absl::string_view line) {
         break;
       bool isName =
           word.starts_with("-") && word.find('=') == std::string::npos;
-      if (!isName && !absl::StartsWith(rest, "--")) {
+      if (!isName && !startsWithFlag(rest)) {
         word += line[i];
         continue;
       }
@@ -98,6 +105,9 @@ absl::Status Arguments::addFile(const std::string &path, int depth) {
     return invalidArgument("the flag file '", path,
                            "' is UTF-16 or binary\n  help: save it as UTF-8");
   flagFiles.push_back(path);
+  // Text that is pasted from a page has typographic quotes and spaces.
+  absl::StrReplaceAll({{"\u00a0", " "}, {"\u201c", "\""}, {"\u201d", "\""}},
+                      &bytes);
   std::vector<std::string> found;
   for (absl::string_view line :
        absl::StrSplit(absl::StripPrefix(bytes, "\xef\xbb\xbf"),
@@ -120,6 +130,12 @@ void Arguments::set(const std::string &name, Setting setting) {
              old.value, old.file.empty() ? "" : " of '" + old.file + "'",
              flag == "data" ? "; to read both, put a comma between them"
                             : "")});
+  if (!setting.file.empty() && absl::StrContains(setting.value, '$'))
+    notices.push_back(
+        {.severity = Diagnostic::Severity::Warning,
+         .message = absl::StrCat(
+             "--", flag, "=", setting.value,
+             " is taken as it is, since a flag file expands no variables")});
   words.push_back(absl::StrCat("--", name, "=", setting.value));
   old = std::move(setting);
 }
@@ -159,8 +175,12 @@ absl::Status Arguments::add(const std::vector<std::string> &given,
                              "\n  help: use --", ours);
     if (flag && !value && flag->IsOfType<bool>())
       value = "true";
-    else if (flag && !value && word + 1 != given.end())
-      value = *++word;
+    if (flag && !value && word + 1 != given.end()) {
+      if (startsWithFlag(*++word))
+        return invalidArgument("expected a value for --", withDashes(name),
+                               ", but found the flag '", *word, "'");
+      value = *word;
+    }
 
     // Abseil answers --helpfull, and names what is wrong with the others.
     if (!flag || !value)

@@ -94,6 +94,11 @@ int runTool(
   // A write past the limit of a file's size then fails with its cause.
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
   absl::StatusOr rest = parseFlags(argc, argv);
+  if (rest.ok() && rest->size() > positional)
+    rest = invalidArgument("did not expect '", (*rest)[positional],
+                           "'\n  help: put a pattern, or a value with spaces, "
+                           "in quotes\nusage: ",
+                           usage);
   absl::Status status = !rest.ok() ? rest.status()
                         : rest->size() == positional
                             ? body(*rest)

@@ -12,13 +12,15 @@ absl::Status Recipe::validate() const {
   WEFT_RETURN_IF_ERROR(model.validate());
   for (auto [name, size] : {std::pair("batch size", batch),
                             {"number of microbatches", microbatches},
-                            {"number of steps an update", updateEvery}})
+                            {"number of steps for each update", updateEvery}})
     if (size < 1 || size > MaxSize)
       return invalidArgument("expected a ", name, " from 1 to ", MaxSize,
                              ", but found ", size);
-  if (int shortest = design == Design::T5 ? 3 : 1;
-      length < shortest || length > model.context)
-    return invalidArgument("expected a sequence length from ", shortest, " to ",
+  if (int shortest = design == Design::T5 ? 3 : 1; length < shortest)
+    return invalidArgument("expected a sequence length of at least ", shortest,
+                           ", but found ", length);
+  if (length > model.context)
+    return invalidArgument("expected a sequence length of at most ",
                            model.context, ", but found ", length);
   for (auto [name, count] :
        {std::pair("steps", steps), {"warm-up steps", warmup}})

@@ -118,6 +118,17 @@ static absl::StatusOr<Files> otherFilesOf(const Pretrained &model,
   return files;
 }
 
+/// A tokenizer was put there by hand if the folder has no model, or if its
+/// model and this one were both trained from scratch, which names no tokens.
+static bool holdsUsersTokenizer(const fs::path &folder,
+                                const Pretrained &model) {
+  absl::StatusOr earlier = configIn(folder);
+  if (!earlier.ok())
+    return absl::IsNotFound(earlier.status());
+  return model.folder.empty() && !earlier->contains("transformers_version") &&
+         earlier->value("eos_token_id", nlohmann::json(0)).is_null();
+}
+
 absl::Status Pretrained::checkSavable() const {
   return otherFilesOf(*this, DType::F32).status();
 }
@@ -148,9 +159,7 @@ absl::Status Pretrained::saveAll(const std::string &to, Weights weights,
   }
   ExportOptions whole = options;
   WEFT_ASSIGN_OR_RETURN(Files files, otherFilesOf(*this, dtype));
-  // A tokenizer that was put in a folder with no model is there to be kept.
-  if (std::error_code ignored;
-      files.size() > 1 || fs::exists(fs::path(to) / ConfigFile, ignored))
+  if (files.size() > 1 || !holdsUsersTokenizer(to, *this))
     whole.replaces.insert(whole.replaces.end(), Companions.begin(),
                           Companions.end());
   whole.files.merge(files);

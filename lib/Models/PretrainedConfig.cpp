@@ -270,11 +270,16 @@ void describeT5(Settings &s, ModelConfig &c) {
   s.only("is_gated_act", {false});
   s.only("tie_word_embeddings", {true});
   s.only("scale_decoder_outputs", {true});
+  // Transformers takes a null for false here.
+  if (s.all.value("scale_decoder_outputs", json(true)).is_null())
+    s.refuse("scale_decoder_outputs", "true");
   s.only("relative_attention_num_buckets", {32});
   s.only("relative_attention_max_distance", {128});
   s.only("decoder_start_token_id", {0});
-  // The decoder reads it in place of a target that is masked.
-  s.only("pad_token_id", {0});
+  s.only("is_encoder_decoder", {true});
+  if (!s.isReading)
+    s.all["pad_token_id"] = 0;
+  describePadToken(s, c);
   if (!s.isReading && c.keyHeads != c.heads)
     s.status.Update(invalidArgument("T5 needs keys for each head"));
   c.keyHeads = c.heads;

@@ -7,7 +7,9 @@
 namespace weft::test {
 namespace {
 
-std::vector<double> resultOf(const std::string &text, const Tensor &argument) {
+/// Runs the program on a tensor of ones.
+std::vector<double> resultOf(const std::string &text, const TensorType &type) {
+  Tensor argument = must(jit([&] { return ones(type.shape, type.dtype); })());
   NamedTensors results =
       must(runNamed(Context().runtime(), must(compile(text, "test")),
                     {{"arg0", must(argument.toHost())}}));
@@ -30,7 +32,7 @@ TEST(Reductions, ScatterAddsSixteenBitsInF32) {
       }) : (tensor<2xbf16>, tensor<512x1xi32>, tensor<512xbf16>) -> tensor<2xbf16>
       return %sums : tensor<2xbf16>
     })";
-  EXPECT_THAT(resultOf(Text, ones({512}, DType::BF16)), ElementsAre(0, 512));
+  EXPECT_THAT(resultOf(Text, {DType::BF16, {512}}), ElementsAre(0, 512));
 }
 
 TEST(Reductions, EachWindowTakesItsInitialValueOnce) {
@@ -50,7 +52,7 @@ TEST(Reductions, EachWindowTakesItsInitialValueOnce) {
         return %sums : tensor<2xf32>
       })",
         length, 2 * length);
-    EXPECT_THAT(resultOf(text, ones({int64_t(2) * length})),
+    EXPECT_THAT(resultOf(text, {DType::F32, {int64_t(2) * length}}),
                 ElementsAre(length + 0.5, length + 0.5));
   }
 }

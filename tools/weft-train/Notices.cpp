@@ -52,6 +52,16 @@ static void reportTrainingFlags(const TrainSettings &settings) {
                " no weight, since --update-every=", recipe.updateEvery,
                " does not divide --steps=", recipe.steps),
         {StrCat("use --steps=", recipe.steps - left + recipe.updateEvery)});
+  if (settings.options.checkFinite &&
+      recipe.model.precision.compute == DType::F16)
+    settings.note("--check-finite also stops at a gradient's overflow, which "
+                  "loss scaling would skip");
+  if (recipe.steps > 0 && recipe.learningRate == 0)
+    settings.note("no weight changes, since --lr is 0");
+  for (auto [flag, folder] : {std::pair("export", settings.exportDir),
+                              {"checkpoint-dir", settings.checkpointDir}})
+    if (wasGiven(flag) && folder.empty())
+      settings.note(StrCat("--", flag, " is empty, so it saves nothing"));
   if (recipe.steps > 0 && recipe.warmup > recipe.steps)
     settings.note(StrCat("the run ends within its --warmup of ", recipe.warmup,
                          " steps, so the rate stays below --lr"));

@@ -78,9 +78,22 @@ static absl::Status prepareExport(const TrainSettings &settings,
                                        "': ", status.message());
 }
 
+/// All text in a folder of text is data, as the next run would find.
+static absl::Status checkOutsideText(const NamedPath &output,
+                                     const std::string &data) {
+  std::error_code ignored;
+  if (output.path.empty() ||
+      !areSamePath(fs::absolute(output.path, ignored).parent_path(), data))
+    return absl::OkStatus();
+  return invalidArgument(output.flag, " would add '", output.path,
+                         "' to the text in the folder of --data");
+}
+
 absl::Status prepareOutputs(const TrainSettings &settings,
-                            const std::vector<std::string> &dataFiles) {
-  std::vector<NamedPath> inputs = inputsOf(settings, dataFiles),
+                            const std::optional<Corpus> &corpus) {
+  std::vector<NamedPath> inputs = inputsOf(settings,
+                                           corpus ? corpus->files()
+                                                  : std::vector{settings.data}),
                          outputs = {{"--report", settings.report},
                                     {"--emit-ir", settings.emitIR}};
   if (!settings.dryRun) {
@@ -94,9 +107,12 @@ absl::Status prepareOutputs(const TrainSettings &settings,
     if (!settings.checkpointDir.empty())
       WEFT_RETURN_IF_ERROR(createFolder(settings.checkpointDir));
   }
-  for (const NamedPath &output : outputs)
+  for (const NamedPath &output : outputs) {
     WEFT_RETURN_IF_ERROR(
         checkOutsideCheckpoints(output, settings.checkpointDir));
+    if (corpus && corpus->isText())
+      WEFT_RETURN_IF_ERROR(checkOutsideText(output, settings.data));
+  }
   std::ranges::move(modelFilesOf(settings), std::back_inserter(inputs));
   WEFT_RETURN_IF_ERROR(checkOutputs(outputs, std::move(inputs)));
   return settings.dryRun ? absl::OkStatus()

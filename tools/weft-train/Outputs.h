@@ -11,7 +11,7 @@ namespace weft::tools {
 /// an input or another output, except that the export may replace the model
 /// that the run starts from.
 absl::Status prepareOutputs(const TrainSettings &settings,
-                            const std::vector<std::string> &dataFiles);
+                            const std::optional<Corpus> &corpus);
 
 } // namespace weft::tools
 

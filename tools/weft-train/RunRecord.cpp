@@ -5,6 +5,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 
+#include <filesystem>
+
 namespace weft::tools {
 
 using absl::StrCat;
@@ -31,6 +33,11 @@ static std::string describeWeights(const models::Pretrained &model) {
   return print.ok() ? StrCat(*print) : Unreadable;
 }
 
+static std::string describeFolder(const std::string &folder) {
+  std::error_code ignored;
+  return absl::CEscape(std::filesystem::canonical(folder, ignored).string());
+}
+
 RunRecord RunRecord::of(const TrainSettings &settings, const Corpus &corpus) {
   const models::Recipe &recipe = settings.recipe;
   auto exact = [](double value) { return absl::StrFormat("%.15g", value); };
@@ -49,6 +56,8 @@ RunRecord RunRecord::of(const TrainSettings &settings, const Corpus &corpus) {
                    {"weight-decay", exact(recipe.weightDecay)},
                    {"dropout", exact(recipe.model.dropout)},
                    {"dtype", toString(recipe.model.precision.compute)}};
+  if (!settings.exportDir.empty())
+    record.values["export"] = describeFolder(settings.exportDir);
   return record;
 }
 
@@ -69,19 +78,31 @@ std::string RunRecord::text() const {
                 absl::StrJoin(values, "\n", absl::PairFormatter("=")));
 }
 
-void RunRecord::followWeights(const std::string &earlier,
-                              const TrainSettings &settings) {
+absl::Status RunRecord::followWeights(const RunRecord &earlier,
+                                      const TrainSettings &settings) {
   const std::string &folder = settings.model.folder;
-  std::string own = std::exchange(values["init-from"], earlier);
-  // An export in place has replaced the weights that the run began with.
-  if (own == Unreadable || areSamePath(folder, settings.exportDir))
-    return settings.note("the weights come from the checkpoint, not from '" +
-                         folder + "'");
+  std::string own =
+      std::exchange(values["init-from"], earlier.values.at("init-from"));
+  // The run's own export has replaced the weights that were there.
+  auto exported = earlier.values.find("export");
+  if (own == Unreadable ||
+      (own != FromSeed && exported != earlier.values.end() &&
+       exported->second == describeFolder(folder))) {
+    settings.note("the weights come from the checkpoint, not from '" + folder +
+                  "'");
+    return absl::OkStatus();
+  }
+  if (areSamePath(folder, settings.exportDir))
+    return invalidArgument(
+        "the checkpoint's run began with other weights than those in '", folder,
+        "', which --export would overwrite\n  help: give a new "
+        "--checkpoint-dir to start from them, or another --export");
   settings.warn(
       StrCat("the checkpoint's run began with other weights than ",
              own == FromSeed ? "the seed's" : "those in '" + folder + "'",
              ", and it is that run which goes on"),
       {"to start from these, give a new --checkpoint-dir"});
+  return absl::OkStatus();
 }
 
 absl::Status RunRecord::follow(const RunRecord &earlier,
@@ -97,7 +118,9 @@ absl::Status RunRecord::follow(const RunRecord &earlier,
         StrCat("the data will come in another order: the checkpoint had ",
                absl::CEscape(earlier.order), ", but this run has ", order));
   for (const auto &[name, old] : earlier.values) {
-    if (!values.contains(name) || values[name] == old)
+    if (name == "export")
+      values.try_emplace(name, old);
+    if (name == "export" || !values.contains(name) || values[name] == old)
       continue;
     std::string change =
         StrCat("the checkpoint had --", name, "=", absl::CEscape(old),
@@ -105,9 +128,11 @@ absl::Status RunRecord::follow(const RunRecord &earlier,
     if (name == "update-every")
       return invalidArgument(change, "\n  help: give the same, since its "
                                      "gradients and its schedule count by it");
-    if (name == "init-from")
-      followWeights(old, settings);
-    else if (name == "data")
+    if (name == "init-from") {
+      WEFT_RETURN_IF_ERROR(followWeights(earlier, settings));
+      continue;
+    }
+    if (name == "data")
       settings.warn(StrCat("the data in '", settings.data,
                            "' is not what the checkpoint was trained on"));
     // To train a run further is usual.

@@ -23,7 +23,8 @@ public:
   absl::Status follow(const RunRecord &earlier, const TrainSettings &settings);
 
 private:
-  void followWeights(const std::string &earlier, const TrainSettings &settings);
+  absl::Status followWeights(const RunRecord &earlier,
+                             const TrainSettings &settings);
 
   std::string design, order;
   std::map<std::string, std::string> values;

@@ -154,12 +154,16 @@ static absl::Status end(const absl::Status &status,
 static absl::StatusOr<Trainer> prepare(TrainSettings &settings,
                                        std::optional<Corpus> &corpus) {
   WEFT_RETURN_IF_ERROR(settings.recipe.validate());
-  if (settings.data != "synthetic" && !settings.dryRun) {
-    WEFT_ASSIGN_OR_RETURN(corpus, Corpus::open(settings.data));
+  if (settings.data != "synthetic") {
+    // A dry run needs no data, but must not overwrite any.
+    absl::StatusOr opened = Corpus::open(settings.data);
+    if (opened.ok())
+      corpus = *std::move(opened);
+    else if (!settings.dryRun)
+      return opened.status();
   }
   if (settings.isFirst)
-    WEFT_RETURN_IF_ERROR(tools::prepareOutputs(
-        settings, corpus ? corpus->files() : std::vector{settings.data}));
+    WEFT_RETURN_IF_ERROR(tools::prepareOutputs(settings, corpus));
   if (settings.search)
     WEFT_RETURN_IF_ERROR(chooseLayout(settings));
   tools::reportIdleFlags(settings);

@@ -37,7 +37,8 @@ struct ModelConfig {
   bool tiedHead = false;
   /// Of GPT-Neo's local layers.
   int64_t window = 256;
-  /// Llama only: lookups of this token give its row no gradient.
+  /// In Llama, lookups of this token give its row no gradient. T5's decoder
+  /// reads it in place of a masked target.
   std::optional<int64_t> padToken;
 
   absl::Status validate() const;

@@ -96,8 +96,11 @@ struct T5 {
   /// The decoder reads the targets, one place late.
   Tensor logits(Forward forward, const TokenBatch &batch) const {
     Tensor encoded = encoder(forward, tokens(batch.inputs), {});
-    Tensor decoded = decoder(
-        forward, tokens(pad(slice(batch.targets, 1, 0, -1), 1, 1, 0)), encoded);
+    Tensor read = pad(slice(batch.targets, 1, 0, -1), 1, 1, 0);
+    // A lookup clamps a masked target to 0.
+    if (int64_t padToken = forward.config.padToken.value_or(0); padToken != 0)
+      read = where(read < 0, padToken, read);
+    Tensor decoded = decoder(forward, tokens(read), encoded);
     return tokens.attend(decoded) *
            (1 / std::sqrt(double(forward.config.width)));
   }
