@@ -21,6 +21,13 @@ static bool isNarrower(DType dtype, DType other) {
          byteWidth(dtype) < byteWidth(other);
 }
 
+/// An annotation can split a dimension of size 1, but no op runs on that.
+static bool canConvert(Value value) {
+  return llvm::all_of_zip(
+      shapeOf(value), shardingOf(value).dims,
+      [](int64_t size, const Axes &axes) { return size != 1 || axes.empty(); });
+}
+
 static Value convert(Value value, DType dtype, Operation *before) {
   Value result = Builder(before)(value).to(dtype);
   setShardings(result.getDefiningOp(), shardingOf(value));
@@ -52,7 +59,7 @@ static void roundFirst(Operation *op) {
     source = source->getOperand(0).getDefiningOp();
   Value result = op->getResult(0);
   std::optional<DType> dtype = roundedTo(result);
-  if (!dtype || !onlyMoves(source))
+  if (!dtype || !onlyMoves(source) || !canConvert(op->getOperand(0)))
     return;
   op->setOperand(0, convert(op->getOperand(0), *dtype, op));
   setDType(result, *dtype);
@@ -66,7 +73,7 @@ static void widenLast(Operation *op) {
   auto widening = op->getOperand(0).getDefiningOp<ConvertOp>();
   Value result = op->getResult(0);
   DType wide = dtypeOf(result);
-  if (!widening || !communicates(op) ||
+  if (!widening || !communicates(op) || !canConvert(result) ||
       !isNarrower(dtypeOf(widening.getOperand()), wide))
     return;
   auto uses = llvm::to_vector(llvm::make_pointer_range(result.getUses()));

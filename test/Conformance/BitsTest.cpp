@@ -30,6 +30,23 @@ TEST(Bits, CastsSelectsAndLayoutsKeepEveryPattern) {
     }
 }
 
+TEST(Bits, ACastBesideASplitDimensionOfSizeOneCompiles) {
+  std::mt19937 random(0);
+  for (auto [from, to] :
+       {std::pair(DType::F32, DType::BF16), {DType::BF16, DType::F32}})
+    for (auto [before, after] :
+         {std::pair(PartitionSpec{"x"}, PartitionSpec{none, "x"}),
+          {PartitionSpec{none, "x"}, PartitionSpec{"x"}}}) {
+      Tensor x = randomTensor(random, {from, {1, 6}});
+      auto cast = [=](const Tensor &given) { return given.astype(to); };
+      JitOptions options{.mesh = {{"x", 3}},
+                         .shardings = {{"arg0", before}, {"result", after}},
+                         .uneven = Uneven::Pad};
+      EXPECT_TRUE(
+          isNear(must(jit(cast, onTarget(options))(x)), must(jit(cast)(x)), 0));
+    }
+}
+
 /// Each expert has a matrix, and rows of each example.
 class Experts : public ::testing::Test {
 protected:

@@ -96,7 +96,9 @@ Tensors Generator::program(const Tensors &inputs) {
 
 RandomCase::RandomCase(int seed) {
   Generator generator(seed);
-  options = {.mesh = generator.mesh, .uneven = Uneven::Pad};
+  options = {.mesh = generator.mesh,
+             .uneven = Uneven::Pad,
+             .warnings = Warnings::Ignore};
   for (int i = 0; i < 3; ++i) {
     inputs.push_back(
         randomTensor(generator.random, {DType::I32, generator.shape()}, -2, 3));

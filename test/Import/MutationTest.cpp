@@ -135,7 +135,8 @@ TEST(Mutation, NeverCrashesOrHangsTheCompiler) {
     std::string text = mutate(programs[random() % programs.size()], random);
     std::ofstream(last) << text << "\n// seed " << seed << "\n";
     alarm(120);
-    absl::Status status = compile(text, "mutation").status();
+    absl::Status status =
+        compile(text, "mutation", {.warnings = Warnings::Ignore}).status();
     compiled += status.ok();
     EXPECT_THAT(errorOf(status), Not(HasSubstr("a fault in Weft")))
         << "seed " << seed;
