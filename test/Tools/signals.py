@@ -10,7 +10,7 @@ from pathlib import Path
 from metrics import read
 
 folder = Path(sys.argv[1])
-small = "--layers=1 --width=16 --heads=2 --seq=8 --batch=4 --sample=0".split()
+small = ["--layers=1", "--width=16", "--heads=2", "--seq=8", "--batch=4", "--sample=0"]
 
 
 def start(name, *flags, launcher=(), stdout=subprocess.DEVNULL):
