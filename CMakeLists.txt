@@ -14,6 +14,8 @@ include(WeftLayers)
 add_subdirectory(include/weft)
 add_subdirectory(lib)
 add_subdirectory(tools)
+# tools/gpu-check needs these programs, and none of the other tests.
+add_subdirectory(test/GpuCheck)
 include(WeftInstall)
 if(WEFT_BUILD_TESTS)
   enable_testing()

@@ -10,6 +10,7 @@ add_library(Weft::weft ALIAS weft)
 target_compile_features(weft PUBLIC cxx_std_20)
 target_include_directories(weft PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/compat>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(weft PUBLIC ${WEFT_ABSL}
                       PRIVATE WeftMLIR WeftMPI WeftOneDNN Threads::Threads ${CMAKE_DL_LIBS})
@@ -21,14 +22,18 @@ set_target_properties(weft ${tools} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS weft EXPORT WeftTargets)
 install(TARGETS ${tools})
 
-# These headers are the API. Once one is released, it stays on the list.
+# These headers are the API. Once one is released, it stays on the list. One that moves
+# leaves a forwarding header in include/compat.
 set(header_list ${PROJECT_SOURCE_DIR}/cmake/InstalledHeaders.txt)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header_list})
 file(STRINGS ${header_list} headers)
 foreach(header IN LISTS headers)
   cmake_path(GET header PARENT_PATH folder)
-  install(FILES ${PROJECT_SOURCE_DIR}/include/${header}
-          DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/${folder})
+  set(file ${PROJECT_SOURCE_DIR}/include/${header})
+  if(NOT EXISTS ${file})
+    set(file ${PROJECT_SOURCE_DIR}/include/compat/${header})
+  endif()
+  install(FILES ${file} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/${folder})
 endforeach()
 
 install(FILES ${PROJECT_BINARY_DIR}/include/weft/Dialect/Ops.md

@@ -1,12 +1,12 @@
 # Every build can plan for GPUs. Only compiling their kernels needs CUDA.
-set(gpu_sources GPU/CudaPrinter.cpp GPU/EpilogueCode.cpp GPU/Frame.cpp GPU/GpuGenerator.cpp
-                GPU/PlanAttention.cpp GPU/PlanBuilder.cpp GPU/PlanFusion.cpp
-                GPU/PlanLibraryMatmul.cpp GPU/PlanMatmul.cpp GPU/PlanSort.cpp
-                GPU/RowEmitter.cpp GPU/Team.cpp GPU/ThreadEmitter.cpp GPU/TileEmitter.cpp)
+set(gpu_sources CUDA/CudaPrinter.cpp CUDA/EpilogueCode.cpp CUDA/Frame.cpp CUDA/GpuGenerator.cpp
+                CUDA/PlanAttention.cpp CUDA/PlanBuilder.cpp CUDA/PlanFusion.cpp
+                CUDA/PlanLibraryMatmul.cpp CUDA/PlanMatmul.cpp CUDA/PlanSort.cpp
+                CUDA/RowEmitter.cpp CUDA/Team.cpp CUDA/ThreadEmitter.cpp CUDA/TileEmitter.cpp)
 if(WEFT_HAS_CUDA)
-  list(APPEND gpu_sources GPU/Nvptx.cpp GPU/Nvrtc.cpp)
+  list(APPEND gpu_sources CUDA/Nvptx.cpp CUDA/Nvrtc.cpp)
 else()
-  list(APPEND gpu_sources GPU/Absent.cpp)
+  list(APPEND gpu_sources CUDA/Absent.cpp)
 endif()
 
 weft_add_layer(Codegen MLIR
@@ -18,7 +18,7 @@ weft_add_layer(Codegen MLIR
   LINK WeftCudaHeaders)
 
 # The CUDA C++ kernels are compiled with each program, so the library holds their text.
-file(GLOB kernels CONFIGURE_DEPENDS GPU/Kernels/*)
+file(GLOB kernels CONFIGURE_DEPENDS CUDA/Kernels/*)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernels})
 set(table "")
 foreach(kernel IN LISTS kernels)

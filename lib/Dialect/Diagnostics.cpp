@@ -2,6 +2,8 @@
 
 #include "weft/Dialect/Program.h"
 
+#include "llvm/ADT/StringExtras.h"
+
 namespace weft::ir {
 
 SourceLocation toSource(Location location) {
@@ -40,6 +42,22 @@ Diagnostic fromMLIR(mlir::Diagnostic &diagnostic) {
       result.notes.push_back({toSource(note.getLocation()), text});
   }
   return result;
+}
+
+std::string listPaths(ArrayRef<std::string> paths) {
+  constexpr size_t MaxPaths = 2;
+  size_t shown = paths.size() > MaxPaths + 1 ? MaxPaths : paths.size();
+  return llvm::join(paths.take_front(shown), ", ") +
+         (shown < paths.size()
+              ? absl::StrCat(", and ", paths.size() - shown, " more")
+              : "");
+}
+
+void attachPaths(mlir::InFlightDiagnostic &diagnostic, MLIRContext *context,
+                 ArrayRef<std::string> paths) {
+  for (const std::string &path : paths)
+    diagnostic.getUnderlyingDiagnostic()->getMetadata().emplace_back(
+        mlir::StringAttr::get(context, path));
 }
 
 } // namespace weft::ir

@@ -2,7 +2,7 @@
 
 #include "weft/Dialect/Program.h"
 #include "weft/Dialect/Stages.h"
-#include "weft/Sharding/Topology.h"
+#include "weft/Hardware/Topology.h"
 
 namespace weft::ir {
 

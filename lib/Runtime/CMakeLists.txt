@@ -31,11 +31,12 @@ weft_add_layer(CpuRuntime
 
 set(sources CUDA/Absent.cpp)
 if(WEFT_HAS_CUDA)
-  set(sources CUDA/Autotuner.cpp CUDA/ChoiceCache.cpp CUDA/Collectives.cpp CUDA/CudaBackend.cpp
-              CUDA/CudnnGraph.cpp CUDA/Gpu.cpp CUDA/GpuMemory.cpp CUDA/GraphCache.cpp
-              CUDA/Launcher.cpp CUDA/Libraries.cpp CUDA/LibraryAttention.cpp CUDA/LibraryMatmul.cpp
-              CUDA/Machine.cpp CUDA/Profiler.cpp CUDA/Teardown.cpp CUDA/Trial.cpp
-              CUDA/WarmUp.cpp)
+  set(sources CUDA/Collectives.cpp CUDA/CudaBackend.cpp CUDA/Gpu.cpp CUDA/GpuMemory.cpp
+              CUDA/GraphCache.cpp CUDA/Launcher.cpp CUDA/Libraries.cpp CUDA/Machine.cpp
+              CUDA/Profiler.cpp CUDA/Teardown.cpp CUDA/WarmUp.cpp
+              CUDA/Autotuner/Autotuner.cpp CUDA/Autotuner/ChoiceCache.cpp CUDA/Autotuner/Trial.cpp
+              CUDA/Vendor/CudnnGraph.cpp CUDA/Vendor/LibraryAttention.cpp
+              CUDA/Vendor/LibraryMatmul.cpp)
 endif()
 weft_add_layer(CudaRuntime SOURCES CUDA/Options.cpp ${sources} DEPENDS Runtime
                LINK WeftCudaHeaders)

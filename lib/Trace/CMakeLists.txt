@@ -1,9 +1,8 @@
 weft_add_layer(Trace MLIR
-  SOURCES Attention.cpp Context.cpp Creation.cpp Einsum.cpp Grad.cpp Indexing.cpp
-          Jit.cpp Layout.cpp Math.cpp Numbers.cpp Placement.cpp Promotion.cpp
-          Random.cpp Reductions.cpp ShardingPolicy.cpp Site.cpp Tensor.cpp
-          TracedProgram.cpp Tracer.cpp Tree.cpp ExtraResults.cpp Labels.cpp
-          Collectives.cpp Regions.cpp ShardMap.cpp Sorting.cpp
-          LayoutBounds.cpp LayoutSearch.cpp LayoutSpace.cpp
+  SOURCES Context.cpp ExtraResults.cpp Jit.cpp Numbers.cpp Placement.cpp Promotion.cpp
+          ShardingPolicy.cpp Site.cpp Tensor.cpp TracedProgram.cpp Tracer.cpp Tree.cpp
+          Ops/Attention.cpp Ops/Collectives.cpp Ops/Creation.cpp Ops/Einsum.cpp Ops/Grad.cpp
+          Ops/Indexing.cpp Ops/Labels.cpp Ops/Layout.cpp Ops/Math.cpp Ops/Random.cpp
+          Ops/Reductions.cpp Ops/Regions.cpp Ops/ShardMap.cpp Ops/Sorting.cpp
   DEPENDS Compiler CpuRuntime CudaRuntime MpiRuntime
   LINK Threads::Threads)

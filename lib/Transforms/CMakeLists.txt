@@ -1,22 +1,26 @@
 weft_add_layer(Transforms MLIR
-  SOURCES ArenaLayout.cpp AssignBuffers.cpp Autodiff.cpp AxisChooser.cpp BackwardRegions.cpp
-          BackwardSweep.cpp BatchDims.cpp
-          BatchRoles.cpp CheckAccumulators.cpp CheckBarriers.cpp
-          CheckBranches.cpp CheckCarries.cpp LiftTaps.cpp Microbatch.cpp Mismatch.cpp
-          OptimizeAccumulators.cpp Vectorize.cpp WatchFinite.cpp
-          CheckDivisibility.cpp Fuse.cpp InsertReshards.cpp LegalizeDots.cpp
-          Materialization.cpp NarrowReshards.cpp Partition.cpp Phases.cpp PropagateShardings.cpp
-          Simplify.cpp SplitReductions.cpp AttachPrologues.cpp Blocks.cpp
-          Fusion/GroupFusions.cpp Fusion/HoldRows.cpp Fusion/LiveBytes.cpp
-          CombineCollectives.cpp LegalizeCollectives.cpp Motion.cpp
-          Fusion/ChunkLogits.cpp Fusion/LossRegion.cpp Fusion/Rows.cpp
-          Fusion/PadDots.cpp Fusion/Padder.cpp
-          ExpandPerDevice.cpp Provenance.cpp Replication.cpp Variance.cpp
-          OrderReductions.cpp OverlapCollectives.cpp
-          Anchors.cpp AssignStages.cpp Boundaries.cpp Homes.cpp NumberOps.cpp OpCosts.cpp
-          Rings.cpp SetTarget.cpp SplitStages.cpp Stacks.cpp StagePrograms.cpp Sums.cpp
-          Fusion/FuseAttention.cpp
-          RoundActivations.cpp
-          Fusion/ChooseEpilogue.cpp Fusion/Epilogue.cpp Fusion/FormMatmuls.cpp
-          Fusion/Joiner.cpp Fusion/MergeDots.cpp Fusion/MinCut.cpp Fusion/ProductReads.cpp
-  DEPENDS Dialect Executable)
+  SOURCES Phases.cpp SetTarget.cpp Simplify.cpp
+          Autodiff/Autodiff.cpp Autodiff/BackwardRegions.cpp Autodiff/BackwardSweep.cpp
+          Autodiff/ExpandPerDevice.cpp Autodiff/RoundActivations.cpp Autodiff/Variance.cpp
+          Autodiff/Vectorize.cpp
+          Buffers/ArenaLayout.cpp Buffers/AssignBuffers.cpp Buffers/Rings.cpp
+          Checks/CheckAccumulators.cpp Checks/CheckBarriers.cpp Checks/CheckBranches.cpp
+          Checks/CheckCarries.cpp Checks/CheckDivisibility.cpp Checks/LiftTaps.cpp
+          Checks/Mismatch.cpp Checks/WatchFinite.cpp
+          Collectives/CollectivePacking.cpp Collectives/CombineCollectives.cpp
+          Collectives/LegalizeCollectives.cpp Collectives/OrderReductions.cpp
+          Collectives/OverlapCollectives.cpp
+          Fusion/Fuse.cpp Fusion/FuseAttention.cpp Fusion/GroupFusions.cpp Fusion/HoldRows.cpp
+          Fusion/LiveBytes.cpp Fusion/SplitReductions.cpp
+          Matmul/AttachPrologues.cpp Matmul/ChooseEpilogue.cpp Matmul/ChunkLogits.cpp
+          Matmul/Epilogue.cpp Matmul/FormMatmuls.cpp Matmul/Joiner.cpp Matmul/LegalizeDots.cpp
+          Matmul/LossRegion.cpp Matmul/MergeDots.cpp Matmul/MinCut.cpp Matmul/PadDots.cpp
+          Matmul/Padder.cpp Matmul/ProductReads.cpp Matmul/Rows.cpp
+          Microbatch/BatchRoles.cpp Microbatch/LoopAccumulators.cpp Microbatch/Microbatch.cpp
+          Microbatch/OptimizeAccumulators.cpp
+          Pipeline/Anchors.cpp Pipeline/AssignStages.cpp Pipeline/Boundaries.cpp
+          Pipeline/NumberOps.cpp Pipeline/SplitStages.cpp Pipeline/Stacks.cpp
+          Pipeline/StagePlacement.cpp Pipeline/StagePrograms.cpp
+          Spmd/AxisChooser.cpp Spmd/InsertReshards.cpp Spmd/NarrowReshards.cpp Spmd/Partition.cpp
+          Spmd/PropagateShardings.cpp Spmd/Provenance.cpp Spmd/Replication.cpp
+  DEPENDS Analysis Executable)

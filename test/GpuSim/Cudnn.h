@@ -3,7 +3,7 @@
 #ifndef WEFT_TEST_GPUSIM_CUDNN_H
 #define WEFT_TEST_GPUSIM_CUDNN_H
 
-#include "../../lib/Runtime/CUDA/CudnnApi.h"
+#include "../../lib/Runtime/CUDA/Vendor/CudnnApi.h"
 #include "System.h"
 
 #include <cstring>

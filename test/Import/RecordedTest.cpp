@@ -1,4 +1,4 @@
-// Programs that JAX lowered, with its own results. tools/jax/ops.py records
+// Programs that JAX lowered, with its own results. test/Jax/ops.py records
 // them.
 
 #include "Tensors.h"

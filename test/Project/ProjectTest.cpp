@@ -81,9 +81,18 @@ TEST(Project, EachPassHasALitTest) {
       capturesOf(R"re(: Weft_Pass<"([a-z-]+)">)re",
                  must(readFile(root / "include/weft/Transforms/Passes.td")));
   EXPECT_FALSE(flags.empty());
-  for (const std::string &flag : flags)
-    EXPECT_TRUE(fs::exists(root / "test/Transforms" / (flag + ".mlir")))
-        << flag;
+  std::vector<std::string> tested;
+  for (const fs::path &file : filesIn("test/Transforms", R"(\.mlir)"))
+    tested.push_back(file.stem());
+  EXPECT_THAT(flags, ::testing::IsSubsetOf(tested));
+}
+
+TEST(Project, NoFolderOfTheLibraryIsCrowded) {
+  std::map<fs::path, int> counts;
+  for (const fs::path &file : filesIn("lib", R"(\..+)"))
+    ++counts[file.parent_path()];
+  for (const auto &[folder, count] : counts)
+    EXPECT_LE(count, 30) << folder;
 }
 
 } // namespace

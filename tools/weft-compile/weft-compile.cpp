@@ -5,7 +5,7 @@
 #include "absl/flags/flag.h"
 #include "weft/Compiler/Compiler.h"
 #include "weft/Executable/Format.h"
-#include "weft/Executable/Report.h"
+#include "weft/Planning/Report.h"
 #include "weft/Support/File.h"
 #include "weft/Support/Status.h"
 

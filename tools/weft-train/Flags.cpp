@@ -7,7 +7,7 @@
 #include "absl/flags/reflection.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "weft/Executable/Report.h"
+#include "weft/Planning/Report.h"
 #include "weft/Runtime/MPI/Join.h"
 #include "weft/Support/File.h"
 

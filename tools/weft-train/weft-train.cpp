@@ -5,7 +5,7 @@
 #include "Notices.h"
 #include "Outputs.h"
 #include "Session.h"
-#include "weft/Executable/Report.h"
+#include "weft/Planning/Report.h"
 #include "weft/Support/File.h"
 
 #include "absl/strings/str_format.h"

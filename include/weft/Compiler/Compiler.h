@@ -5,7 +5,7 @@
 #define WEFT_COMPILER_COMPILER_H
 
 #include "absl/status/statusor.h"
-#include "weft/Executable/Plan.h"
+#include "weft/Planning/Plan.h"
 #include "weft/Support/HostTensor.h"
 
 namespace weft {

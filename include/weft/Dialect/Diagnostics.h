@@ -19,6 +19,12 @@ std::string describeScope(Location location);
 /// Notes that start with "help: " become help.
 Diagnostic fromMLIR(mlir::Diagnostic &diagnostic);
 
+/// "a, b, and 129 more"
+std::string listPaths(ArrayRef<std::string> paths);
+/// Lets a program read every path that a diagnostic is about.
+void attachPaths(mlir::InFlightDiagnostic &diagnostic, MLIRContext *context,
+                 ArrayRef<std::string> paths);
+
 /// Gathers the diagnostics of a context while it lives.
 class DiagnosticCollector {
 public:

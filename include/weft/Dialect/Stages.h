@@ -8,8 +8,8 @@
 #define WEFT_DIALECT_STAGES_H
 
 #include "weft/Dialect/Program.h"
-#include "weft/Sharding/StageMap.h"
-#include "weft/Sharding/Timetable.h"
+#include "weft/Schedule/ScheduleTable.h"
+#include "weft/Schedule/StageMap.h"
 
 #include <map>
 

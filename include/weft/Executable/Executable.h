@@ -7,9 +7,9 @@
 #include "weft/Executable/HostCode.h"
 #include "weft/Executable/Step.h"
 #include "weft/Executable/Target.h"
+#include "weft/Schedule/ScheduleTable.h"
+#include "weft/Schedule/StageMap.h"
 #include "weft/Sharding/Sharding.h"
-#include "weft/Sharding/StageMap.h"
-#include "weft/Sharding/Timetable.h"
 
 #include <numeric>
 

@@ -4,7 +4,7 @@
 #define WEFT_MODELS_LAYOUTS_H
 
 #include "weft/Models/Presets.h"
-#include "weft/Trace/LayoutSearch.h"
+#include "weft/Search/LayoutSearch.h"
 
 namespace weft::models {
 

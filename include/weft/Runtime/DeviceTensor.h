@@ -3,7 +3,7 @@
 #ifndef WEFT_RUNTIME_DEVICETENSOR_H
 #define WEFT_RUNTIME_DEVICETENSOR_H
 
-#include "weft/Sharding/StageMap.h"
+#include "weft/Schedule/StageMap.h"
 
 #include <memory>
 

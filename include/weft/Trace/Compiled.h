@@ -3,7 +3,7 @@
 #ifndef WEFT_TRACE_COMPILED_H
 #define WEFT_TRACE_COMPILED_H
 
-#include "weft/Executable/Plan.h"
+#include "weft/Planning/Plan.h"
 
 #include <memory>
 

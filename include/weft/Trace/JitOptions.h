@@ -3,9 +3,9 @@
 #ifndef WEFT_TRACE_JITOPTIONS_H
 #define WEFT_TRACE_JITOPTIONS_H
 
+#include "weft/Hardware/Topology.h"
+#include "weft/Schedule/ScheduleTable.h"
 #include "weft/Sharding/Rules.h"
-#include "weft/Sharding/Timetable.h"
-#include "weft/Sharding/Topology.h"
 #include "weft/Trace/Context.h"
 #include "weft/Trace/Precision.h"
 

@@ -4,7 +4,7 @@
 #define WEFT_TRACE_TENSOR_H
 
 #include "absl/status/statusor.h"
-#include "weft/Sharding/StageMap.h"
+#include "weft/Schedule/StageMap.h"
 #include "weft/Support/HostTensor.h"
 #include "weft/Support/Status.h"
 #include "weft/Trace/Site.h"

@@ -1,8 +1,8 @@
 // Compiles all of an executable's fusions into one image.
 
-#include "../CodeGenerator.h"
-#include "../Kernels.h"
+#include "CodeGenerator.h"
 #include "KernelEmitter.h"
+#include "Kernels.h"
 #include "MachineCode.h"
 #include "mlir/Conversion/MathToLibm/MathToLibm.h"
 #include "mlir/Dialect/Math/IR/Math.h"

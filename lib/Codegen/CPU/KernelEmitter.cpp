@@ -4,8 +4,8 @@
 
 #include "KernelEmitter.h"
 
-#include "../ElementEmitter.h"
-#include "../Kernels.h"
+#include "ElementEmitter.h"
+#include "Kernels.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"

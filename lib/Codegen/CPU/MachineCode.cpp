@@ -1,6 +1,6 @@
 #include "MachineCode.h"
 
-#include "../Kernels.h"
+#include "Kernels.h"
 #include "absl/strings/str_format.h"
 #include "weft/Support/Status.h"
 #include "llvm/ExecutionEngine/Orc/CompileUtils.h"

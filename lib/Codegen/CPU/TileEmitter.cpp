@@ -1,9 +1,9 @@
 // Builds the kernel that a CPU's matmul runs on each tile of its product. A
 // unit is MatmulStep::EpilogueColumns of one row.
 
-#include "../EpilogueEmitter.h"
-#include "../Kernels.h"
+#include "EpilogueEmitter.h"
 #include "KernelEmitter.h"
+#include "Kernels.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "weft/Dialect/ControlFlow.h"

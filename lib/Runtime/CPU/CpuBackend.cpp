@@ -4,12 +4,12 @@
 
 #include "weft/Runtime/CPU/CpuBackend.h"
 
-#include "../StepRunner.h"
 #include "Arithmetic.h"
 #include "CodeImage.h"
 #include "HostMemory.h"
 #include "RemoteCollective.h"
 #include "Routine.h"
+#include "StepRunner.h"
 #include "ThreadPool.h"
 #include "weft/Executable/Format.h"
 #include "weft/Support/Checksum.h"

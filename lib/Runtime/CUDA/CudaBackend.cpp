@@ -13,13 +13,13 @@
 
 #include "weft/Runtime/CUDA/CudaBackend.h"
 
-#include "../StepRunner.h"
-#include "Autotuner.h"
+#include "CUDA/Autotuner/Autotuner.h"
+#include "CUDA/Vendor/LibraryAttention.h"
 #include "Collectives.h"
 #include "GpuMemory.h"
 #include "GraphCache.h"
-#include "LibraryAttention.h"
 #include "Profiler.h"
+#include "StepRunner.h"
 #include "WarmUp.h"
 #include "weft/Executable/Summary.h"
 

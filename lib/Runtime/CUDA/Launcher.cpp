@@ -1,7 +1,7 @@
 #include "Launcher.h"
 
-#include "LibraryAttention.h"
-#include "LibraryMatmul.h"
+#include "CUDA/Vendor/LibraryAttention.h"
+#include "CUDA/Vendor/LibraryMatmul.h"
 
 #include <bit>
 

@@ -3,7 +3,7 @@
 #ifndef WEFT_RUNTIME_CUDA_LAUNCHER_H
 #define WEFT_RUNTIME_CUDA_LAUNCHER_H
 
-#include "LibraryCall.h"
+#include "CUDA/Vendor/LibraryCall.h"
 
 namespace weft::cuda {
 

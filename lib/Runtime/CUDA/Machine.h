@@ -7,7 +7,7 @@
 #ifndef WEFT_RUNTIME_CUDA_MACHINE_H
 #define WEFT_RUNTIME_CUDA_MACHINE_H
 
-#include "ChoiceCache.h"
+#include "CUDA/Autotuner/ChoiceCache.h"
 #include "Gpu.h"
 #include "Teardown.h"
 #include "absl/functional/function_ref.h"

@@ -2,7 +2,7 @@
 // slices that q, k and v are, the join of their gradients, and the row sums.
 // The new op takes attention's place, so nothing moves.
 
-#include "../ProgramPass.h"
+#include "ProgramPass.h"
 #include "weft/Dialect/FusedAttention.h"
 
 #include <map>

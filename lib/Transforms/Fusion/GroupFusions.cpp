@@ -7,9 +7,9 @@
 // gradients' norm wait for the optimizer, which leaves one launch for each of
 // their levels.
 
-#include "../Motion.h"
-#include "../ProgramPass.h"
 #include "LiveBytes.h"
+#include "ProgramPass.h"
+#include "weft/Analysis/OpOrder.h"
 #include "weft/Dialect/FusionPlan.h"
 #include "weft/Dialect/Stages.h"
 #include "weft/Transforms/Views.h"

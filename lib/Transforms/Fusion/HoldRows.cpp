@@ -2,8 +2,8 @@
 // traffic than the partial sums take, and has no need to store a value between
 // two of its reductions.
 
-#include "../Motion.h"
-#include "../ProgramPass.h"
+#include "ProgramPass.h"
+#include "weft/Analysis/OpOrder.h"
 #include "weft/Dialect/RowPlan.h"
 
 namespace weft::ir {

@@ -4,7 +4,7 @@
 // once, and stay in cache while blocks of queries pass over them. A block
 // visits only the keys that its causal mask and window let it see.
 
-#include "../Routine.h"
+#include "CPU/Routine.h"
 #include "Packing.h"
 #include "Scores.h"
 #include "weft/Executable/AttentionSlots.h"

@@ -9,7 +9,7 @@
 //
 // Only the stretches decide the order of a sum, and they depend on k alone.
 
-#include "../Matmul.h"
+#include "CPU/Matmul.h"
 #include "Packing.h"
 
 WEFT_BEGIN_ISA

@@ -1,0 +1,2 @@
+// Version 0.1 had this header here.
+#include "weft/Search/LayoutSearch.h"

@@ -1,0 +1,95 @@
+// What a program will hold, send and take, known before it runs.
+
+#ifndef WEFT_PLANNING_PLAN_H
+#define WEFT_PLANNING_PLAN_H
+
+#include "weft/Executable/Summary.h"
+#include "weft/Planning/Prediction.h"
+
+#include <memory>
+#include <optional>
+
+namespace weft {
+
+/// Bytes are those of one device, in a pipeline's fullest stage.
+struct Plan {
+  /// A plan for a topology needs as many devices in the executable's mesh.
+  static Plan of(const std::shared_ptr<const Executable> &executable,
+                 double compileSeconds = 0,
+                 const std::optional<Topology> &topology = {});
+
+  std::shared_ptr<const Executable> executable;
+  double compileSeconds = 0;
+  Summary summary;
+  /// The elements of the arguments that a gradient is taken by.
+  int64_t parameters = 0;
+
+  /// What is held throughout: those arguments; the batch; the other arguments,
+  /// such as an optimizer's; and constants and the results that need new
+  /// memory.
+  int64_t weightBytes = 0, batchBytes = 0, stateBytes = 0, resultBytes = 0;
+
+  /// The temporaries in use. The others are gradients, their accumulators, and
+  /// gathered or cast weights.
+  struct Moment {
+    int64_t activationBytes = 0, otherBytes = 0;
+  };
+  /// One for each step.
+  std::vector<Moment> timeline;
+  /// The few largest, with how many there are of that type and line.
+  std::vector<std::pair<Temporary, int64_t>> largest;
+
+  /// Equal collectives and sends of one line are listed once.
+  struct Collective {
+    /// The first of them.
+    size_t step = 0;
+    /// These are of all of them in one run.
+    int64_t count = 0, bytesSent = 0;
+    double seconds = 0;
+  };
+  /// Those that send the most come first.
+  std::vector<Collective> collectives;
+
+  struct StageLoad {
+    Summary summary;
+    int64_t weightBytes = 0;
+    /// The most whose activations it has at once.
+    int64_t microbatchesHeld = 1;
+    /// The part of the predicted step in which it waits for other stages.
+    double idleShare = 0;
+  };
+  std::vector<StageLoad> stages;
+  int fullestStage = 0;
+  /// A pipeline's predicted turns. Without a topology they are timed on a
+  /// nominal one, and only their proportions mean anything.
+  std::vector<Event> schedule;
+
+  /// Only with a topology.
+  std::optional<Prediction> prediction;
+
+  /// The kernels, library calls, copies and collectives that the busiest device
+  /// launches in one run, with loops counted out.
+  int64_t launches = 0;
+  /// The sum over those launches of each buffer that one reads, and of each
+  /// that it writes, as if no cache held anything between them.
+  int64_t bytesMoved = 0;
+
+  /// Sets those two. A GPU step counts as its routine of a `forced` kind if it
+  /// has one, and otherwise as its default.
+  void countLaunches(absl::Span<const GpuRoutine::Kind> forced = {});
+
+  /// The argument, result or named value, or null.
+  const Port *find(const std::string &name) const;
+  /// How that lies and why, in a line for each dimension.
+  absl::StatusOr<std::string> explain(const std::string &name) const;
+
+  /// Says what would help if the plan needs more than the topology's chips have
+  /// free, or more than `availableBytes` on the devices called `where`.
+  absl::Status checkFits() const;
+  absl::Status checkFits(int64_t availableBytes,
+                         const std::string &where) const;
+};
+
+} // namespace weft
+
+#endif // WEFT_PLANNING_PLAN_H

@@ -1,0 +1,96 @@
+#include "weft/Analysis/BatchDims.h"
+
+#include "weft/Dialect/ControlFlow.h"
+
+namespace weft::ir {
+
+/// The first dimension of `value`. Reshapes lose one of size 1, so where a
+/// device has one example, the next stands in.
+uint32_t BatchDims::leading(Value value) const {
+  uint32_t bits = 1;
+  Shape shape = shapeOf(value);
+  for (int d = 0; isLocal && d + 1 < shape.rank() && shape[d] == 1; ++d)
+    bits |= 2U << d;
+  return bits;
+}
+
+BatchDims::BatchDims(FuncOp function)
+    : isLocal(function->hasAttr(attr::Partitioned)) {
+  for (Port port : Port::argumentsOf(function))
+    if (Sharding sharding = port.sharding(); port.get(attr::Batch))
+      dims[port.value()] = sharding.dims.size() > 1 && !sharding.dims[1].empty()
+                               ? 0b11
+                               : leading(port.value());
+  follow(function.front());
+}
+
+void BatchDims::follow(mlir::Block &block) {
+  auto inheritAll = [&](ValueRange copies, ValueRange originals) {
+    for (auto [copy, original] : llvm::zip(copies, originals))
+      inherit(copy, original);
+  };
+  for (Operation &op : block) {
+    if (auto flows = dyn_cast<Flows>(op)) {
+      followEdges(flows);
+      do {
+        for (mlir::Region &region : op.getRegions())
+          follow(region.front());
+      } while (followEdges(flows));
+    } else if (isKernel(&op)) {
+      mlir::Block &body = op.getRegion(0).front();
+      inheritAll(body.getArguments(), op.getOperands());
+      follow(body);
+      inheritAll(op.getResults(), yieldsOf(body));
+    } else if (auto receive = dyn_cast<ReceiveOp>(op)) {
+      dims[receive] = receive.getBatchDims();
+    } else if (auto handover = dyn_cast<HandoverOp>(op)) {
+      for (auto [result, bits] :
+           llvm::zip(op.getResults(), handover.getBatchDims()))
+        dims[result] = bits;
+    } else if (auto shardable = dyn_cast<Shardable>(op)) {
+      if (llvm::any_of(op.getOperands(), [&](Value v) { return of(v) != 0; }))
+        followRule(&op, shardable.factorRule());
+    } else {
+      // Reshards, collectives and copies keep the order of dimensions.
+      inheritAll(op.getResults(), op.getOperands());
+    }
+  }
+}
+
+void BatchDims::followRule(Operation *op, const FactorRule &rule) {
+  llvm::SmallBitVector isBatch(rule.factors.size());
+  for (auto [operand, factors] : llvm::zip(op->getOperands(), rule.operands))
+    for (auto [d, dim] : llvm::enumerate(factors))
+      if (!dim.empty() && (of(operand) >> d & 1))
+        isBatch.set(dim.front());
+  for (auto [result, factors] : llvm::zip(op->getResults(), rule.results))
+    for (auto [d, dim] : llvm::enumerate(factors))
+      if (!dim.empty() && isBatch[dim.front()])
+        dims[result] |= 1U << d;
+
+  // A reshape may split the batch, as for microbatches, or find it with one
+  // example left.
+  if (auto reshape = dyn_cast<ReshapeOp>(op);
+      reshape && of(reshape.getOperand()) != 0 && of(reshape) == 0)
+    dims[reshape] = 1U << std::min(std::countr_zero(of(reshape.getOperand())),
+                                   std::max(shapeOf(reshape).rank() - 1, 0));
+}
+
+bool BatchDims::followEdges(Flows op) {
+  bool reachedArgument = false;
+  for (const Edge &edge : op.edges())
+    for (mlir::OpOperand *source : edge.sources)
+      for (Value target : edge.targets) {
+        int growth = shapeOf(target).rank() - shapeOf(source->get()).rank();
+        uint32_t moved = of(source->get()) << (growth > 0) >> (growth < 0);
+        // A slice along the batch, such as a microbatch, still holds examples.
+        if (moved == 0 && of(source->get()) != 0)
+          moved = leading(target);
+        reachedArgument |=
+            isa<mlir::BlockArgument>(target) && (moved & ~of(target)) != 0;
+        dims[target] |= moved;
+      }
+  return reachedArgument;
+}
+
+} // namespace weft::ir

@@ -1,0 +1,27 @@
+// How each kind of step runs on a GPU.
+
+#ifndef WEFT_CODEGEN_CUDA_PLANS_H
+#define WEFT_CODEGEN_CUDA_PLANS_H
+
+#include "PlanBuilder.h"
+#include "weft/Transforms/Epilogue.h"
+
+namespace weft::ir::gpu {
+
+/// Adds the fusion's kernel, for the step's `buffers` at these positions.
+GpuLaunch launchFusion(PlanBuilder &builder, FusionOp fusion,
+                       std::vector<int> buffers);
+
+void planFusion(PlanBuilder &builder, FusionOp fusion);
+void planGroup(PlanBuilder &builder, FusionGroupOp group);
+
+/// The step's buffers are the weft.matmul's operands and results.
+void planMatmul(PlanBuilder &builder, const MatmulStep &step,
+                const Epilogue &epilogue);
+GpuRoutine planLibraryMatmul(PlanBuilder &builder, const Epilogue &epilogue);
+void planAttention(PlanBuilder &builder, const AttentionStep &step);
+void planSort(PlanBuilder &builder, const SortStep &step);
+
+} // namespace weft::ir::gpu
+
+#endif // WEFT_CODEGEN_CUDA_PLANS_H

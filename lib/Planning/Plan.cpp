@@ -1,0 +1,240 @@
+#include "weft/Planning/Plan.h"
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_format.h"
+#include "weft/Support/Status.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+namespace weft {
+
+/// A GPU step's scratch follows its answers among its results.
+static int64_t scratchBytesOf(const Executable &executable, const Step &step) {
+  int64_t bytes = 0;
+  for (size_t i = 1; step.plan >= 0 && i < step.results.size(); ++i)
+    if (std::ranges::count(executable.gpu.plans[step.plan].answers,
+                           int(step.operands.size() + i)) == 0)
+      bytes += step.results[i].bytes;
+  return bytes;
+}
+
+static void addTemporaries(Plan &plan) {
+  constexpr size_t Listed = 10;
+  const Executable &executable = *plan.executable;
+  std::vector<Plan::Moment> changes(executable.steps.size() + 1);
+  std::map<std::string, size_t> kinds;
+  for (const Temporary &temporary : executable.temporaries) {
+    auto bytes = temporary.isActivation ? &Plan::Moment::activationBytes
+                                        : &Plan::Moment::otherBytes;
+    changes[std::min<size_t>(temporary.firstStep, executable.steps.size())].*
+        bytes += temporary.type.bytes();
+    changes[std::min<size_t>(temporary.lastStep + 1, executable.steps.size())].*
+        bytes -= temporary.type.bytes();
+    auto [kind, isNew] = kinds.try_emplace(toString(temporary.type) +
+                                               toString(temporary.location),
+                                           plan.largest.size());
+    if (isNew)
+      plan.largest.emplace_back(temporary, 0);
+    ++plan.largest[kind->second].second;
+  }
+  Plan::Moment live;
+  for (size_t step = 0; step < executable.steps.size(); ++step) {
+    live = {live.activationBytes + changes[step].activationBytes,
+            live.otherBytes + changes[step].otherBytes};
+    plan.timeline.emplace_back(live).otherBytes +=
+        scratchBytesOf(executable, executable.steps[step]);
+  }
+  std::ranges::sort(plan.largest, {}, [](const auto &entry) {
+    return std::pair(-entry.first.type.bytes(), entry.first.firstStep);
+  });
+  plan.largest.resize(std::min(plan.largest.size(), Listed));
+}
+
+static void addCollectives(Plan &plan) {
+  const Executable &executable = *plan.executable;
+  std::vector<double> counts = runCounts(executable);
+  std::map<std::string, size_t> kinds;
+  for (size_t i = 0; i < counts.size(); ++i) {
+    const Step &step = executable.steps[i];
+    if (!std::holds_alternative<CollectiveStep>(step.work) &&
+        !std::holds_alternative<SendStep>(step.work))
+      continue;
+    auto [kind, isNew] =
+        kinds.try_emplace(describe(executable, step) + toString(step.location),
+                          plan.collectives.size());
+    Plan::Collective &entry =
+        isNew ? plan.collectives.emplace_back(Plan::Collective{i})
+              : plan.collectives[kind->second];
+    entry.count = saturate(double(entry.count) + counts[i]);
+    entry.bytesSent =
+        saturate(double(entry.bytesSent) + counts[i] * double(bytesSent(step)));
+    entry.seconds +=
+        plan.prediction ? counts[i] * plan.prediction->stepSeconds[i] : 0;
+  }
+  std::ranges::sort(plan.collectives, {}, [](const Plan::Collective &entry) {
+    return std::pair(-entry.bytesSent, entry.step);
+  });
+}
+
+static void addStages(Plan &plan) {
+  const Executable &executable = *plan.executable;
+  for (int stage = 0; stage < std::ssize(executable.stages); ++stage) {
+    Plan::StageLoad &load = plan.stages.emplace_back(Plan::StageLoad{
+        summarize(executable, stage), 0, microbatchesHeld(executable, stage)});
+    for (const Port &port : executable.inputs)
+      load.weightBytes +=
+          port.role == Port::Role::Parameter ? port.bytesOn(stage) : 0;
+    if (load.summary.peakBytes >
+        plan.stages[plan.fullestStage].summary.peakBytes)
+      plan.fullestStage = stage;
+  }
+  if (plan.stages.size() < 2)
+    return;
+  Prediction times =
+      plan.prediction
+          ? *plan.prediction
+          : predict(executable,
+                    Topology::nominal(executable.target != Target::Cpu,
+                                      executable.mesh.deviceCount()));
+  plan.schedule = std::move(times.schedule);
+  for (Plan::StageLoad &load : plan.stages)
+    load.idleShare = 1;
+  for (const Event &event : plan.schedule)
+    if (!event.receipt && event.end > event.start)
+      plan.stages[event.stage].idleShare -=
+          (event.end - event.start) / times.seconds;
+}
+
+Plan Plan::of(const std::shared_ptr<const Executable> &executable,
+              double compileSeconds, const std::optional<Topology> &topology) {
+  Plan plan{executable, compileSeconds, summarize(*executable)};
+  if (topology)
+    plan.prediction = predict(*executable, *topology);
+  addStages(plan);
+  for (const Port &port : executable->inputs) {
+    bool isParameter = port.role == Port::Role::Parameter;
+    (isParameter                      ? plan.weightBytes
+     : port.role == Port::Role::Batch ? plan.batchBytes
+                                      : plan.stateBytes) +=
+        port.bytesOn(plan.fullestStage);
+    plan.parameters += isParameter ? port.type.shape.elements() : 0;
+  }
+  plan.resultBytes = plan.summary.peakBytes - plan.summary.arenaBytes -
+                     plan.weightBytes - plan.batchBytes - plan.stateBytes;
+  addTemporaries(plan);
+  addCollectives(plan);
+  plan.countLaunches();
+  return plan;
+}
+
+const Port *Plan::find(const std::string &name) const {
+  for (const auto *ports :
+       {&executable->inputs, &executable->outputs, &executable->namedValues})
+    if (auto found = std::ranges::find(*ports, name, &Port::name);
+        found != ports->end())
+      return &*found;
+  return nullptr;
+}
+
+absl::StatusOr<std::string> Plan::explain(const std::string &name) const {
+  const Port *port = find(name);
+  if (!port)
+    return invalidArgument(executable->name,
+                           " has no argument, result or named value '",
+                           absl::CEscape(name), "'");
+  PartitionSpec spec = describe(port->sharding, executable->mesh);
+  std::string text = absl::StrCat(name, " ", toString(port->type), " lies as ",
+                                  toString(spec));
+  for (size_t d = 0; d < port->reasons.size(); ++d)
+    absl::StrAppend(&text, "\n  dimension ", d,
+                    spec.dims[d].names.empty()
+                        ? " is whole"
+                        : " is split over " + toString(spec.dims[d]),
+                    ": ", toString(port->reasons[d]));
+  if (!port->stages.parts.empty())
+    absl::StrAppend(&text, "\n  it is held by ",
+                    port->stages.isCut() ? "rows: " : "",
+                    toString(port->stages));
+  return text;
+}
+
+absl::Status Plan::checkFits() const {
+  if (!prediction)
+    return absl::OkStatus();
+  const Chip &chip = prediction->topology.chip;
+  return checkFits(chip.memoryBytes - chip.reservedBytes,
+                   prediction->topology.name);
+}
+
+static int64_t replicatedBytes(const Plan &plan, Port::Role role) {
+  int64_t spare = 0, devices = plan.executable->mesh.deviceCount() /
+                               std::ssize(plan.stages);
+  for (const Port &port : plan.executable->inputs)
+    if (int64_t bytes = port.bytesOn(plan.fullestStage); port.role == role)
+      spare +=
+          bytes - bytes / std::max<int64_t>(
+                              devices / sizeOf(port.sharding.usedAxes()), 1);
+  return spare;
+}
+
+/// Each with about what it could save, most first.
+static std::vector<std::string> remediesFor(const Plan &plan,
+                                            int64_t availableBytes) {
+  const Executable &executable = *plan.executable;
+  int64_t excess = plan.summary.peakBytes - availableBytes,
+          weights = replicatedBytes(plan, Port::Role::Parameter),
+          state = replicatedBytes(plan, Port::Role::Other);
+  std::multimap<int64_t, const char *, std::greater<>> remedies = {
+      {plan.summary.activationBytes,
+       "use remat (--remat=full), more microbatches, a seq axis or a smaller "
+       "batch"},
+      {state,
+       "split the optimizer's state over the data axis (--shard-optimizer)"},
+      {weights + state,
+       "split the weights over more of the mesh, as an fsdp axis does"},
+      {plan.resultBytes,
+       "donate the arguments that the step replaces, with std::move"}};
+  std::vector<std::string> help;
+  for (auto [bytes, text] : remedies)
+    if (bytes * 10 >= excess)
+      help.push_back(
+          absl::StrCat(text, ": up to ", formatBytes(bytes), " less"));
+  double all = double(plan.weightBytes + plan.stateBytes - weights - state) *
+               double(executable.mesh.deviceCount());
+  double devices =
+      std::ceil(all / double(std::max<int64_t>(availableBytes, 1)));
+  help.push_back(
+      devices > double(executable.mesh.deviceCount())
+          ? absl::StrFormat(
+                "use more devices: the weights and state alone fill %.0f",
+                devices)
+          : "use more devices, or ones with more memory");
+  return help;
+}
+
+absl::Status Plan::checkFits(int64_t availableBytes,
+                             const std::string &where) const {
+  constexpr size_t Listed = 3;
+  if (summary.peakBytes <= availableBytes)
+    return absl::OkStatus();
+  Diagnostic error{.help = remediesFor(*this, availableBytes)};
+  error.message = absl::StrCat(
+      executable->name, " does not fit ", where, ": each device ",
+      stages.size() > 1 ? absl::StrCat("of stage ", fullestStage, " ") : "",
+      "needs ", formatBytes(summary.peakBytes), ", and has ",
+      formatBytes(availableBytes), "\nweights take ", formatBytes(weightBytes),
+      ", state ", formatBytes(stateBytes), " and temporaries ",
+      formatBytes(summary.arenaBytes));
+  for (const auto &[temporary, count] :
+       absl::MakeSpan(largest).subspan(0, Listed))
+    error.notes.push_back(
+        {temporary.location,
+         absl::StrCat(formatBytes(temporary.type.bytes()), " for ",
+                      toString(temporary.type),
+                      count > 1 ? absl::StrCat(", ", count, " times") : "")});
+  return toStatus({error}, absl::StatusCode::kResourceExhausted);
+}
+
+} // namespace weft

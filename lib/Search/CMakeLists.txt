@@ -1,0 +1,4 @@
+weft_add_layer(Search
+  SOURCES LayoutBounds.cpp LayoutSearch.cpp LayoutSpace.cpp
+  DEPENDS Trace
+  LINK Threads::Threads)

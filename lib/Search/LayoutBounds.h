@@ -1,0 +1,43 @@
+// What the plans of shallow copies of a step say about the whole one.
+
+#ifndef WEFT_SEARCH_LAYOUTBOUNDS_H
+#define WEFT_SEARCH_LAYOUTBOUNDS_H
+
+#include "LayoutSpace.h"
+
+namespace weft::detail {
+
+/// Of one step, on the fullest device.
+struct Cost {
+  double seconds = 0, bytes = 0;
+};
+
+/// A step that is not pipelined: each device runs all the layers.
+struct Sketch {
+  static Sketch of(const Plan &plan, const Arrangement &arrangement,
+                   int64_t layers);
+  /// The line through two depths, at a third.
+  static Sketch extend(const Sketch &shallow, const Sketch &deeper,
+                       int64_t layers);
+
+  /// Shared perfectly among so many devices.
+  Sketch over(int64_t devices) const;
+
+  /// The least that `other` takes if it has this mesh, and no fewer
+  /// microbatches and no less remat. A pipeline's stages are taken to be
+  /// equal, and their messages free.
+  Cost boundOn(const Arrangement &other) const;
+
+  int64_t layers = 0, rounds = 1;
+  bool remat = false;
+  /// In all, and of the work that each microbatch has a part of.
+  double seconds = 0, batchSeconds = 0;
+  /// Of the arguments and results, and of the temporaries.
+  double heldBytes = 0, arenaBytes = 0;
+  /// Of one microbatch: at most, and what the layers keep for their gradients.
+  double activationBytes = 0, keptBytes = 0;
+};
+
+} // namespace weft::detail
+
+#endif // WEFT_SEARCH_LAYOUTBOUNDS_H

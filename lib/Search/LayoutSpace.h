@@ -1,0 +1,31 @@
+// Lists the layouts that a search chooses from.
+
+#ifndef WEFT_SEARCH_LAYOUTSPACE_H
+#define WEFT_SEARCH_LAYOUTSPACE_H
+
+#include "weft/Search/LayoutSearch.h"
+
+namespace weft::detail {
+
+/// A layout, and how the step would run on it.
+struct Arrangement {
+  Layout layout;
+  int64_t stages = 1, chunksPerStage = 1;
+  /// The microbatches that would really run: a device has only so many
+  /// examples.
+  int64_t rounds = 1;
+  /// Set if that is known without planning.
+  absl::Status refusal;
+};
+
+/// Those of one mesh are neighbours: first without remat, and by rising
+/// microbatches. Meshes with larger early axes come first.
+absl::StatusOr<std::vector<Arrangement>>
+listLayouts(const JitOptions &options, const SearchOptions &search);
+
+/// Less for the simpler of two layouts.
+std::array<int64_t, 4> complexityOf(const Arrangement &arrangement);
+
+} // namespace weft::detail
+
+#endif // WEFT_SEARCH_LAYOUTSPACE_H

@@ -1,0 +1,81 @@
+// Puts a heavy op between each collective and its first user, where one is
+// independent of it. The runtime then runs the two side by side.
+
+#include "ProgramPass.h"
+#include "weft/Analysis/OpOrder.h"
+#include "weft/Transforms/MatmulLayout.h"
+
+namespace weft::ir {
+
+#define GEN_PASS_DEF_OVERLAPCOLLECTIVES
+
+#include "weft/Transforms/Passes.h.inc"
+
+static Operation *nearestHeavy(Operation *op, bool isLater) {
+  do
+    op = isLater ? op->getNextNode() : op->getPrevNode();
+  while (op && !isHeavy(op));
+  return op;
+}
+
+/// The multiply-adds of a matmul; 0 for any other op.
+static double workOf(Operation *op) {
+  if (llvm::isa_and_present<MatmulOp>(op))
+    op = &op->getRegion(0).front().front();
+  auto dot = llvm::dyn_cast_if_present<DotOp>(op);
+  std::optional layout = dot ? asMatmul(dot) : std::nullopt;
+  return layout ? double(shapeOf(dot).elements()) * double(layout->step.k) : 0;
+}
+
+/// A weight's traffic is in proportion to its matmul's work, so a small matmul
+/// cannot hide that of a large one. But a collective holds its memory for as
+/// long as it runs. So `pass` moves it past heavy ops until they have done half
+/// the work of its own, which is the next one the other way, or for three.
+static void cover(Operation *op, bool isLater,
+                  llvm::function_ref<bool(Operation *)> pass) {
+  double wanted = workOf(nearestHeavy(op, !isLater)) / 2;
+  Operation *heavy = op;
+  for (int i = 0; i < 3; ++i) {
+    heavy = nearestHeavy(heavy, isLater);
+    wanted -= workOf(heavy);
+    if (!heavy || !pass(heavy) || wanted <= 0)
+      return;
+  }
+}
+
+static void startEarly(Operation *op, Schedule &schedule) {
+  auto hoist = [&](Operation *heavy) { return schedule.hoist(op, heavy); };
+  if (isa<AllGatherOp>(op))
+    return cover(op, /*isLater=*/false, hoist);
+  while (Operation *heavy = nearestHeavy(op, /*isLater=*/false))
+    if (!hoist(heavy))
+      return;
+}
+
+static void useLate(Operation *op, Schedule &schedule) {
+  cover(op, /*isLater=*/true, [&](Operation *heavy) {
+    return schedule.delayUsers(op, heavy) && !isa<AllGatherOp>(op);
+  });
+}
+
+namespace {
+
+class OverlapCollectives
+    : public ProgramPass<impl::OverlapCollectivesBase<OverlapCollectives>> {
+  LogicalResult runOn(FuncOp function) override {
+    SmallVector<Operation *> collectives;
+    function.walk([&](Operation *op) {
+      if (isCollective(op))
+        collectives.push_back(op);
+    });
+    Schedule schedule;
+    for (Operation *op : collectives)
+      startEarly(op, schedule);
+    for (Operation *op : collectives)
+      useLate(op, schedule);
+    return success();
+  }
+};
+
+} // namespace
+} // namespace weft::ir

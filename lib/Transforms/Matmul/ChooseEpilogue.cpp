@@ -1,0 +1,289 @@
+// An epilogue is chosen in three steps:
+//
+// 1. Grow: collect the ops after the dot that one tile of the product suffices
+//    for, and whose other operands can be ready before the dot.
+// 2. Cut: store what something can only read from memory, and the fewest bytes
+//    from which later kernels can compute the rest again. So the backward pass
+//    gets an activation's 16-bit input, and not its f32 intermediates.
+// 3. Pull: take in the cheap ops that lead to the other operands.
+
+#include "ChooseEpilogue.h"
+
+#include "MinCut.h"
+#include "ProductReads.h"
+#include "weft/Analysis/Materialization.h"
+#include "weft/Dialect/ControlFlow.h"
+
+#include <queue>
+
+namespace weft::ir {
+namespace {
+
+/// More would not fit in the registers that the accumulators leave.
+constexpr size_t MaxBuffers = 16;
+constexpr int MaxCost = 256;
+/// These bound the time that one dot takes.
+constexpr size_t MaxMembers = 128, MaxHoisted = 256;
+
+/// Kernels hold no f64, and empty tensors have no tiles.
+bool hasTileTypes(Operation *op) {
+  return llvm::all_of(
+      llvm::concat<Value>(op->getOperands(), op->getResults()), [](Value v) {
+        return dtypeOf(v) != DType::F64 && shapeOf(v).elements() > 0;
+      });
+}
+
+bool isTotal(Operation *op) {
+  auto sum = dyn_cast<ReduceOp>(op);
+  return sum && sum.isLinear() && typeOf(sum) == TensorType{DType::F32};
+}
+
+/// Whether a matmul reads `value`, perhaps cast or rearranged.
+bool feedsMatmul(Value value) {
+  return llvm::any_of(value.getUses(), [](mlir::OpOperand &use) {
+    Operation *user = use.getOwner();
+    return (isa<DotOp, MatmulOp>(user) && use.getOperandNumber() < 2) ||
+           (isa<ConvertOp, ReshapeOp>(user) && feedsMatmul(user->getResult(0)));
+  });
+}
+
+/// Matmuls may read a weight after this one has started, so an update in the
+/// epilogue could not overwrite it.
+bool isDonatedWeight(Value value) {
+  auto argument = dyn_cast<mlir::BlockArgument>(beforeReshapes(value));
+  auto function = dyn_cast_if_present<FuncOp>(
+      argument ? argument.getOwner()->getParentOp() : nullptr);
+  return function &&
+         Port::argument(function, argument.getArgNumber()).get(attr::Donated) &&
+         feedsMatmul(argument);
+}
+
+bool needsMemory(Value value) {
+  return llvm::any_of(value.getUses(), [](mlir::OpOperand &use) {
+    Operation *user = use.getOwner();
+    if (isa<ReshapeOp>(user))
+      return needsMemory(user->getResult(0));
+    return !isFusible(user) ||
+           (isa<ScatterOp>(user) && use.getOperandNumber() == 0);
+  });
+}
+
+int costOf(Operation *op) {
+  auto pointwise = dyn_cast<Pointwise>(op);
+  return pointwise ? pointwise.cost() : 0;
+}
+
+class Chooser {
+public:
+  Chooser(DotOp dot, int64_t columns, Schedule &schedule)
+      : dot(dot), schedule(schedule), reads(dot, columns) {}
+
+  /// Nothing if the kernel would be too large.
+  std::optional<EpilogueChoice> run(size_t maxMembers) {
+    grow(maxMembers);
+    cut();
+    pull();
+    if (choice.inputs.size() + choice.roots.size() > MaxBuffers ||
+        cost > MaxCost)
+      return std::nullopt;
+    return std::move(choice);
+  }
+
+private:
+  bool isReady(Value value) {
+    if (isDonatedWeight(value))
+      return false;
+    Operation *op = value.getDefiningOp();
+    if (!op || op->getBlock() != dot->getBlock() || schedule.isBefore(op, dot))
+      return true;
+    if (auto known = ready.find(op); known != ready.end())
+      return known->second;
+    ready[op] = false;
+    bool isLight = isa<ConstantOp, AxisIndexOp>(op) || isFusible(op);
+    return ready[op] = isLight && ready.size() <= MaxHoisted &&
+                       llvm::all_of(op->getOperands(),
+                                    [&](Value v) { return isReady(v); });
+  }
+
+  bool accepts(Operation *op) {
+    if (!isFusible(op) || !hasTileTypes(op) || schedule.areApart(dot, op))
+      return false;
+    if (isTotal(op))
+      return reads.contains(op->getOperand(0)) &&
+             reads.keepsGroups(op->getOperand(0));
+    return llvm::all_of(
+               op->getOperands(),
+               [&](Value v) { return reads.contains(v) || isReady(v); }) &&
+           reads.add(op);
+  }
+
+  void grow(size_t limit) {
+    auto isLater = [&](Operation *a, Operation *b) {
+      return schedule.isBefore(b, a);
+    };
+    std::priority_queue<Operation *, SmallVector<Operation *>,
+                        decltype(isLater)>
+        pending(isLater);
+    llvm::SmallPtrSet<Operation *, 32> seen;
+    auto take = [&](Operation *op) {
+      numbers[op] = members.size();
+      members.push_back(op);
+      for (Operation *user : op->getUsers())
+        if (!isTotal(op) && user->getBlock() == dot->getBlock() &&
+            seen.insert(user).second)
+          pending.push(user);
+    };
+    take(dot);
+    while (!pending.empty() && members.size() <= limit) {
+      Operation *op = pending.top();
+      pending.pop();
+      if (accepts(op))
+        take(op);
+    }
+    // A later op may have paired the columns, which parts the groups.
+    if (reads.pairDistance() > 0) {
+      llvm::erase_if(members, isTotal);
+      numbers.clear();
+      for (auto [number, op] : llvm::enumerate(members))
+        numbers[op] = number;
+    }
+  }
+
+  CutNode nodeFor(Operation *op) const {
+    CutNode node;
+    Value value = op->getResult(0);
+    for (Value operand : op->getOperands())
+      if (reads.contains(operand))
+        node.operands.push_back(numbers.at(operand.getDefiningOp()));
+    node.isWanted = llvm::any_of(op->getUsers(), [&](Operation *user) {
+      return !numbers.contains(user);
+    });
+    if (isTotal(op))
+      return node;
+    bool canStore = !isa<ReshapeOp>(op) && !reads.spansOf(value).empty();
+    // Slices that are only read by other kernels stay in one buffer, which
+    // cuBLASLt can write.
+    if (!canStore || !needsMemory(value))
+      node.cost = canStore && !isa<SliceOp>(op) ? typeOf(value).bytes()
+                                                : CutNode::Never;
+    return node;
+  }
+
+  void cut() {
+    auto nodes = llvm::map_to_vector(
+        members, [&](Operation *op) { return nodeFor(op); });
+    for (unsigned number : findMinCut(nodes))
+      choice.roots.push_back(members[number]->getResult(0));
+    // A result that nothing reads is still a result.
+    if (choice.roots.empty())
+      choice.roots.push_back(dot);
+  }
+
+  /// The one value that elementwise ops compute `value` from, as silu does from
+  /// its input; or else `value` itself.
+  Value soleSourceOf(Value value, int reach = 16) {
+    Operation *op = value.getDefiningOp();
+    if (reach == 0 || !llvm::isa_and_present<Pointwise>(op) ||
+        needsMemory(value))
+      return value;
+    if (Value known = soleSources.lookup(value))
+      return known;
+    llvm::SmallPtrSet<Value, 2> sources;
+    for (Value operand : op->getOperands())
+      if (!operand.getDefiningOp<ConstantOp>())
+        sources.insert(soleSourceOf(operand, reach - 1));
+    return soleSources[value] = sources.size() == 1 ? *sources.begin() : value;
+  }
+
+  bool shouldPull(Operation *op, bool isRepeated) {
+    if (!isFusible(op) || !hasTileTypes(op))
+      return false;
+    if (isa<ConstantOp, IotaOp, BroadcastOp, ReshapeOp, SliceOp>(op))
+      return true;
+    Value value = op->getResult(0);
+    auto widens = [&](Value operand) {
+      return byteWidth(dtypeOf(operand)) <= byteWidth(dtypeOf(value));
+    };
+    if (!isa<Pointwise>(op) || op->getBlock() != dot->getBlock() ||
+        needsMemory(value) || cost + costOf(op) > MaxCost)
+      return false;
+    // cuBLASLt wants a bias in the dtype that it was rounded to.
+    if (isRepeated)
+      return isa<ConvertOp>(op) &&
+             (widens(op->getOperand(0)) || !targetOf(dot).isGpu());
+    // Storing it would keep one more tensor for the backward pass.
+    if (Value source = soleSourceOf(value); source != value && widens(source))
+      return true;
+    llvm::SmallPtrSet<Value, 2> sources;
+    for (Value operand : op->getOperands())
+      if (!operand.getDefiningOp<ConstantOp>())
+        sources.insert(operand);
+    return (sources.size() == 1 && llvm::all_of(sources, widens)) ||
+           llvm::all_of(op->getUsers(), [&](Operation *user) {
+             return choice.ops.contains(user);
+           });
+  }
+
+  /// Users come before what they use, so each op knows which of its users are
+  /// inside.
+  void pull() {
+    // The ops of enclosing blocks come before all of the dot's own.
+    auto isEarlier = [&](Value a, Value b) {
+      Operation *x = a.getDefiningOp(), *y = b.getDefiningOp();
+      return x->getBlock() == y->getBlock()
+                 ? schedule.isBefore(x, y)
+                 : x->getParentRegion()->isProperAncestor(y->getParentRegion());
+    };
+    std::priority_queue<Value, Values, decltype(isEarlier)> pending(isEarlier);
+    // For each value that is needed, whether an element serves several.
+    DenseMap<Value, bool> isRepeated;
+    auto need = [&](Value value, bool repeats) {
+      auto [entry, isNew] = isRepeated.try_emplace(value, repeats);
+      entry->second |= repeats;
+      if (!value.getDefiningOp())
+        choice.inputs.insert(value);
+      else if (isNew && value != dot)
+        pending.push(value);
+    };
+    for (Value root : choice.roots)
+      need(root, false);
+    while (!pending.empty()) {
+      Value value = pending.top();
+      pending.pop();
+      Operation *op = value.getDefiningOp();
+      bool repeats = isRepeated[value];
+      if (!numbers.contains(op) && !shouldPull(op, repeats)) {
+        choice.inputs.insert(value);
+        continue;
+      }
+      choice.ops.insert(op);
+      cost += costOf(op);
+      for (Value operand : op->getOperands())
+        need(operand, repeats || (isa<BroadcastOp>(op) &&
+                                  shapeOf(operand).elements() <
+                                      shapeOf(value).elements()));
+    }
+  }
+
+  DotOp dot;
+  Schedule &schedule;
+  ProductReads reads;
+  /// The dot, and then the ops that could be in its epilogue, in order.
+  SmallVector<Operation *> members;
+  DenseMap<Operation *, unsigned> numbers;
+  DenseMap<Operation *, bool> ready;
+  DenseMap<Value, Value> soleSources;
+  EpilogueChoice choice;
+  int cost = 0;
+};
+
+} // namespace
+
+EpilogueChoice chooseEpilogue(DotOp dot, int64_t columns, Schedule &schedule) {
+  for (size_t limit = MaxMembers; limit > 0; limit /= 2)
+    if (std::optional choice = Chooser(dot, columns, schedule).run(limit))
+      return *std::move(choice);
+  return {.roots = {dot}};
+}
+
+} // namespace weft::ir

@@ -1,0 +1,171 @@
+// Turns each dot into a weft.matmul. Its epilogue is a copy of the chosen ops;
+// the originals stay for as long as other kernels compute them again.
+
+#include "ChooseEpilogue.h"
+#include "ProgramPass.h"
+#include "weft/Transforms/Epilogue.h"
+
+namespace weft::ir {
+
+#define GEN_PASS_DEF_FORMMATMULS
+#include "weft/Transforms/Passes.h.inc"
+
+/// A sum over the leading `depth` elements of `value`, once that is widened.
+static ReduceOp findDepthSum(Value value, int64_t depth) {
+  for (Operation *user : value.getUsers()) {
+    auto sum = dyn_cast<ReduceOp>(user);
+    if (sum && sum.isLinear() && dtypeOf(sum) == DType::F32 &&
+        !sum.getDims().empty() &&
+        sum.getDims().back() + 1 == std::ssize(sum.getDims()) &&
+        pick(shapeOf(value), sum.getDims()).elements() == depth)
+      return sum;
+    if (isa<ReshapeOp>(user) ||
+        (isa<ConvertOp>(user) && dtypeOf(user->getResult(0)) == DType::F32))
+      if (ReduceOp found = findDepthSum(user->getResult(0), depth))
+        return found;
+  }
+  return {};
+}
+
+namespace {
+
+class MatmulFormer {
+public:
+  MatmulFormer(DotOp dot, const MatmulLayout &layout, Schedule &schedule)
+      : dot(dot), layout(layout), schedule(schedule), b(dot),
+        operands{dot.getOperand(layout.swapped),
+                 dot.getOperand(!layout.swapped)} {}
+
+  void run() {
+    takeDepthSum();
+    choice = chooseEpilogue(dot, layout.step.n, schedule);
+    for (Value input : choice.inputs)
+      if (Operation *source = input.getDefiningOp();
+          source && source->getBlock() == dot->getBlock() &&
+          schedule.isBefore(dot, source))
+        schedule.hoist(source, dot);
+    llvm::append_range(operands, choice.inputs);
+
+    std::unique_ptr body =
+        buildBlock(b, ValueRange(operands).getTypes(),
+                   [&](ValueRange arguments) { return buildBody(arguments); });
+    auto matmul = MatmulOp::create(b, yieldsOf(*body).getTypes(), operands);
+    matmul.getRegion().push_back(body.release());
+    replaceRoots(matmul);
+  }
+
+private:
+  /// The gradient of a bias sums the same values over the tokens as the
+  /// gradient of its weight multiplies, so tensor cores hold them anyway.
+  void takeDepthSum() {
+    const MatmulStep &step = layout.step;
+    if (!targetOf(dot).isGpu() || byteWidth(step.operandType) != 2 ||
+        !step.batch.empty())
+      return;
+    for (int i : {1, 0}) {
+      ReduceOp sum = isDepthMajor(step, i)
+                         ? findDepthSum(beforeReshapes(operands[i]), step.k)
+                         : ReduceOp();
+      if (!sum || sum->getBlock() != dot->getBlock() ||
+          (schedule.isBefore(sum, dot)
+               ? !schedule.delayUsers(sum.getOperation(), dot)
+               : schedule.areApart(dot, sum)))
+        continue;
+      // Until the matmul is there, this keeps the sum's users out of it.
+      schedule.moveAfter(sum, dot);
+      placeholder = mlir::UnrealizedConversionCastOp::create(b, sum.getType(),
+                                                             ValueRange());
+      schedule.moveAfter(placeholder, dot);
+      sum.replaceAllUsesWith(placeholder->getResult(0));
+      dead.insert(sum);
+      summed = i;
+      return;
+    }
+  }
+
+  Value copyOf(Value value) {
+    if (!copies.contains(value)) {
+      for (Value operand : value.getDefiningOp()->getOperands())
+        copyOf(operand);
+      b.clone(*value.getDefiningOp(), copies);
+    }
+    return copies.lookup(value);
+  }
+
+  /// An order that depends only on the kernel lets equal kernels look equal.
+  Values buildBody(ValueRange arguments) {
+    DotLabels labels = dot.labels();
+    if (layout.swapped)
+      std::swap(labels.lhs, labels.rhs);
+    copies.map(dot.getResult(), b.dot(labels, arguments[0], arguments[1]));
+    copies.map(choice.inputs, arguments.drop_front(2));
+    Values yields = llvm::map_to_vector(choice.roots, [&](Value root) -> Value {
+      auto total = root.getDefiningOp<ReduceOp>();
+      if (!total)
+        return copyOf(root);
+      int64_t groups = shapeOf(total.getOperand()).elements() / Epilogue::Group;
+      return b(copyOf(total.getOperand()))
+          .reshape({groups, Epilogue::Group})
+          .reduce(Combiner::Sum, 1);
+    });
+    if (placeholder)
+      yields.push_back(
+          b(arguments[summed])
+              .reshape({layout.step.k, summed ? layout.step.n : layout.step.m})
+              .wide()
+              .reduce(Combiner::Sum, 0));
+    return yields;
+  }
+
+  void replaceRoots(MatmulOp matmul) {
+    if (placeholder)
+      choice.roots.push_back(placeholder->getResult(0));
+    for (auto [root, result] : llvm::zip(choice.roots, matmul.getResults())) {
+      Operation *op = root.getDefiningOp();
+      b.setLoc(op->getLoc());
+      root.replaceAllUsesWith(isa<ReduceOp>(op)
+                                  ? b(result).reduce(Combiner::Sum, 0)
+                                  : b(result).reshape(shapeOf(root)));
+      dead.insert(op);
+    }
+    // What is dead must not count as a user when the next epilogue is chosen.
+    while (!dead.empty()) {
+      Operation *op = dead.pop_back_val();
+      if (op == matmul || !mlir::isOpTriviallyDead(op))
+        continue;
+      for (Value operand : op->getOperands())
+        if (Operation *source = operand.getDefiningOp())
+          dead.insert(source);
+      schedule.erase(op);
+    }
+  }
+
+  DotOp dot;
+  const MatmulLayout &layout;
+  Schedule &schedule;
+  Builder b;
+  Values operands;
+  EpilogueChoice choice;
+  mlir::IRMapping copies;
+  /// Stands for the sums of the operand number `summed`, if there are any.
+  Operation *placeholder = nullptr;
+  int summed = 0;
+  llvm::SetVector<Operation *> dead;
+};
+
+class FormMatmuls : public ProgramPass<impl::FormMatmulsBase<FormMatmuls>> {
+  LogicalResult runOn(FuncOp function) override {
+    eraseUnusedOps(function.front());
+    Schedule schedule;
+    for (DotOp dot : allOps<DotOp>(function)) {
+      std::optional layout = asMatmul(dot);
+      if (!layout)
+        return dot.emitOpError("needs --weft-legalize-dots first");
+      MatmulFormer(dot, *layout, schedule).run();
+    }
+    return success();
+  }
+};
+
+} // namespace
+} // namespace weft::ir

@@ -1,0 +1,171 @@
+// Decides where everything runs. As with propagation, that is only advice:
+// --weft-split-stages gives the same results for any segments in which no op of
+// the microbatch loop comes before its operands.
+
+#include "Boundaries.h"
+#include "Microbatch/LoopAccumulators.h"
+#include "ProgramPass.h"
+#include "StagePlacement.h"
+#include "weft/Dialect/ControlFlow.h"
+#include "weft/Support/Diagnostic.h"
+
+namespace weft::ir {
+
+#define GEN_PASS_DEF_ASSIGNSTAGES
+#include "weft/Transforms/Passes.h.inc"
+
+static void cutScans(const Anchors &anchors, const Boundaries &boundaries,
+                     Route route, Stacks &stacks) {
+  for (ScanOp scan : llvm::to_vector(anchors.body.getOps<ScanOp>())) {
+    std::optional<Ordinal> ordinal = ordinalOf(scan);
+    if (!ordinal || !ordinal->hasRounds ||
+        anchors.kindOf(scan) != Anchors::Anchored)
+      continue;
+    Stacks::Bounds bounds = {0};
+    for (auto [number, round] : boundaries.starts)
+      if (number == ordinal->number && round > bounds.back() &&
+          round < scan.getLength())
+        bounds.push_back(round);
+    if (bounds.size() == 1)
+      continue;
+    auto segments = llvm::map_to_vector(bounds, [&](int64_t round) {
+      return route.segmentOf(boundaries.chunkAt({ordinal->number, round}),
+                             anchors.isBackward(scan));
+    });
+    bounds.push_back(scan.getLength());
+    if (boundaries.reversed.contains(ordinal->number)) {
+      std::ranges::reverse(segments);
+      std::ranges::reverse(bounds);
+      for (int64_t &bound : bounds)
+        bound = scan.getLength() - bound;
+    }
+    stacks.cut(scan, bounds, segments);
+  }
+}
+
+/// Moves ops on to the segments of their operands. Returns whether any moved.
+static bool keepOrder(mlir::Block &body) {
+  bool hasMoved = false;
+  for (Operation &op : body)
+    for (Value input :
+         segmentOf(&op) ? inputsOf(&op) : llvm::SetVector<Value>())
+      if (std::optional<int> made = segmentOf(input.getDefiningOp());
+          made > segmentOf(&op)) {
+        setSegment(&op, made);
+        hasMoved = true;
+      }
+  return hasMoved;
+}
+
+static void assignSegments(const Anchors &anchors, const Boundaries &boundaries,
+                           Route route) {
+  for (Operation &op : anchors.body) {
+    Anchors::Kind kind = anchors.kindOf(&op);
+    if (kind == Anchors::Free || segmentOf(&op))
+      continue;
+    bool follows = kind == Anchors::Follower &&
+                   llvm::any_of(inputsOf(&op), [](Value input) {
+                     return segmentOf(input.getDefiningOp()).has_value();
+                   });
+    int chunk =
+        boundaries.chunkAt({ordinalOf(&op).value_or(Ordinal()).number, 0});
+    setSegment(&op,
+               follows ? 0 : route.segmentOf(chunk, anchors.isBackward(&op)));
+  }
+  keepOrder(anchors.body);
+}
+
+/// Microbatches overlap, so all that depends on a carry must run in one
+/// segment. For a sum, that is just its addition.
+static void gatherCarries(ScanOp loop) {
+  mlir::Block &body = *loop.getBody();
+  do {
+    for (size_t carry = 0; carry < loop.getInits().size(); ++carry) {
+      llvm::SetVector<Operation *> ops;
+      auto addUsers = [&](auto users) {
+        for (Operation *user : users)
+          if (user != &body.back())
+            ops.insert(body.findAncestorOpInBlock(*user));
+      };
+      addUsers(body.getArgument(carry).getUsers());
+      for (size_t i = 0; i < ops.size(); ++i)
+        addUsers(ops[i]->getUsers());
+      std::optional<int> last;
+      for (Operation *op : ops)
+        last = std::max(last, segmentOf(op));
+      for (Operation *op : ops)
+        setSegment(op, last);
+    }
+  } while (keepOrder(body));
+}
+
+/// What reads all the weights at once, before the layers do, holds them on one
+/// stage.
+static void warnOfEmptyStages(FuncOp function) {
+  constexpr int64_t WorthSpreading = 1 << 20;
+  std::vector<bool> holds(pipelineOf(function).route.stages);
+  int64_t bytes = 0;
+  for (Port port : Port::argumentsOf(function))
+    if (std::optional stages = stagesOf(port);
+        stages && port.get(attr::Parameter)) {
+      bytes += port.globalType().bytes();
+      for (const StageMap::Part &part : stages->parts)
+        holds[part.stage] = true;
+    }
+  if (int64_t empty = llvm::count(holds, false);
+      empty > 0 && bytes >= WorthSpreading * std::ssize(holds)) {
+    mlir::InFlightDiagnostic warning = mlir::emitWarning(function.getLoc());
+    warning << empty << " of " << holds.size() << " stages hold none of the "
+            << formatBytes(bytes) << " of parameters";
+    warning.attachNote()
+        << "help: give each layer its own weights, or scan over their stack as "
+           "it is passed; or use fewer stages";
+  }
+}
+
+namespace {
+
+class AssignStages : public ProgramPass<impl::AssignStagesBase<AssignStages>> {
+public:
+  using ProgramPass::ProgramPass;
+
+private:
+  LogicalResult runOn(FuncOp function) override {
+    Route route = pipelineOf(function).route;
+    if (route.stages == 1 || stageOf(function) ||
+        getOperation()->hasAttr(attr::Layers))
+      return success();
+    if (!function->hasAttr(attr::Partitioned))
+      return function.emitError(
+          "expected a function that has been through --weft-partition");
+    std::optional<OpCosts> costs = OpCosts::on(topology, function.getLoc());
+    if (!costs)
+      return failure();
+
+    eraseUnusedOps(function.front());
+    Anchors whole(function);
+    Boundaries boundaries = Boundaries::choose(function, whole, *costs, memory);
+    Stacks stacks(function);
+    cutScans(whole, boundaries, route, stacks);
+    stacks.finish();
+    eraseUnusedOps(function.front());
+
+    assignSegments(Anchors(function), boundaries, route);
+    if (ScanOp loop = microbatchLoopOf(function)) {
+      gatherCarries(loop);
+      separateSums(loop);
+      eraseUnusedOps(function.front());
+    }
+    chooseHomes(function, stacks);
+    warnOfEmptyStages(function);
+
+    function->removeAttr(attr::Marks);
+    getOperation()->setAttr(
+        attr::Layers, mlir::Builder(function).getStrArrayAttr(
+                          llvm::to_vector_of<StringRef>(boundaries.layers)));
+    return success();
+  }
+};
+
+} // namespace
+} // namespace weft::ir

@@ -1,0 +1,50 @@
+// Chooses how each op of a global program is split.
+
+#ifndef WEFT_TRANSFORMS_SPMD_AXISCHOOSER_H
+#define WEFT_TRANSFORMS_SPMD_AXISCHOOSER_H
+
+#include "weft/Analysis/BatchDims.h"
+
+namespace weft::ir {
+
+/// A way to run an op.
+struct Split {
+  const FactorRule *rule = nullptr;
+  FactorAxes axes;
+
+  Sharding operand(size_t i) const {
+    return operandSharding(*rule, int(i), axes);
+  }
+  Sharding result(size_t i) const {
+    return resultSharding(*rule, int(i), axes);
+  }
+};
+
+/// The size of each device's buffer.
+int64_t localBytes(Value value, const Sharding &sharding);
+
+class AxisChooser {
+public:
+  using Lies = llvm::function_ref<Sharding(Value)>;
+
+  /// Fails, with an error, if an op has no factor rule.
+  static std::optional<AxisChooser> analyze(FuncOp function);
+
+  /// The best way under each of the op's rules, were its operands and results
+  /// to lie as `lies` says.
+  SmallVector<Split, 2> options(Operation *op, Lies lies,
+                                bool rescue = true) const;
+  /// The first of those that leaves the smallest shards.
+  Split choose(Operation *op, Lies lies, bool rescue = true) const;
+
+  BatchDims batch;
+
+private:
+  explicit AxisChooser(FuncOp function) : batch(function) {}
+
+  DenseMap<Operation *, SmallVector<FactorRule, 1>> rules;
+};
+
+} // namespace weft::ir
+
+#endif // WEFT_TRANSFORMS_SPMD_AXISCHOOSER_H
