@@ -1,7 +1,8 @@
 weft_add_layer(Dialect MLIR
-  SOURCES Attention.cpp Attributes.cpp Batching.cpp Builder.cpp Collectives.cpp ControlFlow.cpp
-          ControlOps.cpp Derivatives.cpp Diagnostics.cpp Elements.cpp Exchange.cpp FactorRules.cpp
-          Folds.cpp FusedAttention.cpp FusionPlan.cpp Inference.cpp Localize.cpp Ops.cpp Program.cpp
-          Provenance.cpp RingAttention.cpp RowPlan.cpp Scalars.cpp Stages.cpp Types.cpp
-          VerifyAttributes.cpp VerifyOps.cpp
+  SOURCES Attributes.cpp Batcher.cpp Builder.cpp ControlFlow.cpp Diagnostics.cpp Elements.cpp
+          Exchange.cpp FusedAttention.cpp FusionPlan.cpp Inference.cpp Ops.cpp Program.cpp
+          Provenance.cpp RowPlan.cpp Scalars.cpp Stages.cpp Types.cpp VerifyAttributes.cpp
+          Ops/Annotations.cpp Ops/Attention.cpp Ops/Collectives.cpp Ops/Contractions.cpp
+          Ops/ControlFlow.cpp Ops/Kernels.cpp Ops/Lookups.cpp Ops/Pointwise.cpp
+          Ops/RingAttention.cpp Ops/Rules.cpp Ops/Shapes.cpp Ops/Slices.cpp
   DEPENDS Hardware Schedule)

@@ -1,4 +1,4 @@
-// Which element of its operands each indexing op picks.
+// The index arithmetic that ops and kernels share.
 
 #include "weft/Dialect/Scalars.h"
 
@@ -28,109 +28,6 @@ Index delinearize(AffineExpr position, const Shape &shape) {
   return index;
 }
 
-static Value zeroFor(ElementBuilder &b, Value tensor) {
-  return number(b, computeType(b.getContext(), dtypeOf(tensor)), 0);
-}
-
-Value ConstantOp::emitElement(ElementBuilder &b, ArrayRef<AffineExpr>) {
-  return splatValue(b, cast<mlir::DenseElementsAttr>(getValue()),
-                    dtypeOf(*this));
-}
-
-Value IotaOp::emitElement(ElementBuilder &b, ArrayRef<AffineExpr> index) {
-  Value position = b.evaluate(index[getDim()]);
-  if (dtypeOf(*this) == DType::I64)
-    return position;
-  return mlir::arith::TruncIOp::create(
-      b, shapedLike(position.getType(), b.getI32Type()), position);
-}
-
-Value BroadcastOp::emitElement(ElementBuilder &b, ArrayRef<AffineExpr> index) {
-  return b.element(getOperand(), llvm::map_to_vector(getDims(), [&](int64_t d) {
-                     return index[d];
-                   }));
-}
-
-Value TransposeOp::emitElement(ElementBuilder &b, ArrayRef<AffineExpr> index) {
-  Index source(index.size());
-  for (auto [i, dim] : llvm::zip(index, getDims()))
-    source[dim] = i;
-  return b.element(getOperand(), source);
-}
-
-/// Works on the shortest runs of dimensions that hold the same elements, so
-/// that only a dimension which is really split needs a division.
-Value ReshapeOp::emitElement(ElementBuilder &b, ArrayRef<AffineExpr> index) {
-  Shape from = shapeOf(getOperand()), to = shapeOf(*this);
-  Index source;
-  for (int i = 0, j = 0; i < from.rank();) {
-    Shape fromRun{from[i++]}, toRun;
-    int first = j;
-    while (fromRun.elements() != toRun.elements()) {
-      if (fromRun.elements() < toRun.elements())
-        fromRun.push_back(from[i++]);
-      else
-        toRun.push_back(to[j++]);
-    }
-    source.append(delinearize(
-        linearize(getContext(), index.slice(first, j - first), toRun),
-        fromRun));
-  }
-  return b.element(getOperand(), source);
-}
-
-Value SliceOp::emitElement(ElementBuilder &b, ArrayRef<AffineExpr> index) {
-  Index source;
-  for (auto [i, start, stride] : llvm::zip(index, getStart(), getStride()))
-    source.push_back(i * stride + start);
-  return b.element(getOperand(), source);
-}
-
-Value ReverseOp::emitElement(ElementBuilder &b, ArrayRef<AffineExpr> index) {
-  Index source(index);
-  source[getDim()] = shapeOf(*this)[getDim()] - 1 - index[getDim()];
-  return b.element(getOperand(), source);
-}
-
-Value PadOp::emitElement(ElementBuilder &b, ArrayRef<AffineExpr> index) {
-  Shape inner = shapeOf(getOperand());
-  Index source(index);
-  Value inside = number(b, b.getI1Type(), 1);
-  for (int d = 0; d < inner.rank(); ++d) {
-    if (inner[d] == getType().getDimSize(d))
-      continue;
-    AffineExpr offset = index[d] - getStart()[d];
-    source[d] = offset.floorDiv(getStride()[d]);
-    inside = b.andInRange(inside, source[d], inner[d]);
-    inside = b.andInRange(inside, offset % getStride()[d], 1);
-  }
-  return b.elementIf(inside, getOperand(), source, b.element(getFill(), {}));
-}
-
-Value ConcatenateOp::emitElement(ElementBuilder &b,
-                                 ArrayRef<AffineExpr> index) {
-  Index source(index);
-  AffineExpr &position = source[getDim()];
-  Value result = zeroFor(b, *this);
-  for (Value part : getParts()) {
-    int64_t size = shapeOf(part)[getDim()];
-    result =
-        b.elementIf(b.andInRange({}, position, size), part, source, result);
-    position = position - size;
-  }
-  return result;
-}
-
-Value DynamicSliceOp::emitElement(ElementBuilder &b,
-                                  ArrayRef<AffineExpr> index) {
-  Index source(index);
-  AffineExpr &position = source[getDim()];
-  position = position + b.bind(b.element(getStart(), {}));
-  return b.elementIf(
-      b.andInRange({}, position, shapeOf(getOperand())[getDim()]), getOperand(),
-      source, zeroFor(b, *this));
-}
-
 std::pair<Index, Value> lookupIndex(ElementBuilder &b, const Shape &operand,
                                     ValueRange indices, ArrayRef<int64_t> dims,
                                     ArrayRef<int64_t> batch,
@@ -148,12 +45,6 @@ std::pair<Index, Value> lookupIndex(ElementBuilder &b, const Shape &operand,
     inRange = b.andInRange(inRange, source[dim], operand[dim]);
   }
   return {source, inRange};
-}
-
-Value GatherOp::emitElement(ElementBuilder &b, ArrayRef<AffineExpr> index) {
-  auto [source, inRange] = lookupIndex(b, shapeOf(getOperand()), getIndices(),
-                                       getDims(), getBatch(), index);
-  return b.elementIf(inRange, getOperand(), source, zeroFor(b, *this));
 }
 
 } // namespace weft::ir

@@ -1,6 +1,7 @@
 // The constraints, edges and simplifications of ops that hold regions.
 
 #include "weft/Dialect/ControlFlow.h"
+#include "weft/Dialect/Backward.h"
 #include "weft/Dialect/Program.h"
 #include "weft/Dialect/Stages.h"
 
@@ -273,6 +274,19 @@ LogicalResult SwitchOp::canonicalize(SwitchOp op,
         return cloneLive(b, *op.getBody(i), results, mapping);
       });
   return replaceKept(rewriter, op, smaller, results);
+}
+
+void BarrierOp::backward(Backward &b) {
+  Values operands, cotangents;
+  for (auto [operand, result] : llvm::zip(getInputs(), getResults()))
+    if (Expr d = b.incoming(result)) {
+      operands.push_back(operand);
+      cotangents.push_back(d);
+    }
+  auto barrier =
+      BarrierOp::create(b, ValueRange(cotangents).getTypes(), cotangents);
+  for (auto [operand, d] : llvm::zip(operands, barrier.getResults()))
+    b.add(operand, [&, d = d] { return b(d); });
 }
 
 } // namespace weft::ir

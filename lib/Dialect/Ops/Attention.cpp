@@ -1,5 +1,6 @@
 // The rules of weft.attention and its gradient.
 
+#include "Rules.h"
 #include "weft/Dialect/Backward.h"
 #include "weft/Dialect/Program.h"
 
@@ -226,5 +227,38 @@ SmallVector<Value> AttentionGradOp::decompose(Builder &b) {
     results.push_back(sumTo(dScores, shapeOf(getDBias())));
   return results;
 }
+
+/// The new dimension merges into the batch that attention already has.
+template <class Op>
+static Values batchAttention(Batcher &b, Op op) {
+  int64_t batch = shapeOf(op.getQ())[0];
+  auto merged = [&](Value value) {
+    return shapeOf(value).with(0, b.count * batch);
+  };
+  Values operands;
+  for (Value operand : op->getOperands()) {
+    Expr value = b.batched(operand);
+    Shape full = value.shape().with(1, batch);
+    if (Dims kept = otherDims(full.rank(), 1); full != value.shape())
+      value = value.reshape(pick(full, kept)).broadcast(full, kept);
+    operands.push_back(value.reshape(merged(operand)));
+  }
+  Operation *copy = b.clone(*op);
+  copy->setOperands(operands);
+  Values results;
+  for (auto [result, original] :
+       llvm::zip(copy->getResults(), op->getResults())) {
+    result.setType(b.typeFor(dtypeOf(result), merged(result)));
+    Shape wanted = b.batchedShape(original);
+    Expr split = b(result).reshape(wanted.with(1, batch));
+    results.push_back(wanted[1] == batch
+                          ? split
+                          : split.reduce(Combiner::Sum, 1).reshape(wanted));
+  }
+  return results;
+}
+
+Values AttentionOp::batch(Batcher &b) { return batchAttention(b, *this); }
+Values AttentionGradOp::batch(Batcher &b) { return batchAttention(b, *this); }
 
 } // namespace weft::ir
