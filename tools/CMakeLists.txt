@@ -6,7 +6,7 @@ weft_add_tool(weft-compile SOURCES weft-compile/weft-compile.cpp
 weft_add_tool(weft-run SOURCES weft-run/weft-run.cpp CommandLine/DeviceFlags.cpp
               DEPENDS CpuRuntime CudaRuntime MpiRuntime CommandLine)
 weft_add_tool(weft-train
-  SOURCES weft-train/weft-train.cpp weft-train/Flags.cpp weft-train/Keeper.cpp
+  SOURCES weft-train/weft-train.cpp weft-train/CheckpointManager.cpp weft-train/Flags.cpp
           weft-train/Notices.cpp weft-train/Outputs.cpp weft-train/Progress.cpp
           weft-train/RunRecord.cpp weft-train/Session.cpp CommandLine/DeviceFlags.cpp
   DEPENDS Models LlvmFailures

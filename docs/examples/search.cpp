@@ -46,7 +46,7 @@ static absl::Status run() {
                         searchLayouts(options, search, planner));
   std::cout << briefReport(ranking);
 
-  const Layout &best = ranking.best[0].layout;
+  const ParallelConfig &best = ranking.best[0].layout;
   options.mesh = best.mesh;
   options.batch.microbatches = best.microbatches;
   auto step = jit(stepFor(best.remat), options);

@@ -30,7 +30,7 @@ void BatchDims::follow(mlir::Block &block) {
       inherit(copy, original);
   };
   for (Operation &op : block) {
-    if (auto flows = dyn_cast<Flows>(op)) {
+    if (auto flows = dyn_cast<DataFlowOpInterface>(op)) {
       followEdges(flows);
       do {
         for (mlir::Region &region : op.getRegions())
@@ -76,7 +76,7 @@ void BatchDims::followRule(Operation *op, const FactorRule &rule) {
                                    std::max(shapeOf(reshape).rank() - 1, 0));
 }
 
-bool BatchDims::followEdges(Flows op) {
+bool BatchDims::followEdges(DataFlowOpInterface op) {
   bool reachedArgument = false;
   for (const Edge &edge : op.edges())
     for (mlir::OpOperand *source : edge.sources)

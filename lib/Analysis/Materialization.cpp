@@ -80,13 +80,13 @@ static int costOf(Operation *op) {
              : int(op->getNumOperands());
 }
 
-DenseMap<Value, Residence> chooseResidences(mlir::Block &block) {
-  DenseMap<Value, Residence> residences;
+DenseMap<Value, Materialization> chooseMaterializations(mlir::Block &block) {
+  DenseMap<Value, Materialization> materializations;
   DenseMap<Value, Recipe> recipes;
   for (Operation &op : block) {
     if (!isFusible(&op) || isa<ReduceOp, ScatterOp>(op)) {
       for (Value result : op.getResults())
-        residences[result] = Residence::Required;
+        materializations[result] = Materialization::Required;
       continue;
     }
     Recipe recipe{costOf(&op)};
@@ -103,33 +103,35 @@ DenseMap<Value, Residence> chooseResidences(mlir::Block &block) {
 
     Value value = op.getResult(0);
     Uses uses(value);
-    Residence &residence = residences[value] = Residence::Inline;
+    Materialization &materialization = materializations[value] =
+        Materialization::Inline;
     if (isa<ReshapeOp>(op))
-      residence = uses.needMemory ? Residence::View : Residence::Inline;
+      materialization =
+          uses.needMemory ? Materialization::View : Materialization::Inline;
     else if (uses.needMemory)
-      residence = Residence::Required;
+      materialization = Materialization::Required;
     else if (recipe.cost > MaxCost ||
              (uses.repeat && (recipe.cost > RepeatedCost || isa<PadOp>(op))) ||
              (uses.join && recipe.holdsMuchFor(value)) ||
              (uses.users.size() > 1 && recipe.cost > 0 &&
               (recipe.cost > SharedCost || !recipe.readsLittleFor(value))))
-      residence = Residence::Cached;
+      materialization = Materialization::Cached;
     // A value that was just widened takes less memory as it was before.
     if (Value narrow = isa<ConvertOp>(op) ? op.getOperand(0) : value;
-        residence == Residence::Cached &&
+        materialization == Materialization::Cached &&
         typeOf(narrow).bytes() < typeOf(value).bytes() &&
-        residences.lookup_or(narrow, Residence::Required) ==
-            Residence::Inline) {
-      residence = Residence::Inline;
-      residences[narrow] = Residence::Cached;
+        materializations.lookup_or(narrow, Materialization::Required) ==
+            Materialization::Inline) {
+      materialization = Materialization::Inline;
+      materializations[narrow] = Materialization::Cached;
       recipes.erase(narrow);
       recipe = {costOf(&op)};
       recipe.sources.insert(narrow);
     }
-    if (residence <= Residence::View)
+    if (materialization <= Materialization::View)
       recipes[value] = std::move(recipe);
   }
-  return residences;
+  return materializations;
 }
 
 } // namespace weft::ir

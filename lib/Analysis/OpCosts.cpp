@@ -18,12 +18,14 @@ FailureOr<OpCosts> OpCosts::on(const std::string &topology, Location location) {
 }
 
 DenseMap<Operation *, double> OpCosts::secondsIn(mlir::Block &block) const {
-  DenseMap<Value, Residence> residences = chooseResidences(block);
+  DenseMap<Value, Materialization> materializations =
+      chooseMaterializations(block);
   DenseMap<Operation *, double> seconds;
   for (Operation &op : block.without_terminator())
-    seconds[&op] = secondsOf(&op, op.getNumResults() > 0 &&
-                                      residences.lookup(op.getResult(0)) >=
-                                          Residence::Cached);
+    seconds[&op] =
+        secondsOf(&op, op.getNumResults() > 0 &&
+                           materializations.lookup(op.getResult(0)) >=
+                               Materialization::Cached);
   return seconds;
 }
 

@@ -15,7 +15,7 @@ bool isHeavy(Operation *op) {
              ScanOp, WhileOp, SwitchOp>(op);
 }
 
-void Schedule::number(Operation *op) {
+void OpOrder::number(Operation *op) {
   constexpr int64_t Gap = int64_t(1) << 32;
   if (positions.contains(op))
     return;
@@ -32,13 +32,13 @@ void Schedule::number(Operation *op) {
     positions[op] = last += step;
 }
 
-bool Schedule::isBefore(Operation *a, Operation *b) {
+bool OpOrder::isBefore(Operation *a, Operation *b) {
   number(a);
   number(b);
   return positions.at(a) < positions.at(b);
 }
 
-bool Schedule::areApart(Operation *a, Operation *b) {
+bool OpOrder::areApart(Operation *a, Operation *b) {
   auto [entry, isNew] = walls.try_emplace(a->getBlock());
   for (Operation &op : *a->getBlock()) {
     if (!isNew)
@@ -51,26 +51,26 @@ bool Schedule::areApart(Operation *a, Operation *b) {
   return next != entry->second.end() && !isBefore(b, *next);
 }
 
-void Schedule::moveBefore(Operation *op, Operation *point) {
+void OpOrder::moveBefore(Operation *op, Operation *point) {
   positions.erase(op);
   op->moveBefore(point);
 }
 
-void Schedule::moveAfter(Operation *op, Operation *point) {
+void OpOrder::moveAfter(Operation *op, Operation *point) {
   positions.erase(op);
   op->moveAfter(point);
 }
 
-void Schedule::erase(Operation *op) {
+void OpOrder::erase(Operation *op) {
   positions.erase(op);
   op->erase();
 }
 
-void Schedule::sort(llvm::MutableArrayRef<Operation *> ops) {
+void OpOrder::sort(llvm::MutableArrayRef<Operation *> ops) {
   llvm::sort(ops, [&](Operation *a, Operation *b) { return isBefore(a, b); });
 }
 
-bool Schedule::hoist(Operation *op, Operation *point) {
+bool OpOrder::hoist(Operation *op, Operation *point) {
   if (areApart(point, op))
     return false;
   llvm::SetVector<Operation *> moved;
@@ -92,7 +92,7 @@ bool Schedule::hoist(Operation *op, Operation *point) {
   return true;
 }
 
-bool Schedule::delayUsers(ArrayRef<Operation *> ops, Operation *point) {
+bool OpOrder::delayUsers(ArrayRef<Operation *> ops, Operation *point) {
   if (areApart(ops.front(), point))
     return false;
   llvm::SetVector<Operation *> reached(ops.begin(), ops.end());

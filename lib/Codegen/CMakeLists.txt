@@ -2,7 +2,8 @@
 set(gpu_sources CUDA/CudaPrinter.cpp CUDA/EpilogueCode.cpp CUDA/Frame.cpp CUDA/GpuGenerator.cpp
                 CUDA/PlanAttention.cpp CUDA/PlanBuilder.cpp CUDA/PlanFusion.cpp
                 CUDA/PlanLibraryMatmul.cpp CUDA/PlanMatmul.cpp CUDA/PlanSort.cpp
-                CUDA/RowEmitter.cpp CUDA/Team.cpp CUDA/ThreadEmitter.cpp CUDA/TileEmitter.cpp)
+                CUDA/RowEmitter.cpp CUDA/ThreadEmitter.cpp CUDA/ThreadGroup.cpp
+                CUDA/TileEmitter.cpp)
 if(WEFT_HAS_CUDA)
   list(APPEND gpu_sources CUDA/Nvptx.cpp CUDA/Nvrtc.cpp)
 else()
@@ -10,7 +11,7 @@ else()
 endif()
 
 weft_add_layer(Codegen MLIR
-  SOURCES CodeGenerator.cpp Ports.cpp Temporaries.cpp Turns.cpp
+  SOURCES CodeGenerator.cpp Ports.cpp TaskList.cpp Temporaries.cpp
           ElementEmitter.cpp EmitExecutable.cpp Kernels.cpp CPU/CpuGenerator.cpp
           CPU/KernelEmitter.cpp CPU/MachineCode.cpp CPU/TileEmitter.cpp EpilogueEmitter.cpp
           ${gpu_sources}

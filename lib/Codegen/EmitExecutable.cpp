@@ -1,6 +1,6 @@
 #include "weft/Codegen/EmitExecutable.h"
 #include "Ports.h"
-#include "Turns.h"
+#include "TaskList.h"
 #include "weft/Dialect/Stages.h"
 #include "weft/Executable/Playback.h"
 
@@ -83,10 +83,10 @@ namespace {
 class Emitter {
 public:
   Emitter(FuncOp function, Executable &executable, CodeGenerator &generator,
-          Timetables &timetables)
+          ScheduleTables &scheduleTables)
       : function(function), executable(executable), generator(generator),
-        timetables(timetables),
-        turns(executable, executable.stages.emplace_back()) {}
+        scheduleTables(scheduleTables),
+        tasks(executable, executable.stages.emplace_back()) {}
 
   /// Adds the function as the executable's next stage.
   LogicalResult run() {
@@ -108,7 +108,7 @@ public:
     }
     if (failed(addBlock(function.front())))
       return failure();
-    turns.finish();
+    tasks.finish();
     llvm::append_range(executable.temporaries,
                        listTemporaries(function, stepsOf, buffers));
     return success();
@@ -183,11 +183,11 @@ private:
       step.results[i] = sliceOf(step.results[i], yieldsOf(body)[i]);
   }
 
-  /// It has no loop step: the stage's turns repeat its segments.
+  /// It has no loop step: the stage's tasks repeat its segments.
   LogicalResult addMicrobatchLoop(ScanOp loop, Step step) {
     mlir::Block &body = *loop.getBody();
     enterLoop(loop, step);
-    turns.startLoop();
+    tasks.startLoop();
     executable.pipeline.microbatches = loop.getLength();
     // A carry is stored before the next microbatch can come to read it.
     llvm::SmallBitVector isStored(step.results.size());
@@ -207,7 +207,7 @@ private:
     }
     store();
     --depth;
-    turns.endLoop(timetables.of(loop));
+    tasks.endLoop(scheduleTables.of(loop));
     return success();
   }
 
@@ -216,7 +216,7 @@ private:
       ValueRange values = op->getNumOperands() > 0
                               ? ValueRange(op->getOperands())
                               : op->getResults();
-      return turns.handOver(
+      return tasks.handOver(
           int(handover.getSegment()), step.operands, step.results,
           values.empty() ? step.location : toSource(values[0].getLoc()));
     }
@@ -224,7 +224,7 @@ private:
       step.work = SendStep{int(send.getStage())};
     else
       step.work = ReceiveStep{int(cast<ReceiveOp>(op).getStage())};
-    turns.addExchange(std::move(step));
+    tasks.addExchange(std::move(step));
   }
 
   LogicalResult addLoop(Operation *op, Step step) {
@@ -362,8 +362,8 @@ private:
   FuncOp function;
   Executable &executable;
   CodeGenerator &generator;
-  Timetables &timetables;
-  TurnList turns;
+  ScheduleTables &scheduleTables;
+  TaskList tasks;
   DenseMap<Value, BufferRef> buffers;
   DenseMap<Operation *, StepRange> stepsOf;
 
@@ -389,9 +389,9 @@ FailureOr<Executable> emitExecutable(ModuleOp module,
     executable.pipeline = {axis, schedule, route.chunks};
   if (failed(describePorts(functions, executable)))
     return failure();
-  Timetables timetables;
+  ScheduleTables scheduleTables;
   for (FuncOp function : functions)
-    if (failed(Emitter(function, executable, *generator, timetables).run()))
+    if (failed(Emitter(function, executable, *generator, scheduleTables).run()))
       return failure();
   if (auto layers = module->getAttrOfType<mlir::ArrayAttr>(attr::Layers))
     for (auto [stage, text] : llvm::zip(

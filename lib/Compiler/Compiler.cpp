@@ -1,6 +1,6 @@
 #include "weft/Compiler/Compiler.h"
 
-#include "weft/Compiler/Pipeline.h"
+#include "weft/Compiler/Driver.h"
 
 #include "weft/Support/Status.h"
 

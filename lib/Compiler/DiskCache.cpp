@@ -1,6 +1,6 @@
 #include "DiskCache.h"
 
-#include "weft/Compiler/Pipeline.h"
+#include "weft/Compiler/Driver.h"
 #include "weft/Executable/Format.h"
 #include "weft/Support/File.h"
 #include "llvm/ADT/StringExtras.h"

@@ -1,7 +1,7 @@
 // Decides what a file holds, and reads it.
 
 #include "mlir/Parser/Parser.h"
-#include "weft/Compiler/Pipeline.h"
+#include "weft/Compiler/Driver.h"
 #include "weft/Dialect/Diagnostics.h"
 #include "weft/Import/StableHlo.h"
 #include "weft/Support/Status.h"

@@ -1,6 +1,6 @@
 weft_add_layer(Dialect MLIR
   SOURCES Attributes.cpp Batcher.cpp Builder.cpp ControlFlow.cpp Diagnostics.cpp Elements.cpp
-          Exchange.cpp FusedAttention.cpp FusionPlan.cpp Inference.cpp Ops.cpp Program.cpp
+          FusedAttention.cpp FusionPlan.cpp HaloExchange.cpp Inference.cpp Ops.cpp Program.cpp
           Provenance.cpp RowPlan.cpp Scalars.cpp Stages.cpp Types.cpp VerifyAttributes.cpp
           Ops/Annotations.cpp Ops/Attention.cpp Ops/Collectives.cpp Ops/Contractions.cpp
           Ops/ControlFlow.cpp Ops/Kernels.cpp Ops/Lookups.cpp Ops/Pointwise.cpp

@@ -68,13 +68,13 @@ std::optional<int> stageOf(FuncOp function) {
   return numberOn(function, attr::Stage);
 }
 
-const Timetable &Timetables::of(ScanOp loop) {
+const ScheduleTable &ScheduleTables::of(ScanOp loop) {
   Pipelining pipeline = pipelineOf(loop);
   auto [entry, isNew] =
       known.try_emplace({pipeline.schedule, pipeline.route.stages,
                          pipeline.route.chunks, loop.getLength()});
   if (isNew)
-    entry->second = pipeline.timetable(loop.getLength());
+    entry->second = pipeline.scheduleTable(loop.getLength());
   return entry->second;
 }
 

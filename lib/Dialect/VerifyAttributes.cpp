@@ -87,7 +87,7 @@ static bool isStageAttribute(Operation *op, StringRef name, Attribute value) {
     return isa<FuncOp>(op->getParentOp()) &&
            scan == microbatchLoopOf(cast<FuncOp>(op->getParentOp())) &&
            !scan.getReverse() && scan.getLength() > 0 &&
-           scan.getLength() <= Timetable::MaxMicrobatches;
+           scan.getLength() <= ScheduleTable::MaxMicrobatches;
   if (name == attr::Marks && list)
     return llvm::all_of(list, [](Attribute mark) {
       auto numbers = dyn_cast<mlir::DenseI64ArrayAttr>(mark);

@@ -104,7 +104,7 @@ private:
             x.stages.parts);
   }
   void visit(StageMap::Part &x) { (*this)(x.stage, x.begin, x.end); }
-  void visit(Turn &x) {
+  void visit(ScheduleTask &x) {
     (*this)(x.first, x.length, x.tick, x.microbatch, x.segment);
   }
   void visit(Stage &x) {

@@ -6,8 +6,8 @@
 
 namespace weft {
 
-bool isExchange(const Executable &executable, const Turn &turn) {
-  const auto &work = executable.steps[turn.first].work;
+bool isExchange(const Executable &executable, const ScheduleTask &task) {
+  const auto &work = executable.steps[task.first].work;
   return std::holds_alternative<SendStep>(work) ||
          std::holds_alternative<ReceiveStep>(work);
 }
@@ -17,7 +17,7 @@ namespace {
 class Player {
 public:
   Player(const Executable &executable,
-         absl::FunctionRef<double(const Turn &)> duration)
+         absl::FunctionRef<double(const ScheduleTask &)> duration)
       : executable(executable), duration(duration),
         places(executable.stages.size()) {}
 
@@ -32,7 +32,7 @@ public:
     if (!posted.empty()) {
       auto [from, to, isSend] = posted.begin()->first;
       return invalidArgument("the message from stage ", from, " to stage ", to,
-                             " at tick ", posted.begin()->second.turn.tick,
+                             " at tick ", posted.begin()->second.task.tick,
                              ", which is never ", isSend ? "received" : "sent");
     }
     std::ranges::sort(events, {}, [](const Event &event) {
@@ -50,32 +50,32 @@ private:
     int waiting = 0;
   };
   struct End {
-    Turn turn;
+    ScheduleTask task;
     double since;
   };
 
   absl::Status advance(int stage) {
-    const std::vector<Turn> &turns = executable.stages[stage].turns;
+    const std::vector<ScheduleTask> &tasks = executable.stages[stage].turns;
     Place &place = places[stage];
-    while (place.waiting == 0 && place.next < turns.size()) {
-      const Turn &turn = turns[place.next];
+    while (place.waiting == 0 && place.next < tasks.size()) {
+      const ScheduleTask &task = tasks[place.next];
       double now = place.clock;
-      if (!isExchange(executable, turn)) {
-        events.push_back({stage, turn, {}, now, place.clock += duration(turn)});
+      if (!isExchange(executable, task)) {
+        events.push_back({stage, task, {}, now, place.clock += duration(task)});
         ++place.next;
         continue;
       }
       do
-        WEFT_RETURN_IF_ERROR(post(stage, {turns[place.next++], now}));
-      while (turn.tick >= 0 && place.next < turns.size() &&
-             turns[place.next].tick == turn.tick &&
-             isExchange(executable, turns[place.next]));
+        WEFT_RETURN_IF_ERROR(post(stage, {tasks[place.next++], now}));
+      while (task.tick >= 0 && place.next < tasks.size() &&
+             tasks[place.next].tick == task.tick &&
+             isExchange(executable, tasks[place.next]));
     }
     return absl::OkStatus();
   }
 
   absl::Status post(int stage, const End &own) {
-    const auto &work = executable.steps[own.turn.first].work;
+    const auto &work = executable.steps[own.task.first].work;
     const auto *send = std::get_if<SendStep>(&work);
     int from = send ? stage : std::get<ReceiveStep>(work).stage,
         to = send ? send->stage : stage, peer = send ? to : from;
@@ -87,8 +87,8 @@ private:
       return invalidArgument("two messages at once from stage ", from,
                              " to stage ", to);
     }
-    const Turn &sent = (send ? own : other.mapped()).turn,
-               &received = (send ? other.mapped() : own).turn;
+    const ScheduleTask &sent = (send ? own : other.mapped()).task,
+                       &received = (send ? other.mapped() : own).task;
     if (sent.tick != received.tick || sent.microbatch != received.microbatch ||
         !std::ranges::equal(executable.steps[sent.first].operands,
                             executable.steps[received.first].results, {},
@@ -107,7 +107,7 @@ private:
   }
 
   const Executable &executable;
-  absl::FunctionRef<double(const Turn &)> duration;
+  absl::FunctionRef<double(const ScheduleTask &)> duration;
   std::vector<Place> places;
   std::vector<int> ready;
   /// By sender, receiver, and whether it is the send.
@@ -119,12 +119,12 @@ private:
 
 absl::StatusOr<std::vector<Event>>
 play(const Executable &executable,
-     absl::FunctionRef<double(const Turn &)> duration) {
+     absl::FunctionRef<double(const ScheduleTask &)> duration) {
   return Player(executable, duration).run();
 }
 
 absl::Status checkExchanges(const Executable &executable) {
-  return play(executable, [](const Turn &) { return 1.0; }).status();
+  return play(executable, [](const ScheduleTask &) { return 1.0; }).status();
 }
 
 } // namespace weft

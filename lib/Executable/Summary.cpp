@@ -1,7 +1,7 @@
 #include "weft/Executable/Summary.h"
 
 #include "weft/Executable/Playback.h"
-#include "weft/Sharding/Window.h"
+#include "weft/Sharding/HaloPlan.h"
 #include "weft/Support/Overloaded.h"
 
 #include "absl/strings/str_cat.h"
@@ -84,8 +84,8 @@ static double countRuns(absl::Span<const Step> steps, absl::Span<double> counts,
 static double countRuns(const Executable &executable, const Stage &stage,
                         std::vector<double> &counts) {
   std::map<std::pair<int64_t, int64_t>, double> ranges;
-  for (const Turn &turn : stage.turns)
-    ++ranges[{turn.first, turn.length}];
+  for (const ScheduleTask &task : stage.turns)
+    ++ranges[{task.first, task.length}];
   double sent = 0;
   for (auto [range, count] : ranges)
     sent += countRuns(
@@ -109,12 +109,12 @@ std::vector<int64_t> bufferSizes(const std::vector<Port> &ports, int stage) {
 }
 
 int64_t microbatchesHeld(const Executable &executable, int stage) {
-  const std::vector<Turn> &turns = executable.stages[stage].turns;
+  const std::vector<ScheduleTask> &tasks = executable.stages[stage].turns;
   std::map<int64_t, std::pair<size_t, size_t>> lives;
-  for (size_t i = 0; i < turns.size(); ++i)
-    if (turns[i].microbatch >= 0 && !isExchange(executable, turns[i]))
-      lives.try_emplace(turns[i].microbatch, i, i).first->second.second = i;
-  std::vector<int> changes(turns.size() + 1);
+  for (size_t i = 0; i < tasks.size(); ++i)
+    if (tasks[i].microbatch >= 0 && !isExchange(executable, tasks[i]))
+      lives.try_emplace(tasks[i].microbatch, i, i).first->second.second = i;
+  std::vector<int> changes(tasks.size() + 1);
   for (auto [microbatch, life] : lives) {
     ++changes[life.first];
     --changes[life.second + 1];

@@ -63,10 +63,10 @@ private:
     return fits(axis) && sizeOf(axis) == std::ssize(all.stages) &&
            schedule <= PipelineSchedule::Interleaved &&
            isBelow(int64_t(chunks) - 1, Route::MaxChunks) && microbatches > 0 &&
-           microbatches <= Timetable::MaxMicrobatches;
+           microbatches <= ScheduleTable::MaxMicrobatches;
   }
 
-  /// The stage's turns must share out the steps from `next` on.
+  /// The stage's tasks must share out the steps from `next` on.
   absl::Status checkStage(int64_t &next) {
     const Stage &own = all.stages[stage];
     inputs = bufferSizes(all.inputs, stage);
@@ -77,11 +77,11 @@ private:
         return invalidArgument("a donated input");
     std::set<std::tuple<int64_t, int64_t, bool>> ranges;
     bool isRight = own.firstStep == next && isBelow(own.arenaBytes, MaxBytes);
-    for (const Turn &turn : own.turns) {
-      ranges.emplace(turn.first, turn.length, turn.microbatch >= 0);
-      isRight &= turn.microbatch < all.pipeline.microbatches &&
-                 (turn.microbatch < 0 ||
-                  isBelow(turn.segment, 2 * size_t(all.pipeline.chunks)));
+    for (const ScheduleTask &task : own.turns) {
+      ranges.emplace(task.first, task.length, task.microbatch >= 0);
+      isRight &= task.microbatch < all.pipeline.microbatches &&
+                 (task.microbatch < 0 ||
+                  isBelow(task.segment, 2 * size_t(all.pipeline.chunks)));
     }
     for (auto [first, length, isLooped] : ranges) {
       if (!isRight || first != next || length < 1 ||
@@ -145,7 +145,7 @@ private:
     const std::vector<int64_t> &ports =
         buffer.space == Input ? inputs : outputs;
     if (buffer.space > Arena ||
-        !isBelow(buffer.slots, Timetable::MaxMicrobatches + 1) ||
+        !isBelow(buffer.slots, ScheduleTable::MaxMicrobatches + 1) ||
         (isPort && !isBelow(buffer.position, ports.size())))
       return false;
     int64_t room = isPort                  ? ports[buffer.position]
@@ -404,7 +404,7 @@ private:
   /// The one at hand, and the sizes of its buffers.
   int stage = 0;
   std::vector<int64_t> inputs, outputs;
-  /// A send or receive must be a turn of its own.
+  /// A send or receive must be a task of its own.
   bool mayExchange = false;
   /// Of the loops around the step at hand.
   std::vector<int64_t> rounds;

@@ -5,14 +5,15 @@
 
 namespace weft {
 
-int64_t Wiring::takenOf(int level) const {
+int64_t DeviceAssignment::takenOf(int level) const {
   int64_t taken = 1;
   for (const Piece &piece : all)
     taken *= piece.level == level ? piece.axis.size : 1;
   return taken;
 }
 
-void Wiring::extend(Axis axis, int level, std::vector<Wiring> &options) const {
+void DeviceAssignment::extend(Axis axis, int level,
+                              std::vector<DeviceAssignment> &options) const {
   if (axis.size == 1)
     return options.push_back(*this);
   if (level < 0)
@@ -22,7 +23,7 @@ void Wiring::extend(Axis axis, int level, std::vector<Wiring> &options) const {
   for (int64_t size = most; size >= 1; --size) {
     if (most % size != 0)
       continue;
-    Wiring next = *this;
+    DeviceAssignment next = *this;
     if (size > 1)
       next.all.push_back({{axis.meshAxis, axis.stride, size}, level, taken});
     next.extend({axis.meshAxis, axis.stride * size, axis.size / size},
@@ -30,8 +31,9 @@ void Wiring::extend(Axis axis, int level, std::vector<Wiring> &options) const {
   }
 }
 
-Wiring Wiring::choose(const Topology &topology, const Mesh &mesh,
-                      absl::Span<const Traffic> traffic) {
+DeviceAssignment DeviceAssignment::choose(const Topology &topology,
+                                          const Mesh &mesh,
+                                          absl::Span<const Traffic> traffic) {
   constexpr size_t Kept = 32;
   Axes axes = allAxes(mesh);
   std::ranges::sort(axes, {}, [&](const Axis &axis) {
@@ -41,15 +43,15 @@ Wiring Wiring::choose(const Topology &topology, const Mesh &mesh,
     return std::pair(-bytes, axis.stride);
   });
   // The busiest axis chooses first, and the best few ways so far are kept.
-  std::vector<Wiring> best(1);
+  std::vector<DeviceAssignment> best(1);
   best[0].levels = topology.levels;
   best[0].efficiency = topology.chip.linkEfficiency;
   for (const Axis &axis : axes) {
-    std::vector<Wiring> options;
-    for (const Wiring &wiring : best)
-      wiring.extend(axis, int(topology.levels.size()) - 1, options);
+    std::vector<DeviceAssignment> options;
+    for (const DeviceAssignment &assignment : best)
+      assignment.extend(axis, int(topology.levels.size()) - 1, options);
     std::vector<std::pair<double, size_t>> ranked;
-    for (const Wiring &option : options) {
+    for (const DeviceAssignment &option : options) {
       double total = 0;
       for (const Traffic &flow : traffic)
         total += option.seconds(flow);
@@ -63,32 +65,33 @@ Wiring Wiring::choose(const Topology &topology, const Mesh &mesh,
   return best[0];
 }
 
-Wiring Wiring::inOrder(const Topology &topology, const Axes &axes) {
-  Wiring wiring;
-  wiring.levels = topology.levels;
-  wiring.efficiency = topology.chip.linkEfficiency;
-  int level = int(wiring.levels.size()) - 1;
+DeviceAssignment DeviceAssignment::inOrder(const Topology &topology,
+                                           const Axes &axes) {
+  DeviceAssignment assignment;
+  assignment.levels = topology.levels;
+  assignment.efficiency = topology.chip.linkEfficiency;
+  int level = int(assignment.levels.size()) - 1;
   for (Axis axis : std::vector(axes.rbegin(), axes.rend())) {
     while (axis.size > 1) {
-      int64_t taken = wiring.takenOf(level),
-              left = wiring.levels[level].size / taken,
+      int64_t taken = assignment.takenOf(level),
+              left = assignment.levels[level].size / taken,
               size = std::gcd(axis.size, left);
       if (size > 1)
-        wiring.all.push_back(
+        assignment.all.push_back(
             {{axis.meshAxis, axis.stride, size}, level, taken});
       axis = {axis.meshAxis, axis.stride * size, axis.size / size};
       if (axis.size == 1 || level == 0)
         break;
       // Where an axis does not line up with a level, some of its groups cross
       // the next level's links, and the others wait for those.
-      wiring.levels[level].size = taken * size;
-      wiring.levels[--level].size *= left / size;
+      assignment.levels[level].size = taken * size;
+      assignment.levels[--level].size *= left / size;
     }
   }
-  return wiring;
+  return assignment;
 }
 
-int64_t Wiring::chipOf(int64_t device) const {
+int64_t DeviceAssignment::chipOf(int64_t device) const {
   int64_t chip = 0;
   for (int level = 0; level < std::ssize(levels); ++level) {
     chip *= levels[level].size;
@@ -110,7 +113,7 @@ struct Tier {
 } // namespace
 
 /// The tiers work at the same time, so the slowest decides.
-double Wiring::seconds(const Traffic &traffic) const {
+double DeviceAssignment::seconds(const Traffic &traffic) const {
   std::vector<Tier> tiers;
   for (int level = int(levels.size()) - 1; level >= 0; --level) {
     int64_t devices = 1, spacing = levels[level].size;

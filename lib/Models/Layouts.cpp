@@ -4,7 +4,7 @@
 
 namespace weft::models {
 
-absl::Status applyLayout(const Layout &layout, Recipe &recipe,
+absl::Status applyLayout(const ParallelConfig &layout, Recipe &recipe,
                          JitOptions &options) {
   JitOptions placed = options;
   placed.mesh = withoutUnitAxes(layout.mesh);

@@ -119,14 +119,14 @@ struct Costs {
 } // namespace
 
 /// Also fills in the steps' own times.
-static Costs costsOf(const Executable &executable, const Turn &turn,
+static Costs costsOf(const Executable &executable, const ScheduleTask &task,
                      const std::vector<double> &counts, Prediction &result) {
   const Chip &chip = result.topology.chip;
   Costs costs;
   // Each stretch of steps that run equally often is played once.
   double now = 0, linksFree = 0;
   std::deque<std::pair<const Step *, double>> underWay;
-  for (int64_t i = turn.first, end = i + turn.length; i < end; ++i) {
+  for (int64_t i = task.first, end = i + task.length; i < end; ++i) {
     const Step &step = executable.steps[i];
     double &seconds = result.stepSeconds[i], flops = 0;
     if (std::optional traffic = trafficOf(executable, step)) {
@@ -157,19 +157,20 @@ static Costs costsOf(const Executable &executable, const Turn &turn,
 }
 
 static Prediction predictWith(const Executable &executable,
-                              const Topology &topology, const Wiring &wiring,
+                              const Topology &topology,
+                              const DeviceAssignment &assignment,
                               const std::vector<double> &counts) {
-  Prediction result{topology, wiring};
+  Prediction result{topology, assignment};
   result.stepSeconds.resize(counts.size());
-  // By a turn's first step.
+  // By a task's first step.
   std::map<int64_t, double> durations;
   for (const Stage &stage : executable.stages) {
     double compute = 0, collectives = 0;
-    for (const Turn &turn : stage.turns) {
-      if (durations.contains(turn.first))
+    for (const ScheduleTask &task : stage.turns) {
+      if (durations.contains(task.first))
         continue;
-      Costs costs = costsOf(executable, turn, counts, result);
-      durations[turn.first] = costs.seconds / counts[turn.first];
+      Costs costs = costsOf(executable, task, counts, result);
+      durations[task.first] = costs.seconds / counts[task.first];
       compute += costs.compute;
       collectives += costs.collectives;
       result.flops += costs.flops / double(executable.stages.size());
@@ -179,8 +180,8 @@ static Prediction predictWith(const Executable &executable,
       result.collectiveSeconds = collectives;
     }
   }
-  result.schedule = play(executable, [&](const Turn &turn) {
-                      return durations.at(turn.first);
+  result.schedule = play(executable, [&](const ScheduleTask &task) {
+                      return durations.at(task.first);
                     }).value_or(std::vector<Event>());
   for (const Event &event : result.schedule)
     result.seconds = std::max(result.seconds, event.end);
@@ -194,10 +195,10 @@ static Axes bestOrder(const Topology &topology, Axes axes,
   Axes best = axes;
   double least = INFINITY;
   do {
-    Wiring wiring = Wiring::inOrder(topology, axes);
+    DeviceAssignment assignment = DeviceAssignment::inOrder(topology, axes);
     double seconds = 0;
     for (const Traffic &flow : traffic)
-      seconds += wiring.seconds(flow);
+      seconds += assignment.seconds(flow);
     if (seconds < least)
       std::tie(best, least) = std::pair(axes, seconds);
   } while (axes.size() <= MaxAxes &&
@@ -211,16 +212,18 @@ Prediction predict(const Executable &executable, const Topology &topology) {
   std::vector<Traffic> traffic = trafficOfRun(executable, counts);
   if (topology.hasTorus())
     return predictWith(executable, topology,
-                       Wiring::choose(topology, mesh, traffic), counts);
+                       DeviceAssignment::choose(topology, mesh, traffic),
+                       counts);
 
   Axes axes = allAxes(mesh), order = bestOrder(topology, axes, traffic);
-  Prediction result = predictWith(executable, topology,
-                                  Wiring::inOrder(topology, axes), counts);
+  Prediction result = predictWith(
+      executable, topology, DeviceAssignment::inOrder(topology, axes), counts);
   if (order == axes)
     return result;
-  double seconds = predictWith(executable, topology,
-                               Wiring::inOrder(topology, order), counts)
-                       .seconds;
+  double seconds =
+      predictWith(executable, topology,
+                  DeviceAssignment::inOrder(topology, order), counts)
+          .seconds;
   if (seconds <= 0.95 * result.seconds) {
     std::vector<Mesh::Dimension> dimensions;
     for (const Axis &axis : order)

@@ -20,7 +20,7 @@ Mesh withoutUnitAxes(const Mesh &mesh) {
   return Mesh(std::move(axes));
 }
 
-std::string toString(const Layout &layout) {
+std::string toString(const ParallelConfig &layout) {
   std::vector<std::string> extras;
   if (layout.microbatches != 1)
     extras.push_back(StrCat(layout.microbatches, " microbatches"));
@@ -106,7 +106,7 @@ static std::string describeOthers(const Ranking &ranking) {
 
 std::string
 briefReport(const Ranking &ranking,
-            const std::function<std::string(const Layout &)> &name) {
+            const std::function<std::string(const ParallelConfig &)> &name) {
   if (ranking.best.empty())
     return "";
   report::Table table{

@@ -24,7 +24,7 @@ public:
     return failure(
         function.getBody()
             .walk([&](Operation *op) -> mlir::WalkResult {
-              auto flows = dyn_cast<Flows>(op);
+              auto flows = dyn_cast<DataFlowOpInterface>(op);
               if (!table.find(op) &&
                   !op->hasTrait<mlir::OpTrait::IsTerminator>() &&
                   !(flows && flows.agrees()))

@@ -1,5 +1,5 @@
 weft_add_layer(Runtime
-  SOURCES Allocator.cpp Cursor.cpp Processes.cpp RunNamed.cpp Runtime.cpp StepRunner.cpp Transfer.cpp
+  SOURCES Allocator.cpp Processes.cpp ProgramCounter.cpp RunNamed.cpp Runtime.cpp StepRunner.cpp Transfer.cpp
   DEPENDS Executable
   LINK Threads::Threads)
 
@@ -23,18 +23,20 @@ set_source_files_properties(${vectorized} PROPERTIES SKIP_PRECOMPILE_HEADERS ON
                             COMPILE_OPTIONS "-ffp-contract=fast;-fno-strict-aliasing")
 
 weft_add_layer(CpuRuntime
-  SOURCES CPU/Arithmetic.cpp CPU/CodeImage.cpp CPU/Collectives.cpp CPU/CpuBackend.cpp
-          CPU/HostMemory.cpp CPU/LibraryMatmul.cpp CPU/Matmul.cpp CPU/RemoteCollective.cpp
+  SOURCES CPU/CodeImage.cpp CPU/Collectives.cpp CPU/CpuBackend.cpp
+          CPU/HostMemory.cpp CPU/KernelDispatch.cpp
+          CPU/LibraryMatmul.cpp CPU/Matmul.cpp CPU/RemoteCollective.cpp
           CPU/Sort.cpp CPU/ThreadPool.cpp ${vectorized}
   DEPENDS Runtime
   LINK WeftOneDNN Threads::Threads ${CMAKE_DL_LIBS})
 
 set(sources CUDA/Absent.cpp)
 if(WEFT_HAS_CUDA)
-  set(sources CUDA/Collectives.cpp CUDA/CudaBackend.cpp CUDA/Gpu.cpp CUDA/GpuMemory.cpp
-              CUDA/GraphCache.cpp CUDA/Launcher.cpp CUDA/Libraries.cpp CUDA/Machine.cpp
+  set(sources CUDA/Collectives.cpp CUDA/CudaBackend.cpp CUDA/DeviceSet.cpp CUDA/Gpu.cpp
+              CUDA/GpuMemory.cpp CUDA/GraphCache.cpp CUDA/Launcher.cpp CUDA/Libraries.cpp
               CUDA/Profiler.cpp CUDA/Teardown.cpp CUDA/WarmUp.cpp
-              CUDA/Autotuner/Autotuner.cpp CUDA/Autotuner/ChoiceCache.cpp CUDA/Autotuner/Trial.cpp
+              CUDA/Autotuner/Autotuner.cpp CUDA/Autotuner/CandidateRunner.cpp
+              CUDA/Autotuner/ChoiceCache.cpp
               CUDA/Vendor/CudnnGraph.cpp CUDA/Vendor/LibraryAttention.cpp
               CUDA/Vendor/LibraryMatmul.cpp)
 endif()

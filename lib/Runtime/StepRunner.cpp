@@ -13,9 +13,9 @@ orderOf(const Executable &executable) {
   std::vector<double> counts = runCounts(executable), totals(counts.size() + 1);
   for (size_t i = 0; i < counts.size(); ++i)
     totals[i + 1] = totals[i] + std::min(counts[i], Longest);
-  return play(executable, [&](const Turn &turn) {
-    return std::ceil((totals[turn.first + turn.length] - totals[turn.first]) /
-                     counts[turn.first]);
+  return play(executable, [&](const ScheduleTask &task) {
+    return std::ceil((totals[task.first + task.length] - totals[task.first]) /
+                     counts[task.first]);
   });
 }
 
@@ -23,9 +23,9 @@ StepRunner::StepRunner(const Executable &executable, DeviceRange local,
                        bool interleaves)
     : executable(executable), local(local),
       interleaves(interleaves && executable.stages.size() > 1),
-      lanes(executable.stages.size()), order(orderOf(executable)) {
+      states(executable.stages.size()), order(orderOf(executable)) {
   for (int64_t device = 0; device < local.count; ++device)
-    lanes[executable.stageOf(local.first + device)].devices.push_back(device);
+    states[executable.stageOf(local.first + device)].devices.push_back(device);
 }
 
 absl::Status StepRunner::runSteps(absl::Span<const Frame> allFrames,
@@ -35,8 +35,8 @@ absl::Status StepRunner::runSteps(absl::Span<const Frame> allFrames,
   frames = allFrames;
   times = allTimes;
   now = 0;
-  for (Lane &lane : lanes)
-    lane.end.reset();
+  for (StageState &state : states)
+    state.end.reset();
   for (absl::Span<const Event> left = *order; !left.empty();) {
     const Event &event = left[0];
     WEFT_RETURN_IF_ERROR(catchUp(int64_t(event.start)));
@@ -46,9 +46,10 @@ absl::Status StepRunner::runSteps(absl::Span<const Frame> allFrames,
              left[count].start == event.start)
         ++count;
       WEFT_RETURN_IF_ERROR(exchange(left.first(count)));
-    } else if (Lane &lane = lanes[event.stage]; !lane.devices.empty()) {
-      lane.cursor.start(event.turn);
-      lane.end = int64_t(event.end);
+    } else if (StageState &state = states[event.stage];
+               !state.devices.empty()) {
+      state.counter.start(event.turn);
+      state.end = int64_t(event.end);
       if (!interleaves)
         WEFT_RETURN_IF_ERROR(advance(event.stage, INT64_MAX));
     }
@@ -57,17 +58,17 @@ absl::Status StepRunner::runSteps(absl::Span<const Frame> allFrames,
   return catchUp(INT64_MAX);
 }
 
-/// Runs at most so many more steps of the stage's turn.
+/// Runs at most so many more steps of the stage's task.
 absl::Status StepRunner::advance(int stage, int64_t steps) {
   auto read = [&](const BufferRef &buffer, void *to) {
     return readControl(stage, buffer, to);
   };
   for (; steps > 0; --steps) {
-    WEFT_ASSIGN_OR_RETURN(int64_t index,
-                          lanes[stage].cursor.advance(executable.steps, read));
+    WEFT_ASSIGN_OR_RETURN(
+        int64_t index, states[stage].counter.advance(executable.steps, read));
     if (index < 0) {
-      lanes[stage].end.reset();
-      return endTurn(stage);
+      states[stage].end.reset();
+      return endTask(stage);
     }
     WEFT_RETURN_IF_ERROR(timed({index}, [&] { return runStep(stage, index); }));
   }
@@ -77,8 +78,8 @@ absl::Status StepRunner::advance(int stage, int64_t steps) {
 absl::Status StepRunner::catchUp(int64_t time) {
   for (bool isBusy = true; isBusy && now < time; ++now) {
     isBusy = false;
-    for (int stage = 0; stage < std::ssize(lanes); ++stage)
-      if (std::optional<int64_t> end = lanes[stage].end) {
+    for (int stage = 0; stage < std::ssize(states); ++stage)
+      if (std::optional<int64_t> end = states[stage].end) {
         // A while loop may take more steps than were counted for it.
         WEFT_RETURN_IF_ERROR(advance(stage, now + 1 < *end ? 1 : INT64_MAX));
         isBusy = true;
@@ -89,21 +90,21 @@ absl::Status StepRunner::catchUp(int64_t time) {
 }
 
 absl::Status StepRunner::exchange(absl::Span<const Event> messages) {
-  parcels.clear();
-  parcelSteps.clear();
+  transfers.clear();
+  transferSteps.clear();
   const Axes &axis = executable.pipeline.axis;
   for (const Event &message : messages) {
-    const Turn &receipt = message.receipt.value_or(Turn());
+    const ScheduleTask &receipt = message.receipt.value_or(ScheduleTask());
     const Step &send = executable.steps[message.turn.first],
                &receive = executable.steps[receipt.first];
     int target = std::get<SendStep>(send.work).stage;
-    lanes[message.stage].cursor.start(message.turn);
-    lanes[target].cursor.start(receipt);
+    states[message.stage].counter.start(message.turn);
+    states[target].counter.start(receipt);
     auto addressOn = [&](int64_t device, const BufferRef &buffer) {
       return local.holds(device) ? addressOf(buffer, device - local.first)
                                  : nullptr;
     };
-    size_t before = parcels.size();
+    size_t before = transfers.size();
     for (int64_t own = local.first; local.holds(own); ++own) {
       int64_t sender = deviceAt(message.stage, axis, own),
               receiver = deviceAt(target, axis, own);
@@ -111,17 +112,18 @@ absl::Status StepRunner::exchange(absl::Span<const Event> messages) {
         continue;
       for (size_t i = 0; i < send.operands.size(); ++i)
         if (int64_t bytes = send.operands[i].bytes; bytes > 0)
-          parcels.push_back({sender, receiver,
-                             addressOn(sender, send.operands[i]),
-                             addressOn(receiver, receive.results[i]), bytes});
+          transfers.push_back({sender, receiver,
+                               addressOn(sender, send.operands[i]),
+                               addressOn(receiver, receive.results[i]), bytes});
     }
-    if (parcels.size() > before)
-      parcelSteps.insert(parcelSteps.end(),
-                         {message.turn.first, receipt.first});
+    if (transfers.size() > before)
+      transferSteps.insert(transferSteps.end(),
+                           {message.turn.first, receipt.first});
   }
-  if (parcels.empty())
+  if (transfers.empty())
     return absl::OkStatus();
-  return timed(parcelSteps, [&] { return deliver(parcels, parcelSteps); });
+  return timed(transferSteps,
+               [&] { return deliver(transfers, transferSteps); });
 }
 
 absl::Status StepRunner::timed(absl::Span<const int64_t> steps,
@@ -159,7 +161,7 @@ void *StepRunner::addressOf(const BufferRef &buffer, int64_t device) const {
 }
 
 int64_t StepRunner::loopOffsetOf(const BufferRef &buffer, int stage) const {
-  const std::vector<int64_t> &counters = lanes[stage].cursor.counters();
+  const std::vector<int64_t> &counters = states[stage].counter.counters();
   int64_t offset = 0;
   for (size_t depth = 0;
        depth < std::min(buffer.strides.size(), counters.size()); ++depth)

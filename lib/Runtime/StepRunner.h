@@ -1,4 +1,4 @@
-// Takes this process's stages through their turns, and finds each step's
+// Takes this process's stages through their tasks, and finds each step's
 // buffers.
 //
 // Every process follows one order of all the stages' steps and messages, and
@@ -8,7 +8,7 @@
 #ifndef WEFT_RUNTIME_STEPRUNNER_H
 #define WEFT_RUNTIME_STEPRUNNER_H
 
-#include "Cursor.h"
+#include "ProgramCounter.h"
 #include "weft/Executable/Playback.h"
 #include "weft/Runtime/Backend.h"
 
@@ -17,7 +17,7 @@ namespace weft {
 class StepRunner : public Program {
 protected:
   /// With `interleaves`, stages take a step each in turn, which keeps devices
-  /// with queues fed. Otherwise each finishes its turn while that is in cache.
+  /// with queues fed. Otherwise each finishes its task while that is in cache.
   StepRunner(const Executable &executable, DeviceRange local, bool interleaves);
 
   /// Appends to `times` how long the host spent in each step, if it is not
@@ -27,7 +27,7 @@ protected:
 
   /// Here and below, devices are numbered within the process.
   const std::vector<int64_t> &devicesOf(int stage) const {
-    return lanes[stage].devices;
+    return states[stage].devices;
   }
 
   void *addressOf(const BufferRef &buffer, int64_t device) const;
@@ -44,7 +44,7 @@ protected:
 
   /// One buffer on its way between two devices, by their numbers in the mesh.
   /// An end that is in another process has no address.
-  struct Parcel {
+  struct BufferTransfer {
     int64_t sender, receiver;
     void *from, *to;
     int64_t bytes;
@@ -55,22 +55,22 @@ protected:
 
 private:
   virtual absl::Status runStep(int stage, size_t index) = 0;
-  /// Any two processes list the parcels between them in the same order. `steps`
-  /// are their sends and receives, starting with the first one's send.
-  virtual absl::Status deliver(absl::Span<const Parcel> parcels,
+  /// Any two processes list the transfers between them in the same order.
+  /// `steps` are their sends and receives, starting with the first one's send.
+  virtual absl::Status deliver(absl::Span<const BufferTransfer> transfers,
                                absl::Span<const int64_t> steps) = 0;
   /// Tells a backend that holds steps back that the stage has no more for now.
-  virtual absl::Status endTurn(int /*stage*/) { return absl::OkStatus(); }
+  virtual absl::Status endTask(int /*stage*/) { return absl::OkStatus(); }
   /// Copies the `buffer` of the stage's first device, as the steps so far leave
   /// it.
   virtual absl::Status readControl(int stage, const BufferRef &buffer,
                                    void *to) = 0;
   virtual void *constantsOn(int64_t device) const = 0;
 
-  struct Lane {
+  struct StageState {
     std::vector<int64_t> devices;
-    Cursor cursor;
-    /// When the turn at hand is due to be over.
+    ProgramCounter counter;
+    /// When the task at hand is due to be over.
     std::optional<int64_t> end;
   };
 
@@ -81,16 +81,16 @@ private:
                      absl::FunctionRef<absl::Status()> work);
 
   bool interleaves;
-  std::vector<Lane> lanes;
+  std::vector<StageState> states;
   /// Its times count steps.
   absl::StatusOr<std::vector<Event>> order;
   int64_t now = 0;
   absl::Span<const Frame> frames;
   std::vector<StepTime> *times = nullptr;
   int64_t calls = 0;
-  std::vector<Parcel> parcels;
+  std::vector<BufferTransfer> transfers;
   /// The steps that they belong to.
-  std::vector<int64_t> parcelSteps;
+  std::vector<int64_t> transferSteps;
 };
 
 } // namespace weft

@@ -53,8 +53,9 @@ static std::vector<Prefix> prefixesAt(const std::vector<size_t> &cuts,
 
 std::vector<size_t> balance(absl::Span<const Link> chain,
                             std::vector<size_t> candidates,
-                            const Timetable &timetable, double memoryBytes) {
-  const Route &route = timetable.route;
+                            const ScheduleTable &scheduleTable,
+                            double memoryBytes) {
+  const Route &route = scheduleTable.route;
   thin(candidates, chain, route.chunks);
   candidates.insert(candidates.begin(), 0);
   candidates.push_back(chain.size());
@@ -77,8 +78,8 @@ std::vector<size_t> balance(absl::Span<const Link> chain,
   best[0] = 0;
   std::vector starts(route.chunks, std::vector<size_t>(count));
   for (int chunk = 0; chunk < route.chunks; ++chunk) {
-    auto held = double(timetable.mostBetween({route.segmentOf(chunk, false)},
-                                             {route.segmentOf(chunk, true)}));
+    auto held = double(scheduleTable.mostBetween(
+        {route.segmentOf(chunk, false)}, {route.segmentOf(chunk, true)}));
     int stage = chunk % route.stages;
     std::vector<double> next(count, INFINITY);
     for (size_t end = chunk + 1; end < count; ++end)

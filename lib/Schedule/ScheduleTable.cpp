@@ -58,9 +58,9 @@ static std::deque<Task> orderOf(PipelineSchedule schedule, Route route,
   return order;
 }
 
-Timetable Timetable::of(PipelineSchedule schedule, Route route,
-                        int64_t microbatches) {
-  Timetable table{route};
+ScheduleTable ScheduleTable::of(PipelineSchedule schedule, Route route,
+                                int64_t microbatches) {
+  ScheduleTable table{route};
   table.ticks.assign(route.segments(),
                      std::vector<int64_t>(microbatches, INT64_MAX));
   std::vector<std::deque<Task>> orders(route.stages);
@@ -83,11 +83,11 @@ Timetable Timetable::of(PipelineSchedule schedule, Route route,
   }
 }
 
-int64_t Timetable::tickOf(Moment moment, int64_t microbatch) const {
+int64_t ScheduleTable::tickOf(Moment moment, int64_t microbatch) const {
   return ticks[moment.segment + (moment.phase == Moment::Send)][microbatch];
 }
 
-int64_t Timetable::mostBetween(Moment first, Moment last) const {
+int64_t ScheduleTable::mostBetween(Moment first, Moment last) const {
   // A tick's exchanges come before its work.
   auto timeOf = [&](Moment moment, int64_t microbatch) {
     return std::pair(tickOf(moment, microbatch), moment.phase == Moment::Run);
@@ -102,7 +102,7 @@ int64_t Timetable::mostBetween(Moment first, Moment last) const {
   return most;
 }
 
-bool Timetable::isInterrupted(int first, int last) const {
+bool ScheduleTable::isInterrupted(int first, int last) const {
   for (size_t microbatch = 0; microbatch < ticks[0].size(); ++microbatch)
     for (int segment = first; segment < last; ++segment)
       if (route.stageOf(segment + 1) != route.stageOf(first) ||

@@ -4,12 +4,13 @@
 
 namespace weft::detail {
 
-constexpr std::array Figures = {&Sketch::seconds,         &Sketch::batchSeconds,
-                                &Sketch::heldBytes,       &Sketch::arenaBytes,
-                                &Sketch::activationBytes, &Sketch::keptBytes};
+constexpr std::array Figures = {
+    &CostEstimate::seconds,         &CostEstimate::batchSeconds,
+    &CostEstimate::heldBytes,       &CostEstimate::arenaBytes,
+    &CostEstimate::activationBytes, &CostEstimate::keptBytes};
 
-Sketch Sketch::of(const Plan &plan, const Arrangement &arrangement,
-                  int64_t layers) {
+CostEstimate CostEstimate::of(const Plan &plan, const Arrangement &arrangement,
+                              int64_t layers) {
   const Prediction &prediction = *plan.prediction;
   std::vector<double> counts = runCounts(*plan.executable);
   double products = 0, once = 0;
@@ -34,13 +35,13 @@ Sketch Sketch::of(const Plan &plan, const Arrangement &arrangement,
           double(summary.activationBytes)};
 }
 
-Sketch Sketch::extend(const Sketch &shallow, const Sketch &deeper,
-                      int64_t layers) {
-  auto slope = [&](double Sketch::*figure) {
+CostEstimate CostEstimate::extend(const CostEstimate &shallow,
+                                  const CostEstimate &deeper, int64_t layers) {
+  auto slope = [&](double CostEstimate::*figure) {
     return std::max(deeper.*figure - shallow.*figure, 0.0) /
            double(deeper.layers - shallow.layers);
   };
-  Sketch whole = deeper;
+  CostEstimate whole = deeper;
   whole.layers = layers;
   for (auto figure : Figures)
     whole.*figure += slope(figure) * double(layers - deeper.layers);
@@ -51,18 +52,18 @@ Sketch Sketch::extend(const Sketch &shallow, const Sketch &deeper,
     whole.activationBytes = deeper.activationBytes;
     return whole;
   }
-  whole.keptBytes = slope(&Sketch::activationBytes) * double(layers);
+  whole.keptBytes = slope(&CostEstimate::activationBytes) * double(layers);
   return whole;
 }
 
-Sketch Sketch::over(int64_t devices) const {
-  Sketch part = *this;
+CostEstimate CostEstimate::over(int64_t devices) const {
+  CostEstimate part = *this;
   for (auto figure : Figures)
     part.*figure /= double(devices);
   return part;
 }
 
-Cost Sketch::boundOn(const Arrangement &other) const {
+Cost CostEstimate::boundOn(const Arrangement &other) const {
   auto stages = double(other.stages), count = double(other.rounds);
   double idle =
       batchSeconds * (stages - 1) / (count * double(other.chunksPerStage));

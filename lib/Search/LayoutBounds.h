@@ -13,15 +13,15 @@ struct Cost {
 };
 
 /// A step that is not pipelined: each device runs all the layers.
-struct Sketch {
-  static Sketch of(const Plan &plan, const Arrangement &arrangement,
-                   int64_t layers);
+struct CostEstimate {
+  static CostEstimate of(const Plan &plan, const Arrangement &arrangement,
+                         int64_t layers);
   /// The line through two depths, at a third.
-  static Sketch extend(const Sketch &shallow, const Sketch &deeper,
-                       int64_t layers);
+  static CostEstimate extend(const CostEstimate &shallow,
+                             const CostEstimate &deeper, int64_t layers);
 
   /// Shared perfectly among so many devices.
-  Sketch over(int64_t devices) const;
+  CostEstimate over(int64_t devices) const;
 
   /// The least that `other` takes if it has this mesh, and no fewer
   /// microbatches and no less remat. A pipeline's stages are taken to be

@@ -36,7 +36,7 @@ struct Candidate : Arrangement {
   /// A lower bound, until the whole plan is made.
   Cost cost;
   /// Of its deepest copy so far.
-  Sketch sketch;
+  CostEstimate estimate;
   /// Only while it might be listed.
   std::shared_ptr<const Plan> plan;
 };
@@ -56,7 +56,7 @@ public:
   absl::StatusOr<Ranking> run();
 
 private:
-  Job jobFor(const Layout &layout, int64_t layers, bool isWhole) const;
+  Job jobFor(const ParallelConfig &layout, int64_t layers, bool isWhole) const;
   void work(std::vector<Job> &jobs) const;
 
   /// The depths of the first copies. A shallow model is its own copy.
@@ -90,7 +90,7 @@ private:
   void startFromOneDevice();
   Candidates chooseToEstimate(const Candidates &order, size_t wanted);
   void estimate(const Candidates &chosen);
-  void learn(Candidate &candidate, const absl::StatusOr<Sketch> &whole);
+  void learn(Candidate &candidate, const absl::StatusOr<CostEstimate> &whole);
   void planInFull(const Candidates &chosen);
 
   std::string whatItNeeds(const Candidate &first);
@@ -126,7 +126,8 @@ Search::Search(const JitOptions &options, const SearchOptions &search,
   }
 }
 
-Job Search::jobFor(const Layout &layout, int64_t layers, bool isWhole) const {
+Job Search::jobFor(const ParallelConfig &layout, int64_t layers,
+                   bool isWhole) const {
   Trial trial{options, search.topology, layout.remat, layers};
   trial.options.mesh = layout.mesh;
   trial.options.batch.microbatches = layout.microbatches;
@@ -186,17 +187,18 @@ Candidates Search::inOrder() {
   return order;
 }
 
-/// Extends `last`, the deepest sketch so far, by the plans of deeper copies.
-static absl::StatusOr<Sketch> sketchWhole(absl::Span<const Job> jobs,
-                                          const Arrangement &arrangement,
-                                          int64_t layers, Sketch &last) {
-  Sketch before;
+/// Extends `last`, the deepest estimate so far, by the plans of deeper copies.
+static absl::StatusOr<CostEstimate>
+estimateWhole(absl::Span<const Job> jobs, const Arrangement &arrangement,
+              int64_t layers, CostEstimate &last) {
+  CostEstimate before;
   for (const Job &job : jobs) {
     WEFT_RETURN_IF_ERROR(job.plan.status());
     before = std::exchange(
-        last, Sketch::of(*job.plan, arrangement, job.trial.layers));
+        last, CostEstimate::of(*job.plan, arrangement, job.trial.layers));
   }
-  return last.layers == layers ? last : Sketch::extend(before, last, layers);
+  return last.layers == layers ? last
+                               : CostEstimate::extend(before, last, layers);
 }
 
 static void raise(Cost &cost, Cost estimate, double trust) {
@@ -220,8 +222,8 @@ void Search::startFromOneDevice() {
       trial.topology.levels = {{"alone", 1, 1}};
     }
     work(jobs);
-    Sketch last;
-    absl::StatusOr whole = sketchWhole(jobs, alone, search.layers, last);
+    CostEstimate last;
+    absl::StatusOr whole = estimateWhole(jobs, alone, search.layers, last);
     for (Candidate &candidate : all)
       if (whole.ok() && candidate.layout.remat == remat)
         raise(candidate.cost,
@@ -267,11 +269,12 @@ void Search::estimate(const Candidates &chosen) {
   work(jobs);
   for (size_t i = 0; i < chosen.size(); ++i)
     learn(*chosen[i],
-          sketchWhole({&jobs[starts[i]], starts[i + 1] - starts[i]}, *chosen[i],
-                      search.layers, chosen[i]->sketch));
+          estimateWhole({&jobs[starts[i]], starts[i + 1] - starts[i]},
+                        *chosen[i], search.layers, chosen[i]->estimate));
 }
 
-void Search::learn(Candidate &candidate, const absl::StatusOr<Sketch> &whole) {
+void Search::learn(Candidate &candidate,
+                   const absl::StatusOr<CostEstimate> &whole) {
   bool isClose = candidate.basis != Basis::Others;
   // More microbatches and remat only add work, and cure no refusal.
   for (Candidate &sibling : siblingsOf(candidate)) {
@@ -353,7 +356,7 @@ absl::StatusOr<Ranking> Search::run() {
 
 /// What it cannot do without, if it is to fit.
 std::string Search::whatItNeeds(const Candidate &first) {
-  const Layout &own = first.layout;
+  const ParallelConfig &own = first.layout;
   bool needsRemat = false, needsMicrobatches = false;
   for (const Candidate &other : siblingsOf(first)) {
     bool isTooLarge = other.refusal.ok() && excessOf(other) > 0;

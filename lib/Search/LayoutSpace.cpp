@@ -130,7 +130,7 @@ listLayouts(const JitOptions &options, const SearchOptions &search) {
 }
 
 std::array<int64_t, 4> complexityOf(const Arrangement &arrangement) {
-  const Layout &layout = arrangement.layout;
+  const ParallelConfig &layout = arrangement.layout;
   return {arrangement.stages, std::ssize(withoutUnitAxes(layout.mesh).axes()),
           layout.remat, layout.microbatches};
 }

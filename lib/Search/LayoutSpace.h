@@ -9,7 +9,7 @@ namespace weft::detail {
 
 /// A layout, and how the step would run on it.
 struct Arrangement {
-  Layout layout;
+  ParallelConfig layout;
   int64_t stages = 1, chunksPerStage = 1;
   /// The microbatches that would really run: a device has only so many
   /// examples.

@@ -1,6 +1,6 @@
 #include "Tracer.h"
 
-#include "weft/Compiler/Pipeline.h"
+#include "weft/Compiler/Driver.h"
 
 #include <atomic>
 

@@ -1,9 +1,9 @@
 weft_add_layer(Transforms MLIR
   SOURCES Phases.cpp SetTarget.cpp Simplify.cpp
           Autodiff/Autodiff.cpp Autodiff/BackwardRegions.cpp Autodiff/BackwardSweep.cpp
-          Autodiff/ExpandPerDevice.cpp Autodiff/RoundActivations.cpp Autodiff/Variance.cpp
+          Autodiff/ExpandPerDevice.cpp Autodiff/RoundActivations.cpp Autodiff/UniformityAnalysis.cpp
           Autodiff/Vectorize.cpp
-          Buffers/ArenaLayout.cpp Buffers/AssignBuffers.cpp Buffers/Rings.cpp
+          Buffers/ArenaLayout.cpp Buffers/AssignBuffers.cpp Buffers/MultiBuffering.cpp
           Checks/CheckAccumulators.cpp Checks/CheckBarriers.cpp Checks/CheckBranches.cpp
           Checks/CheckCarries.cpp Checks/CheckDivisibility.cpp Checks/LiftTaps.cpp
           Checks/Mismatch.cpp Checks/WatchFinite.cpp
@@ -18,9 +18,9 @@ weft_add_layer(Transforms MLIR
           Matmul/Padder.cpp Matmul/ProductReads.cpp Matmul/Rows.cpp
           Microbatch/BatchRoles.cpp Microbatch/LoopAccumulators.cpp Microbatch/Microbatch.cpp
           Microbatch/OptimizeAccumulators.cpp
-          Pipeline/Anchors.cpp Pipeline/AssignStages.cpp Pipeline/Boundaries.cpp
-          Pipeline/NumberOps.cpp Pipeline/SplitStages.cpp Pipeline/Stacks.cpp
+          Pipeline/AssignStages.cpp Pipeline/NumberOps.cpp Pipeline/PipelinedOps.cpp
+          Pipeline/ScanSplitter.cpp Pipeline/SplitStages.cpp Pipeline/StagePartitioner.cpp
           Pipeline/StagePlacement.cpp Pipeline/StagePrograms.cpp
           Spmd/AxisChooser.cpp Spmd/InsertReshards.cpp Spmd/NarrowReshards.cpp Spmd/Partition.cpp
-          Spmd/PropagateShardings.cpp Spmd/Provenance.cpp Spmd/Replication.cpp
+          Spmd/PropagateShardings.cpp Spmd/Replication.cpp Spmd/ShardingOrigins.cpp
   DEPENDS Analysis Executable)

@@ -23,7 +23,7 @@ private:
   static LogicalResult expectChecked(FuncOp function) {
     return failure(
         function
-            .walk([](Flows op) -> mlir::WalkResult {
+            .walk([](DataFlowOpInterface op) -> mlir::WalkResult {
               if (op.agrees())
                 return success();
               return op.emitOpError(

@@ -1,6 +1,6 @@
 #include "Shrink.h"
 
-#include "weft/Compiler/Pipeline.h"
+#include "weft/Compiler/Driver.h"
 #include "weft/Dialect/Program.h"
 #include "weft/Support/File.h"
 #include "weft/Support/Safetensors.h"

@@ -51,14 +51,14 @@ TEST(Topology, AFileMayChangeANamedOneAndIsChecked) {
     EXPECT_THAT(errorOf(Topology::parse(text)), HasSubstr(error));
 }
 
-TEST(Wiring, TheHeaviestTrafficStaysWithinANode) {
+TEST(DeviceAssignment, TheHeaviestTrafficStaysWithinANode) {
   Mesh mesh = {{"a", 8}, {"b", 8}};
   Axes a = must(resolve("a", mesh)), b = must(resolve("b", mesh));
   for (const auto &[heavy, light] : {std::pair(a, b), {b, a}}) {
     std::vector<Traffic> traffic = {{.axes = heavy, .bytes = 90e9},
                                     {.axes = light, .bytes = 1e9}};
-    Wiring wiring =
-        Wiring::choose(must(Topology::named("h100-64")), mesh, traffic);
+    DeviceAssignment wiring = DeviceAssignment::choose(
+        must(Topology::named("h100-64")), mesh, traffic);
     for (int64_t position = 0; position < 8; ++position)
       EXPECT_EQ(wiring.chipOf(deviceAt(position, heavy, 19)) / 8,
                 wiring.chipOf(19) / 8);
@@ -67,14 +67,14 @@ TEST(Wiring, TheHeaviestTrafficStaysWithinANode) {
   }
 }
 
-TEST(Wiring, OnGpusEachDeviceIsTheChipOfItsNumber) {
+TEST(DeviceAssignment, OnGpusEachDeviceIsTheChipOfItsNumber) {
   for (auto [machine, text] : {std::pair("h100-64", "a=8,b=8"),
                                {"h100-64", "a=2,b=16,c=2"},
                                {"h100-24", "a=8,b=3"},
                                {"h100-48", "a=2,b=4,c=6"}}) {
     Mesh mesh = must(Mesh::parse(text));
-    Wiring wiring =
-        Wiring::inOrder(must(Topology::named(machine)), allAxes(mesh));
+    DeviceAssignment wiring = DeviceAssignment::inOrder(
+        must(Topology::named(machine)), allAxes(mesh));
     for (int64_t device = 0; device < mesh.deviceCount(); ++device)
       EXPECT_EQ(wiring.chipOf(device), device) << text;
     // The first axis crosses the network, however much it sends.
@@ -103,16 +103,17 @@ TEST(Topology, OnlyRealToriWrapAround) {
     level.wraps = true;
   Mesh mesh = {{"a", 64}};
   Traffic traffic{.axes = allAxes(mesh), .bytes = 1e9};
-  EXPECT_DOUBLE_EQ(Wiring::choose(lines, mesh, {traffic}).seconds(traffic),
-                   2 * Wiring::choose(rings, mesh, {traffic}).seconds(traffic));
+  EXPECT_DOUBLE_EQ(
+      DeviceAssignment::choose(lines, mesh, {traffic}).seconds(traffic),
+      2 * DeviceAssignment::choose(rings, mesh, {traffic}).seconds(traffic));
 }
 
-TEST(Wiring, EveryDeviceGetsAChipOfItsOwn) {
+TEST(DeviceAssignment, EveryDeviceGetsAChipOfItsOwn) {
   Topology torus = must(Topology::named("tpu-v4-384"));
   for (const char *text :
        {"a=192", "a=3,b=64", "a=2,b=6,c=16", "a=8,b=1,c=24"}) {
     Mesh mesh = must(Mesh::parse(text));
-    Wiring wiring = Wiring::choose(
+    DeviceAssignment wiring = DeviceAssignment::choose(
         torus, mesh, {{.axes = must(resolve("a", mesh)), .bytes = 1}});
     std::set<int64_t> chips;
     for (int64_t device = 0; device < 192; ++device)

@@ -177,7 +177,7 @@ TEST(PipelinedModel, T5SendsOnlyActivationsForEachMicrobatch) {
                           .executable();
     std::array<int64_t, 2> bytes{};
     for (const Stage &stage : step.stages)
-      for (const Turn &turn : stage.turns)
+      for (const ScheduleTask &turn : stage.turns)
         if (isExchange(step, turn))
           bytes[turn.microbatch >= 0] += bytesSent(step.steps[turn.first]);
     return bytes;

@@ -11,15 +11,15 @@ namespace {
 
 using enum PipelineSchedule;
 
-TEST(Timetable, EverySegmentRunsOnceAfterTheOneBeforeIt) {
+TEST(ScheduleTable, EverySegmentRunsOnceAfterTheOneBeforeIt) {
   for (PipelineSchedule schedule : {OneForwardOneBackward, GPipe, Interleaved})
     for (int stages = 1; stages <= 8; ++stages)
       for (int each = 1; each <= (schedule == Interleaved ? 4 : 1); ++each)
         for (int count = 1; count <= 20; ++count) {
           SCOPED_TRACE(absl::StrCat(toString(schedule), " ", stages, " ", each,
                                     " ", count));
-          Timetable table =
-              Timetable::of(schedule, {stages, stages * each}, count);
+          ScheduleTable table =
+              ScheduleTable::of(schedule, {stages, stages * each}, count);
           std::set<std::pair<int, int64_t>> taken;
           for (int segment = 0; segment < table.route.segments(); ++segment)
             for (int m = 0; m < count; ++m) {
@@ -36,12 +36,12 @@ TEST(Timetable, EverySegmentRunsOnceAfterTheOneBeforeIt) {
         }
 }
 
-TEST(Timetable, OneForwardOneBackwardHoldsAMicrobatchForEachStageAhead) {
+TEST(ScheduleTable, OneForwardOneBackwardHoldsAMicrobatchForEachStageAhead) {
   for (int count : {1, 3, 50})
     for (int stage = 0; stage < 6; ++stage) {
       auto held = [&](PipelineSchedule schedule) {
-        return Timetable::of(schedule, {6, 6}, count)
-            .mostBetween({stage, Timetable::Moment::Receive}, {11 - stage});
+        return ScheduleTable::of(schedule, {6, 6}, count)
+            .mostBetween({stage, ScheduleTable::Moment::Receive}, {11 - stage});
       };
       EXPECT_EQ(held(OneForwardOneBackward), std::min(count, 6 - stage));
       EXPECT_EQ(held(GPipe), count);
@@ -53,7 +53,7 @@ std::vector<size_t> cutsOf(const std::vector<Link> &chain, int stages,
   std::vector<size_t> candidates(chain.size() - 1);
   std::iota(candidates.begin(), candidates.end(), 1);
   return balance(chain, candidates,
-                 Timetable::of(OneForwardOneBackward, {stages, stages}, 8),
+                 ScheduleTable::of(OneForwardOneBackward, {stages, stages}, 8),
                  memory);
 }
 

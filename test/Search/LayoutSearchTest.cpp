@@ -84,8 +84,8 @@ std::vector<std::string> namesOf(const Ranking &ranking) {
 }
 
 /// Leaves each winner a byte too little, until nothing fits. Returns them.
-std::vector<Layout> compareAsMemoryShrinks(Step &step) {
-  for (std::vector<Layout> winners;;) {
+std::vector<ParallelConfig> compareAsMemoryShrinks(Step &step) {
+  for (std::vector<ParallelConfig> winners;;) {
     step.search.exhaustive = true;
     absl::StatusOr all = step.rank();
     step.search.exhaustive = false;

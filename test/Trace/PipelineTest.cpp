@@ -277,7 +277,7 @@ TEST(Pipeline, DropoutDoesNotDependOnStagesOrMicrobatches) {
 /// What the first stage sends: for one microbatch, and once a step.
 std::pair<int64_t, int64_t> sentByFirstStage(const Executable &executable) {
   std::pair<int64_t, int64_t> bytes;
-  for (const Turn &turn : executable.stages[0].turns)
+  for (const ScheduleTask &turn : executable.stages[0].turns)
     if (isExchange(executable, turn) && turn.microbatch <= 0)
       (turn.microbatch == 0 ? bytes.first : bytes.second) +=
           bytesSent(executable.steps[turn.first]);
@@ -324,7 +324,7 @@ TEST(Pipeline, AWeightThatEveryRoundOfAScanReadsIsSummedOnceAStep) {
   Executable executable = must(jit(fn, options).compile(inputs)).executable();
   EXPECT_EQ(toString(executable.inputs[2].stages),
             "0-1 on stage 0, 2-4 on stage 1");
-  for (const Turn &turn : executable.stages[1].turns)
+  for (const ScheduleTask &turn : executable.stages[1].turns)
     if (isExchange(executable, turn) && turn.microbatch >= 0)
       EXPECT_LE(bytesSent(executable.steps[turn.first]), 2 * 2 * 64 * 4);
 }
@@ -398,7 +398,7 @@ TEST(Pipeline, ASavedExecutableRunsAndOneThatWouldHangIsRefused) {
   // gradient only after a send that the second takes only after sending it.
   Executable bad = good;
   for (Stage &stage : bad.stages)
-    for (Turn &turn : stage.turns)
+    for (ScheduleTask &turn : stage.turns)
       turn.tick = -1;
   for (Stage &stage : bad.stages)
     for (size_t i = 1; i < stage.turns.size(); ++i)

@@ -3,7 +3,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
-#include "weft/Compiler/Pipeline.h"
+#include "weft/Compiler/Driver.h"
 #include "weft/Dialect/Ops.h"
 #include "weft/Import/StableHlo.h"
 #include "weft/Transforms/Passes.h"

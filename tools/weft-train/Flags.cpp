@@ -245,7 +245,7 @@ static SearchOptions readSearch(const TrainSettings &settings) {
   return search;
 }
 
-std::string flagsFor(const Layout &layout) {
+std::string flagsFor(const ParallelConfig &layout) {
   return absl::StrCat("--mesh=", toString(withoutUnitAxes(layout.mesh)),
                       " --microbatches=", layout.microbatches,
                       " --remat=", layout.remat ? "full" : "none");

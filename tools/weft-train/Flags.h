@@ -43,7 +43,7 @@ struct TrainSettings {
 absl::StatusOr<TrainSettings> readFlags();
 
 /// The flags that ask for it.
-std::string flagsFor(const Layout &layout);
+std::string flagsFor(const ParallelConfig &layout);
 
 } // namespace weft::tools
 

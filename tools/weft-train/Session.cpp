@@ -1,6 +1,6 @@
 #include "Session.h"
 
-#include "Keeper.h"
+#include "CheckpointManager.h"
 #include "Notices.h"
 #include "Progress.h"
 #include "weft/Support/File.h"
@@ -22,13 +22,13 @@ public:
   Session(const Trainer &trainer, const Corpus &corpus,
           const TrainSettings &settings)
       : trainer(trainer), corpus(corpus), settings(settings),
-        keeper(trainer, settings, corpus),
+        checkpoints(trainer, settings, corpus),
         progress(settings.recipe.steps,
                  settings.recipe.batch * settings.recipe.length) {}
 
   /// From the newest checkpoint, or else pretrained weights, or else the seed.
   absl::Status start(const Trainer::State &like) {
-    WEFT_ASSIGN_OR_RETURN(std::optional resumed, keeper.resume(like));
+    WEFT_ASSIGN_OR_RETURN(std::optional resumed, checkpoints.resume(like));
     if (resumed) {
       state = std::move(resumed->tree);
       done = resumed->step;
@@ -62,12 +62,12 @@ public:
       WEFT_RETURN_IF_ERROR(at(step, takeStep()));
     }
     progress.endLine();
-    WEFT_RETURN_IF_ERROR(keeper.wait());
+    WEFT_RETURN_IF_ERROR(checkpoints.wait());
     if (overflows > 0)
       settings.note(StrCat("the gradients were not finite in ", overflows,
                            " of the steps, which loss scaling left out"));
     if (!settings.exportDir.empty()) {
-      WEFT_RETURN_IF_ERROR(keeper.checkWorthKeeping(state));
+      WEFT_RETURN_IF_ERROR(checkpoints.checkWorthKeeping(state));
       WEFT_RETURN_IF_ERROR(
           settings.model.save(settings.exportDir, state.params,
                               {.context = settings.options.context}));
@@ -127,8 +127,8 @@ private:
       return invalidArgument("the loss is ", loss,
                              "\n  help: --check-finite names the op; a lower "
                              "--lr or a wider --dtype may avoid it");
-    WEFT_RETURN_IF_ERROR(keeper.afterStep(done, state));
-    return done < settings.recipe.steps ? keeper.stopIfTold(done, state)
+    WEFT_RETURN_IF_ERROR(checkpoints.afterStep(done, state));
+    return done < settings.recipe.steps ? checkpoints.stopIfTold(done, state)
                                         : absl::OkStatus();
   }
 
@@ -136,21 +136,22 @@ private:
     if (settings.evalEvery == 0 || std::exchange(isEvaluated, true) ||
         (done % settings.evalEvery != 0 && done < settings.recipe.steps))
       return absl::OkStatus();
-    absl::StatusOr loss = trainer.evaluate(
-        state, corpus,
-        {settings.evalBatches, [&] { return keeper.stopIfTold(done, state); }});
+    absl::StatusOr loss =
+        trainer.evaluate(state, corpus,
+                         {settings.evalBatches,
+                          [&] { return checkpoints.stopIfTold(done, state); }});
     if (loss.ok())
       progress.evaluated(done, *loss);
     else if (absl::IsInvalidArgument(loss.status()) ||
              absl::IsResourceExhausted(loss.status()))
-      WEFT_RETURN_IF_ERROR(keeper.saveNow(done, state));
+      WEFT_RETURN_IF_ERROR(checkpoints.saveNow(done, state));
     return loss.status();
   }
 
   const Trainer &trainer;
   const Corpus &corpus;
   const TrainSettings &settings;
-  Keeper keeper;
+  CheckpointManager checkpoints;
   Progress progress;
   Trainer::State state;
   int64_t done = 0, overflows = 0;

@@ -1,7 +1,7 @@
 // Trains a model from weft/Models, through the public API alone.
 
+#include "CheckpointManager.h"
 #include "CommandLine.h"
-#include "Keeper.h"
 #include "Notices.h"
 #include "Outputs.h"
 #include "Session.h"

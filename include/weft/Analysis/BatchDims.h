@@ -23,7 +23,7 @@ private:
   void follow(mlir::Block &block);
   void followRule(Operation *op, const FactorRule &rule);
   /// Returns whether an argument of a region gained a batch dimension.
-  bool followEdges(Flows op);
+  bool followEdges(DataFlowOpInterface op);
 
   bool isLocal;
   DenseMap<Value, uint32_t> dims;

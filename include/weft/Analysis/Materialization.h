@@ -11,7 +11,7 @@ namespace weft::ir {
 /// Whether the op can be part of a kernel.
 bool isFusible(Operation *op);
 
-enum class Residence : uint8_t {
+enum class Materialization : uint8_t {
   /// Never stored.
   Inline,
   /// A reshape that shares the memory of its operand.
@@ -23,7 +23,7 @@ enum class Residence : uint8_t {
 };
 
 /// For the results of the block's ops. The regions in it must be fused already.
-DenseMap<Value, Residence> chooseResidences(mlir::Block &block);
+DenseMap<Value, Materialization> chooseMaterializations(mlir::Block &block);
 
 } // namespace weft::ir
 

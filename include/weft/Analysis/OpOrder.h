@@ -14,7 +14,7 @@ bool isHeavy(Operation *op);
 
 /// Knows the order of ops as they move. MLIR would number a whole block again
 /// after each move, which takes quadratic time.
-class Schedule {
+class OpOrder {
 public:
   /// The two must be in one block.
   bool isBefore(Operation *a, Operation *b);

@@ -8,7 +8,7 @@
 #ifndef WEFT_COMPILER_VERIFIER_H
 #define WEFT_COMPILER_VERIFIER_H
 
-#include "weft/Compiler/Pipeline.h"
+#include "weft/Compiler/Driver.h"
 #include "weft/Runtime/Runtime.h"
 
 namespace weft::ir {

@@ -16,7 +16,7 @@ class Weft_RegionOp<string mnemonic, string text, list<Trait> traits = []>
   let hasRegionVerifier = 1;
 }
 
-defvar HasEdges = DeclareOpInterfaceMethods<Flows>;
+defvar HasEdges = DeclareOpInterfaceMethods<DataFlowOpInterface>;
 
 def Weft_YieldOp : Weft_Op<"yield", [Pure, Terminator]> {
   let summary = "The results of a region";

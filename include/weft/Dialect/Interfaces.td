@@ -47,7 +47,7 @@ def Batchable : Weft_Interface<"Batchable"> {
   ];
 }
 
-def Flows : Weft_Interface<"Flows"> {
+def DataFlowOpInterface : Weft_Interface<"DataFlowOpInterface"> {
   let description = "An op that hands values on unchanged, as into and out of a loop.";
   let methods = [
     InterfaceMethod<"Whether the values of each edge have matching types.", "bool", "agrees">,

@@ -42,22 +42,23 @@ struct Pipelining {
   PipelineSchedule schedule = PipelineSchedule::OneForwardOneBackward;
   Route route;
 
-  Timetable timetable(int64_t microbatches) const {
-    return Timetable::of(schedule, route, microbatches);
+  ScheduleTable scheduleTable(int64_t microbatches) const {
+    return ScheduleTable::of(schedule, route, microbatches);
   }
 };
 
 /// One stage if the enclosing module has no such axis, or an invalid pipeline.
 Pipelining pipelineOf(Operation *op);
 
-/// A timetable grows with the number of stages, so they share one.
-class Timetables {
+/// A schedule table grows with the number of stages, so they share one.
+class ScheduleTables {
 public:
   /// That of a stage's microbatch loop.
-  const Timetable &of(ScanOp loop);
+  const ScheduleTable &of(ScanOp loop);
 
 private:
-  std::map<std::tuple<PipelineSchedule, int, int, int64_t>, Timetable> known;
+  std::map<std::tuple<PipelineSchedule, int, int, int64_t>, ScheduleTable>
+      known;
 };
 
 /// Says what is wrong with the module's pipeline, if anything.

@@ -84,7 +84,7 @@ struct Temporary {
 };
 
 /// Steps that a stage runs in one go: a send, a receive, or other work.
-struct Turn {
+struct ScheduleTask {
   int64_t first = 0, length = 0;
   /// These three are -1 outside the microbatches. Inside, sends and receives of
   /// one tick are posted together, and the microbatch is the steps' outermost
@@ -93,12 +93,14 @@ struct Turn {
   int64_t microbatch = -1;
   int segment = -1;
 };
+/// Its name in version 0.1.
+using Turn = ScheduleTask;
 
 /// Devices that run the same steps, each on buffers of its own.
 struct Stage {
   /// Its own among the executable's steps.
   int64_t firstStep = 0, endStep = 0;
-  std::vector<Turn> turns;
+  std::vector<ScheduleTask> turns;
   std::vector<Alias> aliases;
   /// The size of each device's arena, which holds all temporaries.
   int64_t arenaBytes = 0;

@@ -22,7 +22,7 @@ struct Traffic {
   double bytes = 0;
 };
 
-class Wiring {
+class DeviceAssignment {
 public:
   /// A part of a mesh axis that runs along one level.
   struct Piece {
@@ -34,11 +34,11 @@ public:
 
   /// Searches for the wiring under which `traffic` takes the least time. The
   /// mesh and the topology must have as many devices.
-  static Wiring choose(const Topology &topology, const Mesh &mesh,
-                       absl::Span<const Traffic> traffic);
+  static DeviceAssignment choose(const Topology &topology, const Mesh &mesh,
+                                 absl::Span<const Traffic> traffic);
   /// The wiring that a run on GPUs has: device i is chip i. `axes` are those of
   /// the mesh, major first.
-  static Wiring inOrder(const Topology &topology, const Axes &axes);
+  static DeviceAssignment inOrder(const Topology &topology, const Axes &axes);
 
   const std::vector<Piece> &pieces() const { return all; }
   /// The chip, numbered row-major over the levels, for a device of the mesh.
@@ -49,13 +49,16 @@ public:
 private:
   /// Adds every way to lay `axis` on the levels up to `level`, minor part
   /// first.
-  void extend(Axis axis, int level, std::vector<Wiring> &options) const;
+  void extend(Axis axis, int level,
+              std::vector<DeviceAssignment> &options) const;
   int64_t takenOf(int level) const;
 
   std::vector<Topology::Level> levels;
   double efficiency = 1;
   std::vector<Piece> all;
 };
+/// Its name in version 0.1.
+using Wiring = DeviceAssignment;
 
 } // namespace weft
 

@@ -17,7 +17,7 @@ absl::StatusOr<Ranking> searchLayouts(const Recipe &recipe,
 
 /// Readies the two for Trainer::create, withStandardAxes included. Axes of size
 /// 1 are left out of the mesh, and of the optimizer state's axes.
-absl::Status applyLayout(const Layout &layout, Recipe &recipe,
+absl::Status applyLayout(const ParallelConfig &layout, Recipe &recipe,
                          JitOptions &options);
 
 } // namespace weft::models

@@ -60,7 +60,7 @@ struct Plan {
   };
   std::vector<StageLoad> stages;
   int fullestStage = 0;
-  /// A pipeline's predicted turns. Without a topology they are timed on a
+  /// A pipeline's predicted tasks. Without a topology they are timed on a
   /// nominal one, and only their proportions mean anything.
   std::vector<Event> schedule;
 

@@ -15,7 +15,7 @@ namespace weft {
 
 struct Prediction {
   Topology topology;
-  Wiring wiring;
+  DeviceAssignment wiring;
   /// Of one run: in all, and the busiest stage's without any waits.
   double seconds = 0, computeSeconds = 0;
   /// Of that stage's collectives, whether or not they are waited for.
@@ -24,7 +24,7 @@ struct Prediction {
   double flops = 0;
   /// What each step takes each time that it runs.
   std::vector<double> stepSeconds;
-  /// When each turn runs.
+  /// When each task runs.
   std::vector<Event> schedule;
   /// On GPUs: the mesh's axes in an order that is predicted to be faster by a
   /// twentieth or more, if there is one; and the time of a run then.

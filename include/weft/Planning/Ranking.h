@@ -10,24 +10,26 @@
 namespace weft {
 
 /// The choices that change a step's time and memory, but not its results.
-struct Layout {
+struct ParallelConfig {
   Mesh mesh;
   int64_t microbatches = 1;
   /// Whether each layer is computed again for its gradient.
   bool remat = false;
 
-  bool operator==(const Layout &) const = default;
+  bool operator==(const ParallelConfig &) const = default;
 };
+/// Its name in version 0.1.
+using Layout = ParallelConfig;
 
 /// Without the axes of size 1. One device keeps its first axis.
 Mesh withoutUnitAxes(const Mesh &mesh);
 
 /// "fsdp=8,stage=2 with 4 microbatches and remat"
-std::string toString(const Layout &layout);
+std::string toString(const ParallelConfig &layout);
 
 struct Ranking {
   struct Entry {
-    Layout layout;
+    ParallelConfig layout;
     /// Of the whole step. It has a prediction, and it fits.
     Plan plan;
     /// Why it has this place.
@@ -42,7 +44,7 @@ struct Ranking {
   /// too large as well.
   int64_t slower = 0, tooLarge = 0, refused = 0;
   /// The simplest that was refused, such as for a size that does not divide.
-  Layout firstRefused;
+  ParallelConfig firstRefused;
   absl::Status refusal;
 };
 
@@ -54,9 +56,9 @@ std::string whySlower(const Ranking::Entry &entry, const Ranking::Entry &first);
 
 /// A row for each listed layout, and what became of the others. `name` writes
 /// a layout in place of toString.
-std::string
-briefReport(const Ranking &ranking,
-            const std::function<std::string(const Layout &)> &name = {});
+std::string briefReport(
+    const Ranking &ranking,
+    const std::function<std::string(const ParallelConfig &)> &name = {});
 
 } // namespace weft
 

@@ -43,10 +43,12 @@ public:
   virtual int rank() { return 0; }
   virtual int count() { return 1; }
   /// Among the processes on this machine.
-  struct Seat {
+  struct LocalRank {
     int index = 0, count = 1;
   };
-  virtual Seat seat() const { return {}; }
+  /// Its name in version 0.1.
+  using Seat = LocalRank;
+  virtual LocalRank seat() const { return {}; }
 
   /// Refuses a number of devices that the processes cannot share equally.
   absl::StatusOr<DeviceRange> shareOf(int64_t devices);

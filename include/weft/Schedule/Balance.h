@@ -27,7 +27,8 @@ struct Link {
 /// Last, the chunks take equally long.
 std::vector<size_t> balance(absl::Span<const Link> chain,
                             std::vector<size_t> candidates,
-                            const Timetable &timetable, double memoryBytes);
+                            const ScheduleTable &scheduleTable,
+                            double memoryBytes);
 
 } // namespace weft
 

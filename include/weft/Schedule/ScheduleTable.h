@@ -7,8 +7,8 @@
 //   work      F0   F1   B1   B0
 //   stage     0    1    1    0
 //
-// A timetable gives each segment of each microbatch a tick. Under 1F1B, with
-// the numbers now those of three microbatches:
+// A schedule table gives each segment of each microbatch a tick. Under 1F1B,
+// with the numbers now those of three microbatches:
 //
 //   stage 0   F0 F1 .  B0 F2 B1 .  B2
 //   stage 1   .  F0 B0 F1 B1 F2 B2 .
@@ -57,13 +57,13 @@ struct Route {
   int stageOf(int segment) const { return chunkOf(segment) % stages; }
 };
 
-struct Timetable {
+struct ScheduleTable {
   static constexpr int64_t MaxMicrobatches = 4096;
 
   /// Any count of microbatches will do. Only Interleaved takes more chunks than
   /// stages, and then a multiple.
-  static Timetable of(PipelineSchedule schedule, Route route,
-                      int64_t microbatches);
+  static ScheduleTable of(PipelineSchedule schedule, Route route,
+                          int64_t microbatches);
 
   /// A point in the life of a microbatch.
   struct Moment {
@@ -88,6 +88,8 @@ struct Timetable {
   std::vector<std::vector<int64_t>> ticks;
   int64_t length = 0;
 };
+/// Its name in version 0.1.
+using Timetable = ScheduleTable;
 
 } // namespace weft
 

@@ -47,15 +47,16 @@ ElementBuilder::Index Frame::indexOf(Value position, const Shape &shape) {
   return index;
 }
 
-Team &Frame::formTeams(TeamShape shape) {
+ThreadGroup &Frame::formTeams(ThreadGroupShape shape) {
   if (threads == 0)
     threads = shape.threadsPerBlock;
-  return team.emplace(b, TeamShape{shape.width, shape.warps, threads}, block);
+  return threadGroup.emplace(
+      b, ThreadGroupShape{shape.width, shape.warps, threads}, block);
 }
 
-Team &Frame::formTeams(TeamShape shape, int64_t count) {
-  Team &formed = formTeams(shape);
-  blocks = llvm::divideCeilSigned(count, formed.shape.teamsPerBlock());
+ThreadGroup &Frame::formTeams(ThreadGroupShape shape, int64_t count) {
+  ThreadGroup &formed = formTeams(shape);
+  blocks = llvm::divideCeilSigned(count, formed.shape.groupsPerBlock());
   return formed;
 }
 

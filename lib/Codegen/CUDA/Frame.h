@@ -4,7 +4,7 @@
 #define WEFT_CODEGEN_CUDA_FRAME_H
 
 #include "ElementEmitter.h"
-#include "Team.h"
+#include "ThreadGroup.h"
 
 namespace weft::ir {
 class RowPlan;
@@ -29,9 +29,9 @@ struct Frame {
 
   int64_t maxWarps() const { return threads > 0 ? threads / 32 : 16; }
   /// Sets the block's size, unless that is fixed.
-  Team &formTeams(TeamShape shape);
-  /// Also asks for enough blocks to have `count` teams.
-  Team &formTeams(TeamShape shape, int64_t count);
+  ThreadGroup &formTeams(ThreadGroupShape shape);
+  /// Also asks for enough blocks to have `count` thread groups.
+  ThreadGroup &formTeams(ThreadGroupShape shape, int64_t count);
 
   ScalarBuilder &b;
   FusionOp fusion;
@@ -46,7 +46,7 @@ struct Frame {
   int64_t threads = 0;
 
   /// The emitter sets these.
-  std::optional<Team> team;
+  std::optional<ThreadGroup> threadGroup;
   int64_t blocks = 0;
   /// Why the code is slow, if it is.
   std::string obstacle;

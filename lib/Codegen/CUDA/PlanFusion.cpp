@@ -118,9 +118,9 @@ GpuLaunch launchFusion(PlanBuilder &builder, FusionOp fusion,
         NVVM::NVVMDialect::getMinctasmAttrName(),
         kernel.b.getI32IntegerAttr(std::max(512 / int(frame.threads), 1)));
   builder.obstacle = frame.obstacle;
-  return builder.addKernel(
-      kernel.finish(frame.blocks, int(frame.threads), frame.team->sharedBytes),
-      std::move(buffers), fusion->getNumOperands());
+  return builder.addKernel(kernel.finish(frame.blocks, int(frame.threads),
+                                         frame.threadGroup->sharedBytes),
+                           std::move(buffers), fusion->getNumOperands());
 }
 
 static std::vector<Kind> kindsOf(const PlanBuilder &builder,
@@ -201,7 +201,7 @@ static GpuLaunch launchGroup(PlanBuilder &builder, FusionGroupOp group) {
     perKind.setValueAttr(b.getI64IntegerAttr(frame.blocks * kind.members));
 
     blocks += frame.blocks * kind.members;
-    sharedBytes = std::max(sharedBytes, frame.team->sharedBytes);
+    sharedBytes = std::max(sharedBytes, frame.threadGroup->sharedBytes);
     llvm::append_range(buffers, kind.buffers);
   }
   kernel.function.setArgAttr(

@@ -1,9 +1,11 @@
-// Generates a kernel that holds rows in registers. A team takes a row, and each
-// member a few vectors of it, its turns. Those are unrolled, so an element is
-// loaded or computed once and stays in a register for as long as it is needed.
+// Generates a kernel that holds rows in registers. A thread group takes a row,
+// and each member a few vectors of it, its turns. Those are unrolled, so an
+// element is loaded or computed once and stays in a register for as long as it
+// is needed.
 //
-// With column sums, a block's teams go through consecutive rows. Each member
-// adds up its own columns, and the teams combine their sums at the end.
+// With column sums, a block's thread groups go through consecutive rows. Each
+// member adds up its own columns, and the thread groups combine their sums at
+// the end.
 
 #include "Frame.h"
 #include "Kernels.h"
@@ -21,8 +23,8 @@ using Index = ElementBuilder::Index;
 /// The most elements that a thread should hold of one row, and of the rows of
 /// all full inputs and column sums together.
 constexpr int64_t MaxShare = 24, MaxHeld = 120;
-/// A block with column sums has several teams, so that fewer blocks, and fewer
-/// partial sums, keep a multiprocessor busy.
+/// A block with column sums has several thread groups, so that fewer blocks,
+/// and fewer partial sums, keep a multiprocessor busy.
 constexpr int64_t SummingThreads = 256;
 
 namespace {
@@ -46,7 +48,7 @@ public:
   void emit();
 
 private:
-  TeamShape teamShape() const;
+  ThreadGroupShape teamShape() const;
   void takeTurns();
   Value both(Value first, Value second) {
     return arith::AndIOp::create(b, first, second);
@@ -62,20 +64,20 @@ private:
   ScalarBuilder &b;
   const RowPlan &plan;
   const int64_t lanes, vectors;
-  Team *team = nullptr;
+  ThreadGroup *threadGroup = nullptr;
   SmallVector<Turn> turns;
 };
 
 } // namespace
 
-TeamShape RowEmitter::teamShape() const {
+ThreadGroupShape RowEmitter::teamShape() const {
   auto held = int64_t(plan.fullInputs.size() + plan.columnSums.size());
   int64_t share = std::min(MaxShare, MaxHeld / std::max<int64_t>(held, 1)),
           members = llvm::divideCeilSigned(vectors, share / lanes);
   auto within = [](int64_t count, int64_t most) {
     return std::min(int64_t(llvm::PowerOf2Ceil(count)), most);
   };
-  TeamShape shape{
+  ThreadGroupShape shape{
       within(vectors, 32),
       within(llvm::divideCeilSigned(members, 32), frame.maxWarps())};
   if (!plan.columnSums.empty())
@@ -88,9 +90,9 @@ void RowEmitter::takeTurns() {
   int d = innermost(columns);
   mlir::AffineExpr lane = lanes > 1 ? ElementEmitter::lane(b.getContext())
                                     : b.getAffineConstantExpr(0);
-  for (int64_t first = 0; first < vectors; first += team->shape.size()) {
-    Value wanted =
-              arith::AddIOp::create(b, team->member, frame.constant(first)),
+  for (int64_t first = 0; first < vectors; first += threadGroup->shape.size()) {
+    Value wanted = arith::AddIOp::create(b, threadGroup->member,
+                                         frame.constant(first)),
           vector =
               arith::MinUIOp::create(b, wanted, frame.constant(vectors - 1));
     Index index = frame.indexOf(vector, columns.with(d, columns[d] / lanes));
@@ -113,7 +115,8 @@ Value RowEmitter::accumulate(ReduceOp op, Value total, Value terms,
 }
 
 Values RowEmitter::emitRow(Value row, Value isActive, ValueRange sums) {
-  // A team without a row keeps in step on the last one, and stores nothing.
+  // A thread group without a row keeps in step on the last one, and stores
+  // nothing.
   Index rowIndex = frame.indexOf(
       arith::MinUIOp::create(b, row, frame.constant(plan.rows() - 1)),
       plan.rowShape());
@@ -140,8 +143,9 @@ Values RowEmitter::emitRow(Value row, Value isActive, ValueRange sums) {
                          turn.isInside);
     if (lanes > 1)
       total = combineLanes(b, total, op.getCombiner(), dtypeOf(op));
-    frame.state.held[op] = roundTo(
-        b, team->combine(total, op.getCombiner(), dtypeOf(op)), dtypeOf(op));
+    frame.state.held[op] =
+        roundTo(b, threadGroup->combine(total, op.getCombiner(), dtypeOf(op)),
+                dtypeOf(op));
   }
   for (auto [op, terms] : plan.columnSums)
     for (const Turn &turn : turns)
@@ -158,7 +162,7 @@ Values RowEmitter::emitRow(Value row, Value isActive, ValueRange sums) {
                                     indexIn(root));
     });
   };
-  store(plan.rowResults, 1, frame.isBelow(team->member, 1), rowIndexIn);
+  store(plan.rowResults, 1, frame.isBelow(threadGroup->member, 1), rowIndexIn);
   for (const Turn &turn : turns)
     store(plan.fullResults, lanes, turn.isInside,
           [&](Value) { return indexOf(turn); });
@@ -171,10 +175,10 @@ void RowEmitter::emitBlockOfRows() {
     sums.append(turns.size(), identityFor(sum.op));
   auto loop = mlir::scf::ForOp::create(
       b, frame.constant(0), frame.constant(plan.rowsPerBlock),
-      frame.constant(team->shape.teamsPerBlock()), sums);
+      frame.constant(threadGroup->shape.groupsPerBlock()), sums);
   b.setInsertionPointToStart(loop.getBody());
-  Value inBlock =
-      arith::AddIOp::create(b, loop.getInductionVar(), team->numberInBlock);
+  Value inBlock = arith::AddIOp::create(b, loop.getInductionVar(),
+                                        threadGroup->numberInBlock);
   Value row = arith::AddIOp::create(
       b, inBlock,
       arith::MulIOp::create(b, frame.block, frame.constant(plan.rowsPerBlock)));
@@ -196,17 +200,18 @@ void RowEmitter::emitBlockOfRows() {
                                       {block, turn.position});
         });
       };
-      team->combineTeams(totals.front(), sum.op.getCombiner(), type.dtype,
-                         store);
+      threadGroup->combineGroups(totals.front(), sum.op.getCombiner(),
+                                 type.dtype, store);
       totals = totals.drop_front();
     }
 }
 
 void RowEmitter::emit() {
-  team = &frame.formTeams(teamShape(), plan.rows());
+  threadGroup = &frame.formTeams(teamShape(), plan.rows());
   takeTurns();
   if (plan.columnSums.empty()) {
-    emitRow(team->number, frame.isBelow(team->number, plan.rows()), {});
+    emitRow(threadGroup->number,
+            frame.isBelow(threadGroup->number, plan.rows()), {});
     return;
   }
   frame.blocks = llvm::divideCeilSigned(plan.rows(), plan.rowsPerBlock);

@@ -1,9 +1,9 @@
-// Generates any fusion's code, as loops. Its work is cut into units, and a team
-// of threads takes each:
+// Generates any fusion's code, as loops. Its work is cut into units, and a
+// thread group of threads takes each:
 //
 //   - a row of its plan, whose stages the members share in turns; or
 //   - if all results have one shape and no row is reduced, one vector of them.
-//     The team is then one thread, unless there are columns to reduce.
+//     The thread group is then one thread, unless there are columns to reduce.
 //
 // A thread holds 16 bytes of neighbouring elements where sizes allow it.
 
@@ -67,8 +67,8 @@ private:
   Value forEach(const Domain &domain, const Index &index, bool isShared,
                 Value carried, Body body);
 
-  void start(int64_t count, TeamShape shape);
-  TeamShape teamFor(bool isByRows) const;
+  void start(int64_t count, ThreadGroupShape shape);
+  ThreadGroupShape teamFor(bool isByRows) const;
   void emitStages();
   void emitMap(ArrayRef<Value> roots, const Index &unit);
   void emitReduce(ReduceOp op, const Index &unit);
@@ -78,8 +78,9 @@ private:
   Frame &frame;
   ScalarBuilder &b;
   FusionPlan plan;
-  Team *team = nullptr;
-  /// Whether the team has a unit. The last block's others only keep in step.
+  ThreadGroup *threadGroup = nullptr;
+  /// Whether the thread group has a unit. The last block's others only keep in
+  /// step.
   Value isActive;
   /// How many leading dimensions a unit fixes.
   int fixed = 0;
@@ -145,17 +146,17 @@ Value ThreadEmitter::loop(const Domain &domain, const Index &index, Value first,
 /// If `isShared`, each member takes its turns; otherwise all of them.
 Value ThreadEmitter::forEach(const Domain &domain, const Index &index,
                              bool isShared, Value carried, Body body) {
-  if (team->shape.size() == 1 && domain.open.empty())
+  if (threadGroup->shape.size() == 1 && domain.open.empty())
     return body(index, carried);
   Value end = arith::SelectOp::create(b, isActive, constant(domain.vectors()),
                                       constant(0));
-  return loop(domain, index, isShared ? team->member : constant(0), end,
-              isShared ? team->shape.size() : 1, carried, body);
+  return loop(domain, index, isShared ? threadGroup->member : constant(0), end,
+              isShared ? threadGroup->shape.size() : 1, carried, body);
 }
 
-void ThreadEmitter::start(int64_t count, TeamShape shape) {
-  team = &frame.formTeams(shape, count);
-  isActive = frame.isBelow(team->number, count);
+void ThreadEmitter::start(int64_t count, ThreadGroupShape shape) {
+  threadGroup = &frame.formTeams(shape, count);
+  isActive = frame.isBelow(threadGroup->number, count);
   // Threads that never wait for others can leave at once.
   if (shape.size() > 1)
     return;
@@ -199,11 +200,11 @@ void ThreadEmitter::reduceOne(ReduceOp op, const Index &kept, bool isShared) {
     total = combineLanes(b, total, combiner, dtype);
   Value stores = isActive;
   if (isShared) {
-    total = team->combine(total, combiner, dtype);
-    stores =
-        arith::AndIOp::create(b, stores,
-                              arith::CmpIOp::create(b, arith::CmpIPredicate::eq,
-                                                    team->member, constant(0)));
+    total = threadGroup->combine(total, combiner, dtype);
+    stores = arith::AndIOp::create(
+        b, stores,
+        arith::CmpIOp::create(b, arith::CmpIPredicate::eq, threadGroup->member,
+                              constant(0)));
   }
   frame.when(stores, [&] {
     elements().store(roundTo(b, total, dtype), frame.outputs[op], typeOf(op),
@@ -211,7 +212,8 @@ void ThreadEmitter::reduceOne(ReduceOp op, const Index &kept, bool isShared) {
   });
 }
 
-/// Whether the team shares each element's terms, rather than the elements.
+/// Whether the thread group shares each element's terms, rather than the
+/// elements.
 static bool sharesTerms(ReduceOp op, const Domain &kept) {
   return reducesRows(op) || kept.vectors() == 1;
 }
@@ -229,7 +231,7 @@ void ThreadEmitter::emitReduce(ReduceOp op, const Index &unit) {
     forEach(kept, unit, /*isShared=*/true, {}, body);
 }
 
-TeamShape ThreadEmitter::teamFor(bool isByRows) const {
+ThreadGroupShape ThreadEmitter::teamFor(bool isByRows) const {
   uint64_t turns = 1;
   for (Value root : plan.roots()) {
     Domain domain = innerDomain(root);
@@ -240,9 +242,9 @@ TeamShape ThreadEmitter::teamFor(bool isByRows) const {
   auto within = [](uint64_t count, int64_t most) {
     return std::clamp<int64_t>(int64_t(std::bit_floor(count)), 1, most);
   };
-  return isByRows ? TeamShape{within(turns, 32),
-                              within(turns / 128, frame.maxWarps())}
-                  : TeamShape{1, within(turns / 8, 8)};
+  return isByRows ? ThreadGroupShape{within(turns, 32),
+                                     within(turns / 128, frame.maxWarps())}
+                  : ThreadGroupShape{1, within(turns / 8, 8)};
 }
 
 void ThreadEmitter::emitStages() {
@@ -262,11 +264,11 @@ void ThreadEmitter::emitStages() {
     all.lanes = 1;
 
   start(all.vectors(), teamFor(isByRows));
-  Index unit = place(all, team->number, {});
+  Index unit = place(all, threadGroup->number, {});
   lanes = all.lanes;
   for (const FusionPlan::Stage &stage : plan.stages()) {
     if (&stage != plan.stages().begin())
-      team->sync();
+      threadGroup->sync();
     auto reduce = stage[0].getDefiningOp<ReduceOp>();
     reduce ? emitReduce(reduce, unit) : emitMap(stage, unit);
     for (Value root : stage)
@@ -315,7 +317,7 @@ void ThreadEmitter::emitScatter(ScatterOp op) {
   int64_t owners = serial.vectors() >= ManyUpdates ? Owners : 1;
 
   start(owners * parallel.vectors(), {});
-  AffineExpr number = frame.state.symbolFor(team->number);
+  AffineExpr number = frame.state.symbolFor(threadGroup->number);
   Index unit =
       place(parallel, elements().evaluate(number % parallel.vectors()), {});
   lanes = parallel.lanes;

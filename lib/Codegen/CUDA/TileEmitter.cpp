@@ -1,7 +1,8 @@
-// Generates a kernel that is elementwise in some transposes. A team takes a
-// tile of 32 by 32 elements. It reads the transposes' operands along their own
-// innermost dimension into shared memory, and then computes the results along
-// theirs, so neighbouring lanes touch neighbouring memory both times.
+// Generates a kernel that is elementwise in some transposes. A thread group
+// takes a tile of 32 by 32 elements. It reads the transposes' operands along
+// their own innermost dimension into shared memory, and then computes the
+// results along theirs, so neighbouring lanes touch neighbouring memory both
+// times.
 
 #include "Frame.h"
 #include "Kernels.h"
@@ -88,8 +89,9 @@ private:
   /// Shares out the tile, in vectors that lie along `dim`.
   void forEachVector(int dim, Body body);
   /// An element takes one word or two.
-  Team::Array arrayFor(size_t transpose) const {
-    int64_t words = team->shape.teamsPerBlock() * Tile * Pitch, first = 0;
+  ThreadGroup::Array arrayFor(size_t transpose) const {
+    int64_t words = threadGroup->shape.groupsPerBlock() * Tile * Pitch,
+            first = 0;
     for (TransposeOp earlier : transposes.take_front(transpose))
       first += words * llvm::divideCeilSigned(byteWidth(dtypeOf(earlier)), 4);
     return {first, words};
@@ -103,7 +105,7 @@ private:
   /// That of the transposes, and its two dimensions that are tiled.
   const Shape shape;
   const int read, written;
-  Team *team = nullptr;
+  ThreadGroup *threadGroup = nullptr;
   Value isActive;
   /// The tile's number along those two dimensions, and its index in the others.
   Index tile;
@@ -114,13 +116,15 @@ private:
 void TileEmitter::forEachVector(int dim, Body body) {
   int across = dim == read ? written : read;
   int64_t lanes = std::gcd(shape[dim], frame.maxLanes), perLine = Tile / lanes;
-  AffineExpr member = frame.state.symbolFor(team->member),
-             start = frame.state.symbolFor(team->numberInBlock) * Tile * Pitch;
+  AffineExpr member = frame.state.symbolFor(threadGroup->member),
+             start = frame.state.symbolFor(threadGroup->numberInBlock) * Tile *
+                     Pitch;
   auto evaluate = [&](AffineExpr expression) {
     return frame.elements().evaluate(expression);
   };
   AffineExpr along = frame.state.symbolFor(evaluate(member % perLine)) * lanes;
-  for (int64_t first = 0; first < Tile; first += team->shape.size() / perLine) {
+  for (int64_t first = 0; first < Tile;
+       first += threadGroup->shape.size() / perLine) {
     AffineExpr line =
         frame.state.symbolFor(evaluate(member.floorDiv(perLine) + first));
     Index index = tile;
@@ -150,46 +154,48 @@ void TileEmitter::fillTile() {
     for (auto [i, op] : llvm::enumerate(transposes)) {
       Value all = e.spread(e.element(op->getResult(0), index));
       for (auto [lane, place] : llvm::enumerate(places))
-        team->put(arrayFor(i), place,
-                  places.size() == 1
-                      ? all
-                      : mlir::vector::ExtractOp::create(b, all, int64_t(lane)));
+        threadGroup->put(arrayFor(i), place,
+                         places.size() == 1 ? all
+                                            : mlir::vector::ExtractOp::create(
+                                                  b, all, int64_t(lane)));
     }
   });
 }
 
 void TileEmitter::computeResults() {
   ValueRange roots = yieldsOf(*frame.fusion.getBody());
-  forEachVector(written, [&](ElementEmitter &e, const Index &index,
-                             ValueRange places) {
-    for (auto [i, op] : llvm::enumerate(transposes)) {
-      Type type = computeType(b.getContext(), dtypeOf(op->getResult(0)));
-      Value all = e.spread(team->get(arrayFor(i), places[0], type));
-      for (size_t lane = 1; lane < places.size(); ++lane)
-        all = mlir::vector::InsertOp::create(
-            b, team->get(arrayFor(i), places[lane], type), all, int64_t(lane));
-      frame.state.held[op->getResult(0)] = all;
-    }
-    // The results may be reshaped, and one may overwrite what another reads.
-    Index at = shapeOf(roots[0]) == shape
-                   ? index
-                   : Index{linearize(b.getContext(), index, shape)};
-    auto values = llvm::map_to_vector(
-        roots, [&](Value root) { return e.element(root, at); });
-    for (auto [root, value] : llvm::zip(roots, values))
-      e.store(value, frame.outputs[root], {dtypeOf(root), shape}, index);
-  });
+  forEachVector(
+      written, [&](ElementEmitter &e, const Index &index, ValueRange places) {
+        for (auto [i, op] : llvm::enumerate(transposes)) {
+          Type type = computeType(b.getContext(), dtypeOf(op->getResult(0)));
+          Value all = e.spread(threadGroup->get(arrayFor(i), places[0], type));
+          for (size_t lane = 1; lane < places.size(); ++lane)
+            all = mlir::vector::InsertOp::create(
+                b, threadGroup->get(arrayFor(i), places[lane], type), all,
+                int64_t(lane));
+          frame.state.held[op->getResult(0)] = all;
+        }
+        // The results may be reshaped, and one may overwrite what another
+        // reads.
+        Index at = shapeOf(roots[0]) == shape
+                       ? index
+                       : Index{linearize(b.getContext(), index, shape)};
+        auto values = llvm::map_to_vector(
+            roots, [&](Value root) { return e.element(root, at); });
+        for (auto [root, value] : llvm::zip(roots, values))
+          e.store(value, frame.outputs[root], {dtypeOf(root), shape}, index);
+      });
 }
 
 void TileEmitter::emit() {
   Shape tiles = shape;
   for (int d : {read, written})
     tiles = tiles.with(d, llvm::divideCeilSigned(shape[d], Tile));
-  team = &frame.formTeams({32, 4}, tiles.elements());
-  isActive = frame.isBelow(team->number, tiles.elements());
-  tile = frame.indexOf(team->number, tiles);
+  threadGroup = &frame.formTeams({32, 4}, tiles.elements());
+  isActive = frame.isBelow(threadGroup->number, tiles.elements());
+  tile = frame.indexOf(threadGroup->number, tiles);
   fillTile();
-  team->sync();
+  threadGroup->sync();
   computeResults();
 }
 

@@ -3,7 +3,7 @@
 // two. In the gradient, the sums for dk and dv travel with their block.
 
 #include "weft/Dialect/ControlFlow.h"
-#include "weft/Dialect/Exchange.h"
+#include "weft/Dialect/HaloExchange.h"
 
 namespace weft::ir {
 namespace {
@@ -17,9 +17,9 @@ public:
 
   Ring(Op op, const Locality &where, Builder &b)
       : op(op), b(b),
-        neighbors(b, where.mesh, where.axes[where.rule.operands[0][1][0]]),
+        halo(b, where.mesh, where.axes[where.rule.operands[0][1][0]]),
         queries(shapeOf(op.getQ())[1]), keys(shapeOf(op.getK())[1]),
-        count(neighbors.count()) {
+        count(halo.count()) {
     hidePadding(where);
     if (op.getWindow() == 0 || queries != keys)
       return;
@@ -68,14 +68,13 @@ private:
     auto hide = [&](mlir::OpOperand &operand, int64_t dim, int64_t size,
                     double fill = 0) {
       Expr value = b(operand.get());
-      if (size % neighbors.count() != 0)
-        operand.set(neighbors.isReal(value.shape(), dim, size)
+      if (size % halo.count() != 0)
+        operand.set(halo.isReal(value.shape(), dim, size)
                         .select(value, value.filled(fill)));
     };
     hide(op.getKMutable(), 1, allKeys);
     hide(op.getVMutable(), 1, allKeys);
-    if (int64_t batch = shapeOf(op.getQ())[0];
-        allKeys % neighbors.count() != 0) {
+    if (int64_t batch = shapeOf(op.getQ())[0]; allKeys % halo.count() != 0) {
       if (!op.getKSegments()) {
         op.getQSegmentsMutable().assign(
             b.constant({DType::I32, {batch, queries}}, 0));
@@ -96,15 +95,15 @@ private:
   Values rotate(ValueRange values, size_t moving, int64_t by) const {
     Values moved = values;
     for (Value &value : llvm::MutableArrayRef(moved).take_front(moving))
-      value = neighbors.receive(b(value), rotation(neighbors.count(), by));
+      value = halo.receive(b(value), rotation(halo.count(), by));
     return moved;
   }
 
   /// `state` starts with a block of `size` values from `distance` devices back.
   Values visit(ValueRange state, size_t size, Expr distance, Round round) {
-    Expr own = neighbors.position();
-    Expr owner = (own - distance + double(neighbors.count()))
-                     .apply<RemOp>(own.filled(double(neighbors.count())));
+    Expr own = halo.position();
+    Expr owner = (own - distance + double(halo.count()))
+                     .apply<RemOp>(own.filled(double(halo.count())));
     Expr keyStart = owner * double(keys);
     Value bias = op.getBias() ? b(op.getBias()).sliceAt(3, keyStart, keys)
                               : Value(),
@@ -131,7 +130,7 @@ private:
 
   Op op;
   Builder &b;
-  Neighbors neighbors;
+  HaloExchange halo;
   int64_t queries, keys;
   /// A device sees `count` blocks, of which the first is from `first` devices
   /// back. A window needs only the nearest.

@@ -8,7 +8,7 @@
 #define WEFT_DIALECT_OPS_RULES_H
 
 #include "weft/Dialect/Batcher.h"
-#include "weft/Dialect/Exchange.h"
+#include "weft/Dialect/HaloExchange.h"
 #include "weft/Dialect/Program.h"
 #include "weft/Dialect/Scalars.h"
 #include "weft/Support/Status.h"

@@ -159,7 +159,7 @@ Values ReshapeOp::localize(const Locality &where) {
         lengths = flatten(shapeOf(*this), where.rule.results[0]);
   Expr x = b(getOperand()).reshape(flatten(shapeOf(getOperand()), from));
   for (int run : factors)
-    x = Neighbors(b, where.mesh, where.axes[run])
+    x = HaloExchange(b, where.mesh, where.axes[run])
             .realign(x, run, sizes[run], lengths[run]);
   return {x.reshape(shapeOf(*this))};
 }

@@ -72,10 +72,10 @@ FactorRule ReorderOp::factorRule() { return resizing(*this, getDim()); }
 /// elements move.
 static void
 forEachShifted(Builder &b, const Locality &where,
-               llvm::function_ref<void(int64_t, const Neighbors &)> body) {
+               llvm::function_ref<void(int64_t, const HaloExchange &)> body) {
   for (auto [d, dim] : llvm::enumerate(where.rule.operands[0]))
     if (!dim.empty() && where.isShifted(dim[0]))
-      body(int64_t(d), Neighbors(b, where.mesh, where.axes[dim[0]]));
+      body(int64_t(d), HaloExchange(b, where.mesh, where.axes[dim[0]]));
 }
 
 Values SliceOp::localize(const Locality &where) {
@@ -83,12 +83,12 @@ Values SliceOp::localize(const Locality &where) {
   Expr x = b(getOperand());
   Shape local = shapeOf(*this);
   Dims start(getStart());
-  forEachShifted(b, where, [&](int64_t d, const Neighbors &neighbors) {
+  forEachShifted(b, where, [&](int64_t d, const HaloExchange &halo) {
     int64_t size = where.operandShapes[0][d],
             stride = std::min(getStride()[d], size);
-    x = neighbors.fetch(x, d, size,
-                        {std::exchange(start[d], 0), local[d] * stride,
-                         (local[d] - 1) * stride + 1});
+    x = halo.fetch(x, d, size,
+                   {std::exchange(start[d], 0), local[d] * stride,
+                    (local[d] - 1) * stride + 1});
   });
   return {x.slice(local, start, getStride())};
 }
@@ -136,7 +136,7 @@ Values PadOp::localize(const Locality &where) {
   Expr x = b(getOperand());
   Shape local = shapeOf(*this);
   Dims start(getStart()), stride(getStride());
-  forEachShifted(b, where, [&](int64_t d, const Neighbors &neighbors) {
+  forEachShifted(b, where, [&](int64_t d, const HaloExchange &halo) {
     int64_t size = where.operandShapes[0][d];
     Dims spacing(start.size(), 1);
     if (size > 1 && stride[d] > 1) {
@@ -146,9 +146,9 @@ Values PadOp::localize(const Locality &where) {
                         Dims(start.size(), 0), spacing);
     }
     stride[d] = 1;
-    x = neighbors.fetch(x, d, (size - 1) * spacing[d] + 1,
-                        {-std::exchange(start[d], 0), local[d], local[d]},
-                        b(getFill()).broadcast(x.shape().with(d, local[d])));
+    x = halo.fetch(x, d, (size - 1) * spacing[d] + 1,
+                   {-std::exchange(start[d], 0), local[d], local[d]},
+                   b(getFill()).broadcast(x.shape().with(d, local[d])));
   });
   return {b.make<PadOp>(getType(), x, getFill(), start, stride)};
 }
@@ -199,12 +199,12 @@ void ConcatenateOp::backward(Backward &b) {
 Values ConcatenateOp::localize(const Locality &where) {
   Builder b(*this);
   Values result;
-  forEachShifted(b, where, [&](int64_t d, const Neighbors &neighbors) {
+  forEachShifted(b, where, [&](int64_t d, const HaloExchange &halo) {
     int64_t start = 0, length = shapeOf(*this)[d];
     Expr joined;
     for (auto [part, shape] : llvm::zip(getParts(), where.operandShapes)) {
-      joined = neighbors.fetch(b(part), d, shape[d], {-start, length, length},
-                               joined);
+      joined =
+          halo.fetch(b(part), d, shape[d], {-start, length, length}, joined);
       start += shape[d];
     }
     result = {joined};
@@ -250,10 +250,10 @@ void ReverseOp::backward(Backward &b) {
 
 Values ReverseOp::localize(const Locality &where) {
   Builder b(*this);
-  forEachShifted(b, where, [&](int64_t d, const Neighbors &neighbors) {
+  forEachShifted(b, where, [&](int64_t d, const HaloExchange &halo) {
     int64_t size = where.operandShapes[0][d], length = shapeOf(*this)[d];
-    setOperand(neighbors.fetch(b(getOperand()), d, size,
-                               {size - length, -length, length}));
+    setOperand(
+        halo.fetch(b(getOperand()), d, size, {size - length, -length, length}));
   });
   return {};
 }
@@ -284,12 +284,12 @@ void ReorderOp::backward(Backward &b) {
 Values ReorderOp::localize(const Locality &where) {
   Builder b(*this);
   int64_t dim = getDim(), length = shapeOf(*this)[dim];
-  Neighbors neighbors(b, where.mesh, where.axes[dim]);
-  if (neighbors.count() == std::ssize(getOrder()))
-    return {neighbors.receive(b(getOperand()), getOrder())};
-  Expr whole = neighbors.gather(b(getOperand()), dim);
+  HaloExchange halo(b, where.mesh, where.axes[dim]);
+  if (halo.count() == std::ssize(getOrder()))
+    return {halo.receive(b(getOperand()), getOrder())};
+  Expr whole = halo.gather(b(getOperand()), dim);
   Value own = b.indices(getOrder())
-                  .sliceAt(0, neighbors.position() * double(length), length);
+                  .sliceAt(0, halo.position() * double(length), length);
   Shape picked = *inferGather(whole.shape(), own, dim, {});
   return {b.make<GatherOp>(b.typeFor(whole.dtype(), picked), whole,
                            ValueRange(own), Dims{dim}, Dims())

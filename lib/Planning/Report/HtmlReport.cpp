@@ -263,7 +263,7 @@ std::string htmlReport(const Plan &plan) {
       toHtml(report::stages(plan)), report::scheduleAsHtml(plan),
       memoryChart(plan), bodyOf(report::memory(plan)),
       toHtml(report::largestTemporaries(plan)),
-      toHtml(report::collectives(plan)), toHtml(report::wiring(plan)),
+      toHtml(report::collectives(plan)), toHtml(report::assignment(plan)),
       parameterCards(executable),
       toHtml(report::tensors("Named values", executable.namedValues,
                              executable.mesh)),

@@ -103,9 +103,9 @@ static void addPrediction(Json &report, const Plan &plan,
   if (prediction.fasterMesh)
     report["faster_mesh"] = toString(*prediction.fasterMesh);
   report["topology"] = Json::parse(toJson(prediction.topology));
-  Json &wiring = report["wiring"] = Json::array();
-  for (const Wiring::Piece &piece : prediction.wiring.pieces())
-    wiring.push_back(
+  Json &assignment = report["wiring"] = Json::array();
+  for (const DeviceAssignment::Piece &piece : prediction.wiring.pieces())
+    assignment.push_back(
         {{"axis",
           toString(describe({piece.axis}, plan.executable->mesh).names[0])},
          {"level", prediction.topology.levels[piece.level].name},

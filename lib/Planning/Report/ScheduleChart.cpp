@@ -16,8 +16,8 @@ static double lengthOf(const Plan &plan) {
   return length;
 }
 
-static bool isBackward(const Plan &plan, const Turn &turn) {
-  return turn.segment >= plan.executable->pipeline.chunks;
+static bool isBackward(const Plan &plan, const ScheduleTask &task) {
+  return task.segment >= plan.executable->pipeline.chunks;
 }
 
 std::string scheduleAsText(const Plan &plan) {
@@ -26,12 +26,12 @@ std::string scheduleAsText(const Plan &plan) {
     return "";
   std::vector rows(plan.stages.size(), std::string(Columns, '.'));
   double scale = Columns / lengthOf(plan);
-  for (const auto &[stage, turn, receipt, start, end] : plan.schedule) {
+  for (const auto &[stage, task, receipt, start, end] : plan.schedule) {
     char mark =
-        turn.microbatch < 0
+        task.microbatch < 0
             ? '='
-            : (isBackward(plan, turn) ? "Bb" : "Ff")[turn.microbatch % 2];
-    // Even a short turn gets a column.
+            : (isBackward(plan, task) ? "Bb" : "Ff")[task.microbatch % 2];
+    // Even a short task gets a column.
     long first = std::min<long>(std::lround(start * scale), Columns - 1),
          last = std::max(std::lround(end * scale), first + (end > start));
     for (long column = first; !receipt && column < last; ++column)
@@ -61,23 +61,23 @@ std::string scheduleAsHtml(const Plan &plan) {
     StrAppendFormat(&html, "<text x='0' y='%g'>stage %d</text>\n",
                     Row * stage + 17, stage);
   double scale = Width / lengthOf(plan);
-  for (const auto &[stage, turn, receipt, start, end] : plan.schedule) {
+  for (const auto &[stage, task, receipt, start, end] : plan.schedule) {
     double x = Left + start * scale, width = (end - start) * scale;
     if (receipt)
       continue;
-    bool isLooped = turn.microbatch >= 0;
+    bool isLooped = task.microbatch >= 0;
     // A stage's later chunks are darker.
-    int shade = isLooped ? route.chunkOf(turn.segment) / stages % 3 : 0;
+    int shade = isLooped ? route.chunkOf(task.segment) / stages % 3 : 0;
     StrAppendFormat(&html,
                     "<rect x='%.2f' y='%g' width='%.2f' height='%g' "
                     "fill='hsla(%d,55%%,50%%,%.2f)'/>\n",
                     x, Row * stage, width - std::min(width / 4, 1.0), Row - 3,
-                    Kinds[isLooped ? isBackward(plan, turn) : 2].second,
+                    Kinds[isLooped ? isBackward(plan, task) : 2].second,
                     0.4 + 0.25 * shade);
-    if (isLooped && width >= (turn.microbatch < 10 ? 9 : 16))
+    if (isLooped && width >= (task.microbatch < 10 ? 9 : 16))
       StrAppendFormat(&html,
                       "<text x='%.1f' y='%g' text-anchor='middle'>%d</text>\n",
-                      x + width / 2, Row * stage + 17, turn.microbatch);
+                      x + width / 2, Row * stage + 17, task.microbatch);
   }
   html += "</svg>\n<p>Numbers are microbatches; gaps are idle.";
   for (auto [name, hue] : Kinds)

@@ -170,14 +170,15 @@ Table tensors(const std::string &title, const std::vector<Port> &ports,
   return table;
 }
 
-Table wiring(const Plan &plan) {
+Table assignment(const Plan &plan) {
   Table table{"Mesh axes on the topology", {"axis", "lies along"}};
   if (!plan.prediction)
     return table;
   const Mesh &mesh = plan.executable->mesh;
   for (const Axis &axis : allAxes(mesh)) {
     std::vector<std::string> parts;
-    for (const Wiring::Piece &piece : plan.prediction->wiring.pieces()) {
+    for (const DeviceAssignment::Piece &piece :
+         plan.prediction->wiring.pieces()) {
       const Topology::Level &level =
           plan.prediction->topology.levels[piece.level];
       if (piece.axis.meshAxis == axis.meshAxis)

@@ -27,7 +27,7 @@ Table tensors(const std::string &title, const std::vector<Port> &ports,
 Table stages(const Plan &plan);
 
 /// These two have no rows without a topology.
-Table wiring(const Plan &plan);
+Table assignment(const Plan &plan);
 Table constants(const Plan &plan);
 
 /// The reasons of the split dimensions or, if there are none, of the first.

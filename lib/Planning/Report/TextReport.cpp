@@ -40,7 +40,7 @@ std::string textReport(const Plan &plan) {
     absl::StrAppend(&text, "\n", fits.message(), "\n");
   for (const report::Table &table :
        {report::memory(plan), report::largestTemporaries(plan),
-        report::collectives(plan), report::wiring(plan),
+        report::collectives(plan), report::assignment(plan),
         report::constants(plan),
         report::tensors("Arguments", executable.inputs, executable.mesh),
         report::tensors("Results", executable.outputs, executable.mesh),

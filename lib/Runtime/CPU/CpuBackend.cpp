@@ -4,9 +4,9 @@
 
 #include "weft/Runtime/CPU/CpuBackend.h"
 
-#include "Arithmetic.h"
 #include "CodeImage.h"
 #include "HostMemory.h"
+#include "KernelDispatch.h"
 #include "RemoteCollective.h"
 #include "Routine.h"
 #include "StepRunner.h"
@@ -31,9 +31,9 @@ constexpr int64_t PiecesPerThread = 4;
 class CpuProgram final : public StepRunner {
 public:
   CpuProgram(const Executable &executable, DeviceRange local, ThreadPool &pool,
-             const Arithmetic &arithmetic)
+             const KernelDispatch &kernels)
       : StepRunner(executable, local, /*interleaves=*/false), pool(pool),
-        arithmetic(arithmetic) {}
+        kernels(kernels) {}
 
   void connect(Processes &processes, Staging &staging) {
     others = &processes;
@@ -124,7 +124,7 @@ private:
                             });
             },
             [&](const MatmulStep &work) -> Result {
-              return arithmetic.prepare(Matmul(
+              return kernels.prepare(Matmul(
                   step,
                   work.epilogue < 0
                       ? nullptr
@@ -132,7 +132,7 @@ private:
                   threads));
             },
             [&](const AttentionStep &work) -> Result {
-              return arithmetic.prepare(work);
+              return kernels.prepare(work);
             },
             [&](const SortStep &work) -> Result {
               return prepareSort(work, threads);
@@ -189,10 +189,10 @@ private:
     return status;
   }
 
-  absl::Status deliver(absl::Span<const Parcel> parcels,
+  absl::Status deliver(absl::Span<const BufferTransfer> transfers,
                        absl::Span<const int64_t> steps) override {
     std::vector<Processes::Message> sends, receives;
-    for (auto [sender, receiver, from, to, bytes] : parcels) {
+    for (auto [sender, receiver, from, to, bytes] : transfers) {
       if (!local.holds(sender))
         receives.push_back({local.processOf(sender), to, bytes});
       else if (!local.holds(receiver))
@@ -218,7 +218,7 @@ private:
   }
 
   ThreadPool &pool;
-  Arithmetic arithmetic;
+  KernelDispatch kernels;
   CodeImage image;
   /// Null if this process has every device.
   Processes *others = nullptr;
@@ -236,7 +236,7 @@ public:
   CpuBackend(int threads, const std::shared_ptr<Processes> &given,
              const CpuOptions &options)
       : Backend(given), pool(threads, processes->seat().count),
-        arithmetic(options) {}
+        kernels(options) {}
 
   Target target() const override { return Target::Cpu; }
   bool owns(const Buffer &buffer) const override {
@@ -261,7 +261,7 @@ public:
   absl::StatusOr<std::unique_ptr<Program>> load(const Executable &executable,
                                                 DeviceRange local) override {
     auto program =
-        std::make_unique<CpuProgram>(executable, local, pool, arithmetic);
+        std::make_unique<CpuProgram>(executable, local, pool, kernels);
     if (local.count < executable.mesh.deviceCount())
       program->connect(*processes, staging);
     WEFT_RETURN_IF_ERROR(program->prepare(*memory));
@@ -270,7 +270,7 @@ public:
 
 private:
   ThreadPool pool;
-  Arithmetic arithmetic;
+  KernelDispatch kernels;
   std::shared_ptr<HostMemory> memory = std::make_shared<HostMemory>();
   int64_t machineBytes = machineMemory() / processes->seat().count;
   Staging staging;

@@ -6,17 +6,17 @@ namespace weft::cuda {
 
 using Kind = CollectiveStep::Kind;
 
-Machine::Groups groupOfAll(int64_t devices) {
-  Machine::Groups groups(1, std::vector<int64_t>(devices));
+DeviceSet::Groups groupOfAll(int64_t devices) {
+  DeviceSet::Groups groups(1, std::vector<int64_t>(devices));
   std::iota(groups[0].begin(), groups[0].end(), 0);
   return groups;
 }
 
-Machine::Groups groupsOf(const CollectiveStep &step, int64_t devices) {
+DeviceSet::Groups groupsOf(const CollectiveStep &step, int64_t devices) {
   // A permute's pairs need not lie along one list of axes.
   if (step.kind == Kind::Permute)
     return groupOfAll(devices);
-  Machine::Groups groups;
+  DeviceSet::Groups groups;
   for (int64_t first = 0; first < devices; ++first) {
     if (positionOf(first, step.axes) != 0)
       continue;

@@ -3,13 +3,13 @@
 #ifndef WEFT_RUNTIME_CUDA_COLLECTIVES_H
 #define WEFT_RUNTIME_CUDA_COLLECTIVES_H
 
-#include "Machine.h"
+#include "DeviceSet.h"
 
 namespace weft::cuda {
 
 /// The devices that must share a communicator for the step.
-Machine::Groups groupsOf(const CollectiveStep &step, int64_t devices);
-Machine::Groups groupOfAll(int64_t devices);
+DeviceSet::Groups groupsOf(const CollectiveStep &step, int64_t devices);
+DeviceSet::Groups groupOfAll(int64_t devices);
 
 /// Makes one device's calls, inside a group. The step must have been through
 /// --weft-legalize-collectives.

@@ -31,15 +31,15 @@ namespace {
 class CudaProgram final : public StepRunner {
 public:
   CudaProgram(const Executable &executable, DeviceRange local,
-              std::shared_ptr<Machine> machine)
+              std::shared_ptr<DeviceSet> deviceSet)
       : StepRunner(executable, local, /*interleaves=*/true),
-        machine(std::move(machine)), devices(local.count),
+        deviceSet(std::move(deviceSet)), devices(local.count),
         held(executable.stages.size()), inFlight(executable.stages.size()) {}
 
   ~CudaProgram() override {
-    Machine::Turn turn(*machine);
-    machine->finishAll().IgnoreError();
-    if (machine->mayBeStuck()) {
+    DeviceSet::ScopedLock lock(*deviceSet);
+    deviceSet->finishAll().IgnoreError();
+    if (deviceSet->mayBeStuck()) {
       abandon(std::move(graphs));
       abandon(std::move(launchers));
     }
@@ -50,29 +50,29 @@ public:
   /// The `sharers` of the mesh all get the same error, so that none waits for
   /// one that has given up.
   absl::Status prepare(Processes &sharers) {
-    Machine::Turn turn(*machine);
+    DeviceSet::ScopedLock lock(*deviceSet);
     WEFT_RETURN_IF_ERROR(sharers.agree("opening the GPUs", openGpus()));
     if (sharers.count() > 1)
-      WEFT_RETURN_IF_ERROR(machine->checkUnshared(devices));
+      WEFT_RETURN_IF_ERROR(deviceSet->checkUnshared(devices));
     WEFT_RETURN_IF_ERROR(connect());
-    WEFT_RETURN_IF_ERROR(warmUp(machine, executable, local));
-    WEFT_ASSIGN_OR_RETURN(choices,
-                          autotune(machine, launchers[0], executable, sharers));
+    WEFT_RETURN_IF_ERROR(warmUp(deviceSet, executable, local));
+    WEFT_ASSIGN_OR_RETURN(
+        choices, autotune(deviceSet, launchers[0], executable, sharers));
     return sharers.agree("loading the GPUs' kernels", loadKernels());
   }
 
   absl::Status run(absl::Span<const Frame> frames,
                    std::vector<StepTime> *times) override {
-    Machine::Turn turn(*machine);
+    DeviceSet::ScopedLock lock(*deviceSet);
     if (times)
-      profiler.emplace(*machine, *times);
+      profiler.emplace(*deviceSet, *times);
     absl::Status status = queue(frames);
     profiler.reset();
     for (StepTime &time :
          times ? absl::MakeSpan(*times) : absl::Span<StepTime>())
       if (int plan = executable.steps[time.step].plan; plan >= 0)
         time.routine = choices[plan].routine;
-    return machine->fail(status);
+    return deviceSet->fail(status);
   }
 
 private:
@@ -98,19 +98,19 @@ private:
   };
 
   absl::Status openGpus() {
-    WEFT_RETURN_IF_ERROR(machine->open(devices).status());
+    WEFT_RETURN_IF_ERROR(deviceSet->open(devices).status());
     WEFT_RETURN_IF_ERROR(
         expectDriver(driver().version, executable.gpu.driverVersion));
-    WEFT_RETURN_IF_ERROR(machine->use(0).status());
-    WEFT_RETURN_IF_ERROR(reviewAttention(*machine, executable));
-    return machine->forEach(devices, [&](int64_t d, Gpu &gpu) {
+    WEFT_RETURN_IF_ERROR(deviceSet->use(0).status());
+    WEFT_RETURN_IF_ERROR(reviewAttention(*deviceSet, executable));
+    return deviceSet->forEach(devices, [&](int64_t d, Gpu &gpu) {
       // Loading and connecting can wait for the GPU, and need its memory.
-      WEFT_RETURN_IF_ERROR(releaseSpare(*machine, d));
+      WEFT_RETURN_IF_ERROR(releaseSpare(*deviceSet, d));
       launchers.emplace_back(executable.gpu, gpu);
-      graphs.emplace_back(*machine, gpu);
+      graphs.emplace_back(*deviceSet, gpu);
       WEFT_ASSIGN_OR_RETURN(
           constants.emplace_back(),
-          GpuBuffer::allocate(machine, d, std::ssize(executable.constants)));
+          GpuBuffer::allocate(deviceSet, d, std::ssize(executable.constants)));
       return constants[d]->write(executable.constants);
     });
   }
@@ -120,14 +120,14 @@ private:
       if (const auto *work = std::get_if<CollectiveStep>(&step.work)) {
         WEFT_ASSIGN_OR_RETURN(
             communicators[&step],
-            machine->connect(groupsOf(*work, executable.mesh.deviceCount()),
-                             local));
+            deviceSet->connect(groupsOf(*work, executable.mesh.deviceCount()),
+                               local));
       }
     }
     if (executable.stages.size() > 1) {
       WEFT_ASSIGN_OR_RETURN(
           everyone,
-          machine->connect(groupOfAll(executable.mesh.deviceCount()), local));
+          deviceSet->connect(groupOfAll(executable.mesh.deviceCount()), local));
     }
     return absl::OkStatus();
   }
@@ -135,7 +135,7 @@ private:
   absl::Status loadKernels() {
     for (int stage = 0; stage < std::ssize(executable.stages); ++stage)
       WEFT_RETURN_IF_ERROR(
-          machine->forEach(devicesOf(stage), [&](int64_t d, Gpu &) {
+          deviceSet->forEach(devicesOf(stage), [&](int64_t d, Gpu &) {
             const Stage &own = executable.stages[stage];
             for (int64_t i = own.firstStep; i < own.endStep; ++i)
               if (executable.steps[i].plan >= 0)
@@ -202,7 +202,7 @@ private:
     std::vector<Exchange> &own = inFlight[stage];
     const std::vector<CUevent> &done = *own[count - 1].done;
     own.erase(own.begin(), own.begin() + ptrdiff_t(count));
-    return machine->forEach(devicesOf(stage), [&](int64_t d, Gpu &gpu) {
+    return deviceSet->forEach(devicesOf(stage), [&](int64_t d, Gpu &gpu) {
       WEFT_CU(cuStreamWaitEvent(gpu.compute, done[d], 0));
       return absl::OkStatus();
     });
@@ -232,21 +232,21 @@ private:
     const Step &step = executable.steps[steps[0]];
     for (const auto &[stage, use] : uses)
       WEFT_RETURN_IF_ERROR(flush(stage));
-    WEFT_RETURN_IF_ERROR(machine->pace());
+    WEFT_RETURN_IF_ERROR(deviceSet->pace());
     for (const auto &[stage, use] : uses) {
       WEFT_RETURN_IF_ERROR(
-          machine->forEach(devicesOf(stage), [](int64_t, Gpu &gpu) {
+          deviceSet->forEach(devicesOf(stage), [](int64_t, Gpu &gpu) {
             return gpu.order(gpu.compute, gpu.exchange);
           }));
       WEFT_RETURN_IF_ERROR(beginTiming(stage, &Gpu::exchange, steps));
     }
-    WEFT_RETURN_IF_ERROR(machine->group(members, body));
+    WEFT_RETURN_IF_ERROR(deviceSet->group(members, body));
     for (auto &[stage, use] : uses) {
       WEFT_RETURN_IF_ERROR(endTiming(stage));
       WEFT_ASSIGN_OR_RETURN(
-          use.done,
-          machine->markExchange(devicesOf(stage), describeNow(step) + ", at " +
-                                                      toString(step.location)));
+          use.done, deviceSet->markExchange(devicesOf(stage),
+                                            describeNow(step) + ", at " +
+                                                toString(step.location)));
       inFlight[stage].push_back(std::move(use));
       if (inFlight[stage].size() > MaxInFlight)
         WEFT_RETURN_IF_ERROR(join(stage, 1));
@@ -260,7 +260,7 @@ private:
     Exchange use{{rangeOf(stage, step.operands[0])},
                  {rangeOf(stage, step.results[0])}};
     return start({{stage, use}}, members, {index}, [&] {
-      return machine->forEach(devicesOf(stage), [&](int64_t d, Gpu &gpu) {
+      return deviceSet->forEach(devicesOf(stage), [&](int64_t d, Gpu &gpu) {
         return callNccl(work, local.first + d, executable.mesh.deviceCount(),
                         addressOf(step.operands[0], d),
                         addressOf(step.results[0], d), members[d],
@@ -269,28 +269,28 @@ private:
     });
   }
 
-  absl::Status deliver(absl::Span<const Parcel> parcels,
+  absl::Status deliver(absl::Span<const BufferTransfer> transfers,
                        absl::Span<const int64_t> steps) override {
     std::map<int, Exchange> uses;
-    for (const Parcel &parcel : parcels)
-      for (int64_t device : {parcel.sender, parcel.receiver}) {
+    for (const BufferTransfer &transfer : transfers)
+      for (int64_t device : {transfer.sender, transfer.receiver}) {
         int stage = executable.stageOf(device);
         if (!local.holds(device) || device - local.first != devicesOf(stage)[0])
           continue;
-        if (device == parcel.sender)
-          uses[stage].read.push_back(rangeAt(parcel.from, parcel.bytes));
+        if (device == transfer.sender)
+          uses[stage].read.push_back(rangeAt(transfer.from, transfer.bytes));
         else
-          uses[stage].written.push_back(rangeAt(parcel.to, parcel.bytes));
+          uses[stage].written.push_back(rangeAt(transfer.to, transfer.bytes));
       }
     return start(std::move(uses), *everyone, steps, [&]() -> absl::Status {
-      for (auto [sender, receiver, from, to, bytes] : parcels) {
+      for (auto [sender, receiver, from, to, bytes] : transfers) {
         if (int64_t d = sender - local.first; local.holds(sender)) {
-          WEFT_ASSIGN_OR_RETURN(Gpu * gpu, machine->use(d));
+          WEFT_ASSIGN_OR_RETURN(Gpu * gpu, deviceSet->use(d));
           WEFT_NCCL(ncclSend(from, bytes, ncclUint8, int(receiver),
                              (*everyone)[d], gpu->exchange));
         }
         if (int64_t d = receiver - local.first; local.holds(receiver)) {
-          WEFT_ASSIGN_OR_RETURN(Gpu * gpu, machine->use(d));
+          WEFT_ASSIGN_OR_RETURN(Gpu * gpu, deviceSet->use(d));
           WEFT_NCCL(ncclRecv(to, bytes, ncclUint8, int(sender), (*everyone)[d],
                              gpu->exchange));
         }
@@ -332,9 +332,9 @@ private:
     const std::vector<int64_t> &steps = own.stretch.steps;
     if (steps.empty())
       return absl::OkStatus();
-    WEFT_RETURN_IF_ERROR(machine->pace(devicesOf(stage), steps.size()));
+    WEFT_RETURN_IF_ERROR(deviceSet->pace(devicesOf(stage), steps.size()));
     WEFT_RETURN_IF_ERROR(beginTiming(stage, &Gpu::compute, steps));
-    return machine->forEach(devicesOf(stage), [&](int64_t d, Gpu &) {
+    return deviceSet->forEach(devicesOf(stage), [&](int64_t d, Gpu &) {
       WEFT_RETURN_IF_ERROR(graphs[d].run(own.stretch, own.addresses[d], [&] {
         return launch(own.stretch, d, own.addresses[d]);
       }));
@@ -354,18 +354,19 @@ private:
         stretch.offsets.push_back(loopOffsetOf(buffer, stage));
     for (int64_t device : devicesOf(stage))
       appendBuffers(step, device, addresses[device]);
-    return profiler || stretch.steps.size() >= machine->longestStretch()
+    return profiler || stretch.steps.size() >= deviceSet->longestStretch()
                ? flush(stage)
                : absl::OkStatus();
   }
 
-  absl::Status endTurn(int stage) override { return flush(stage); }
+  absl::Status endTask(int stage) override { return flush(stage); }
 
   absl::Status readControl(int stage, const BufferRef &buffer,
                            void *to) override {
     WEFT_RETURN_IF_ERROR(flush(stage));
     WEFT_RETURN_IF_ERROR(joinConflicts(stage, {.operands = {buffer}}));
-    return download(*machine, devicesOf(stage)[0], rangeOf(stage, buffer).begin,
+    return download(*deviceSet, devicesOf(stage)[0],
+                    rangeOf(stage, buffer).begin,
                     {static_cast<std::byte *>(to), size_t(buffer.bytes)});
   }
 
@@ -375,7 +376,7 @@ private:
 
   static constexpr size_t MaxInFlight = 32;
 
-  std::shared_ptr<Machine> machine;
+  std::shared_ptr<DeviceSet> deviceSet;
   int64_t devices;
   std::deque<Launcher> launchers;
   std::deque<GraphCache> graphs;
@@ -397,33 +398,33 @@ public:
   CudaBackend(const CudaOptions &options, const DiagnosticSink &sink,
               const std::shared_ptr<Processes> &given)
       : Backend(given),
-        machine(std::make_shared<Machine>(options, sink, processes)) {}
+        deviceSet(std::make_shared<DeviceSet>(options, sink, processes)) {}
 
   Target target() const override { return Target::Cuda; }
 
   bool owns(const Buffer &buffer) const override {
     const auto *own = dynamic_cast<const GpuBuffer *>(&buffer);
-    return own && own->machine == machine;
+    return own && own->deviceSet == deviceSet;
   }
 
   absl::StatusOr<Devices> open(int64_t count) override {
-    Machine::Turn turn(*machine);
-    return machine->open(count);
+    DeviceSet::ScopedLock lock(*deviceSet);
+    return deviceSet->open(count);
   }
 
   absl::Status wait() override {
-    Machine::Turn turn(*machine);
-    return machine->finishAll();
+    DeviceSet::ScopedLock lock(*deviceSet);
+    return deviceSet->finishAll();
   }
 
   absl::StatusOr<std::unique_ptr<Buffer>> allocate(int64_t device,
                                                    int64_t bytes) override {
-    return GpuBuffer::allocate(machine, device, bytes);
+    return GpuBuffer::allocate(deviceSet, device, bytes);
   }
 
   absl::StatusOr<std::unique_ptr<Program>> load(const Executable &executable,
                                                 DeviceRange local) override {
-    auto program = std::make_unique<CudaProgram>(executable, local, machine);
+    auto program = std::make_unique<CudaProgram>(executable, local, deviceSet);
     Processes alone;
     bool isShared = local.count < executable.mesh.deviceCount();
     WEFT_RETURN_IF_ERROR(program->prepare(isShared ? *processes : alone));
@@ -431,7 +432,7 @@ public:
   }
 
 private:
-  std::shared_ptr<Machine> machine;
+  std::shared_ptr<DeviceSet> deviceSet;
 };
 
 } // namespace

@@ -9,20 +9,20 @@ static int64_t blockFor(int64_t bytes) {
   return std::max<int64_t>((bytes + 255) / 256, 1) * 256;
 }
 
-absl::Status releaseSpare(Machine &machine, int64_t device) {
+absl::Status releaseSpare(DeviceSet &deviceSet, int64_t device) {
   // Freeing waits for the GPU, with no deadline.
-  WEFT_RETURN_IF_ERROR(machine.finishAll());
-  WEFT_ASSIGN_OR_RETURN(Gpu * gpu, machine.use(device));
+  WEFT_RETURN_IF_ERROR(deviceSet.finishAll());
+  WEFT_ASSIGN_OR_RETURN(Gpu * gpu, deviceSet.use(device));
   for (; !gpu->spare.empty(); ++gpu->releases)
     WEFT_CU(cuMemFree(gpu->spare.extract(gpu->spare.begin()).value().second));
   return absl::OkStatus();
 }
 
 absl::StatusOr<std::unique_ptr<GpuBuffer>>
-GpuBuffer::allocate(const std::shared_ptr<Machine> &machine, int64_t device,
+GpuBuffer::allocate(const std::shared_ptr<DeviceSet> &deviceSet, int64_t device,
                     int64_t bytes) {
-  Machine::Turn turn(*machine);
-  WEFT_ASSIGN_OR_RETURN(Gpu * gpu, machine->use(device));
+  DeviceSet::ScopedLock lock(*deviceSet);
+  WEFT_ASSIGN_OR_RETURN(Gpu * gpu, deviceSet->use(device));
   CUdeviceptr start = 0;
   // Taking the lowest address makes a loop's calls repeat their addresses,
   // which lets graphs be replayed.
@@ -30,7 +30,7 @@ GpuBuffer::allocate(const std::shared_ptr<Machine> &machine, int64_t device,
       found != gpu->spare.end() && found->first == blockFor(bytes)) {
     start = gpu->spare.extract(found).value().second;
   } else if (driver().cuMemAlloc(&start, blockFor(bytes)) != CUDA_SUCCESS) {
-    WEFT_RETURN_IF_ERROR(releaseSpare(*machine, device));
+    WEFT_RETURN_IF_ERROR(releaseSpare(*deviceSet, device));
     CUresult result = driver().cuMemAlloc(&start, blockFor(bytes));
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
       return absl::ResourceExhaustedError(absl::StrCat(
@@ -40,25 +40,25 @@ GpuBuffer::allocate(const std::shared_ptr<Machine> &machine, int64_t device,
     WEFT_RETURN_IF_ERROR(check(result, "cuMemAlloc"));
   }
   return std::unique_ptr<GpuBuffer>(
-      new GpuBuffer(machine, *gpu, device, bytes, start));
+      new GpuBuffer(deviceSet, *gpu, device, bytes, start));
 }
 
 GpuBuffer::~GpuBuffer() {
-  Machine::Turn turn(*machine);
+  DeviceSet::ScopedLock lock(*deviceSet);
   gpu.spare.emplace(blockFor(size), start);
 }
 
 void *GpuBuffer::address() const { return std::bit_cast<void *>(start); }
 
 /// Pinned memory that no copy uses, for up to `bytes` bytes.
-static absl::StatusOr<absl::Span<std::byte>> stage(Machine &machine, Gpu &gpu,
-                                                   size_t bytes) {
+static absl::StatusOr<absl::Span<std::byte>> stage(DeviceSet &deviceSet,
+                                                   Gpu &gpu, size_t bytes) {
   auto &[filling, draining] = gpu.staging;
   int64_t size = std::min(int64_t(bytes), Gpu::Staging::Bytes);
   if (filling.used + size > Gpu::Staging::Bytes) {
     WEFT_CU(cuEventRecord(filling.drained, gpu.compute));
     std::swap(filling, draining);
-    WEFT_RETURN_IF_ERROR(machine.await(filling.drained));
+    WEFT_RETURN_IF_ERROR(deviceSet.await(filling.drained));
     filling.used = 0;
   }
   filling.used += blockFor(size);
@@ -66,12 +66,12 @@ static absl::StatusOr<absl::Span<std::byte>> stage(Machine &machine, Gpu &gpu,
 }
 
 absl::Status GpuBuffer::write(absl::Span<const std::byte> bytes) {
-  Machine::Turn turn(*machine);
+  DeviceSet::ScopedLock lock(*deviceSet);
   for (size_t done = 0; done < bytes.size();) {
-    WEFT_RETURN_IF_ERROR(machine->pace());
-    WEFT_RETURN_IF_ERROR(machine->use(device).status());
+    WEFT_RETURN_IF_ERROR(deviceSet->pace());
+    WEFT_RETURN_IF_ERROR(deviceSet->use(device).status());
     WEFT_ASSIGN_OR_RETURN(absl::Span<std::byte> pinned,
-                          stage(*machine, gpu, bytes.size() - done));
+                          stage(*deviceSet, gpu, bytes.size() - done));
     std::copy_n(&bytes[done], pinned.size(), pinned.begin());
     WEFT_CU(cuMemcpyHtoDAsync(start + done, pinned.data(), pinned.size(),
                               gpu.compute));
@@ -80,15 +80,15 @@ absl::Status GpuBuffer::write(absl::Span<const std::byte> bytes) {
   return absl::OkStatus();
 }
 
-absl::Status download(Machine &machine, int64_t device, CUdeviceptr from,
+absl::Status download(DeviceSet &deviceSet, int64_t device, CUdeviceptr from,
                       absl::Span<std::byte> to) {
-  WEFT_ASSIGN_OR_RETURN(Gpu * gpu, machine.use(device));
+  WEFT_ASSIGN_OR_RETURN(Gpu * gpu, deviceSet.use(device));
   for (size_t done = 0; done < to.size();) {
     WEFT_ASSIGN_OR_RETURN(absl::Span<std::byte> pinned,
-                          stage(machine, *gpu, to.size() - done));
+                          stage(deviceSet, *gpu, to.size() - done));
     WEFT_CU(cuMemcpyDtoHAsync(pinned.data(), from + done, pinned.size(),
                               gpu->compute));
-    WEFT_RETURN_IF_ERROR(machine.finish(*gpu));
+    WEFT_RETURN_IF_ERROR(deviceSet.finish(*gpu));
     std::ranges::copy(pinned, &to[done]);
     done += pinned.size();
   }
@@ -96,14 +96,14 @@ absl::Status download(Machine &machine, int64_t device, CUdeviceptr from,
 }
 
 absl::Status GpuBuffer::read(absl::Span<std::byte> bytes) const {
-  Machine::Turn turn(*machine);
-  return download(*machine, device, start, bytes);
+  DeviceSet::ScopedLock lock(*deviceSet);
+  return download(*deviceSet, device, start, bytes);
 }
 
 absl::Status GpuBuffer::copyFrom(const Buffer &other) {
-  Machine::Turn turn(*machine);
-  WEFT_RETURN_IF_ERROR(machine->pace());
-  WEFT_RETURN_IF_ERROR(machine->use(device).status());
+  DeviceSet::ScopedLock lock(*deviceSet);
+  WEFT_RETURN_IF_ERROR(deviceSet->pace());
+  WEFT_RETURN_IF_ERROR(deviceSet->use(device).status());
   if (size > 0)
     WEFT_CU(
         cuMemcpyDtoDAsync(start, onDevice(other.address()), size, gpu.compute));

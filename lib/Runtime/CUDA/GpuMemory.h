@@ -3,7 +3,7 @@
 #ifndef WEFT_RUNTIME_CUDA_GPUMEMORY_H
 #define WEFT_RUNTIME_CUDA_GPUMEMORY_H
 
-#include "Machine.h"
+#include "DeviceSet.h"
 
 namespace weft::cuda {
 
@@ -11,7 +11,7 @@ namespace weft::cuda {
 class GpuBuffer final : public Buffer {
 public:
   static absl::StatusOr<std::unique_ptr<GpuBuffer>>
-  allocate(const std::shared_ptr<Machine> &machine, int64_t device,
+  allocate(const std::shared_ptr<DeviceSet> &deviceSet, int64_t device,
            int64_t bytes);
   ~GpuBuffer() override;
 
@@ -20,12 +20,12 @@ public:
   absl::Status read(absl::Span<std::byte> bytes) const override;
   absl::Status copyFrom(const Buffer &other) override;
 
-  const std::shared_ptr<Machine> machine;
+  const std::shared_ptr<DeviceSet> deviceSet;
 
 private:
-  GpuBuffer(std::shared_ptr<Machine> machine, Gpu &gpu, int64_t device,
+  GpuBuffer(std::shared_ptr<DeviceSet> deviceSet, Gpu &gpu, int64_t device,
             int64_t size, CUdeviceptr start)
-      : machine(std::move(machine)), gpu(gpu), device(device), size(size),
+      : deviceSet(std::move(deviceSet)), gpu(gpu), device(device), size(size),
         start(start) {}
 
   Gpu &gpu;
@@ -34,11 +34,11 @@ private:
 };
 
 /// Waits for the copy, and for all that is ahead of it.
-absl::Status download(Machine &machine, int64_t device, CUdeviceptr from,
+absl::Status download(DeviceSet &deviceSet, int64_t device, CUdeviceptr from,
                       absl::Span<std::byte> to);
 
 /// Gives the spare blocks back to the driver. That waits for every GPU.
-absl::Status releaseSpare(Machine &machine, int64_t device);
+absl::Status releaseSpare(DeviceSet &deviceSet, int64_t device);
 
 } // namespace weft::cuda
 

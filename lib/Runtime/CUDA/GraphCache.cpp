@@ -42,7 +42,7 @@ absl::Status GraphCache::capture(Graph &graph, Launch launch) const {
 absl::Status GraphCache::run(const Stretch &stretch,
                              const std::vector<void *> &addresses,
                              Launch launch) {
-  if (!machine.usesGraphs || stretch.steps.size() == 1)
+  if (!deviceSet.usesGraphs || stretch.steps.size() == 1)
     return launch();
   // A graph may refer to memory that is gone, though its address is back.
   if (std::exchange(releases, gpu.releases) != gpu.releases)
@@ -64,13 +64,13 @@ absl::Status GraphCache::run(const Stretch &stretch,
       graphs.emplace_back();
     graph = graphs.end() - 1;
     if (absl::Status captured = capture(*graph, launch); !captured.ok()) {
-      machine.usesGraphs = false;
+      deviceSet.usesGraphs = false;
       known.clear();
       // If the steps themselves are at fault, their error is all to report.
       WEFT_RETURN_IF_ERROR(launch());
-      machine.warn({}, absl::StrCat("cannot make a CUDA graph, so the steps "
-                                    "run one by one: ",
-                                    captured.message()));
+      deviceSet.warn({}, absl::StrCat("cannot make a CUDA graph, so the steps "
+                                      "run one by one: ",
+                                      captured.message()));
       return absl::OkStatus();
     }
     graph->addresses = addresses;

@@ -9,7 +9,7 @@
 #ifndef WEFT_RUNTIME_CUDA_GRAPHCACHE_H
 #define WEFT_RUNTIME_CUDA_GRAPHCACHE_H
 
-#include "Machine.h"
+#include "DeviceSet.h"
 
 namespace weft::cuda {
 
@@ -27,10 +27,10 @@ struct Stretch {
 /// The graphs of one program on one GPU, which must be current.
 class GraphCache {
 public:
-  GraphCache(Machine &machine, Gpu &gpu) : machine(machine), gpu(gpu) {}
+  GraphCache(DeviceSet &deviceSet, Gpu &gpu) : deviceSet(deviceSet), gpu(gpu) {}
 
   /// Queues what `launch` would, which is the stretch on the `addresses`. If a
-  /// capture fails, it warns, and turns the machine's graphs off.
+  /// capture fails, it warns, and turns the device set's graphs off.
   using Launch = absl::FunctionRef<absl::Status()>;
   absl::Status run(const Stretch &stretch, const std::vector<void *> &addresses,
                    Launch launch);
@@ -53,7 +53,7 @@ private:
   bool reserve(const Stretch &stretch);
   absl::Status capture(Graph &graph, Launch launch) const;
 
-  Machine &machine;
+  DeviceSet &deviceSet;
   Gpu &gpu;
   std::map<Stretch, Graphs> known;
   size_t reservedSteps = 0;

@@ -14,7 +14,7 @@ Profiler::~Profiler() {
 
 absl::StatusOr<CUevent> Profiler::record(int64_t device,
                                          CUstream Gpu::*stream) {
-  WEFT_ASSIGN_OR_RETURN(Gpu * gpu, machine.use(device));
+  WEFT_ASSIGN_OR_RETURN(Gpu * gpu, deviceSet.use(device));
   std::vector<CUevent> &spare = clocks[device].spare;
   CUevent event = nullptr;
   if (spare.empty()) {
@@ -30,11 +30,11 @@ absl::StatusOr<CUevent> Profiler::record(int64_t device,
 
 absl::Status Profiler::start(int64_t devices) {
   using namespace std::chrono;
-  WEFT_RETURN_IF_ERROR(machine.finishAll());
+  WEFT_RETURN_IF_ERROR(deviceSet.finishAll());
   clocks.resize(devices);
   for (int64_t device = 0; Clock &clock : clocks) {
     WEFT_ASSIGN_OR_RETURN(clock.origin, record(device++, &Gpu::compute));
-    WEFT_RETURN_IF_ERROR(machine.await(clock.origin));
+    WEFT_RETURN_IF_ERROR(deviceSet.await(clock.origin));
     clock.date = nanoseconds(system_clock::now().time_since_epoch()).count();
   }
   return absl::OkStatus();
@@ -58,8 +58,8 @@ absl::Status Profiler::end(int64_t device) {
 absl::Status Profiler::readOldest() {
   const Interval &interval = unread.front();
   Clock &clock = clocks[interval.device];
-  WEFT_RETURN_IF_ERROR(machine.use(interval.device).status());
-  WEFT_RETURN_IF_ERROR(machine.await(interval.end));
+  WEFT_RETURN_IF_ERROR(deviceSet.use(interval.device).status());
+  WEFT_RETURN_IF_ERROR(deviceSet.await(interval.end));
   float since = 0, length = 0;
   WEFT_CU(cuEventElapsedTime(&since, clock.origin, interval.begin));
   WEFT_CU(cuEventElapsedTime(&length, interval.begin, interval.end));

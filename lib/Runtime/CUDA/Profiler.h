@@ -4,7 +4,7 @@
 #ifndef WEFT_RUNTIME_CUDA_PROFILER_H
 #define WEFT_RUNTIME_CUDA_PROFILER_H
 
-#include "Machine.h"
+#include "DeviceSet.h"
 #include "weft/Executable/Timeline.h"
 
 #include <deque>
@@ -14,8 +14,8 @@ namespace weft::cuda {
 /// Lasts for one call of a program.
 class Profiler {
 public:
-  Profiler(Machine &machine, std::vector<StepTime> &times)
-      : machine(machine), times(times) {}
+  Profiler(DeviceSet &deviceSet, std::vector<StepTime> &times)
+      : deviceSet(deviceSet), times(times) {}
   Profiler(const Profiler &) = delete;
   Profiler &operator=(const Profiler &) = delete;
   ~Profiler();
@@ -48,7 +48,7 @@ private:
   absl::StatusOr<CUevent> record(int64_t device, CUstream Gpu::*stream);
   absl::Status readOldest();
 
-  Machine &machine;
+  DeviceSet &deviceSet;
   std::vector<StepTime> &times;
   /// By device.
   std::vector<Clock> clocks;

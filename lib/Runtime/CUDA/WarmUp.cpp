@@ -14,9 +14,9 @@ constexpr int64_t LargestBytes = 64 << 20;
 
 class WarmUp {
 public:
-  WarmUp(const std::shared_ptr<Machine> &machine, const Executable &executable,
-         DeviceRange local)
-      : machine(machine), executable(executable), local(local),
+  WarmUp(const std::shared_ptr<DeviceSet> &deviceSet,
+         const Executable &executable, DeviceRange local)
+      : deviceSet(deviceSet), executable(executable), local(local),
         devices(executable.mesh.deviceCount()) {}
 
   absl::Status collective(CollectiveStep work) {
@@ -65,40 +65,40 @@ private:
   using Call = absl::FunctionRef<absl::Status(int64_t device, void *from,
                                               void *to, ncclComm_t, CUstream)>;
 
-  absl::Status run(const std::string &pattern, const Machine::Groups &groups,
+  absl::Status run(const std::string &pattern, const DeviceSet::Groups &groups,
                    int64_t bytes, Call call) {
-    if (!machine->warmedUp
+    if (!deviceSet->warmedUp
              .insert(absl::StrCat(pattern, " ", devices, " ",
                                   std::bit_width(uint64_t(bytes))))
              .second)
       return absl::OkStatus();
     WEFT_ASSIGN_OR_RETURN(const std::vector<ncclComm_t> *members,
-                          machine->connect(groups, local));
+                          deviceSet->connect(groups, local));
     std::vector<std::unique_ptr<GpuBuffer>> sources, targets;
     WEFT_RETURN_IF_ERROR(
-        machine->forEach(local.count, [&](int64_t d, Gpu &gpu) {
+        deviceSet->forEach(local.count, [&](int64_t d, Gpu &gpu) {
           for (auto *buffers : {&sources, &targets}) {
             WEFT_ASSIGN_OR_RETURN(buffers->emplace_back(),
-                                  GpuBuffer::allocate(machine, d, bytes));
+                                  GpuBuffer::allocate(deviceSet, d, bytes));
           }
           WEFT_CU(cuMemsetD8Async(onDevice(sources[d]->address()), 0, bytes,
                                   gpu.compute));
           return gpu.order(gpu.compute, gpu.exchange);
         }));
-    WEFT_RETURN_IF_ERROR(machine->group(*members, [&] {
-      return machine->forEach(local.count, [&](int64_t d, Gpu &gpu) {
+    WEFT_RETURN_IF_ERROR(deviceSet->group(*members, [&] {
+      return deviceSet->forEach(local.count, [&](int64_t d, Gpu &gpu) {
         return call(local.first + d, sources[d]->address(),
                     targets[d]->address(), (*members)[d], gpu.exchange);
       });
     }));
     sources.clear();
     targets.clear();
-    return machine->forEach(local.count, [&](int64_t d, Gpu &) {
-      return releaseSpare(*machine, d);
+    return deviceSet->forEach(local.count, [&](int64_t d, Gpu &) {
+      return releaseSpare(*deviceSet, d);
     });
   }
 
-  const std::shared_ptr<Machine> &machine;
+  const std::shared_ptr<DeviceSet> &deviceSet;
   const Executable &executable;
   DeviceRange local;
   int64_t devices;
@@ -106,9 +106,9 @@ private:
 
 } // namespace
 
-absl::Status warmUp(const std::shared_ptr<Machine> &machine,
+absl::Status warmUp(const std::shared_ptr<DeviceSet> &deviceSet,
                     const Executable &executable, DeviceRange local) {
-  WarmUp warm(machine, executable, local);
+  WarmUp warm(deviceSet, executable, local);
   for (int stage = 0; stage < std::ssize(executable.stages); ++stage)
     for (int64_t i = executable.stages[stage].firstStep;
          i < executable.stages[stage].endStep; ++i) {

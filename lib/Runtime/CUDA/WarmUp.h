@@ -5,13 +5,13 @@
 #ifndef WEFT_RUNTIME_CUDA_WARMUP_H
 #define WEFT_RUNTIME_CUDA_WARMUP_H
 
-#include "Machine.h"
+#include "DeviceSet.h"
 
 namespace weft::cuda {
 
 /// Connects the executable's communicators. Runs each kind and size of its
 /// collectives, and each pair of its sends, once on zeros and one at a time.
-absl::Status warmUp(const std::shared_ptr<Machine> &machine,
+absl::Status warmUp(const std::shared_ptr<DeviceSet> &deviceSet,
                     const Executable &executable, DeviceRange local);
 
 } // namespace weft::cuda

@@ -107,9 +107,9 @@ public:
     return size;
   }
   /// Asking MPI starts it and waits for all, so the launcher is asked first.
-  Seat seat() const override {
-    std::optional seat = mpi::launchedSeat();
-    return seat ? *seat : const_cast<MpiProcesses *>(this)->askForSeat();
+  LocalRank seat() const override {
+    std::optional seat = mpi::launchedLocalRank();
+    return seat ? *seat : const_cast<MpiProcesses *>(this)->askForLocalRank();
   }
 
   absl::Status exchange(uint64_t topic, absl::Span<const Message> sends,
@@ -190,20 +190,20 @@ private:
 
   /// Splitting has no deadline, but connecting has shown that all are there. A
   /// failure shows again at the next exchange.
-  Seat askForSeat() {
+  LocalRank askForLocalRank() {
     if (count() == 1)
       return {};
     std::lock_guard lock(library().mutex);
     if (MPI_Comm neighbors = MPI_COMM_NULL;
-        !askedSeat && connect().ok() &&
+        !askedLocalRank && connect().ok() &&
         check(MPI_Comm_split_type(own, MPI_COMM_TYPE_SHARED, ownRank,
                                   MPI_INFO_NULL, &neighbors))
             .ok()) {
-      MPI_Comm_rank(neighbors, &askedSeat.emplace().index);
-      MPI_Comm_size(neighbors, &askedSeat->count);
+      MPI_Comm_rank(neighbors, &askedLocalRank.emplace().index);
+      MPI_Comm_size(neighbors, &askedLocalRank->count);
       MPI_Comm_free(&neighbors);
     }
-    return askedSeat.value_or(Seat());
+    return askedLocalRank.value_or(LocalRank());
   }
 
   absl::Status await(absl::Span<MPI_Request> requests, size_t receiving) {
@@ -293,7 +293,7 @@ private:
   MPI_Comm given = MPI_COMM_NULL, own = MPI_COMM_NULL;
   int ownRank = 0, size = 1;
   bool isConnected = false;
-  std::optional<Seat> askedSeat;
+  std::optional<LocalRank> askedLocalRank;
 };
 
 } // namespace

@@ -26,7 +26,7 @@ int mpi::launchedCount() {
   return 1;
 }
 
-std::optional<Processes::Seat> mpi::launchedSeat() {
+std::optional<Processes::LocalRank> mpi::launchedLocalRank() {
   // An mpirun inside a Slurm job inherits that one's variables, so they are
   // last.
   for (auto [indexName, countName] :
@@ -37,14 +37,14 @@ std::optional<Processes::Seat> mpi::launchedSeat() {
         {"SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"}})
     if (std::optional index = numberIn(indexName), count = numberIn(countName);
         index && count && *index < *count)
-      return Processes::Seat{*index, *count};
+      return Processes::LocalRank{*index, *count};
   return std::nullopt;
 }
 
 std::optional<Diagnostic> checkCoreBinding() {
   // One core shows as two where it has two hardware threads.
   constexpr int OneCore = 2;
-  std::optional seat = mpi::launchedSeat();
+  std::optional seat = mpi::launchedLocalRank();
   cpu_set_t cores;
   // Those who chose a binding know of it.
   if (!seat || std::getenv("SLURM_CPUS_PER_TASK") ||

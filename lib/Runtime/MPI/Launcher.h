@@ -11,7 +11,7 @@ namespace weft::mpi {
 int launchedCount();
 
 /// Nothing if the launcher does not say.
-std::optional<Processes::Seat> launchedSeat();
+std::optional<Processes::LocalRank> launchedLocalRank();
 
 } // namespace weft::mpi
 

@@ -1,7 +1,7 @@
 // The collectives of per-device code. One over several axes is one op for each.
 
 #include "Tracer.h"
-#include "weft/Sharding/Window.h"
+#include "weft/Sharding/HaloPlan.h"
 #include "weft/Trace/Math.h"
 #include "weft/Trace/PerDevice.h"
 

@@ -19,13 +19,14 @@ namespace {
 
 class Checker {
 public:
-  Checker(PerDeviceOp region, const Variance &variance)
-      : region(region), variance(variance), axis(toString(region.getAxes())) {}
+  Checker(PerDeviceOp region, const UniformityAnalysis &uniformity)
+      : region(region), uniformity(uniformity),
+        axis(toString(region.getAxes())) {}
 
   LogicalResult run() {
     region.getBody()->walk([&](Operation *op) {
       checkAxes(op);
-      if ((variance.usesAxis(op) && !isa<AxisIndexOp>(op)) ||
+      if ((uniformity.usesAxis(op) && !isa<AxisIndexOp>(op)) ||
           sumsOverDevices(op))
         checkCollective(op);
     });
@@ -40,7 +41,7 @@ private:
   }
 
   void explain(mlir::InFlightDiagnostic &diagnostic, Value value) const {
-    Value origin = variance.originOf(value);
+    Value origin = uniformity.originOf(value);
     auto argument = dyn_cast<mlir::BlockArgument>(origin);
     mlir::Diagnostic &note = diagnostic.attachNote(origin.getLoc())
                              << "it depends on ";
@@ -55,7 +56,7 @@ private:
 
   /// A gradient of values that differ, by one that does not, is such a sum.
   bool sumsOverDevices(Operation *op) const {
-    auto varies = [&](Value value) { return variance.varies(value); };
+    auto varies = [&](Value value) { return uniformity.varies(value); };
     auto grad = dyn_cast<GradOp>(op);
     return grad && !llvm::all_of(grad.getInputs(), varies) &&
            llvm::any_of(grad->getOperands(), varies);
@@ -63,7 +64,7 @@ private:
 
   void checkAxes(Operation *op) {
     if (auto permute = dyn_cast<PermuteOp>(op);
-        permute && variance.usesAxis(op)) {
+        permute && uniformity.usesAxis(op)) {
       std::optional sources = permute.getSources();
       if (sources && !checkPermutation(*sources, std::ssize(*sources)).ok())
         error(op->getLoc())
@@ -86,7 +87,7 @@ private:
   void checkCollective(Operation *op) {
     for (Operation *outer = op->getParentOp(); outer != region;
          outer = outer->getParentOp()) {
-      Value control = variance.varyingControlOf(outer);
+      Value control = uniformity.varyingControlOf(outer);
       if (!control)
         continue;
       bool isLoop = isa<WhileOp>(outer);
@@ -111,7 +112,7 @@ private:
     auto scatter = dyn_cast<ReduceScatterOp>(op);
     if (((sum && sum.getCombiner() == Combiner::Sum) ||
          (scatter && scatter.getCombiner() == Combiner::Sum)) &&
-        !variance.varies(op->getOperand(0)) &&
+        !uniformity.varies(op->getOperand(0)) &&
         sizeOf(resolveIn(region, region.getAxes())) > 1)
       (mlir::emitWarning(
            op->getLoc(),
@@ -128,7 +129,7 @@ private:
     Value first;
     for (auto [i, value, dim] :
          llvm::enumerate(yield.getOperands(), region.getJoins()))
-      if (dim < 0 && variance.varies(value)) {
+      if (dim < 0 && uniformity.varies(value)) {
         paths.push_back(Side{"", yield.getOperands(), &yield}.pathOf(i));
         first = first ? first : value;
       }
@@ -144,7 +145,7 @@ private:
   }
 
   PerDeviceOp region;
-  const Variance &variance;
+  const UniformityAnalysis &uniformity;
   std::string axis;
   bool isValid = true;
 };
@@ -157,11 +158,12 @@ static LogicalResult expand(PerDeviceOp op) {
   for (auto [argument, dim] : llvm::zip(body.getArguments(), op.getSplits()))
     if (dim >= 0)
       parts.push_back(argument);
-  Variance variance(body, parts, op.getAxes());
-  if (failed(Checker(op, variance).run()))
+  UniformityAnalysis uniformity(body, parts, op.getAxes());
+  if (failed(Checker(op, uniformity).run()))
     return failure();
 
-  Vectorizer b(op, sizeOf(resolveIn(op, op.getAxes())), variance, op.getAxes());
+  Vectorizer b(op, sizeOf(resolveIn(op, op.getAxes())), uniformity,
+               op.getAxes());
   auto replicated = [&](Value value) {
     return b(value).apply<PinOp>(b.axes, -1);
   };

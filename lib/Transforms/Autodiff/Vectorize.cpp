@@ -8,7 +8,7 @@ namespace weft::ir {
 
 void Vectorizer::bind(ValueRange originals, ValueRange values) {
   for (auto [original, value] : llvm::zip(originals, values)) {
-    if (variance.varies(original))
+    if (uniformity.varies(original))
       batchedValues[original] = value;
     else
       shared.map(original, value);
@@ -21,7 +21,7 @@ void Vectorizer::run(mlir::Block &body) {
     auto rule = dyn_cast<Batchable>(op);
     if (op.getNumRegions() > 0 || isa<BarrierOp, GradOp>(op)) {
       bind(op.getResults(), batchRegions(&op));
-    } else if (variance.usesAxis(&op)) {
+    } else if (uniformity.usesAxis(&op)) {
       bind(op.getResults(), rule.batch(*this));
     } else if (llvm::none_of(op.getOperands(),
                              [&](Value value) { return isBatched(value); })) {
@@ -43,7 +43,8 @@ void Vectorizer::run(mlir::Block &body) {
 Values Vectorizer::like(ValueRange targets, ValueRange sources) {
   Values values;
   for (auto [target, source] : llvm::zip(targets, sources))
-    values.push_back(variance.varies(target) ? batched(source) : asIs(source));
+    values.push_back(uniformity.varies(target) ? batched(source)
+                                               : asIs(source));
   return values;
 }
 
@@ -63,7 +64,7 @@ Values Vectorizer::swapStacks(ValueRange slices, ValueRange stacks) {
   Values swapped = stacks;
   for (auto [slice, stack] : llvm::zip(
            slices, llvm::MutableArrayRef(swapped).take_back(slices.size())))
-    if (variance.varies(slice))
+    if (uniformity.varies(slice))
       stack = (*this)(stack).move(0, 1);
   return swapped;
 }
@@ -104,7 +105,7 @@ Values Vectorizer::batchRegions(Operation *op) {
         hasFailed = true;
         return llvm::map_to_vector(results, [&](Value v) -> Value {
           return constant(
-              {dtypeOf(v), variance.varies(v) ? batchedShape(v) : shapeOf(v)},
+              {dtypeOf(v), uniformity.varies(v) ? batchedShape(v) : shapeOf(v)},
               0);
         });
       });
@@ -136,7 +137,7 @@ Values Vectorizer::batchWhile(WhileOp op) {
     return yieldsLike(op.getResults(), *op.getBody(), arguments);
   };
   Values inits = like(op.getResults(), op.getInits());
-  if (!variance.varyingControlOf(op))
+  if (!uniformity.varyingControlOf(op))
     return buildWhile(*this, inits, round).getResults();
   if (active)
     inits[0] = active.apply<AndOp>(inits[0]);
@@ -219,7 +220,7 @@ Values Vectorizer::batchCustom(CustomVjpOp op) {
                run(*op.getBody());
                // An input that all share gets the sum of what each gives it.
                bool each = llvm::any_of(op.getResults(), [&](Value v) {
-                 return variance.varies(v);
+                 return uniformity.varies(v);
                });
                Values results;
                for (auto [yield, input] :
@@ -252,15 +253,15 @@ Values Vectorizer::batchGrad(GradOp op) {
                        .getResults();
   for (auto [result, original, input] :
        llvm::zip(results, op.getResults(), op.getInputs()))
-    if (variance.varies(original) && !isBatched(input))
+    if (uniformity.varies(original) && !isBatched(input))
       result = repeated((*this)(result));
   return results;
 }
 
 LogicalResult vectorize(MapOp op) {
   mlir::Block &body = *op.getBody();
-  Variance variance(body, body.getArguments());
-  Vectorizer vectorizer(op, op.getLength(), variance);
+  UniformityAnalysis uniformity(body, body.getArguments());
+  Vectorizer vectorizer(op, op.getLength(), uniformity);
   vectorizer.bind(body.getArguments(), op.getXs());
   vectorizer.run(body);
   op->replaceAllUsesWith(

@@ -3,16 +3,16 @@
 #ifndef WEFT_TRANSFORMS_AUTODIFF_VECTORIZE_H
 #define WEFT_TRANSFORMS_AUTODIFF_VECTORIZE_H
 
-#include "Variance.h"
+#include "UniformityAnalysis.h"
 #include "weft/Dialect/Batcher.h"
 
 namespace weft::ir {
 
 class Vectorizer : public Batcher {
 public:
-  Vectorizer(Operation *before, int64_t count, const Variance &variance,
-             AxisNames axes = {})
-      : Batcher(before, count, std::move(axes)), variance(variance) {}
+  Vectorizer(Operation *before, int64_t count,
+             const UniformityAnalysis &uniformity, AxisNames axes = {})
+      : Batcher(before, count, std::move(axes)), uniformity(uniformity) {}
 
   /// Each of `values` is batched if its original varies.
   void bind(ValueRange originals, ValueRange values);
@@ -42,7 +42,7 @@ private:
   /// too.
   Values under(Expr condition, llvm::function_ref<Values()> body);
 
-  const Variance &variance;
+  const UniformityAnalysis &uniformity;
   /// The examples that the code at hand is for, or null for all. The others
   /// compute along, but must not keep a loop going.
   Expr active;

@@ -6,8 +6,8 @@
 // result, or of a slice of a stack. It is computed there if that is free by
 // then; otherwise the code generator copies it.
 
+#include "MultiBuffering.h"
 #include "ProgramPass.h"
-#include "Rings.h"
 #include "weft/Analysis/BatchDims.h"
 #include "weft/Analysis/OpOrder.h"
 #include "weft/Dialect/Diagnostics.h"
@@ -108,14 +108,15 @@ struct Destination {
 
 class Assignment {
 public:
-  Assignment(FuncOp function, bool overlaps, Timetables &timetables)
-      : function(function), overlaps(overlaps), timetables(timetables) {}
+  Assignment(FuncOp function, bool overlaps, ScheduleTables &scheduleTables)
+      : function(function), overlaps(overlaps), scheduleTables(scheduleTables) {
+  }
 
   void run() {
     copySharedResults();
     if (overlaps)
       keepScalarsInPlace();
-    for (Flows op : allOps<Flows>(function))
+    for (DataFlowOpInterface op : allOps<DataFlowOpInterface>(function))
       for (mlir::Region &region : op->getRegions())
         copyMovedArguments(region.front(), carriesOf(op));
     number(function.front());
@@ -176,7 +177,7 @@ private:
   void number(Block &block) {
     for (Operation &op : block) {
       int first = ++clock;
-      if (isa<Flows>(op))
+      if (isa<DataFlowOpInterface>(op))
         for (mlir::Region &region : op.getRegions())
           number(region.front());
       spans[&op] = {first, clock += clock != first};
@@ -260,7 +261,7 @@ private:
       for (Value result : op.getResults())
         if (!places.contains(result))
           create(result, spans[&op].first);
-      if (isa<Flows>(op))
+      if (isa<DataFlowOpInterface>(op))
         for (mlir::Region &region : op.getRegions())
           enter(&op, region.front(), taken, depth);
     }
@@ -371,11 +372,11 @@ private:
     for (Storage &storage : storages)
       if (!storage.input && !storage.output)
         temporaries.push_back(&storage);
-    Rings rings(function, spans, timetables);
+    MultiBuffering buffering(function, spans, scheduleTables);
     for (Storage *storage : temporaries)
-      storage->slots = rings.slotsFor(storage->life, storage->sentAt);
+      storage->slots = buffering.slotsFor(storage->life, storage->sentAt);
     auto lifeOf = [&](Storage *s) {
-      return s->slots > 0 ? rings.ringOf(s->life.bytes, s->slots) : s->life;
+      return s->slots > 0 ? buffering.ringOf(s->life.bytes, s->slots) : s->life;
     };
     ArenaLayout arena = layOutArena(llvm::map_to_vector(temporaries, lifeOf));
     DenseMap<Storage *, int64_t> offsets;
@@ -402,7 +403,7 @@ private:
             storage->input ? *storage->input : *storage->output, strides, 0);
       if (storage->slots > 0) {
         strides.resize(std::max<size_t>(strides.size(), 1));
-        strides[0] = Rings::strideOf(storage->life.bytes);
+        strides[0] = MultiBuffering::strideOf(storage->life.bytes);
       }
       return builder.getAttr<BufferAttr>(Space::Arena, offsets[storage],
                                          strides, storage->slots);
@@ -422,7 +423,7 @@ private:
 
   FuncOp function;
   bool overlaps;
-  Timetables &timetables;
+  ScheduleTables &scheduleTables;
   int clock = 0;
   DenseMap<Operation *, std::pair<int, int>> spans;
   DenseMap<Value, int> lastUse;
@@ -439,11 +440,11 @@ private:
 class AssignBuffers
     : public ProgramPass<impl::AssignBuffersBase<AssignBuffers>> {
   LogicalResult runOn(FuncOp function) override {
-    Assignment(function, targetOf(function).isGpu(), timetables).run();
+    Assignment(function, targetOf(function).isGpu(), scheduleTables).run();
     return success();
   }
 
-  Timetables timetables;
+  ScheduleTables scheduleTables;
 };
 
 } // namespace

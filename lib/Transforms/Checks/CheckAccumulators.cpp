@@ -67,7 +67,7 @@ class CheckAccumulators
     : public ProgramPass<impl::CheckAccumulatorsBase<CheckAccumulators>> {
   LogicalResult runOn(FuncOp function) override {
     found.clear();
-    for (Flows loop : allOps<Flows>(function)) {
+    for (DataFlowOpInterface loop : allOps<DataFlowOpInterface>(function)) {
       auto scan = dyn_cast<ScanOp>(loop.getOperation());
       if (scan ? scan.getLength() < ManyRounds : !isa<WhileOp>(loop))
         continue;

@@ -127,7 +127,10 @@ LogicalResult lift(Operation *op) {
 
 class LiftTaps : public ProgramPass<impl::LiftTapsBase<LiftTaps>> {
   LogicalResult runOn(FuncOp function) override {
-    if (function.walk([](Flows op) -> mlir::WalkResult { return lift(op); })
+    if (function
+            .walk([](DataFlowOpInterface op) -> mlir::WalkResult {
+              return lift(op);
+            })
             .wasInterrupted())
       return failure();
     // A value that is differentiated twice has two gradients.

@@ -16,7 +16,7 @@ constexpr int64_t SmallBytes = 64 << 10;
 constexpr size_t MaxParts = 16;
 
 /// `parts` are neighbours in their block.
-static void combine(ArrayRef<Operation *> parts, Schedule &schedule) {
+static void combine(ArrayRef<Operation *> parts, OpOrder &opOrder) {
   if (parts.size() < 2)
     return;
   Builder b(parts[0]);
@@ -40,22 +40,22 @@ static void combine(ArrayRef<Operation *> parts, Schedule &schedule) {
         all.slice(1, std::exchange(start, start + size), size)));
   }
   for (Operation *part : parts)
-    schedule.erase(part);
+    opOrder.erase(part);
 }
 
 /// Makes `op` a neighbour of `parts`, and one of them, if it can.
 static bool tryJoin(SmallVector<Operation *> &parts, Operation *op,
-                    Schedule &schedule) {
+                    OpOrder &opOrder) {
   if (parts.empty() || parts.size() == MaxParts ||
-      !schedule.isBefore(parts.back(), op))
+      !opOrder.isBefore(parts.back(), op))
     return false;
-  if (schedule.delayUsers(parts, op)) {
+  if (opOrder.delayUsers(parts, op)) {
     for (Operation *part : parts)
-      schedule.moveBefore(part, op);
+      opOrder.moveBefore(part, op);
     parts.push_back(op);
     return true;
   }
-  if (!schedule.hoist(op, parts[0]))
+  if (!opOrder.hoist(op, parts[0]))
     return false;
   parts.insert(parts.begin(), op);
   return true;
@@ -77,13 +77,13 @@ static void combineIn(mlir::Block &block) {
               type.getElementType()}]
           .push_back(&op);
   }
-  Schedule schedule;
+  OpOrder opOrder;
   for (auto &[kind, ops] : byKind) {
     SmallVector<Operation *> parts;
     for (Operation *op : ops)
-      if (!tryJoin(parts, op, schedule))
-        combine(std::exchange(parts, {op}), schedule);
-    combine(parts, schedule);
+      if (!tryJoin(parts, op, opOrder))
+        combine(std::exchange(parts, {op}), opOrder);
+    combine(parts, opOrder);
   }
 }
 

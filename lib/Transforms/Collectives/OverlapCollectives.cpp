@@ -43,8 +43,8 @@ static void cover(Operation *op, bool isLater,
   }
 }
 
-static void startEarly(Operation *op, Schedule &schedule) {
-  auto hoist = [&](Operation *heavy) { return schedule.hoist(op, heavy); };
+static void startEarly(Operation *op, OpOrder &opOrder) {
+  auto hoist = [&](Operation *heavy) { return opOrder.hoist(op, heavy); };
   if (isa<AllGatherOp>(op))
     return cover(op, /*isLater=*/false, hoist);
   while (Operation *heavy = nearestHeavy(op, /*isLater=*/false))
@@ -52,9 +52,9 @@ static void startEarly(Operation *op, Schedule &schedule) {
       return;
 }
 
-static void useLate(Operation *op, Schedule &schedule) {
+static void useLate(Operation *op, OpOrder &opOrder) {
   cover(op, /*isLater=*/true, [&](Operation *heavy) {
-    return schedule.delayUsers(op, heavy) && !isa<AllGatherOp>(op);
+    return opOrder.delayUsers(op, heavy) && !isa<AllGatherOp>(op);
   });
 }
 
@@ -68,11 +68,11 @@ class OverlapCollectives
       if (isCollective(op))
         collectives.push_back(op);
     });
-    Schedule schedule;
+    OpOrder opOrder;
     for (Operation *op : collectives)
-      startEarly(op, schedule);
+      startEarly(op, opOrder);
     for (Operation *op : collectives)
-      useLate(op, schedule);
+      useLate(op, opOrder);
     return success();
   }
 };

@@ -45,14 +45,15 @@ int64_t workOf(Value root) {
 class Fuser {
 public:
   Fuser(mlir::Block &block, bool gpu)
-      : block(block), gpu(gpu), residences(chooseResidences(block)) {}
+      : block(block), gpu(gpu),
+        materializations(chooseMaterializations(block)) {}
 
   void run() {
     for (auto [number, op] : llvm::enumerate(block))
       place(&op, {int(number), 0});
     for (Node &node : nodes)
       llvm::erase_if(node.roots, [&](Value root) {
-        return residences.at(root) == Residence::Cached &&
+        return materializations.at(root) == Materialization::Cached &&
                !readFromMemory.contains(root);
       });
     rebuild();
@@ -62,20 +63,21 @@ private:
   /// Whether kernels read `value` rather than compute it, as part of `root`.
   bool isStored(Value value, Value root) const {
     auto scatter = root.getDefiningOp<ScatterOp>();
-    return residences.lookup_or(value, Residence::Required) >=
-               Residence::Cached ||
+    return materializations.lookup_or(value, Materialization::Required) >=
+               Materialization::Cached ||
            (scatter && value == scatter.getOperand());
   }
 
   void place(Operation *op, Node::Position position) {
-    if (!isFusible(op) || residences[op->getResult(0)] == Residence::View) {
+    if (!isFusible(op) ||
+        materializations[op->getResult(0)] == Materialization::View) {
       Node &node = nodes.emplace_back(Node{position, op});
       for (Value result : op->getResults())
         nodeOf[result] = &node;
       return;
     }
     Value root = op->getResult(0);
-    if (residences[root] == Residence::Inline)
+    if (materializations[root] == Materialization::Inline)
       return;
 
     Reads reads =
@@ -200,7 +202,7 @@ private:
 
   mlir::Block &block;
   bool gpu;
-  DenseMap<Value, Residence> residences;
+  DenseMap<Value, Materialization> materializations;
   std::deque<Node> nodes;
   DenseMap<Value, Node *> nodeOf, lastReader;
   /// Values that some reader cannot take from a register.
@@ -213,7 +215,7 @@ class Sinker {
 public:
   void run(mlir::Block &block) {
     for (Operation &op : block)
-      if (isa<Flows>(op))
+      if (isa<DataFlowOpInterface>(op))
         for (mlir::Region &region : op.getRegions()) {
           run(region.front());
           mlir::IRMapping copies;
@@ -262,7 +264,7 @@ void sinkSplats(mlir::Block &block) {
 }
 
 void fuseBlocks(mlir::Block &block, bool gpu) {
-  for (Flows op : block.getOps<Flows>())
+  for (DataFlowOpInterface op : block.getOps<DataFlowOpInterface>())
     for (mlir::Region &region : op->getRegions())
       fuseBlocks(region.front(), gpu);
   sinkSplats(block);

@@ -44,7 +44,8 @@ static bool isWorthGrouping(Operation *op) {
 
 /// Nothing moves past it. The memory that a region takes is not known here.
 static bool isWall(Operation *op) {
-  return talksToStages(op) || (isa<Flows>(op) && op->getNumRegions() > 0) ||
+  return talksToStages(op) ||
+         (isa<DataFlowOpInterface>(op) && op->getNumRegions() > 0) ||
          op->hasTrait<mlir::OpTrait::IsTerminator>();
 }
 
@@ -314,7 +315,7 @@ private:
 };
 
 void groupIn(mlir::Block &block) {
-  for (Flows op : block.getOps<Flows>())
+  for (DataFlowOpInterface op : block.getOps<DataFlowOpInterface>())
     for (mlir::Region &region : op->getRegions())
       groupIn(region.front());
   Grouper(block).run();

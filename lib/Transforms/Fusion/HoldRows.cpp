@@ -37,11 +37,11 @@ static FusionOp join(ArrayRef<FusionOp> parts, ValueRange results,
 }
 
 static void replace(ArrayRef<FusionOp> parts, ValueRange results,
-                    FusionOp joined, Schedule &schedule) {
+                    FusionOp joined, OpOrder &opOrder) {
   for (auto [before, after] : llvm::zip(results, joined.getResults()))
     before.replaceAllUsesWith(after);
   for (FusionOp part : llvm::reverse(parts))
-    schedule.erase(part);
+    opOrder.erase(part);
 }
 
 /// The operand that has the most elements, if `fusion` looks like partial sums.
@@ -60,7 +60,7 @@ static Value termsOf(FusionOp fusion) {
 
 /// Whether `host` reads or makes every large operand of `sums`, and comes after
 /// the others.
-static bool holdsTerms(FusionOp host, FusionOp sums, Schedule &schedule) {
+static bool holdsTerms(FusionOp host, FusionOp sums, OpOrder &opOrder) {
   int64_t elements = shapeOf(termsOf(sums)).elements();
   return llvm::all_of(sums.getInputs(), [&](Value input) {
     Operation *source = input.getDefiningOp();
@@ -68,30 +68,30 @@ static bool holdsTerms(FusionOp host, FusionOp sums, Schedule &schedule) {
       return true;
     return shapeOf(input).elements() < elements &&
            (!source || source->getBlock() != host->getBlock() ||
-            schedule.isBefore(source, host));
+            opOrder.isBefore(source, host));
   });
 }
 
-static bool tryRide(FusionOp sums, FusionOp host, Schedule &schedule) {
-  bool isEarlier = schedule.isBefore(sums, host);
-  if (!holdsTerms(host, sums, schedule) ||
+static bool tryRide(FusionOp sums, FusionOp host, OpOrder &opOrder) {
+  bool isEarlier = opOrder.isBefore(sums, host);
+  if (!holdsTerms(host, sums, opOrder) ||
       llvm::is_contained(sums->getUsers(), host) ||
-      (!isEarlier && schedule.areApart(host, sums)))
+      (!isEarlier && opOrder.areApart(host, sums)))
     return false;
   Values results = host.getResults();
   llvm::append_range(results, sums.getResults());
   FusionOp joined = join({host, sums}, results, host);
   std::optional plan = RowPlan::of(joined);
   if (!plan || plan->columnSums.size() < sums.getNumResults() ||
-      (isEarlier && !schedule.delayUsers(sums.getOperation(), host))) {
-    schedule.erase(joined);
+      (isEarlier && !opOrder.delayUsers(sums.getOperation(), host))) {
+    opOrder.erase(joined);
     return false;
   }
-  replace({host, sums}, results, joined, schedule);
+  replace({host, sums}, results, joined, opOrder);
   return true;
 }
 
-static void findRide(FusionOp sums, Schedule &schedule) {
+static void findRide(FusionOp sums, OpOrder &opOrder) {
   Value terms = termsOf(sums);
   SmallVector<Operation *> hosts = {terms.getDefiningOp()};
   llvm::append_range(hosts, terms.getUsers());
@@ -102,21 +102,21 @@ static void findRide(FusionOp sums, Schedule &schedule) {
   });
   // The order of a value's users would not survive printing.
   llvm::sort(hosts, [&](Operation *a, Operation *b) {
-    return schedule.isBefore(a, b);
+    return opOrder.isBefore(a, b);
   });
   for (Operation *host : hosts)
-    if (tryRide(sums, cast<FusionOp>(host), schedule))
+    if (tryRide(sums, cast<FusionOp>(host), opOrder))
       return;
 }
 
-static void dropUnreadResults(FusionOp fusion, Schedule &schedule) {
+static void dropUnreadResults(FusionOp fusion, OpOrder &opOrder) {
   Values kept;
   for (auto [result, root] :
        llvm::zip(fusion.getResults(), yieldsOf(*fusion.getBody())))
     if (!result.use_empty() || root.getDefiningOp<ReduceOp>())
       kept.push_back(result);
   if (kept.size() < fusion.getNumResults() && RowPlan::of(fusion))
-    replace(fusion, kept, join(fusion, kept, fusion), schedule);
+    replace(fusion, kept, join(fusion, kept, fusion), opOrder);
 }
 
 namespace {
@@ -125,13 +125,13 @@ class HoldRows : public ProgramPass<impl::HoldRowsBase<HoldRows>> {
   LogicalResult runOn(FuncOp function) override {
     if (!targetOf(function).isGpu())
       return success();
-    Schedule schedule;
+    OpOrder opOrder;
     // A host reduces rows, so it is none of these.
     for (FusionOp sums :
          llvm::filter_to_vector(allOps<FusionOp>(function), termsOf))
-      findRide(sums, schedule);
+      findRide(sums, opOrder);
     for (FusionOp fusion : allOps<FusionOp>(function))
-      dropUnreadResults(fusion, schedule);
+      dropUnreadResults(fusion, opOrder);
     return success();
   }
 };

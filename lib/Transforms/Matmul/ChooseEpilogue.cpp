@@ -75,8 +75,8 @@ int costOf(Operation *op) {
 
 class Chooser {
 public:
-  Chooser(DotOp dot, int64_t columns, Schedule &schedule)
-      : dot(dot), schedule(schedule), reads(dot, columns) {}
+  Chooser(DotOp dot, int64_t columns, OpOrder &opOrder)
+      : dot(dot), opOrder(opOrder), reads(dot, columns) {}
 
   /// Nothing if the kernel would be too large.
   std::optional<EpilogueChoice> run(size_t maxMembers) {
@@ -94,7 +94,7 @@ private:
     if (isDonatedWeight(value))
       return false;
     Operation *op = value.getDefiningOp();
-    if (!op || op->getBlock() != dot->getBlock() || schedule.isBefore(op, dot))
+    if (!op || op->getBlock() != dot->getBlock() || opOrder.isBefore(op, dot))
       return true;
     if (auto known = ready.find(op); known != ready.end())
       return known->second;
@@ -106,7 +106,7 @@ private:
   }
 
   bool accepts(Operation *op) {
-    if (!isFusible(op) || !hasTileTypes(op) || schedule.areApart(dot, op))
+    if (!isFusible(op) || !hasTileTypes(op) || opOrder.areApart(dot, op))
       return false;
     if (isTotal(op))
       return reads.contains(op->getOperand(0)) &&
@@ -119,7 +119,7 @@ private:
 
   void grow(size_t limit) {
     auto isLater = [&](Operation *a, Operation *b) {
-      return schedule.isBefore(b, a);
+      return opOrder.isBefore(b, a);
     };
     std::priority_queue<Operation *, SmallVector<Operation *>,
                         decltype(isLater)>
@@ -231,7 +231,7 @@ private:
     auto isEarlier = [&](Value a, Value b) {
       Operation *x = a.getDefiningOp(), *y = b.getDefiningOp();
       return x->getBlock() == y->getBlock()
-                 ? schedule.isBefore(x, y)
+                 ? opOrder.isBefore(x, y)
                  : x->getParentRegion()->isProperAncestor(y->getParentRegion());
     };
     std::priority_queue<Value, Values, decltype(isEarlier)> pending(isEarlier);
@@ -266,7 +266,7 @@ private:
   }
 
   DotOp dot;
-  Schedule &schedule;
+  OpOrder &opOrder;
   ProductReads reads;
   /// The dot, and then the ops that could be in its epilogue, in order.
   SmallVector<Operation *> members;
@@ -279,9 +279,9 @@ private:
 
 } // namespace
 
-EpilogueChoice chooseEpilogue(DotOp dot, int64_t columns, Schedule &schedule) {
+EpilogueChoice chooseEpilogue(DotOp dot, int64_t columns, OpOrder &opOrder) {
   for (size_t limit = MaxMembers; limit > 0; limit /= 2)
-    if (std::optional choice = Chooser(dot, columns, schedule).run(limit))
+    if (std::optional choice = Chooser(dot, columns, opOrder).run(limit))
       return *std::move(choice);
   return {.roots = {dot}};
 }

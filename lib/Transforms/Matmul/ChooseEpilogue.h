@@ -19,7 +19,7 @@ struct EpilogueChoice {
 };
 
 /// The product has this many `columns`.
-EpilogueChoice chooseEpilogue(DotOp dot, int64_t columns, Schedule &schedule);
+EpilogueChoice chooseEpilogue(DotOp dot, int64_t columns, OpOrder &opOrder);
 
 } // namespace weft::ir
 

@@ -78,8 +78,8 @@ namespace {
 /// Replaces the members of a region by their chunks.
 class Chunker {
 public:
-  Chunker(const LossRegion &region, Schedule &schedule)
-      : region(region), schedule(schedule), b(region.anchor) {}
+  Chunker(const LossRegion &region, OpOrder &opOrder)
+      : region(region), opOrder(opOrder), b(region.anchor) {}
 
   void run(int64_t chunkRows) {
     shareGatheredWeights();
@@ -94,13 +94,13 @@ public:
       if (isUsedOutside(op))
         op->getResult(0).replaceAllUsesWith(join(op, rule));
     for (Operation *op : region.followers)
-      schedule.moveBefore(op, region.anchor);
+      opOrder.moveBefore(op, region.anchor);
     for (Operation *sum : addends) {
       sum->getResult(0).replaceAllUsesWith(sum->getOperand(0));
-      schedule.erase(sum);
+      opOrder.erase(sum);
     }
     for (const auto &[op, rule] : llvm::reverse(region.members))
-      schedule.erase(op);
+      opOrder.erase(op);
   }
 
 private:
@@ -120,8 +120,8 @@ private:
             if (isa<AllGatherOp>(other) &&
                 other->getAttrDictionary() == first->getAttrDictionary() &&
                 other->getBlock() == source->getBlock() &&
-                schedule.isBefore(source, other) &&
-                schedule.isBefore(other, region.anchor))
+                opOrder.isBefore(source, other) &&
+                opOrder.isBefore(other, region.anchor))
               operand.set(other->getResult(0));
   }
 
@@ -131,18 +131,18 @@ private:
     Value term = op->getResult(0);
     auto sum = term.hasOneUse() ? dyn_cast<AddOp>(*term.user_begin()) : AddOp();
     if (!sum || !isa<DotOp>(op) || sum->getBlock() != op->getBlock() ||
-        schedule.areApart(region.anchor, sum))
+        opOrder.areApart(region.anchor, sum))
       return;
     Value addend = sum.getLhs() == term ? sum.getRhs() : sum.getLhs();
     if (Operation *made = addend.getDefiningOp();
         made && made->getBlock() == op->getBlock() &&
         (region.members.contains(made) || region.followers.contains(made) ||
-         !schedule.isBefore(made, region.anchor))) {
+         !opOrder.isBefore(made, region.anchor))) {
       if (!isa<BarrierOp>(made) || region.followers.contains(made) ||
           !llvm::all_of(made->getOperands(),
                         llvm::IsaPred<mlir::BlockArgument>))
         return;
-      schedule.moveBefore(made, region.anchor);
+      opOrder.moveBefore(made, region.anchor);
     }
     totals[op] = addend;
     sum->setOperands({term, addend});
@@ -244,7 +244,7 @@ private:
   }
 
   const LossRegion &region;
-  Schedule &schedule;
+  OpOrder &opOrder;
   Builder b;
   /// The rows of the chunk at hand.
   int64_t start = 0, size = 0;
@@ -281,7 +281,7 @@ class ChunkLogits : public impl::ChunkLogitsBase<ChunkLogits> {
 
   void runOn(FuncOp function) {
     llvm::for_each(allOps<ScatterOp>(function), replaceBySelect);
-    Schedule schedule;
+    OpOrder opOrder;
     llvm::DenseSet<Operation *> done;
     bool changed = false;
     for (DotOp dot : allOps<DotOp>(function)) {
@@ -295,9 +295,9 @@ class ChunkLogits : public impl::ChunkLogitsBase<ChunkLogits> {
       if (!region.hasSoftmax())
         continue;
       hasLoss = true;
-      if (int64_t chunkRows = plan(region, schedule); chunkRows < region.rows) {
+      if (int64_t chunkRows = plan(region, opOrder); chunkRows < region.rows) {
         done.insert_range(region.members.keys());
-        Chunker(region, schedule).run(chunkRows);
+        Chunker(region, opOrder).run(chunkRows);
         changed = true;
       }
     }
@@ -306,7 +306,7 @@ class ChunkLogits : public impl::ChunkLogitsBase<ChunkLogits> {
   }
 
   /// Analyzes the region, and returns how many of its rows a chunk gets.
-  int64_t plan(LossRegion &region, Schedule &schedule) const {
+  int64_t plan(LossRegion &region, OpOrder &opOrder) const {
     auto dot = region.logits.getDefiningOp<DotOp>();
     Dims counts = rowCountsOf(dot);
     int64_t tokens = counts[0],
@@ -318,7 +318,7 @@ class ChunkLogits : public impl::ChunkLogitsBase<ChunkLogits> {
 
     Operation *obstacle = nullptr;
     for (int64_t rows : counts) {
-      if (Operation *op = region.analyze(rows, schedule)) {
+      if (Operation *op = region.analyze(rows, opOrder)) {
         obstacle = obstacle ? obstacle : op;
         continue;
       }

@@ -31,19 +31,19 @@ namespace {
 
 class MatmulFormer {
 public:
-  MatmulFormer(DotOp dot, const MatmulLayout &layout, Schedule &schedule)
-      : dot(dot), layout(layout), schedule(schedule), b(dot),
+  MatmulFormer(DotOp dot, const MatmulLayout &layout, OpOrder &opOrder)
+      : dot(dot), layout(layout), opOrder(opOrder), b(dot),
         operands{dot.getOperand(layout.swapped),
                  dot.getOperand(!layout.swapped)} {}
 
   void run() {
     takeDepthSum();
-    choice = chooseEpilogue(dot, layout.step.n, schedule);
+    choice = chooseEpilogue(dot, layout.step.n, opOrder);
     for (Value input : choice.inputs)
       if (Operation *source = input.getDefiningOp();
           source && source->getBlock() == dot->getBlock() &&
-          schedule.isBefore(dot, source))
-        schedule.hoist(source, dot);
+          opOrder.isBefore(dot, source))
+        opOrder.hoist(source, dot);
     llvm::append_range(operands, choice.inputs);
 
     std::unique_ptr body =
@@ -67,15 +67,15 @@ private:
                          ? findDepthSum(beforeReshapes(operands[i]), step.k)
                          : ReduceOp();
       if (!sum || sum->getBlock() != dot->getBlock() ||
-          (schedule.isBefore(sum, dot)
-               ? !schedule.delayUsers(sum.getOperation(), dot)
-               : schedule.areApart(dot, sum)))
+          (opOrder.isBefore(sum, dot)
+               ? !opOrder.delayUsers(sum.getOperation(), dot)
+               : opOrder.areApart(dot, sum)))
         continue;
       // Until the matmul is there, this keeps the sum's users out of it.
-      schedule.moveAfter(sum, dot);
+      opOrder.moveAfter(sum, dot);
       placeholder = mlir::UnrealizedConversionCastOp::create(b, sum.getType(),
                                                              ValueRange());
-      schedule.moveAfter(placeholder, dot);
+      opOrder.moveAfter(placeholder, dot);
       sum.replaceAllUsesWith(placeholder->getResult(0));
       dead.insert(sum);
       summed = i;
@@ -136,13 +136,13 @@ private:
       for (Value operand : op->getOperands())
         if (Operation *source = operand.getDefiningOp())
           dead.insert(source);
-      schedule.erase(op);
+      opOrder.erase(op);
     }
   }
 
   DotOp dot;
   const MatmulLayout &layout;
-  Schedule &schedule;
+  OpOrder &opOrder;
   Builder b;
   Values operands;
   EpilogueChoice choice;
@@ -156,12 +156,12 @@ private:
 class FormMatmuls : public ProgramPass<impl::FormMatmulsBase<FormMatmuls>> {
   LogicalResult runOn(FuncOp function) override {
     eraseUnusedOps(function.front());
-    Schedule schedule;
+    OpOrder opOrder;
     for (DotOp dot : allOps<DotOp>(function)) {
       std::optional layout = asMatmul(dot);
       if (!layout)
         return dot.emitOpError("needs --weft-legalize-dots first");
-      MatmulFormer(dot, *layout, schedule).run();
+      MatmulFormer(dot, *layout, opOrder).run();
     }
     return success();
   }

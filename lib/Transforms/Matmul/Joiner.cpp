@@ -70,13 +70,13 @@ Joiner::findLate(Value part, Operation *point) const {
   auto add = [&](Value value) {
     if (Operation *op = value.getDefiningOp();
         op && op->getBlock() == point->getBlock() &&
-        !schedule.isBefore(op, point))
+        !opOrder.isBefore(op, point))
       late.insert(op);
   };
   add(part);
   for (size_t i = 0; i < late.size(); ++i) {
     // A weight is gathered just before its use, and that use is moving.
-    if (i == MaxLate || schedule.areApart(point, late[i]) ||
+    if (i == MaxLate || opOrder.areApart(point, late[i]) ||
         !(isFusible(late[i]) ||
           isa<ConstantOp, AxisIndexOp, AllGatherOp>(late[i])))
       return std::nullopt;
@@ -84,7 +84,7 @@ Joiner::findLate(Value part, Operation *point) const {
   }
   SmallVector<Operation *> ops(late.begin(), late.end());
   llvm::sort(
-      ops, [&](Operation *a, Operation *b) { return schedule.isBefore(a, b); });
+      ops, [&](Operation *a, Operation *b) { return opOrder.isBefore(a, b); });
   return ops;
 }
 
@@ -122,7 +122,7 @@ void Joiner::hoist(Value part, Operation *user) {
   user = part.getParentBlock()->findAncestorOpInBlock(*user);
   if (std::optional late = findLate(part, user))
     for (Operation *op : *late)
-      schedule.moveBefore(op, user);
+      opOrder.moveBefore(op, user);
 }
 
 Value Joiner::join(const Parts &parts, Operation *user) {
@@ -207,8 +207,8 @@ void Joiner::shareColumnSums(const Parts &parts, Value whole) {
       Value own =
           b(all).slice(0, start, parts.lengthOf(part)).reshape(shapeOf(sum));
       last = own.getDefiningOp();
-      if (schedule.isBefore(last, sum) ||
-          schedule.delayUsers(sum.getOperation(), last))
+      if (opOrder.isBefore(last, sum) ||
+          opOrder.delayUsers(sum.getOperation(), last))
         sum.replaceAllUsesWith(own);
     }
     start += parts.lengthOf(part);

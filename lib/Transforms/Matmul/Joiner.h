@@ -25,7 +25,7 @@ struct Parts {
 
 class Joiner {
 public:
-  explicit Joiner(Schedule &schedule) : schedule(schedule) {}
+  explicit Joiner(OpOrder &opOrder) : opOrder(opOrder) {}
 
   /// Whether `part` can be made before `point`, with no heavy op.
   bool canHoist(Value part, Operation *point) const;
@@ -56,7 +56,7 @@ private:
   Value concatenate(const Parts &parts, Operation *user);
   void shareColumnSums(const Parts &parts, Value whole);
 
-  Schedule &schedule;
+  OpOrder &opOrder;
   std::map<Key, Value> joined;
   DenseMap<Value, int> ranks;
   std::vector<mlir::OwningOpRef<Operation *>> retired;

@@ -54,23 +54,22 @@ static bool readsCarry(Operation *op) {
 }
 
 /// Returns the wide ops and those on the way from one to another.
-SmallVector<Operation *> LossRegion::orderOps(Schedule &schedule) {
+SmallVector<Operation *> LossRegion::orderOps(OpOrder &opOrder) {
   auto earlier = [&](Operation *a, Operation *b) {
-    return schedule.isBefore(a, b);
+    return opOrder.isBefore(a, b);
   };
   Operation *first = *llvm::min_element(wide, earlier);
   anchor = *llvm::max_element(wide, earlier);
   // The logits move to the segment of their gradient. Other microbatches run in
   // between, so a sum over them must move with all of its terms.
-  if (schedule.areApart(first, anchor))
+  if (opOrder.areApart(first, anchor))
     while (first->getPrevNode() && !isa<HandoverOp>(first))
       first = first->getPrevNode();
 
   llvm::SetVector<Operation *> late;
   for (Operation *op = first; op != anchor->getNextNode();
        op = op->getNextNode())
-    if (wide.contains(op) ||
-        (readsCarry(op) && schedule.areApart(op, anchor)) ||
+    if (wide.contains(op) || (readsCarry(op) && opOrder.areApart(op, anchor)) ||
         llvm::any_of(inputsOf(op), [&](Value input) {
           return late.contains(input.getDefiningOp());
         }))
@@ -133,11 +132,11 @@ void LossRegion::addTails() {
     }
 }
 
-Operation *LossRegion::analyze(int64_t count, Schedule &schedule) {
+Operation *LossRegion::analyze(int64_t count, OpOrder &opOrder) {
   rows = count;
   members.clear();
   followers.clear();
-  for (Operation *op : orderOps(schedule)) {
+  for (Operation *op : orderOps(opOrder)) {
     std::optional rule = ruleFor(op);
     if (!rule)
       return op;

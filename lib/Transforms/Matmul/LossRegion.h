@@ -31,7 +31,7 @@ public:
 
   /// Fills in the rest, for logits of `count` rows. Returns the op that needs
   /// all of them at once, or null.
-  Operation *analyze(int64_t count, Schedule &schedule);
+  Operation *analyze(int64_t count, OpOrder &opOrder);
 
   Value logits;
   /// The dots that wide values come from: the logits', and a teacher's.
@@ -46,7 +46,7 @@ public:
   llvm::SetVector<Operation *> followers;
 
 private:
-  SmallVector<Operation *> orderOps(Schedule &schedule);
+  SmallVector<Operation *> orderOps(OpOrder &opOrder);
   std::optional<RowRule> ruleFor(Operation *op) const;
   void addTails();
 

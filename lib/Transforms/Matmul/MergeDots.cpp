@@ -97,8 +97,8 @@ Value otherOperand(Operation *op, Value value) {
 
 class Merger {
 public:
-  Merger(mlir::Block &block, Schedule &schedule, Joiner &joiner)
-      : block(block), schedule(schedule), joiner(joiner),
+  Merger(mlir::Block &block, OpOrder &opOrder, Joiner &joiner)
+      : block(block), opOrder(opOrder), joiner(joiner),
         isGpu(targetOf(block.getParentOp()).isGpu()) {}
 
   /// The gradients of merged weights pay off once a sum has joined their
@@ -157,13 +157,13 @@ private:
     DotOp first = group[0].dot;
     llvm::erase_if(group, [&](Member &m) {
       return dtypeOf(m.operand(0)) != dtypeOf(first.getLhs()) ||
-             schedule.areApart(first, m.dot) ||
+             opOrder.areApart(first, m.dot) ||
              !llvm::all_of(m.dot->getOperands(),
                            [&](Value v) { return joiner.canHoist(v, first); });
     });
     llvm::sort(group, [&](const Member &a, const Member &b) {
       return rankOf(a) != rankOf(b) ? rankOf(a) < rankOf(b)
-                                    : schedule.isBefore(a.dot, b.dot);
+                                    : opOrder.isBefore(a.dot, b.dot);
     });
     return group.size() > 1 ? first : DotOp();
   }
@@ -328,20 +328,20 @@ private:
   }
 
   mlir::Block &block;
-  Schedule &schedule;
+  OpOrder &opOrder;
   Joiner &joiner;
   bool isGpu;
 };
 
 class MergeDots : public ProgramPass<impl::MergeDotsBase<MergeDots>> {
   LogicalResult runOn(FuncOp function) override {
-    Schedule schedule;
-    Joiner joiner(schedule);
+    OpOrder opOrder;
+    Joiner joiner(opOrder);
     // Outer blocks come first, as a backward loop follows its forward one.
     SmallVector<mlir::Block *> blocks = {&function.front()};
     for (size_t i = 0; i < blocks.size(); ++i) {
-      Merger(*blocks[i], schedule, joiner).run();
-      for (Flows op : blocks[i]->getOps<Flows>())
+      Merger(*blocks[i], opOrder, joiner).run();
+      for (DataFlowOpInterface op : blocks[i]->getOps<DataFlowOpInterface>())
         for (mlir::Region &region : op->getRegions())
           blocks.push_back(&region.front());
     }

@@ -57,7 +57,7 @@ std::optional<int> BatchRoles::factorOf(Operation *op,
                                         const FactorRule &rule) const {
   std::optional<int> factor;
   for (auto [operand, dims] : llvm::zip(op->getOperands(), rule.operands))
-    if (Role role = of(operand); role.kind == Role::Split) {
+    if (Role role = of(operand); role.kind == Role::ShardingStrategy) {
       int own = dims[role.dim].empty() ? -1 : dims[role.dim].front();
       factor = factor.value_or(own) == own ? own : -1;
     }
@@ -102,8 +102,8 @@ bool BatchRoles::followRule(Operation *op) {
     return false;
   for (auto [result, dims] : llvm::zip(op->getResults(), rule.results)) {
     std::optional<int> dim = dimOf(dims, *factor);
-    roles[result] =
-        dim ? Role{Role::Split, *dim} : Role{Role::Partial, 0, rule.combiner};
+    roles[result] = dim ? Role{Role::ShardingStrategy, *dim}
+                        : Role{Role::Partial, 0, rule.combiner};
   }
   return true;
 }
@@ -139,7 +139,7 @@ static bool keepsSums(Operation *op, ArrayRef<Role> operands) {
 }
 
 LogicalResult BatchRoles::visit(Operation *op) {
-  if (auto flows = dyn_cast<Flows>(op))
+  if (auto flows = dyn_cast<DataFlowOpInterface>(op))
     return visitEdges(flows);
   auto operands =
       llvm::map_to_vector(op->getOperands(), [&](Value v) { return of(v); });
@@ -153,13 +153,13 @@ LogicalResult BatchRoles::visit(Operation *op) {
   return success();
 }
 
-LogicalResult BatchRoles::visitEdges(Flows op) {
+LogicalResult BatchRoles::visitEdges(DataFlowOpInterface op) {
   for (bool changed = true, isFirst = true; changed; isFirst = false) {
     changed = isFirst;
     for (const Edge &edge : op.edges())
       for (mlir::OpOperand *source : edge.sources) {
         Role role = of(source->get()), known = of(edge.targets[0]);
-        if (role.kind == Role::Split)
+        if (role.kind == Role::ShardingStrategy)
           role.dim +=
               shapeOf(edge.targets[0]).rank() - shapeOf(source->get()).rank();
         if (role.kind == Role::Plain || role == known)
@@ -191,10 +191,12 @@ LogicalResult BatchRoles::placeInPhase(Operation *op) {
     Phase phase = phaseOf(input.getDefiningOp());
     Role role = of(input);
     late = isLate(input) ? input : late;
-    split = phase == Phase::During && role.kind == Role::Split ? input : split;
+    split = phase == Phase::During && role.kind == Role::ShardingStrategy
+                ? input
+                : split;
     isData &= data.contains(input);
     followsLoop |= phase == Phase::During;
-    hasBatch |= role.kind == Role::Split;
+    hasBatch |= role.kind == Role::ShardingStrategy;
     allSums &= role == Role{Role::Partial} && input.hasOneUse();
   }
 
@@ -227,7 +229,7 @@ std::optional<BatchRoles> BatchRoles::analyze(FuncOp function, int64_t batch) {
   result.batch = batch;
   for (Port port : Port::argumentsOf(function)) {
     if (port.get(attr::Batch))
-      result.roles[port.value()] = {Role::Split};
+      result.roles[port.value()] = {Role::ShardingStrategy};
     if (port.get(attr::Batch) || shapeOf(port.value()).rank() == 0)
       result.data.insert(port.value());
   }

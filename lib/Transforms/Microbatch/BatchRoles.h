@@ -13,7 +13,7 @@ struct Role {
     Plain,
     /// Each microbatch has its own part of `dim`, whose major factor is the
     /// batch.
-    Split,
+    ShardingStrategy,
     /// Each microbatch has a term, and the value is their combination.
     Partial
   };
@@ -62,7 +62,7 @@ private:
   }
   LogicalResult placeInPhase(Operation *op);
   LogicalResult visit(Operation *op);
-  LogicalResult visitEdges(Flows op);
+  LogicalResult visitEdges(DataFlowOpInterface op);
   bool followRule(Operation *op);
 
   int64_t batch = 0;

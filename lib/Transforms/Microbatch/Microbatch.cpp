@@ -85,7 +85,7 @@ public:
 
   void copy(Operation *op) {
     b.setLoc(op->getLoc());
-    if (auto flows = dyn_cast<Flows>(op))
+    if (auto flows = dyn_cast<DataFlowOpInterface>(op))
       return bind(op->getResults(), copyEdges(flows));
     FactorRule rule = cast<Shardable>(op).factorRule();
     if (std::optional<int> factor = roles.factorOf(op, rule))
@@ -106,7 +106,7 @@ public:
 private:
   void bind(ValueRange originals, ValueRange values) {
     for (auto [original, value] : llvm::zip(originals, values)) {
-      if (Role role = roles.of(original); role.kind == Role::Split)
+      if (Role role = roles.of(original); role.kind == Role::ShardingStrategy)
         parts[{original, role.dim}] = value;
       else
         mapping.map(original, value);
@@ -119,7 +119,7 @@ private:
   }
 
   Value as(Value value, Role wanted) {
-    if (wanted.kind == Role::Split)
+    if (wanted.kind == Role::ShardingStrategy)
       return part(value, wanted.dim);
     Expr whole = b(mapping.lookupOrDefault(value));
     if (wanted.kind != Role::Partial || roles.of(value) == wanted ||
@@ -209,12 +209,12 @@ private:
     return clone->getResults();
   }
 
-  Values copyEdges(Flows op) {
+  Values copyEdges(DataFlowOpInterface op) {
     DenseMap<mlir::OpOperand *, Role> wanted;
     for (const Edge &edge : op.edges())
       for (mlir::OpOperand *source : edge.sources) {
         Role &role = wanted[source] = roles.of(edge.targets[0]);
-        if (role.kind == Role::Split)
+        if (role.kind == Role::ShardingStrategy)
           role.dim +=
               shapeOf(source->get()).rank() - shapeOf(edge.targets[0]).rank();
       }
@@ -275,7 +275,8 @@ void buildLoop(FuncOp function, const BatchRoles &roles, const Cut &cut,
   for (Operation *op : after) {
     for (Value input : inputsOf(op))
       if (roles.phaseOf(input.getDefiningOp()) == Phase::During)
-        (roles.of(input).kind == Role::Split ? stacked : carried).insert(input);
+        (roles.of(input).kind == Role::ShardingStrategy ? stacked : carried)
+            .insert(input);
     op->moveBefore(&top, top.end());
   }
 
@@ -328,7 +329,7 @@ void buildLoop(FuncOp function, const BatchRoles &roles, const Cut &cut,
            llvm::concat<const Value>(carried, stacked), loop.getResults())) {
     Role role = roles.of(value);
     Value(value).replaceAllUsesWith(
-        role.kind == Role::Split
+        role.kind == Role::ShardingStrategy
             ? cut.collect(b(result), shapeOf(value), role.dim)
             : b(result).to(dtypeOf(value)));
   }

@@ -2,9 +2,9 @@
 // --weft-split-stages gives the same results for any segments in which no op of
 // the microbatch loop comes before its operands.
 
-#include "Boundaries.h"
 #include "Microbatch/LoopAccumulators.h"
 #include "ProgramPass.h"
+#include "StagePartitioner.h"
 #include "StagePlacement.h"
 #include "weft/Dialect/ControlFlow.h"
 #include "weft/Support/Diagnostic.h"
@@ -14,32 +14,33 @@ namespace weft::ir {
 #define GEN_PASS_DEF_ASSIGNSTAGES
 #include "weft/Transforms/Passes.h.inc"
 
-static void cutScans(const Anchors &anchors, const Boundaries &boundaries,
-                     Route route, Stacks &stacks) {
-  for (ScanOp scan : llvm::to_vector(anchors.body.getOps<ScanOp>())) {
+static void cutScans(const PipelinedOps &pipelined,
+                     const StagePartition &partition, Route route,
+                     ScanSplitter &splitter) {
+  for (ScanOp scan : llvm::to_vector(pipelined.body.getOps<ScanOp>())) {
     std::optional<Ordinal> ordinal = ordinalOf(scan);
     if (!ordinal || !ordinal->hasRounds ||
-        anchors.kindOf(scan) != Anchors::Anchored)
+        pipelined.kindOf(scan) != PipelinedOps::Anchored)
       continue;
-    Stacks::Bounds bounds = {0};
-    for (auto [number, round] : boundaries.starts)
+    ScanSplitter::Bounds bounds = {0};
+    for (auto [number, round] : partition.starts)
       if (number == ordinal->number && round > bounds.back() &&
           round < scan.getLength())
         bounds.push_back(round);
     if (bounds.size() == 1)
       continue;
     auto segments = llvm::map_to_vector(bounds, [&](int64_t round) {
-      return route.segmentOf(boundaries.chunkAt({ordinal->number, round}),
-                             anchors.isBackward(scan));
+      return route.segmentOf(partition.chunkAt({ordinal->number, round}),
+                             pipelined.isBackward(scan));
     });
     bounds.push_back(scan.getLength());
-    if (boundaries.reversed.contains(ordinal->number)) {
+    if (partition.reversed.contains(ordinal->number)) {
       std::ranges::reverse(segments);
       std::ranges::reverse(bounds);
       for (int64_t &bound : bounds)
         bound = scan.getLength() - bound;
     }
-    stacks.cut(scan, bounds, segments);
+    splitter.cut(scan, bounds, segments);
   }
 }
 
@@ -57,22 +58,22 @@ static bool keepOrder(mlir::Block &body) {
   return hasMoved;
 }
 
-static void assignSegments(const Anchors &anchors, const Boundaries &boundaries,
-                           Route route) {
-  for (Operation &op : anchors.body) {
-    Anchors::Kind kind = anchors.kindOf(&op);
-    if (kind == Anchors::Free || segmentOf(&op))
+static void assignSegments(const PipelinedOps &pipelined,
+                           const StagePartition &partition, Route route) {
+  for (Operation &op : pipelined.body) {
+    PipelinedOps::Kind kind = pipelined.kindOf(&op);
+    if (kind == PipelinedOps::Free || segmentOf(&op))
       continue;
-    bool follows = kind == Anchors::Follower &&
+    bool follows = kind == PipelinedOps::Follower &&
                    llvm::any_of(inputsOf(&op), [](Value input) {
                      return segmentOf(input.getDefiningOp()).has_value();
                    });
     int chunk =
-        boundaries.chunkAt({ordinalOf(&op).value_or(Ordinal()).number, 0});
+        partition.chunkAt({ordinalOf(&op).value_or(Ordinal()).number, 0});
     setSegment(&op,
-               follows ? 0 : route.segmentOf(chunk, anchors.isBackward(&op)));
+               follows ? 0 : route.segmentOf(chunk, pipelined.isBackward(&op)));
   }
-  keepOrder(anchors.body);
+  keepOrder(pipelined.body);
 }
 
 /// Microbatches overlap, so all that depends on a carry must run in one
@@ -143,26 +144,27 @@ private:
       return failure();
 
     eraseUnusedOps(function.front());
-    Anchors whole(function);
-    Boundaries boundaries = Boundaries::choose(function, whole, *costs, memory);
-    Stacks stacks(function);
-    cutScans(whole, boundaries, route, stacks);
-    stacks.finish();
+    PipelinedOps whole(function);
+    StagePartition partition =
+        StagePartition::choose(function, whole, *costs, memory);
+    ScanSplitter splitter(function);
+    cutScans(whole, partition, route, splitter);
+    splitter.finish();
     eraseUnusedOps(function.front());
 
-    assignSegments(Anchors(function), boundaries, route);
+    assignSegments(PipelinedOps(function), partition, route);
     if (ScanOp loop = microbatchLoopOf(function)) {
       gatherCarries(loop);
       separateSums(loop);
       eraseUnusedOps(function.front());
     }
-    chooseHomes(function, stacks);
+    placeOnStages(function, splitter);
     warnOfEmptyStages(function);
 
     function->removeAttr(attr::Marks);
     getOperation()->setAttr(
         attr::Layers, mlir::Builder(function).getStrArrayAttr(
-                          llvm::to_vector_of<StringRef>(boundaries.layers)));
+                          llvm::to_vector_of<StringRef>(partition.layers)));
     return success();
   }
 };

@@ -116,10 +116,10 @@ class NumberOps : public ProgramPass<impl::NumberOpsBase<NumberOps>,
   LogicalResult number(FuncOp function, const Pipelining &pipeline) {
     auto microbatches =
         getOperation()->getAttrOfType<mlir::IntegerAttr>(attr::Microbatches);
-    if (microbatches && microbatches.getInt() > Timetable::MaxMicrobatches)
+    if (microbatches && microbatches.getInt() > ScheduleTable::MaxMicrobatches)
       return refuse(function.getLoc(),
                     "a pipeline takes at most " +
-                        llvm::Twine(Timetable::MaxMicrobatches) +
+                        llvm::Twine(ScheduleTable::MaxMicrobatches) +
                         " microbatches",
                     "use fewer");
     Numbering numbering;

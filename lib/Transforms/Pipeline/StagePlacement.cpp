@@ -1,6 +1,6 @@
 #include "StagePlacement.h"
 
-#include "Anchors.h"
+#include "PipelinedOps.h"
 #include "weft/Dialect/ControlFlow.h"
 
 namespace weft::ir {
@@ -10,10 +10,10 @@ namespace {
 /// it.
 constexpr int64_t SmallBytes = 4096;
 
-class Homes {
+class StagePlacement {
 public:
-  Homes(FuncOp function, const Stacks &stacks)
-      : function(function), stacks(stacks), pipeline(pipelineOf(function)),
+  StagePlacement(FuncOp function, const ScanSplitter &splitter)
+      : function(function), splitter(splitter), pipeline(pipelineOf(function)),
         loads(pipeline.route.stages) {
     for (Port port : Port::argumentsOf(function))
       addArgument(port);
@@ -25,7 +25,7 @@ public:
     llvm::DenseSet<Operation *> ends;
     for (Value part : roots.keys())
       ends.insert(part.getDefiningOp());
-    for (unsigned result : stacks.results.keys())
+    for (unsigned result : splitter.results.keys())
       ends.insert(Port::result(function, result).value().getDefiningOp());
     auto ops = llvm::to_vector(
         llvm::make_pointer_range(function.front().without_terminator()));
@@ -74,7 +74,7 @@ private:
   void addArgument(Port port) {
     if (isEverywhere(port))
       return;
-    bool isCut = stacks.arguments.contains(port.index);
+    bool isCut = splitter.arguments.contains(port.index);
     if (std::optional pinned = stagesOf(port);
         pinned && pinned->isCut() == isCut)
       for (const StageMap::Part &part : pinned->parts)
@@ -109,8 +109,8 @@ private:
   void findUpdates(ArrayRef<Operation *> ops) {
     for (Port port : Port::resultsOf(function)) {
       std::optional<unsigned> like = port.getIndex(attr::Like);
-      auto cut = stacks.results.find(port.index);
-      bool isCut = cut != stacks.results.end();
+      auto cut = splitter.results.find(port.index);
+      bool isCut = cut != splitter.results.end();
       Values parts = isCut ? Values(port.value().getDefiningOp()->getOperands())
                            : Values{port.value()};
       for (auto [i, part] : llvm::enumerate(parts))
@@ -267,8 +267,8 @@ private:
       return like ? std::optional(Root(*like, row)) : std::nullopt;
     };
     StageMap stages{pipeline.axis};
-    if (auto cut = stacks.results.find(port.index);
-        cut != stacks.results.end()) {
+    if (auto cut = splitter.results.find(port.index);
+        cut != splitter.results.end()) {
       for (auto [part, begin, end] :
            llvm::zip(port.value().getDefiningOp()->getOperands(), cut->second,
                      llvm::drop_begin(cut->second)))
@@ -286,8 +286,8 @@ private:
   StageMap stagesOfArgument(Port port) {
     if (isEverywhere(port))
       return {};
-    Stacks::Bounds bounds = stacks.arguments.lookup_or(
-        port.index, Stacks::Bounds{0, port.globalType().shape[0]});
+    ScanSplitter::Bounds bounds = splitter.arguments.lookup_or(
+        port.index, ScanSplitter::Bounds{0, port.globalType().shape[0]});
     StageMap stages{pipeline.axis};
     for (auto [begin, end] : llvm::zip(bounds, llvm::drop_begin(bounds))) {
       auto [home, isNew] = homes.try_emplace(
@@ -299,7 +299,7 @@ private:
   }
 
   FuncOp function;
-  const Stacks &stacks;
+  const ScanSplitter &splitter;
   Pipelining pipeline;
   DenseMap<Value, Root> roots;
   DenseMap<Root, int> homes;
@@ -315,8 +315,8 @@ private:
 
 } // namespace
 
-void chooseHomes(FuncOp function, const Stacks &stacks) {
-  Homes(function, stacks).run();
+void placeOnStages(FuncOp function, const ScanSplitter &splitter) {
+  StagePlacement(function, splitter).run();
 }
 
 } // namespace weft::ir

@@ -4,7 +4,7 @@
 #ifndef WEFT_TRANSFORMS_PIPELINE_STAGEPLACEMENT_H
 #define WEFT_TRANSFORMS_PIPELINE_STAGEPLACEMENT_H
 
-#include "Stacks.h"
+#include "ScanSplitter.h"
 
 namespace weft::ir {
 
@@ -12,7 +12,7 @@ namespace weft::ir {
 /// argument that it replaces does. An op goes to the stage of its largest
 /// operand. One that has none to go by keeps no segment, and is left to run
 /// where it is needed.
-void chooseHomes(FuncOp function, const Stacks &stacks);
+void placeOnStages(FuncOp function, const ScanSplitter &splitter);
 
 } // namespace weft::ir
 

@@ -13,7 +13,7 @@ std::optional<AxisChooser> AxisChooser::analyze(FuncOp function) {
         } else if (isa<ReshardOp>(op)) {
           chooser.rules[op] = {
               FactorRule::elementwise(shapeOf(op->getResult(0)), 1)};
-        } else if (!isa<Flows>(op) &&
+        } else if (!isa<DataFlowOpInterface>(op) &&
                    !op->hasTrait<mlir::OpTrait::IsTerminator>()) {
           op->emitOpError("cannot be sharded").attachNote()
               << "help: run --weft-prepare first, or mark a function that is "
@@ -31,24 +31,27 @@ int64_t localBytes(Value value, const Sharding &sharding) {
       .bytes();
 }
 
-Split AxisChooser::choose(Operation *op, Lies lies, bool rescue) const {
-  SmallVector<Split, 2> all = options(op, lies, rescue);
+ShardingStrategy AxisChooser::choose(Operation *op, ShardingOf shardingOf,
+                                     bool rescue) const {
+  SmallVector<ShardingStrategy, 2> all = options(op, shardingOf, rescue);
   if (all.size() == 1)
     return std::move(all[0]);
-  return std::move(*std::ranges::min_element(all, {}, [&](const Split &split) {
-    return std::max(localBytes(op->getOperand(0), split.operand(0)),
-                    localBytes(op->getResult(0), split.result(0)));
-  }));
+  return std::move(
+      *std::ranges::min_element(all, {}, [&](const ShardingStrategy &split) {
+        return std::max(localBytes(op->getOperand(0), split.operand(0)),
+                        localBytes(op->getResult(0), split.result(0)));
+      }));
 }
 
-SmallVector<Split, 2> AxisChooser::options(Operation *op, Lies lies,
-                                           bool rescue) const {
+SmallVector<ShardingStrategy, 2>
+AxisChooser::options(Operation *op, ShardingOf shardingOf, bool rescue) const {
   std::vector<Preference> tensors;
   for (ValueRange values :
        {ValueRange(op->getOperands()), ValueRange(op->getResults())})
     for (Value value : values)
-      tensors.push_back({lies(value), typeOf(value).bytes(), batch.of(value)});
-  SmallVector<Split, 2> all;
+      tensors.push_back(
+          {shardingOf(value), typeOf(value).bytes(), batch.of(value)});
+  SmallVector<ShardingStrategy, 2> all;
   for (const FactorRule &rule : rules.find(op)->second)
     all.push_back({&rule, chooseFactorAxes(rule, tensors, rescue)});
   return all;

@@ -8,7 +8,7 @@
 namespace weft::ir {
 
 /// A way to run an op.
-struct Split {
+struct ShardingStrategy {
   const FactorRule *rule = nullptr;
   FactorAxes axes;
 
@@ -25,17 +25,18 @@ int64_t localBytes(Value value, const Sharding &sharding);
 
 class AxisChooser {
 public:
-  using Lies = llvm::function_ref<Sharding(Value)>;
+  using ShardingOf = llvm::function_ref<Sharding(Value)>;
 
   /// Fails, with an error, if an op has no factor rule.
   static std::optional<AxisChooser> analyze(FuncOp function);
 
-  /// The best way under each of the op's rules, were its operands and results
-  /// to lie as `lies` says.
-  SmallVector<Split, 2> options(Operation *op, Lies lies,
-                                bool rescue = true) const;
+  /// Returns the best strategy under each of the op's rules, given the
+  /// shardings that `shardingOf` returns.
+  SmallVector<ShardingStrategy, 2> options(Operation *op, ShardingOf shardingOf,
+                                           bool rescue = true) const;
   /// The first of those that leaves the smallest shards.
-  Split choose(Operation *op, Lies lies, bool rescue = true) const;
+  ShardingStrategy choose(Operation *op, ShardingOf shardingOf,
+                          bool rescue = true) const;
 
   BatchDims batch;
 

@@ -42,7 +42,7 @@ public:
       } else if (isa<ConstraintOp, PinOp, ShardLikeOp, ReshardOp>(op)) {
         op->getResult(0).replaceAllUsesWith(
             obtain(op->getOperand(0), targetOf(op), op));
-      } else if (auto flows = dyn_cast<Flows>(op)) {
+      } else if (auto flows = dyn_cast<DataFlowOpInterface>(op)) {
         fitEdges(flows);
       } else if (!isa<YieldOp>(op)) {
         fit(op);
@@ -59,7 +59,8 @@ private:
   }
 
   /// A few rows of a large table are cheaper to send than the table.
-  std::optional<Split> lookUpInPlace(Operation *op, const Split &usual) const {
+  std::optional<ShardingStrategy>
+  lookUpInPlace(Operation *op, const ShardingStrategy &usual) const {
     constexpr int64_t Advantage = 4;
     auto gather = dyn_cast<GatherOp>(op);
     if (!gather)
@@ -70,7 +71,7 @@ private:
     if (gathered.empty() || Advantage * localBytes(gather, usual.result(0)) >
                                 localBytes(table, usual.operand(0)))
       return std::nullopt;
-    Split local = chooser.choose(op, [&](Value value) {
+    ShardingStrategy local = chooser.choose(op, [&](Value value) {
       return value == table ? now : shardingOf(value).unsplit(gathered);
     });
     return local.operand(0) == now &&
@@ -83,21 +84,21 @@ private:
     return {op->getOperand(0), op->getOperand(1), op->getResult(0)};
   }
 
-  static Sharding under(const Split &split, size_t i) {
+  static Sharding under(const ShardingStrategy &split, size_t i) {
     return i < 2 ? split.operand(i) : split.result(0);
   }
 
   /// Leaves a weight, or its gradient, split along `kept`, and moves the other
   /// tensors of the dot instead, if that sends much less.
-  std::optional<Split> keepWeight(DotOp op, const Split &usual, size_t index,
-                                  const Sharding &wanted,
-                                  const Axes &kept) const {
+  std::optional<ShardingStrategy>
+  keepWeight(DotOp op, const ShardingStrategy &usual, size_t index,
+             const Sharding &wanted, const Axes &kept) const {
     // Each expert has its own examples, which an all-to-all brings. Otherwise
     // all examples are gathered or summed, which gives FSDP up.
     constexpr int64_t AdvantageOfExperts = 2, AdvantageOfOthers = 16;
     std::array tensors = tensorsOf(op);
     Value weight = tensors[index];
-    Split local = chooser.choose(op, [&](Value value) {
+    ShardingStrategy local = chooser.choose(op, [&](Value value) {
       return value == weight ? wanted : shardingOf(value).unsplit(kept);
     });
     if (!without(kept, under(local, index).reduced().usedAxes()).empty())
@@ -115,8 +116,8 @@ private:
   }
 
   /// A few examples are cheaper to send than a large weight.
-  std::optional<Split> multiplyInPlace(Operation *op,
-                                       const Split &usual) const {
+  std::optional<ShardingStrategy>
+  multiplyInPlace(Operation *op, const ShardingStrategy &usual) const {
     auto dot = dyn_cast<DotOp>(op);
     if (!dot)
       return std::nullopt;
@@ -141,7 +142,7 @@ private:
   }
 
   void fit(Operation *op) {
-    Split split = chooser.choose(op, shardingOf);
+    ShardingStrategy split = chooser.choose(op, shardingOf);
     if (std::optional local = isa<GatherOp>(op) ? lookUpInPlace(op, split)
                                                 : multiplyInPlace(op, split))
       split = *std::move(local);
@@ -161,7 +162,7 @@ private:
 
   /// A stack that is scanned over, or made by a scan, is whole along its first
   /// dimension.
-  void fitEdges(Flows op) {
+  void fitEdges(DataFlowOpInterface op) {
     SmallVector<Sharding> natural;
     for (Value result : op->getResults())
       natural.push_back(unsettled[result] = shardingOf(result).reduced());
@@ -206,7 +207,7 @@ private:
       return false;
 
     Value result = op->getResult(0);
-    Split split = chooser.choose(op, [&](Value value) {
+    ShardingStrategy split = chooser.choose(op, [&](Value value) {
       return value == result ? Sharding::replicated(shapeOf(result).rank())
                              : first;
     });

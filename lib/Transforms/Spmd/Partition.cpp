@@ -2,7 +2,7 @@
 
 #include "AxisChooser.h"
 #include "ProgramPass.h"
-#include "weft/Dialect/Exchange.h"
+#include "weft/Dialect/HaloExchange.h"
 #include "weft/Dialect/Stages.h"
 #include "weft/Sharding/Reshard.h"
 
@@ -20,7 +20,7 @@ static Expr emitStep(Builder &b, const Mesh &mesh, const ReshardStep &step,
   Shape local = step.result.localShape(whole);
   // A slice reads zeros past the end.
   if (split >= 0 && !(step.kind == Slice && before.dims[split].empty()))
-    value = Neighbors(b, mesh, before.dims[split])
+    value = HaloExchange(b, mesh, before.dims[split])
                 .realign(value, split, whole[split], local[split] * ways);
   Type type = b.typeFor(
       value.dtype(),
@@ -45,7 +45,7 @@ static Expr emitStep(Builder &b, const Mesh &mesh, const ReshardStep &step,
     value = b.make<AllGatherOp>(type, value, axes, join);
   }
   return join < 0 ? value
-                  : Neighbors(b, mesh, step.result.dims[join])
+                  : HaloExchange(b, mesh, step.result.dims[join])
                         .realign(value, join, whole[join], local[join]);
 }
 
@@ -63,7 +63,7 @@ static void maskPadding(Operation *op, const Locality &where) {
       if (kind != FactorRule::Kind::Reduction || size % sizeOf(axes) == 0)
         continue;
       Expr value = b(operand.get());
-      Expr isReal = Neighbors(b, where.mesh, axes)
+      Expr isReal = HaloExchange(b, where.mesh, axes)
                         .isReal(value.shape(), int64_t(d), size);
       operand.set(
           isReal.select(value, b.identity(typeOf(value), where.rule.combiner)));
@@ -88,11 +88,11 @@ struct Plan {
   Operation *op;
   SmallVector<Sharding> operands, results;
   SmallVector<Shape> operandShapes;
-  Split split;
+  ShardingStrategy split;
   /// Of the arguments of its regions.
   SmallVector<std::pair<Value, Sharding>> arguments;
 
-  static bool edgesAgree(Flows op) {
+  static bool edgesAgree(DataFlowOpInterface op) {
     for (const Edge &edge : op.edges())
       for (mlir::OpOperand *source : edge.sources) {
         Sharding from = shardingOf(source->get()),
@@ -112,7 +112,7 @@ struct Plan {
       setLocalType(argument, sharding);
   }
 
-  bool isRunnable(const Split &way) const {
+  bool isRunnable(const ShardingStrategy &way) const {
     Axes carried = operands.empty() ? Axes() : operands[0].partial;
     if (!carried.empty() && !cast<Shardable>(op).isLinear() &&
         !isa<ConvertOp>(op))
@@ -205,7 +205,7 @@ LogicalResult Partition::runOn(FuncOp function) {
   for (Plan &plan : plans) {
     Operation *op = plan.op;
     bool fits = false;
-    if (auto flows = dyn_cast<Flows>(op)) {
+    if (auto flows = dyn_cast<DataFlowOpInterface>(op)) {
       fits = Plan::edgesAgree(flows);
       for (mlir::Region &region : op->getRegions())
         for (Value argument : region.getArguments())
@@ -213,7 +213,7 @@ LogicalResult Partition::runOn(FuncOp function) {
     } else if (isa<ReshardOp>(op)) {
       fits = plan.results[0].partial.empty();
     } else if (!isa<ConstraintOp, PinOp, ShardLikeOp>(op)) {
-      for (const Split &way :
+      for (const ShardingStrategy &way :
            chooser->options(op, shardingOf, /*rescue=*/false))
         if (!fits && plan.isRunnable(way)) {
           plan.split = way;
@@ -241,7 +241,7 @@ LogicalResult Partition::runOn(FuncOp function) {
   for (const Plan &plan : plans) {
     if (isa<ReshardOp>(plan.op))
       plan.emitCollectives(mesh);
-    else if (isa<Flows>(plan.op))
+    else if (isa<DataFlowOpInterface>(plan.op))
       plan.setLocalTypes();
     else
       plan.localize(mesh);

@@ -4,7 +4,7 @@
 
 #include "AxisChooser.h"
 #include "ProgramPass.h"
-#include "Provenance.h"
+#include "ShardingOrigins.h"
 #include "weft/Dialect/Diagnostics.h"
 #include "weft/Support/Diagnostic.h"
 #include "llvm/ADT/StringSet.h"
@@ -224,7 +224,7 @@ private:
   void visit(Operation *op, bool weak) {
     if (op == &function.front().back())
       return visitResults(op);
-    if (auto flows = dyn_cast<Flows>(op)) {
+    if (auto flows = dyn_cast<DataFlowOpInterface>(op)) {
       for (const Edge &edge : flows.edges())
         for (mlir::OpOperand *source : edge.sources)
           for (Value target : edge.targets) {
@@ -253,12 +253,12 @@ private:
           like && like.getOperand().getDefiningOp() == op)
         follow(like.getOperand(), like.getModel(), like);
     bool backwardOnly = !weak && isa<BroadcastOp>(op);
-    auto lies = [&](Value value) {
+    auto shardingOf = [&](Value value) {
       return backwardOnly && value == op->getOperand(0)
                  ? Sharding::replicated(shapeOf(value).rank())
                  : shardings[value];
     };
-    Split split = chooser.choose(op, lies, /*rescue=*/weak);
+    ShardingStrategy split = chooser.choose(op, shardingOf, /*rescue=*/weak);
     Values tensors = op->getOperands();
     llvm::append_range(tensors, op->getResults());
     for (auto [i, value] : llvm::enumerate(tensors))
@@ -275,7 +275,7 @@ private:
   llvm::DenseSet<Value> fixed;
   /// The axes that an argument must not get, or a pin only where it says.
   DenseMap<Value, Axes> barred;
-  Provenance provenance;
+  ShardingOrigins provenance;
   std::vector<Operation *> order;
   /// The ops whose values are as they were at the last visit.
   llvm::DenseSet<Operation *> settled;

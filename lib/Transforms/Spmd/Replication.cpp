@@ -11,7 +11,7 @@ bool ReplicationWarnings::isUnsplittable(mlir::OpOperand &operand) const {
     return isa<ScanOp>(op) &&
            operand.getOperandNumber() >= cast<ScanOp>(op).getInits().size() &&
            !shardingOf(value).dims[0].empty();
-  Split alone = chooser.choose(op, [&](Value other) {
+  ShardingStrategy alone = chooser.choose(op, [&](Value other) {
     return other == value ? shardingOf(value)
                           : Sharding::replicated(shapeOf(other).rank());
   });

@@ -1,6 +1,6 @@
 #include "Autotuner.h"
 
-#include "Trial.h"
+#include "CandidateRunner.h"
 #include "weft/Executable/Format.h"
 #include "weft/Support/Checksum.h"
 
@@ -29,13 +29,13 @@ Executable isolate(Step step, const GpuCode &code) {
 
 class Autotuner {
 public:
-  Autotuner(const std::shared_ptr<Machine> &machine, Launcher &launcher,
+  Autotuner(const std::shared_ptr<DeviceSet> &deviceSet, Launcher &launcher,
             const Step &step)
-      : machine(machine), launcher(launcher), step(step),
+      : deviceSet(deviceSet), launcher(launcher), step(step),
         plan(launcher.code.plans[step.plan]) {}
 
   absl::StatusOr<Candidate> choose() {
-    WEFT_RETURN_IF_ERROR(machine->use(0).status());
+    WEFT_RETURN_IF_ERROR(deviceSet->use(0).status());
     WEFT_RETURN_IF_ERROR(listCandidates());
     if (!forced.empty()) {
       WEFT_ASSIGN_OR_RETURN(Candidate choice, chooseAmong(forced));
@@ -59,7 +59,7 @@ private:
   }
 
   absl::Status listAlgorithms(const Library &library, int routine) {
-    Library::Use use = library.useUnder(machine->options);
+    Library::Use use = library.useUnder(deviceSet->options);
     bool isForced = use == Library::Use::Always;
     if (!isForced &&
         (use == Library::Use::Never || launcher.code.deterministic))
@@ -70,10 +70,10 @@ private:
     if (!version.ok()) {
       // cuDNN is not part of the toolkit, and its absence has its own note.
       if (plan.routines[routine].kind == GpuRoutine::Kind::CublasLt)
-        machine->noteOnce({},
-                          absl::StrCat("only Weft's own matmuls run: ",
-                                       version.status().message()),
-                          Diagnostic::Severity::Warning);
+        deviceSet->noteOnce({},
+                            absl::StrCat("only Weft's own matmuls run: ",
+                                         version.status().message()),
+                            Diagnostic::Severity::Warning);
       return absl::OkStatus();
     }
     absl::StrAppend(&libraries, " ", library.name, " ", *version);
@@ -93,8 +93,8 @@ private:
   /// A library that nobody asked for must not end the run, unless it has left
   /// the GPU unusable.
   absl::Status passOver(const Library &library, const absl::Status &failure) {
-    WEFT_RETURN_IF_ERROR(machine->finishAll());
-    WEFT_RETURN_IF_ERROR(machine->use(0).status());
+    WEFT_RETURN_IF_ERROR(deviceSet->finishAll());
+    WEFT_RETURN_IF_ERROR(deviceSet->use(0).status());
     warn(absl::StrCat(library.name, " failed at this ", library.work,
                       ", so another kernel runs: ", failure.message()));
     return absl::OkStatus();
@@ -109,10 +109,10 @@ private:
       return candidates[0];
 
     uint64_t key = keyOf(candidates);
-    if (std::optional known = machine->choices.find(key, candidates.size()))
+    if (std::optional known = deviceSet->choices.find(key, candidates.size()))
       return candidates[*known];
     absl::StatusOr<Candidate> choice = holdTrial(candidates, key);
-    WEFT_RETURN_IF_ERROR(releaseSpare(*machine, 0));
+    WEFT_RETURN_IF_ERROR(releaseSpare(*deviceSet, 0));
     if (!absl::IsResourceExhausted(choice.status()))
       return choice;
     warn("the GPU has no room to try this kernel against another, so it runs "
@@ -131,34 +131,35 @@ private:
 
   absl::StatusOr<Candidate> holdTrial(const Candidates &candidates,
                                       uint64_t key) {
-    Trial trial(machine, launcher, step);
-    WEFT_ASSIGN_OR_RETURN(Candidates right, checkAll(trial, candidates));
+    CandidateRunner runner(deviceSet, launcher, step);
+    WEFT_ASSIGN_OR_RETURN(Candidates right, checkAll(runner, candidates));
     if (right.empty())
       return *plain;
     std::vector<float> times(right.size());
     for (size_t i = 0; i < right.size() && right.size() > 1; ++i) {
-      WEFT_ASSIGN_OR_RETURN(times[i], trial.milliseconds(right[i]));
+      WEFT_ASSIGN_OR_RETURN(times[i], runner.milliseconds(right[i]));
     }
     size_t fastest = std::ranges::min_element(times) - times.begin();
     // A disagreement is not kept, so that every run reports it.
     if (right == candidates)
-      if (absl::Status kept = machine->choices.insert(key, fastest); !kept.ok())
-        machine->warn({}, absl::StrCat(kept.message(),
-                                       ", so later runs will time their "
-                                       "kernels again"));
+      if (absl::Status kept = deviceSet->choices.insert(key, fastest);
+          !kept.ok())
+        deviceSet->warn({}, absl::StrCat(kept.message(),
+                                         ", so later runs will time their "
+                                         "kernels again"));
     return right[fastest];
   }
 
   /// Returns the candidates that agree with the reference.
-  absl::StatusOr<Candidates> checkAll(Trial &trial,
+  absl::StatusOr<Candidates> checkAll(CandidateRunner &runner,
                                       const Candidates &candidates) {
     Candidate reference = plain.value_or(candidates[0]);
-    WEFT_RETURN_IF_ERROR(trial.start(reference));
+    WEFT_RETURN_IF_ERROR(runner.start(reference));
     Candidates right, wrong;
     for (Candidate candidate : candidates) {
       absl::StatusOr<bool> agrees = true;
       if (candidate != reference)
-        agrees = trial.agrees(candidate);
+        agrees = runner.agrees(candidate);
       if (!agrees.ok()) {
         const Library *library = libraryOf(candidate);
         if (!library || candidates == forced)
@@ -204,10 +205,10 @@ private:
   }
 
   void warn(const std::string &message) const {
-    machine->warn(step.location, message);
+    deviceSet->warn(step.location, message);
   }
 
-  const std::shared_ptr<Machine> &machine;
+  const std::shared_ptr<DeviceSet> &deviceSet;
   Launcher &launcher;
   const Step &step;
   const GpuPlan &plan;
@@ -223,7 +224,7 @@ private:
 } // namespace
 
 absl::StatusOr<std::vector<Candidate>>
-autotune(const std::shared_ptr<Machine> &machine, Launcher &launcher,
+autotune(const std::shared_ptr<DeviceSet> &deviceSet, Launcher &launcher,
          const Executable &executable, Processes &sharers) {
   const std::string purpose = "choosing the GPUs' kernels";
   const std::vector<GpuPlan> &plans = executable.gpu.plans;
@@ -238,7 +239,7 @@ autotune(const std::shared_ptr<Machine> &machine, Launcher &launcher,
     isSeen[step.plan] = true;
     absl::StatusOr<Candidate> own = Candidate();
     if (sharers.rank() == 0)
-      own = Autotuner(machine, launcher, step).choose();
+      own = Autotuner(deviceSet, launcher, step).choose();
     if (sharers.rank() == 0 && own.ok())
       launcher.keepOnly(step, own->routine);
     WEFT_RETURN_IF_ERROR(sharers.agree(purpose, own.status()));

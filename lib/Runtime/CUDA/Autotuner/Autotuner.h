@@ -4,8 +4,8 @@
 #ifndef WEFT_RUNTIME_CUDA_AUTOTUNER_AUTOTUNER_H
 #define WEFT_RUNTIME_CUDA_AUTOTUNER_AUTOTUNER_H
 
+#include "CUDA/DeviceSet.h"
 #include "CUDA/Launcher.h"
-#include "CUDA/Machine.h"
 
 namespace weft::cuda {
 
@@ -15,7 +15,7 @@ namespace weft::cuda {
 /// Replicas must add in the same order to keep the same bits. So if processes
 /// share the mesh, all call this, and get process 0's choices or its error.
 absl::StatusOr<std::vector<Candidate>>
-autotune(const std::shared_ptr<Machine> &machine, Launcher &launcher,
+autotune(const std::shared_ptr<DeviceSet> &deviceSet, Launcher &launcher,
          const Executable &executable, Processes &sharers);
 
 } // namespace weft::cuda

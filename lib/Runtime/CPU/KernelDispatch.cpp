@@ -1,0 +1,40 @@
+#include "KernelDispatch.h"
+
+namespace weft::cpu {
+
+#define WEFT_DECLARE_ISA(name)                                                 \
+  namespace name {                                                             \
+  Routine prepareMatmul(const Matmul &matmul, bool hasPairs);                  \
+  Routine prepareAttention(const AttentionStep &step, bool hasPairs);          \
+  }
+WEFT_DECLARE_ISA(baseline)
+WEFT_DECLARE_ISA(avx2)
+WEFT_DECLARE_ISA(avx512)
+
+KernelDispatch::KernelDispatch(const CpuOptions &options)
+    : choice(options.matmul), product(baseline::prepareMatmul),
+      attention(baseline::prepareAttention) {
+#if defined(__x86_64__)
+  if (options.maxVectorBits >= 512 && hostSupports("x86-64-v4")) {
+    product = avx512::prepareMatmul;
+    attention = avx512::prepareAttention;
+    hasPairs = __builtin_cpu_supports("avx512bf16");
+  } else if (options.maxVectorBits >= 256 && hostSupports("x86-64-v3")) {
+    product = avx2::prepareMatmul;
+    attention = avx2::prepareAttention;
+  }
+#endif
+}
+
+absl::StatusOr<Routine> KernelDispatch::prepare(const Matmul &matmul) const {
+  bool suitsAmx =
+      hasPairs && matmul.step.operandType == DType::BF16 && libraryUsesAmx();
+  if (choice == CpuOptions::Matmul::OneDnn ||
+      (choice == CpuOptions::Matmul::Auto && suitsAmx))
+    // Without bf16 instructions, oneDNN would refuse or emulate them.
+    if (hasPairs || matmul.step.operandType == DType::F32)
+      return prepareLibraryMatmul(matmul);
+  return product(matmul, hasPairs);
+}
+
+} // namespace weft::cpu
