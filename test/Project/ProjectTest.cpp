@@ -77,9 +77,10 @@ TEST(Project, CodeInTheDocsComesFromTestedFiles) {
 }
 
 TEST(Project, EachPassHasALitTest) {
-  std::vector flags =
-      capturesOf(R"re(: Weft_Pass<"([a-z-]+)">)re",
-                 must(readFile(root / "include/weft/Transforms/Passes.td")));
+  std::string definitions;
+  for (const fs::path &file : filesIn("include/weft/Transforms", R"(\.td)"))
+    definitions += must(readFile(file));
+  std::vector flags = capturesOf(R"re(: Weft_Pass<"([a-z-]+)">)re", definitions);
   EXPECT_FALSE(flags.empty());
   std::vector<std::string> tested;
   for (const fs::path &file : filesIn("test/Transforms", R"(\.mlir)"))

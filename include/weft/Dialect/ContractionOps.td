@@ -6,7 +6,13 @@ def Weft_ReduceOp : Weft_Op<"reduce",
     [Pure, HasDerivative, HasRule<>, HasBatching,
      SameOperandsAndResultElementType]> {
   let summary = "Combines along `dims`, which rise";
-  let description = "16-bit floats are accumulated in f32.";
+  let description = [{
+    16-bit floats are accumulated in f32.
+
+    ```mlir
+    %r = weft.reduce sum %m dims [0] : tensor<2x4xf32> -> tensor<4xf32>
+    ```
+  }];
   let arguments = (ins Weft_Combiner:$combiner, Weft_Tensor:$operand,
                        DenseI64ArrayAttr:$dims);
   let results = (outs Weft_Tensor:$result);
@@ -24,6 +30,10 @@ def Weft_DotOp : Weft_Op<"dot",
   let description = [{
     Each letter names a dimension of at least two of the three tensors, and
     those that the result lacks are summed. 16-bit floats give an f32 result.
+
+    ```mlir
+    %r = weft.dot "ik,k->i" %m, %x : (tensor<2x4xf32>, tensor<4xf32>) -> tensor<2xf32>
+    ```
   }];
   let arguments = (ins StrAttr:$signature, Weft_Numbers:$lhs, Weft_Numbers:$rhs);
   let results = (outs Weft_Numbers:$result);
@@ -38,7 +48,13 @@ def Weft_DotOp : Weft_Op<"dot",
 def Weft_ArgsortOp : Weft_Op<"argsort",
     [Pure, HasRule<>, Batchable, SameOperandsAndResultShape]> {
   let summary = "The order that sorts the last dimension";
-  let description = "Ties keep their order, and NaN is larger than any number.";
+  let description = [{
+    Ties keep their order, and NaN is larger than any number.
+
+    ```mlir
+    %r = weft.argsort %x descending : tensor<4xf32> -> tensor<4xi32>
+    ```
+  }];
   let arguments = (ins Weft_Tensor:$operand, UnitAttr:$descending);
   let results = (outs TensorOf<[I32]>:$result);
   let assemblyFormat = !strconcat("$operand (`descending` $descending^)?", OperandToResult);
@@ -79,6 +95,12 @@ def Weft_AttentionOp : Weft_AttentionBase<"attention",
 
     In a device's program, `offsets` holds two i32s that are added to i and to j.
     No query may be in the segment of the lowest i32, which hides a key from all.
+
+    ```mlir
+    %out, %l = weft.attention %q, %k, %k scale 0.125 causal
+        : (tensor<1x4x2x8xf32>, tensor<1x4x2x8xf32>, tensor<1x4x2x8xf32>)
+        -> (tensor<1x4x2x8xf32>, tensor<1x4x2xf32>)
+    ```
   }];
   let results = (outs Weft_Floats:$out, Weft_Floats:$lse);
   let assemblyFormat = !strconcat("$q `,` $k `,` $v", options);
@@ -93,6 +115,13 @@ def Weft_AttentionGradOp : Weft_AttentionBase<"attention_grad",
   let description = [{
     With P = exp(scores - lse), the gradient of the scores is
     P * (d_out v^T - delta).
+
+    ```mlir
+    %dq, %dk, %dv = weft.attention_grad %q, %k, %k, %dout, %lse, %delta scale 0.125
+        : (tensor<1x4x2x8xf32>, tensor<1x4x2x8xf32>, tensor<1x4x2x8xf32>,
+           tensor<1x4x2x8xf32>, tensor<1x4x2xf32>, tensor<1x4x2xf32>)
+        -> (tensor<1x4x2x8xf32>, tensor<1x4x2x8xf32>, tensor<1x4x2x8xf32>)
+    ```
   }];
   let results = (outs Weft_Floats:$dq, Weft_Floats:$dk, Weft_Floats:$dv,
                       Optional<Weft_Floats>:$d_bias);

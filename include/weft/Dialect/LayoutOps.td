@@ -6,6 +6,11 @@ def Weft_ConstantOp : Weft_Op<"constant",
     [Pure, ConstantLike, HasRule<["localize"]>, HasElements,
      AllTypesMatch<["value", "result"]>]> {
   let summary = "A tensor known at compile time";
+  let description = [{
+    ```mlir
+    %r = weft.constant dense<[1.0, 2.0]> : tensor<2xf32>
+    ```
+  }];
   let arguments = (ins ElementsAttr:$value);
   let results = (outs Weft_Tensor:$result);
   let assemblyFormat = "attr-dict $value";
@@ -16,6 +21,11 @@ def Weft_ConstantOp : Weft_Op<"constant",
 
 def Weft_IotaOp : Weft_Op<"iota", [Pure, HasRule<["localize"]>, HasElements]> {
   let summary = "Each element's index along `dim`";
+  let description = [{
+    ```mlir
+    %r = weft.iota dim 1 : tensor<2x4xi32>
+    ```
+  }];
   let arguments = (ins Weft_Dim:$dim);
   let results = (outs Weft_Indices:$result);
   let assemblyFormat = "`dim` $dim attr-dict `:` type($result)";
@@ -32,20 +42,37 @@ class Weft_LayoutOp<string mnemonic, string text, list<string> methods = ["local
 }
 
 def Weft_BroadcastOp : Weft_LayoutOp<"broadcast", "Repeats along new dimensions", []> {
-  let description = "Dimension i of the operand becomes `dims[i]`; `dims` rises.";
+  let description = [{
+    Dimension i of the operand becomes `dims[i]`; `dims` rises.
+
+    ```mlir
+    %r = weft.broadcast %x dims [1] : tensor<4xf32> -> tensor<2x4xf32>
+    ```
+  }];
   let arguments = (ins Weft_Tensor:$operand, DenseI64ArrayAttr:$dims);
   let assemblyFormat = !strconcat("$operand `dims` $dims", OperandToResult);
 }
 
 def Weft_ReshapeOp : Weft_LayoutOp<"reshape", "The same elements in another shape",
     ["localize", "secondRule"]> {
+  let description = [{
+    ```mlir
+    %r = weft.reshape %m : tensor<2x4xf32> -> tensor<8xf32>
+    ```
+  }];
   let arguments = (ins Weft_Tensor:$operand);
   let assemblyFormat = !strconcat("$operand", OperandToResult);
   let extraClassDeclaration = "bool isLinear() { return true; }";
 }
 
 def Weft_TransposeOp : Weft_LayoutOp<"transpose", "Reorders dimensions", []> {
-  let description = "Dimension i of the result is `dims[i]` of the operand.";
+  let description = [{
+    Dimension i of the result is `dims[i]` of the operand.
+
+    ```mlir
+    %r = weft.transpose %m dims [1, 0] : tensor<2x4xf32> -> tensor<4x2xf32>
+    ```
+  }];
   let arguments = (ins Weft_Tensor:$operand, DenseI64ArrayAttr:$dims);
   let assemblyFormat = !strconcat("$operand `dims` $dims", OperandToResult);
   let extraClassDeclaration = "bool isLinear() { return true; }";
@@ -53,7 +80,13 @@ def Weft_TransposeOp : Weft_LayoutOp<"transpose", "Reorders dimensions", []> {
 }
 
 def Weft_SliceOp : Weft_LayoutOp<"slice", "Evenly spaced elements"> {
-  let description = "`result[i] = operand[start + i * stride]`.";
+  let description = [{
+    `result[i] = operand[start + i * stride]`.
+
+    ```mlir
+    %r = weft.slice %x start [1] stride [2] : tensor<4xf32> -> tensor<2xf32>
+    ```
+  }];
   let arguments = (ins Weft_Tensor:$operand, DenseI64ArrayAttr:$start,
                        DenseI64ArrayAttr:$stride);
   let assemblyFormat = !strconcat("$operand `start` $start `stride` $stride", OperandToResult);
@@ -62,6 +95,10 @@ def Weft_SliceOp : Weft_LayoutOp<"slice", "Evenly spaced elements"> {
 def Weft_PadOp : Weft_LayoutOp<"pad", "The inverse of a slice"> {
   let description = [{
     `result[start + i * stride] = operand[i]`, and the scalar `fill` elsewhere.
+
+    ```mlir
+    %r = weft.pad %x, %s start [1] stride [1] : (tensor<4xf32>, tensor<f32>) -> tensor<6xf32>
+    ```
   }];
   let arguments = (ins Weft_Tensor:$operand, Weft_Tensor:$fill,
                        DenseI64ArrayAttr:$start, DenseI64ArrayAttr:$stride);
@@ -70,11 +107,21 @@ def Weft_PadOp : Weft_LayoutOp<"pad", "The inverse of a slice"> {
 }
 
 def Weft_ConcatenateOp : Weft_LayoutOp<"concatenate", "Joins along `dim`"> {
+  let description = [{
+    ```mlir
+    %r = weft.concatenate %x, %y dim 0 : (tensor<4xf32>, tensor<4xf32>) -> tensor<8xf32>
+    ```
+  }];
   let arguments = (ins Variadic<Weft_Tensor>:$parts, Weft_Dim:$dim);
   let assemblyFormat = !strconcat("$parts `dim` $dim", FunctionalType);
 }
 
 def Weft_ReverseOp : Weft_LayoutOp<"reverse", "The elements along `dim`, last first"> {
+  let description = [{
+    ```mlir
+    %r = weft.reverse %x dim 0 : tensor<4xf32> -> tensor<4xf32>
+    ```
+  }];
   let arguments = (ins Weft_Tensor:$operand, Weft_Dim:$dim);
   let assemblyFormat = !strconcat("$operand `dim` $dim", OperandToResult);
 }
@@ -82,7 +129,13 @@ def Weft_ReverseOp : Weft_LayoutOp<"reverse", "The elements along `dim`, last fi
 def Weft_ReorderOp : Weft_Op<"reorder",
     [Pure, HasDerivative, HasRule<["localize"]>, HasBatching, SameOperandsAndResultType]> {
   let summary = "Slice i along `dim` is the operand's slice `order[i]`";
-  let description = "Where each device has one slice, it becomes a `weft.permute`.";
+  let description = [{
+    Where each device has one slice, it becomes a `weft.permute`.
+
+    ```mlir
+    %r = weft.reorder %x dim 0 order [1, 2, 3, 0] : tensor<4xf32>
+    ```
+  }];
   let arguments = (ins Weft_Tensor:$operand, Weft_Dim:$dim, DenseI64ArrayAttr:$order);
   let results = (outs Weft_Tensor:$result);
   let assemblyFormat = "$operand `dim` $dim `order` $order attr-dict `:` type($result)";
@@ -98,6 +151,10 @@ def Weft_GatherOp : Weft_Op<"gather",
     shape. Their dimension j runs along the operand's dimension `batch[j]`. The
     result has their shape, followed by the operand's other dimensions. An
     index out of range gives zero.
+
+    ```mlir
+    %r = weft.gather %x[%n] dims [0] batch [] : (tensor<4xf32>, tensor<4xi32>) -> tensor<4xf32>
+    ```
   }];
   let arguments = (ins Weft_Tensor:$operand, Variadic<Weft_Indices>:$indices,
                        DenseI64ArrayAttr:$dims, DenseI64ArrayAttr:$batch);
@@ -114,6 +171,11 @@ def Weft_ScatterOp : Weft_Op<"scatter",
   let summary = "Combines `updates` into the places that a gather would read";
   let description = [{
     Updates apply in row-major order, and those out of range are dropped.
+
+    ```mlir
+    %r = weft.scatter sum %y into %x[%n] dims [0] batch []
+        : (tensor<4xf32>, tensor<4xf32>, tensor<4xi32>) -> tensor<4xf32>
+    ```
   }];
   let arguments = (ins Weft_Combiner:$combiner, Weft_Tensor:$operand,
                        Weft_Tensor:$updates, Variadic<Weft_Indices>:$indices,

@@ -13,7 +13,7 @@ class Weft_TensorOf<string test, string text>
                  "return " # test # "; })">,
            text, "::mlir::RankedTensorType">;
 
-def Weft_Tensor : Weft_TensorOf<"true", 
+def Weft_Tensor : Weft_TensorOf<"true",
     "a statically shaped tensor within the limits of 16 dimensions and 2^48 elements">;
 def Weft_Floats : Weft_TensorOf<"isFloat(dtype)", "a tensor of floats">;
 def Weft_Integers : Weft_TensorOf<"isInteger(dtype)", "a tensor of integers">;

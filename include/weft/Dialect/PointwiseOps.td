@@ -8,10 +8,20 @@ class Weft_PointwiseOp<string mnemonic, string text, list<Trait> traits>
   let summary = text;
 }
 
+// The example of an op whose operands and result have one type.
+class Weft_Example<string mnemonic, Type type, bit isBinary> {
+  bit takesIntegers = !or(!eq(type, Weft_Bits), !eq(type, Weft_Integers));
+  string operand = !cond(!eq(type, Weft_Keys): "%key", takesIntegers: "%n", true: "%x");
+  string dtype = !cond(!eq(type, Weft_Keys): "ui64", takesIntegers: "i32", true: "f32");
+  string text = "```mlir\n%r = weft." # mnemonic # " " # operand #
+                !if(isBinary, ", " # operand, "") # " : tensor<4x" # dtype # ">\n```";
+}
+
 class Weft_UnaryOp<string mnemonic, string text, Type type,
                    list<Trait> traits = [HasDerivative]>
     : Weft_PointwiseOp<mnemonic, text,
                        !listconcat([SameOperandsAndResultType], traits)> {
+  let description = Weft_Example<mnemonic, type, false>.text;
   let arguments = (ins type:$operand);
   let results = (outs type:$result);
   let assemblyFormat = "$operand attr-dict `:` type($result)";
@@ -21,6 +31,7 @@ class Weft_BinaryOp<string mnemonic, string text, Type type,
                     list<Trait> traits = [HasDerivative]>
     : Weft_PointwiseOp<mnemonic, text,
                        !listconcat([SameOperandsAndResultType], traits)> {
+  let description = Weft_Example<mnemonic, type, true>.text;
   let arguments = (ins type:$lhs, type:$rhs);
   let results = (outs type:$result);
   let assemblyFormat = "$lhs `,` $rhs attr-dict `:` type($result)";
@@ -111,6 +122,11 @@ class Weft_BoolsLike<string from, string to> : TypesMatchWith<
 def Weft_CompareOp : Weft_PointwiseOp<"compare",
     "Comparison; with a NaN, only `ne` holds",
     [AllTypesMatch<["lhs", "rhs"]>, Weft_BoolsLike<"lhs", "result">]> {
+  let description = [{
+    ```mlir
+    %r = weft.compare lt, %x, %y : tensor<4xf32>
+    ```
+  }];
   let arguments = (ins Weft_Predicate:$predicate, Weft_Tensor:$lhs, Weft_Tensor:$rhs);
   let results = (outs Weft_Bools:$result);
   let assemblyFormat = "$predicate `,` $lhs `,` $rhs attr-dict `:` type($lhs)";
@@ -119,6 +135,11 @@ def Weft_CompareOp : Weft_PointwiseOp<"compare",
 def Weft_SelectOp : Weft_PointwiseOp<"select", "Picks between two values",
     [HasDerivative, AllTypesMatch<["on_true", "on_false", "result"]>,
      Weft_BoolsLike<"result", "condition">]> {
+  let description = [{
+    ```mlir
+    %r = weft.select %p, %x, %y : tensor<4xf32>
+    ```
+  }];
   let arguments = (ins Weft_Bools:$condition, Weft_Tensor:$on_true,
                        Weft_Tensor:$on_false);
   let results = (outs Weft_Tensor:$result);
@@ -134,6 +155,10 @@ def Weft_ConvertOp : Weft_PointwiseOp<"convert", "Changes the dtype",
     Floats round to nearest; to integers they truncate and saturate, and NaN
     gives 0. Integers wrap. Anything but zero is true. `promoted` marks a cast
     that the tracer added to mix two dtypes.
+
+    ```mlir
+    %r = weft.convert %x : tensor<4xf32> -> tensor<4xbf16>
+    ```
   }];
   let arguments = (ins Weft_Tensor:$operand, UnitAttr:$promoted);
   let results = (outs Weft_Tensor:$result);
@@ -144,6 +169,11 @@ def Weft_ConvertOp : Weft_PointwiseOp<"convert", "Changes the dtype",
 def Weft_BitcastOp : Weft_PointwiseOp<"bitcast",
     "Reads the same bits as another dtype of the same width",
     [SameOperandsAndResultShape]> {
+  let description = [{
+    ```mlir
+    %r = weft.bitcast %x : tensor<4xf32> -> tensor<4xi32>
+    ```
+  }];
   let arguments = (ins Weft_Numbers:$operand);
   let results = (outs Weft_Numbers:$result);
   let assemblyFormat = !strconcat("$operand", OperandToResult);

@@ -9,19 +9,34 @@ class Weft_StageOp<string mnemonic, string text> : Weft_Op<mnemonic, [MemoryEffe
 def Weft_EndStageOp : Weft_StageOp<"end_stage", "Marks a place where a stage may end"> {
   let description = [{
     In a scan, it marks the places after so many `rounds`, or after every round.
+
+    ```mlir
+    weft.end_stage
+    ```
   }];
   let arguments = (ins DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$rounds);
   let assemblyFormat = "(`after` $rounds^)? attr-dict";
 }
 
 def Weft_SendOp : Weft_StageOp<"send", "Hands a value to the same device of another stage"> {
+  let description = [{
+    ```mlir
+    weft.send %x to 1 : tensor<4xf32>
+    ```
+  }];
   let arguments = (ins Weft_Tensor:$operand, Weft_Dim:$stage);
   let assemblyFormat = "$operand `to` $stage attr-dict `:` type($operand)";
   let hasVerifier = 1;
 }
 
 def Weft_ReceiveOp : Weft_StageOp<"receive", "What the next `weft.send` of another stage hands over"> {
-  let description = "`batch_dims` has a bit for each dimension that runs over examples.";
+  let description = [{
+    `batch_dims` has a bit for each dimension that runs over examples.
+
+    ```mlir
+    %r = weft.receive from 1 : tensor<4xf32>
+    ```
+  }];
   let arguments = (ins Weft_Dim:$stage, DefaultValuedAttr<Weft_Dim, "0">:$batch_dims);
   let results = (outs Weft_Tensor:$result);
   let assemblyFormat = "`from` $stage attr-dict `:` type($result)";
@@ -33,6 +48,15 @@ def Weft_HandoverOp : Weft_StageOp<"handover", "Ends a segment of a microbatch, 
     The operands go on to the segment after the one that ends. The results come
     from the one before `segment`. The schedule may run other microbatches in
     between, so whatever lives across a handover is kept in a ring.
+
+    ```mlir
+    weft.scan 8 carry() over() {weft.microbatch_loop} : () -> () {
+      weft.handover() then 0 : () -> ()
+      %gradient = weft.handover(%x) then 3 : (tensor<4xf32>) -> tensor<4xf32>
+      weft.handover() then 4 : () -> ()
+      weft.yield
+    }
+    ```
   }];
   let arguments = (ins Variadic<Weft_Tensor>:$sent, Weft_Dim:$segment,
                        DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$batch_dims);
