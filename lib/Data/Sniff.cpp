@@ -3,7 +3,6 @@
 #include "weft/Support/Status.h"
 
 #include <cmath>
-#include <cstring>
 
 namespace weft::detail {
 
@@ -89,9 +88,10 @@ static bool holdsWholeFloats(std::string_view bytes) {
   constexpr size_t Fewest = 64;
   size_t positive = 0;
   for (std::string_view window : windowsOf(bytes))
-    for (Float value; window.size() >= sizeof value;
-         window.remove_prefix(sizeof value)) {
-      std::memcpy(&value, window.data(), sizeof value);
+    for (; window.size() >= sizeof(Float);
+         window.remove_prefix(sizeof(Float))) {
+      Float value = 0;
+      window.copy(reinterpret_cast<char *>(&value), sizeof value);
       if (value != 0 &&
           !(value >= 1 && value < 1 << 24 && value == std::floor(value)))
         return false;
@@ -135,7 +135,7 @@ static std::array<uint64_t, 2> largestHalves(std::string_view bytes) {
   for (std::string_view window : windowsOf(bytes))
     for (std::array<Word, 2> pair; window.size() >= sizeof pair;
          window.remove_prefix(sizeof pair)) {
-      std::memcpy(pair.data(), window.data(), sizeof pair);
+      window.copy(reinterpret_cast<char *>(pair.data()), sizeof pair);
       if (pair[1] == Word(-1) && pair[0] > Word(-1) / 2)
         continue;
       for (size_t half : {0, 1})

@@ -58,8 +58,9 @@ static void reportTrainingFlags(const TrainSettings &settings) {
                   "loss scaling would skip");
   if (recipe.steps > 0 && recipe.learningRate == 0)
     settings.note("no weight changes, since --lr is 0");
-  for (auto [flag, folder] : {std::pair("export", settings.exportDir),
-                              {"checkpoint-dir", settings.checkpointDir}})
+  for (const auto &[flag, folder] :
+       {std::pair("export", settings.exportDir),
+        {"checkpoint-dir", settings.checkpointDir}})
     if (wasGiven(flag) && folder.empty())
       settings.note(StrCat("--", flag, " is empty, so it saves nothing"));
   if (recipe.steps > 0 && recipe.warmup > recipe.steps)
