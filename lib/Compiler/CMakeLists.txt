@@ -1,3 +1,3 @@
 weft_add_layer(Compiler MLIR
-  SOURCES Compiler.cpp DiskCache.cpp Driver.cpp Input.cpp Probes.cpp Verifier.cpp
+  SOURCES Compiler.cpp DiskCache.cpp Driver.cpp Input.cpp Observation.cpp Probes.cpp Verifier.cpp
   DEPENDS Codegen Import Planning Reference Runtime)

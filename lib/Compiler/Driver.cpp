@@ -2,6 +2,7 @@
 #include "weft/Compiler/Driver.h"
 
 #include "DiskCache.h"
+#include "Observation.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Pass/PassManager.h"
@@ -76,7 +77,9 @@ static absl::Status deliver(std::vector<Diagnostic> warnings,
 
 /// Verifying after every pass takes a quarter of a large compile, so only
 /// builds with assertions do.
-static bool runAndVerify(mlir::PassManager &passes, ModuleOp module) {
+static bool runAndVerify(mlir::PassManager &passes, ModuleOp module,
+                         const CompileOptions &options) {
+  observe(passes, options.onPass);
 #ifdef NDEBUG
   passes.enableVerifier(false);
 #endif
@@ -87,7 +90,7 @@ static absl::Status prepare(ModuleOp module, const CompileOptions &options) {
   DiagnosticCollector collector(module.getContext());
   mlir::PassManager passes(module.getContext());
   addPreparePhase(passes, options.uneven);
-  if (failed(mlir::verify(module)) || !runAndVerify(passes, module))
+  if (failed(mlir::verify(module)) || !runAndVerify(passes, module, options))
     return toStatus(collector.diagnostics);
   return deliver(collector.diagnostics, options);
 }
@@ -133,7 +136,8 @@ static absl::StatusOr<Executable> finish(ModuleOp module,
   addSharding(sharding, stageOptionsFor(module, options));
   addLowerPhase(lowering, code.target, options.deterministic);
   std::optional<Executable> executable;
-  if (runAndVerify(sharding, *copy) && runAndVerify(lowering, *copy))
+  if (runAndVerify(sharding, *copy, options) &&
+      runAndVerify(lowering, *copy, options))
     executable = emitExecutable(*copy, code);
   if (!executable)
     return explain(collector.diagnostics, module);
@@ -170,7 +174,9 @@ absl::StatusOr<Executable> compileModule(ModuleOp module,
   }
   // Callers read the prepared module, so this much is done in any case.
   WEFT_RETURN_IF_ERROR(prepare(module, options));
-  if (std::optional known = entry ? entry->load() : std::nullopt) {
+  // An observer wants to see the passes run.
+  if (std::optional known =
+          entry && !options.onPass ? entry->load() : std::nullopt) {
     WEFT_RETURN_IF_ERROR(deliver(known->warnings, options));
     return *std::move(known);
   }
@@ -248,6 +254,7 @@ absl::Status prepareToInterpret(ModuleOp module,
         createCheckBarriers, createExpandPerDevice, createRoundActivations,
         createAutodiff, createLiftTaps, createWatchFinite})
     passes.addPass(create());
+  observe(passes, options.onPass);
   bool isReady =
       succeeded(mlir::verify(module)) && succeeded(passes.run(module));
   return isReady ? deliver(collector.diagnostics, options)

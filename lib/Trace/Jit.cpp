@@ -216,7 +216,8 @@ struct JitCache::State {
             .memoryBytes = options.context.options().memoryLimit,
             .cacheDirectory = options.context.options().cacheDirectory,
             .warnings = options.warnings,
-            .sink = std::move(sink)};
+            .sink = std::move(sink),
+            .onPass = options.onPass};
   }
 
   absl::StatusOr<std::shared_ptr<Specialization>> specialize(const Call &call) {
@@ -238,9 +239,11 @@ struct JitCache::State {
     WEFT_RETURN_IF_ERROR(deliver(program.warnings, options.warnings, sink));
     std::unique_ptr<ir::Verifier> verifier;
     if (options.engine == Engine::Compiled) {
-      if (options.verify)
-        verifier =
-            std::make_unique<ir::Verifier>(*owned.module, compileOptions({}));
+      if (options.verify) {
+        CompileOptions unobserved = compileOptions({});
+        unobserved.onPass = nullptr;
+        verifier = std::make_unique<ir::Verifier>(*owned.module, unobserved);
+      }
       WEFT_ASSIGN_OR_RETURN(
           Executable compiled,
           ir::compileModule(*owned.module, compileOptions(sink)));

@@ -1,5 +1,5 @@
 weft_add_layer(Transforms MLIR
-  SOURCES Phases.cpp SetTarget.cpp Simplify.cpp
+  SOURCES Phases.cpp SetTarget.cpp Simplify.cpp Statistics.cpp
           Autodiff/Autodiff.cpp Autodiff/BackwardRegions.cpp Autodiff/BackwardSweep.cpp
           Autodiff/ExpandPerDevice.cpp Autodiff/RoundActivations.cpp Autodiff/UniformityAnalysis.cpp
           Autodiff/Vectorize.cpp

@@ -6,6 +6,7 @@
 #include "weft/Dialect/ControlFlow.h"
 #include "weft/Dialect/Program.h"
 #include "weft/Transforms/Passes.h"
+#include "weft/Transforms/Statistics.h"
 
 namespace weft::ir {
 

@@ -215,5 +215,21 @@ TEST(Tensor, ShowsItsShardsAndValues) {
                          " [20, 21, 22, ..., 27, 28, 29]]");
 }
 
+TEST(Jit, AnObserverSeesEachPassOnce) {
+  std::vector<std::string> names;
+  std::string fused;
+  JitOptions options = {.mesh = {{"x", 2}}, .verify = true};
+  options.onPass = [&](const PassRecord &pass) {
+    names.push_back(pass.name);
+    if (pass.name != "weft-fuse")
+      return;
+    fused = pass.printIR();
+    EXPECT_EQ(pass.statistics.at("kernels"), 1);
+  };
+  must(jit([] { return exp(arange(4) * 0.5); }, options)());
+  EXPECT_EQ(std::ranges::count(names, "weft-partition"), 1);
+  EXPECT_THAT(fused, HasSubstr("weft.fusion"));
+}
+
 } // namespace
 } // namespace weft::test

@@ -32,6 +32,9 @@ ABSL_FLAG(std::string, instruction_set, "",
 
 ABSL_FLAG(std::string, cache, "",
           "a folder that keeps executables for later runs");
+ABSL_FLAG(std::string, dump_ir, "", "a folder for the IR after each pass");
+ABSL_FLAG(bool, pass_statistics, false,
+          "print each pass's time, and the fusions that it made and refused");
 
 using namespace weft;
 
@@ -45,6 +48,27 @@ static void warnIfNoTf32(const Executable &executable) {
         {.severity = Diagnostic::Severity::Warning,
          .message =
              "--tf32 does nothing, since the program has no f32 matmul"});
+}
+
+/// Empty if no flag asks for it. A file that cannot be written sets `failure`.
+static PassObserver observerFor(absl::Status &failure) {
+  std::string folder = absl::GetFlag(FLAGS_dump_ir);
+  bool prints = absl::GetFlag(FLAGS_pass_statistics);
+  if (folder.empty() && !prints)
+    return nullptr;
+  return
+      [=, &failure, number = std::make_shared<int>()](const PassRecord &pass) {
+        if (!folder.empty())
+          failure.Update(writeFile(
+              absl::StrFormat("%s/%02d-%s.mlir", folder, ++*number, pass.name),
+              pass.printIR()));
+        if (!prints)
+          return;
+        std::cout << absl::StrFormat("%9.1f ms  %s\n", 1e3 * pass.seconds,
+                                     pass.name);
+        for (const auto &[what, count] : pass.statistics)
+          std::cout << absl::StrFormat("%20d  %s\n", count, what);
+      };
 }
 
 static absl::Status planFor(const Topology &topology, const std::string &text,
@@ -62,7 +86,9 @@ static absl::Status compileFile(const std::vector<std::string> &arguments) {
   std::string output = absl::GetFlag(FLAGS_o),
               report = absl::GetFlag(FLAGS_report),
               machine = absl::GetFlag(FLAGS_topology);
-  if (output.empty() && report.empty() && machine.empty())
+  if (output.empty() && report.empty() && machine.empty() &&
+      absl::GetFlag(FLAGS_dump_ir).empty() &&
+      !absl::GetFlag(FLAGS_pass_statistics))
     return invalidArgument("nothing to do: give -o, --report or --topology");
   if (!report.empty())
     WEFT_RETURN_IF_ERROR(checkReportName(report));
@@ -87,11 +113,15 @@ static absl::Status compileFile(const std::vector<std::string> &arguments) {
        {"--topology", extensionOf(machine) == ".json" ? machine : ""}}));
   constexpr int64_t MaxBytes = int64_t(1) << 31;
   WEFT_ASSIGN_OR_RETURN(std::string text, readFile(arguments[0], MaxBytes));
+  if (std::string folder = absl::GetFlag(FLAGS_dump_ir); !folder.empty())
+    WEFT_RETURN_IF_ERROR(createFolder(folder));
+  absl::Status dumped;
+  options.onPass = observerFor(dumped);
   if (!machine.empty()) {
     WEFT_ASSIGN_OR_RETURN(Topology topology, Topology::find(machine));
     WEFT_RETURN_IF_ERROR(planFor(topology, text, arguments[0], options));
     if (output.empty())
-      return absl::OkStatus();
+      return dumped;
     std::cout
         << output << " is for the target " << toString(options.target)
         << ": a topology is only planned for, and Weft does not run on TPUs\n";
@@ -109,8 +139,9 @@ static absl::Status compileFile(const std::vector<std::string> &arguments) {
   if (!report.empty() && machine.empty())
     WEFT_RETURN_IF_ERROR(
         writeReport(report, Plan::of(executable, elapsed.count())));
-  return output.empty() ? absl::OkStatus()
-                        : writeFile(output, serialize(*executable));
+  if (!output.empty())
+    WEFT_RETURN_IF_ERROR(writeFile(output, serialize(*executable)));
+  return dumped;
 }
 
 int main(int argc, char **argv) {

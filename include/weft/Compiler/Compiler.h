@@ -5,6 +5,7 @@
 #define WEFT_COMPILER_COMPILER_H
 
 #include "absl/status/statusor.h"
+#include "weft/Compiler/PassRecord.h"
 #include "weft/Planning/Plan.h"
 #include "weft/Support/HostTensor.h"
 
@@ -33,6 +34,8 @@ struct CompileOptions {
   int64_t lossChunkTokens = 0;
   /// As in Precision. With false, the program's own setting holds.
   bool allowTf32 = false;
+  /// As in JitOptions.
+  PassObserver onPass;
 };
 
 /// The program in the weft dialect. Here and below, `fileName` is for error

@@ -3,6 +3,7 @@
 #ifndef WEFT_TRACE_JITOPTIONS_H
 #define WEFT_TRACE_JITOPTIONS_H
 
+#include "weft/Compiler/PassRecord.h"
 #include "weft/Hardware/Topology.h"
 #include "weft/Schedule/ScheduleTable.h"
 #include "weft/Sharding/Rules.h"
@@ -98,6 +99,9 @@ struct JitOptions {
   /// logits of over a GiB are cut into chunks.
   int64_t lossChunkTokens = 0;
   AbsentAxes absentAxes = AbsentAxes::AreErrors;
+  /// Gets the time, the statistics and the IR of each pass. With it, no
+  /// executable is taken from the cache on disk.
+  PassObserver onPass;
 };
 
 } // namespace weft

@@ -114,10 +114,17 @@ private:
   }
 
   bool tryJoin(Node &node, Value root, const Reads &reads) const {
-    if (node.op || node.roots.size() == MaxRoots ||
-        root.getDefiningOp<ScatterOp>() ||
-        node.roots[0].getDefiningOp<ScatterOp>())
+    auto refuse = [](const char *why) {
+      tally(why);
       return false;
+    };
+    if (node.op)
+      return false;
+    if (node.roots.size() == MaxRoots)
+      return refuse("joins refused: the kernel is full");
+    if (root.getDefiningOp<ScatterOp>() ||
+        node.roots[0].getDefiningOp<ScatterOp>())
+      return refuse("joins refused: a scatter runs alone");
     Shape shape = shapeOf(root);
     int rows = std::min(node.rows, sharedRank(shape, shapeOf(node.roots[0])));
     for (auto [source, access] : reads)
@@ -136,7 +143,8 @@ private:
                 workOf(member) <= rowCount * ShortGpuRow;
     }
     if (!tiny && !alike && !(byRows && rowCount >= MinRows))
-      return false;
+      return refuse("joins refused: too few rows in common");
+    tally("values that joined a kernel");
     node.rows = rows;
     node.roots.push_back(root);
     return true;
@@ -172,6 +180,7 @@ private:
         (isInput ? inputs : computed).insert(operand);
       }
 
+    tally("kernels");
     // An order that depends only on the kernel lets equal kernels look equal.
     mlir::IRMapping inner;
     auto fusion = FusionOp::create(

@@ -168,6 +168,7 @@ static void replaceWidened(Value old, Expr exact) {
 
 /// It leaves the old ops unused.
 static void formFusedAttention(const AttentionLayout &layout) {
+  tally("attention ops fused");
   Builder b(layout.attention);
   Values inputs = layout.inputs();
   std::unique_ptr body =

@@ -49,6 +49,9 @@ public:
     std::unique_ptr body =
         buildBlock(b, ValueRange(operands).getTypes(),
                    [&](ValueRange arguments) { return buildBody(arguments); });
+    // Every body has a dot and a yield.
+    tally(body->getOperations().size() > 2 ? "matmuls with an epilogue"
+                                           : "matmuls without an epilogue");
     auto matmul = MatmulOp::create(b, yieldsOf(*body).getTypes(), operands);
     matmul.getRegion().push_back(body.release());
     replaceRoots(matmul);

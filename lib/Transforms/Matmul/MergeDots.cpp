@@ -155,12 +155,15 @@ private:
     if (group.size() < 2)
       return {};
     DotOp first = group[0].dot;
+    int64_t candidates = std::ssize(group);
     llvm::erase_if(group, [&](Member &m) {
       return dtypeOf(m.operand(0)) != dtypeOf(first.getLhs()) ||
              opOrder.areApart(first, m.dot) ||
              !llvm::all_of(m.dot->getOperands(),
                            [&](Value v) { return joiner.canHoist(v, first); });
     });
+    tally("merges refused: an operand comes too late, or has another dtype",
+          candidates - std::ssize(group));
     llvm::sort(group, [&](const Member &a, const Member &b) {
       return rankOf(a) != rankOf(b) ? rankOf(a) < rankOf(b)
                                     : opOrder.isBefore(a.dot, b.dot);
@@ -211,6 +214,12 @@ private:
     return (std::ssize(group) - 1) * (bytes + (isGpu ? LaunchBytes : 0));
   }
 
+  static bool pays(int64_t cost, int64_t gain) {
+    tally("merges refused: joining the operands costs more than it saves",
+          cost >= gain);
+    return cost < gain;
+  }
+
   void mergeShared() {
     for (Group &group : findGroups([](Member &m) -> std::optional<Key> {
            if (!flatten(m.labels.rhs, m.labels.result, m.labels.lhs))
@@ -218,12 +227,13 @@ private:
            return Key(m.operand(0).getAsOpaquePointer(), m.labels.str());
          }))
       if (DotOp first = gather(group);
-          first && costToJoin(operandsOf(group, 1), first, false) <
-                       gainOf(group, bytesOf(group[0].operand(0))))
+          first && pays(costToJoin(operandsOf(group, 1), first, false),
+                        gainOf(group, bytesOf(group[0].operand(0)))))
         widen(group, first);
   }
 
   void widen(const Group &group, DotOp first) {
+    tally("dots merged side by side", std::ssize(group));
     Value others = joiner.join(operandsOf(group, 1), first);
     Builder b(first);
     Expr whole = b.dot(group[0].labels, group[0].operand(0), others);
@@ -309,13 +319,14 @@ private:
                       m.labels.str());
          }))
       if (DotOp first = gather(group);
-          first && costToJoin(operandsOf(group, 0), first, true) +
-                           costToJoin(operandsOf(group, 1), first, true) <
-                       gainOf(group, 2 * bytesOf(first.getResult())))
+          first && pays(costToJoin(operandsOf(group, 0), first, true) +
+                            costToJoin(operandsOf(group, 1), first, true),
+                        gainOf(group, 2 * bytesOf(first.getResult()))))
         deepen(group, first);
   }
 
   void deepen(const Group &group, DotOp first) {
+    tally("dots merged along the depth", std::ssize(group));
     Value lhs = joiner.join(operandsOf(group, 0), first),
           rhs = joiner.join(operandsOf(group, 1), first);
     first.replaceAllUsesWith(
