@@ -101,17 +101,21 @@ static std::map<std::string, Recipe> allPresets() {
             .publishedMesh = {{"data", 1}, {"fsdp", 192}, {"tensor", 1}}}}};
 }
 
+std::vector<std::string> presetNames() {
+  std::vector<std::string> names;
+  for (const auto &[name, recipe] : allPresets())
+    names.push_back(name);
+  return names;
+}
+
 absl::StatusOr<Recipe> preset(const std::string &name) {
   std::map<std::string, Recipe> all = allPresets();
   if (all.contains(name)) {
     all[name].model.precision.roundActivations = true;
     return all[name];
   }
-  return invalidArgument(
-      "there is no model '", name, "'; there are ",
-      absl::StrJoin(all, ", ", [](std::string *out, const auto &entry) {
-        *out += entry.first;
-      }));
+  return invalidArgument("there is no model '", name, "'; there are ",
+                         absl::StrJoin(presetNames(), ", "));
 }
 
 } // namespace weft::models

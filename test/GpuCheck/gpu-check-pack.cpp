@@ -27,5 +27,5 @@ static absl::Status pack(const std::vector<std::string> &arguments) {
 }
 
 int main(int argc, char **argv) {
-  return tools::runTool(argc, argv, "gpu-check-pack FOLDER", 1, pack);
+  return tools::runTool(argc, argv, {"gpu-check-pack FOLDER"}, 1, pack);
 }

@@ -196,5 +196,5 @@ static absl::Status runCases(const std::vector<std::string> &arguments) {
 }
 
 int main(int argc, char **argv) {
-  return tools::runTool(argc, argv, "gpu-check-run cases.txt", 1, runCases);
+  return tools::runTool(argc, argv, {"gpu-check-run cases.txt"}, 1, runCases);
 }

@@ -7,6 +7,7 @@
 #include "absl/strings/cord.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "weft/Support/Status.h"
 
 #include <csignal>
@@ -16,7 +17,7 @@
 
 namespace weft::tools {
 
-static void printHelp(const std::string &usage) {
+static void printHelp(const Help &help) {
   std::map<std::string, std::string> flags;
   for (auto [name, flag] : absl::GetAllFlags())
     if (flag->Filename().find("absl/") == std::string::npos) {
@@ -26,11 +27,22 @@ static void printHelp(const std::string &usage) {
                               ? ""
                               : " (default: " + preset + ")");
     }
-  std::cout << "usage: " << usage << "\n\n";
-  for (const auto &[name, help] : flags)
-    std::cout << absl::StrFormat("  --%-17s %s\n", name, help);
-  std::cout << absl::StrFormat("  --%-17s %s\n", "flagfile",
-                               "a file of flags, one a line");
+  flags["flagfile"] = "a file of flags, one a line";
+  flags["version"] = "print Weft's version";
+  auto print = [](const std::string &name, const std::string &text) {
+    std::cout << absl::StrFormat("  --%-18s %s\n", name, text);
+  };
+  std::cout << "usage: " << help.usage << "\n";
+  for (const Help::Group &group : help.groups) {
+    std::cout << "\n" << group.title << ":\n";
+    for (absl::string_view name : absl::StrSplit(group.flags, ' '))
+      if (auto flag = flags.extract(std::string(name)))
+        print(flag.key(), flag.mapped());
+  }
+  std::cout << (help.groups.empty() ? "\n" : "\nOthers:\n");
+  for (const auto &[name, text] : flags)
+    print(name, text);
+  std::cout << (help.examples.empty() ? "" : "\n") << help.examples;
 }
 
 static Arguments &arguments() {
@@ -75,11 +87,11 @@ static absl::StatusOr<std::vector<std::string>> parseFlags(int argc,
 }
 
 int runTool(
-    int argc, char **argv, const std::string &usage, size_t positional,
+    int argc, char **argv, const Help &help, size_t positional,
     const std::function<absl::Status(const std::vector<std::string> &)> &body) {
   for (std::string_view text : absl::MakeSpan(argv, argc).subspan(1)) {
     if (text == "--help" || text == "-h") {
-      printHelp(usage);
+      printHelp(help);
       return 0;
     }
     if (text == "--version") {
@@ -98,11 +110,11 @@ int runTool(
     rest = invalidArgument("did not expect '", (*rest)[positional],
                            "'\n  help: put a pattern, or a value with spaces, "
                            "in quotes\nusage: ",
-                           usage);
+                           help.usage);
   absl::Status status = !rest.ok() ? rest.status()
                         : rest->size() == positional
                             ? body(*rest)
-                            : invalidArgument("usage: ", usage);
+                            : invalidArgument("usage: ", help.usage);
   return printed(status).ok() ? 0 : 1;
 }
 

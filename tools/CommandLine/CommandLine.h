@@ -12,10 +12,24 @@
 
 namespace weft::tools {
 
+struct Help {
+  struct Group {
+    std::string title;
+    /// Their names, with spaces between.
+    std::string flags;
+  };
+
+  std::string usage;
+  /// Flags that are in no group come last.
+  std::vector<Group> groups;
+  /// Follows the flags.
+  std::string examples;
+};
+
 /// Parses the flags, in which - and _ are the same, and calls `body` with the
 /// `positional` other arguments. Prints its error, and returns the exit status.
 int runTool(
-    int argc, char **argv, const std::string &usage, size_t positional,
+    int argc, char **argv, const Help &help, size_t positional,
     const std::function<absl::Status(const std::vector<std::string> &)> &body);
 
 /// Prints the error now, rather than when `body` returns it. Closing devices

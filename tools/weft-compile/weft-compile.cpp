@@ -146,6 +146,12 @@ static absl::Status compileFile(const std::vector<std::string> &arguments) {
 
 int main(int argc, char **argv) {
   tools::exitOnLlvmFailures();
-  return tools::runTool(argc, argv, "weft-compile PROGRAM.mlir -o PROGRAM.weft",
-                        1, compileFile);
+  return tools::runTool(
+      argc, argv,
+      {"weft-compile PROGRAM.mlir -o PROGRAM.weft",
+       {{"Outputs", "o report topology"},
+        {"Code",
+         "target instruction-set uneven loss-chunk deterministic tf32 cache"},
+        {"Seeing inside", "dump-ir pass-statistics"}}},
+      1, compileFile);
 }

@@ -53,6 +53,6 @@ static absl::Status runFile(const std::vector<std::string> &arguments) {
 
 int main(int argc, char **argv) {
   return tools::runTool(argc, argv,
-                        "weft-run PROGRAM.weft --inputs=FILE --outputs=FILE", 1,
-                        runFile);
+                        {"weft-run PROGRAM.weft --inputs=FILE --outputs=FILE"},
+                        1, runFile);
 }

@@ -116,6 +116,35 @@ namespace weft::tools {
 using absl::GetFlag;
 using models::Recipe;
 
+Help trainingHelp() {
+  return {"weft-train --model=gpt-mini --data=FILE --mesh=data=2,tensor=2",
+          {{"Model",
+            "model init-from layers width heads kv-heads mlp vocab dropout"},
+           {"Data", "data batch seq steps seed"},
+           {"Optimizer", "optimizer lr warmup weight-decay clip update-every"},
+           {"Precision", "dtype param-dtype reduction-dtype round-activations "
+                         "round-partial-sums tf32"},
+           {"Parallelism", "mesh uneven shard-optimizer schedule chunks"},
+           {"Saving memory", "microbatches remat loss-chunk"},
+           {"Outputs", "metrics eval-every eval-batches sample export "
+                       "checkpoint-dir checkpoint-every checkpoint-keep"},
+           {"Planning", "dry-run topology report layouts exhaustive"},
+           {"Devices", "target threads matmul attention cuda-graphs "
+                       "deterministic timeout cache kernel-cache"},
+           {"Debugging", "verify check-finite profile emit-ir"}},
+          absl::StrCat("Presets:\n  ",
+                       absl::StrJoin(models::presetNames(), " "), R"(
+
+Examples:
+  Train a small GPT on four CPU devices, and resume it if it is stopped:
+    weft-train --data=book.txt --mesh=data=2,tensor=2 --checkpoint-dir=run
+  Fine-tune a Hugging Face model:
+    weft-train --init-from=gpt2 --data=book.npy --export=tuned
+  Find a layout for 64 GPUs, without them:
+    weft-train --model=llama3-8b --mesh=auto --topology=h100-64 --dry-run
+)")};
+}
+
 /// Sets `value` to the choice that the flag names, if it is given.
 template <class T>
 static absl::Status choose(T &value, const absl::Flag<std::string> &flag,

@@ -3,6 +3,7 @@
 #ifndef WEFT_TOOLS_WEFT_TRAIN_FLAGS_H
 #define WEFT_TOOLS_WEFT_TRAIN_FLAGS_H
 
+#include "CommandLine.h"
 #include "weft/Models/Layouts.h"
 #include "weft/Models/Pretrained.h"
 #include "weft/Models/Trainer.h"
@@ -44,6 +45,8 @@ absl::StatusOr<TrainSettings> readFlags();
 
 /// The flags that ask for it.
 std::string flagsFor(const ParallelConfig &layout);
+
+Help trainingHelp();
 
 } // namespace weft::tools
 

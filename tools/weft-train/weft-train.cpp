@@ -184,8 +184,5 @@ static absl::Status start(const std::vector<std::string> &) {
 
 int main(int argc, char **argv) {
   tools::exitOnLlvmFailures();
-  return tools::runTool(
-      argc, argv,
-      "weft-train --model=gpt-mini --data=FILE --mesh=data=2,tensor=2", 0,
-      start);
+  return tools::runTool(argc, argv, tools::trainingHelp(), 0, start);
 }

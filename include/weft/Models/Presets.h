@@ -35,6 +35,7 @@ struct Recipe {
 };
 
 absl::StatusOr<Recipe> preset(const std::string &name);
+std::vector<std::string> presetNames();
 
 } // namespace weft::models
 

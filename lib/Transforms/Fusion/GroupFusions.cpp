@@ -61,6 +61,7 @@ static void collectUsers(Value value, SmallVector<Operation *> &users) {
 
 /// Moves the members into a new group before `point`.
 static void buildGroup(ArrayRef<Operation *> members, Operation *point) {
+  tally("kernels that share a launch", std::ssize(members));
   llvm::SetVector<Value> inputs;
   Values results;
   for (Operation *member : members) {
