@@ -36,7 +36,9 @@ static absl::Status run(const std::string &from, const std::string &data,
                    const TokenBatch &batch) {
     auto [loss, grads] = valueAndGrad([&](const Gpt2 &own) {
       Tensor logits = treeMerge(own, frozen).logits(Forward(config), batch);
-      return mean(nn::crossEntropy(logits, batch.targets));
+      // A negative target is masked, and does not count.
+      return sum(nn::crossEntropy(logits, batch.targets)) /
+             sum(batch.targets >= 0);
     })(state.params);
     return std::pair(adamw.apply(state, grads), loss);
   };

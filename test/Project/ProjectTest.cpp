@@ -80,7 +80,8 @@ TEST(Project, EachPassHasALitTest) {
   std::string definitions;
   for (const fs::path &file : filesIn("include/weft/Transforms", R"(\.td)"))
     definitions += must(readFile(file));
-  std::vector flags = capturesOf(R"re(: Weft_Pass<"([a-z-]+)">)re", definitions);
+  std::vector flags =
+      capturesOf(R"re(: Weft_Pass<"([a-z-]+)">)re", definitions);
   EXPECT_FALSE(flags.empty());
   std::vector<std::string> tested;
   for (const fs::path &file : filesIn("test/Transforms", R"(\.mlir)"))

@@ -1,0 +1,41 @@
+site_name: Weft
+docs_dir: ../../build/site-pages
+site_dir: ../../build/site
+use_directory_urls: false
+theme:
+  name: readthedocs
+  highlightjs: false
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - README.md
+  - Learn:
+      - docs/tutorial.md
+      - docs/guide.md
+      - docs/names.md
+  - Use:
+      - docs/training.md
+      - docs/sharding.md
+      - docs/pipelines.md
+      - docs/planning.md
+      - docs/processes.md
+      - docs/gpu.md
+      - docs/checkpoints.md
+      - docs/fine-tuning.md
+      - docs/jax.md
+      - docs/errors.md
+  - Look up:
+      - C++ API: reference/api/namespaceweft.html
+      - docs/tools.md
+      - docs/compatibility.md
+      - docs/benchmarks.md
+  - Contribute:
+      - docs/architecture.md
+      - docs/one-matmul.md
+      - docs/rationale.md
+      - docs/fusion.md
+      - Ops: reference/Ops.md
+      - Passes: reference/Passes.md
