@@ -14,6 +14,7 @@ nav:
   - README.md
   - Learn:
       - docs/tutorial.md
+      - docs/examples/starter/README.md
       - docs/guide.md
       - docs/names.md
   - Use:
