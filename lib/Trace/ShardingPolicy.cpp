@@ -179,8 +179,7 @@ void ShardingPolicy::reportUnusedRules(bool hasGradient) {
   auto isMistake = [&](StringRef spare) {
     return hasGradient || llvm::none_of(tracer.logicalAxes, hasRule) ||
            llvm::any_of(tracer.logicalAxes, [&](const std::string &name) {
-             return !hasRule(name) &&
-                    spare.edit_distance_insensitive(name) <= MostTypos;
+             return spare.edit_distance_insensitive(name) <= MostTypos;
            });
   };
   for (const LogicalRule &rule : options.rules)

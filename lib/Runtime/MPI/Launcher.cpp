@@ -46,9 +46,10 @@ std::optional<Diagnostic> checkCoreBinding() {
   constexpr int OneCore = 2;
   std::optional seat = mpi::launchedLocalRank();
   cpu_set_t cores;
-  // Those who chose a binding know of it.
+  // Without a binding, the cores were limited by something else.
+  const char *policy = std::getenv("OMPI_MCA_hwloc_base_binding_policy");
   if (!seat || std::getenv("SLURM_CPUS_PER_TASK") ||
-      std::getenv("OMPI_MCA_hwloc_base_binding_policy") ||
+      (policy && std::string_view(policy) == "none") ||
       sched_getaffinity(0, sizeof cores, &cores) != 0)
     return std::nullopt;
   int allowed = CPU_COUNT(&cores),
