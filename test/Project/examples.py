@@ -30,7 +30,9 @@ def sections(path, heading):
 
 def weft_opt(text, *flags):
     command = ["weft-opt", "--mlir-print-local-scope", *flags]
-    return subprocess.run(command, input=text, capture_output=True, text=True)
+    return subprocess.run(
+        command, input=text, capture_output=True, text=True, check=False
+    )
 
 
 def squeeze(text):
