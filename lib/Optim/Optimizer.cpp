@@ -71,9 +71,11 @@ static Updates::Leaf leafFor(const std::string &path, const Tensor &param,
 static Tensor roundAtRandom(const Tensor &exact, DType dtype,
                             const Tensor &key) {
   Tensor nearest = exact.astype(dtype), near = nearest.astype(exact.dtype()),
-         bits = bitcast(nearest, DType::U16),
+         bits = bitcast(nearest, DType::U16);
+  // An exact value is its own neighbour: one step down from zero is a NaN.
+  Tensor inward = where(abs(exact) < abs(near), bits - 1, bits),
          other =
-             bitcast(where(abs(exact) > abs(near), bits + 1, bits - 1), dtype);
+             bitcast(where(abs(exact) > abs(near), bits + 1, inward), dtype);
   Tensor gap = abs(other.astype(exact.dtype()) - near);
   return where(randomUniform(key, exact.shape()) * gap < abs(exact - near),
                other, nearest);

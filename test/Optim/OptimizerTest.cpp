@@ -277,5 +277,15 @@ TEST(Optimizer, Schedules) {
                 1, 1);
 }
 
+TEST(Optimizer, RoundingAZeroMakesNoNaN) {
+  auto step = [] {
+    Sgd sgd({.learningRate = 1.0});
+    Tensor weights = zeros({2}, DType::BF16);
+    return sgd.apply(sgd.init(weights), weights).params;
+  };
+  EXPECT_THAT(valuesOf(must(jit(step, {.checkFinite = true})())),
+              ElementsAre(0, 0));
+}
+
 } // namespace
 } // namespace weft::test
