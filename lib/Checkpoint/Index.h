@@ -29,7 +29,7 @@ struct Index {
     /// It is cut into blocks of this shape, less what is past its end.
     Shape block;
 
-    /// Those that hold part of `box`.
+    /// The blocks that hold part of `box`.
     std::vector<Box> blocksIn(const Box &box) const;
     int64_t blockCount() const;
   };

@@ -18,7 +18,7 @@ struct WeightView {
   /// One, or one for each index of a stack's first dimension.
   std::vector<std::string> names;
   bool isStack = false;
-  /// Of each of those tensors.
+  /// The shape of each of those tensors.
   Shape stored;
   /// Of the part of the leaf that one of them holds, and where its elements are
   /// there.

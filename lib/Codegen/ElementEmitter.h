@@ -96,7 +96,7 @@ private:
   Value address(Value pointer, Type element, Value offset);
   /// Touches no memory in a lane whose guard is false.
   Value loadGuarded(Value pointer, DType dtype, mlir::AffineExpr offset);
-  /// Of a vector that starts at the element `start`.
+  /// The alignment of a vector that starts at the element `start`.
   uint32_t alignmentAt(Value pointer, DType dtype,
                        mlir::AffineExpr start) const;
 

@@ -33,7 +33,7 @@ bool reducesRows(ReduceOp op);
 Value combineLanes(ScalarBuilder &b, Value vector, Combiner combiner,
                    DType dtype);
 
-/// Those that kernels are built from.
+/// Loads the dialects that kernels are built from.
 void loadKernelDialects(MLIRContext *context);
 
 /// Null on failure. `patterns` are the target's own, if it has any.

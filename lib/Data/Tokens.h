@@ -38,7 +38,7 @@ public:
 private:
   void add(TokenFile file);
 
-  /// Of each file, and then the end.
+  /// The first token of each file, and then the end.
   std::vector<int64_t> starts = {0};
 };
 

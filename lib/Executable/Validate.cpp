@@ -406,7 +406,7 @@ private:
   std::vector<int64_t> inputs, outputs;
   /// A send or receive must be a task of its own.
   bool mayExchange = false;
-  /// Of the loops around the step at hand.
+  /// The lengths of the loops around the step at hand.
   std::vector<int64_t> rounds;
 };
 

@@ -107,7 +107,7 @@ namespace {
 /// The devices of a group that one switch, or the torus, joins.
 struct Tier {
   int64_t devices = 1, longestRing = 0;
-  /// Of all the group's links there, and of the slowest.
+  /// The bandwidth of all the group's links there, and of the slowest.
   double bandwidth = 0, slowest = 0;
 };
 } // namespace

@@ -21,7 +21,7 @@ struct Family {
   /// Between GPUs of different nodes, or TPUs of different pods.
   double network = 0;
   int torusRank = 0;
-  /// Of the largest slice.
+  /// The chips in the largest slice.
   int64_t podChips = 0;
   /// How many a name counts for each chip, and how many of those are devices.
   int counted = 1, devices = 1;

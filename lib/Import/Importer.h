@@ -36,7 +36,7 @@ public:
   ModuleOp source;
   mlir::SymbolTable symbols;
   Mesh mesh;
-  /// Those of the enclosing per-device regions.
+  /// The axes of the enclosing per-device regions.
   std::vector<std::string> deviceAxes;
   bool hasFailed = false;
 

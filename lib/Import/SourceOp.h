@@ -74,7 +74,7 @@ public:
   Operation *op;
   Builder &b;
   SmallVector<Expr> x;
-  /// Of the first result.
+  /// The type of the first result.
   TensorType type;
 };
 

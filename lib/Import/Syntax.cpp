@@ -129,7 +129,7 @@ static ParseResult parseUsual(OpAsmParser &p, OperationState &op) {
                  parseTypes(p, op, operands));
 }
 
-/// Those that may have no operands, and then have no types.
+/// Parses the ops that may have no operands, and then have no types.
 static ParseResult parseList(OpAsmParser &p, OperationState &op) {
   Operands operands;
   return failure(

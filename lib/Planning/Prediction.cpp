@@ -112,7 +112,7 @@ static bool shareMemory(const std::vector<BufferRef> &some,
 }
 
 namespace {
-/// Of all the runs of some steps.
+/// The costs of all the runs of some steps.
 struct Costs {
   double seconds = 0, compute = 0, collectives = 0, flops = 0;
 };

@@ -19,7 +19,7 @@ public:
   /// The next of `steps` that does any work, or -1 at the end of the task.
   absl::StatusOr<int64_t> advance(const std::vector<Step> &steps, Reader read);
 
-  /// Of the loops that are running, outermost first.
+  /// The counters of the loops that are running, outermost first.
   const std::vector<int64_t> &counters() const { return loops; }
 
 private:

@@ -7,7 +7,7 @@
 
 namespace weft::detail {
 
-/// Of one step, on the fullest device.
+/// The cost of one step, on the fullest device.
 struct Cost {
   double seconds = 0, bytes = 0;
 };
@@ -32,9 +32,10 @@ struct CostEstimate {
   bool remat = false;
   /// In all, and of the work that each microbatch has a part of.
   double seconds = 0, batchSeconds = 0;
-  /// Of the arguments and results, and of the temporaries.
+  /// The bytes of the arguments and results, and of the temporaries.
   double heldBytes = 0, arenaBytes = 0;
-  /// Of one microbatch: at most, and what the layers keep for their gradients.
+  /// One microbatch's activations: at most, and what the layers keep for their
+  /// gradients.
   double activationBytes = 0, keptBytes = 0;
 };
 

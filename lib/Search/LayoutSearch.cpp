@@ -35,7 +35,7 @@ struct Candidate : Arrangement {
   Basis basis = Basis::Others;
   /// A lower bound, until the whole plan is made.
   Cost cost;
-  /// Of its deepest copy so far.
+  /// The estimate from its deepest copy so far.
   CostEstimate estimate;
   /// Only while it might be listed.
   std::shared_ptr<const Plan> plan;
@@ -172,7 +172,8 @@ void Search::work(std::vector<Job> &jobs) const {
   serve();
 }
 
-/// Those that may fit by time, and then the others by how far they miss.
+/// Lists the candidates that may fit by time, and then the others by how far
+/// they miss.
 Candidates Search::inOrder() {
   // Times are rounded, so that sums in another order still tie.
   std::vector<std::tuple<double, float, size_t, Candidate *>> keys;

@@ -18,8 +18,8 @@ struct Arrangement {
   absl::Status refusal;
 };
 
-/// Those of one mesh are neighbours: first without remat, and by rising
-/// microbatches. Meshes with larger early axes come first.
+/// The candidates of one mesh are neighbours: first without remat, and by
+/// rising microbatches. Meshes with larger early axes come first.
 absl::StatusOr<std::vector<Arrangement>>
 listLayouts(const JitOptions &options, const SearchOptions &search);
 

@@ -23,7 +23,7 @@ struct detail::Specialization {
   std::shared_ptr<const LoadedExecutable> loaded;
   /// For each step, the time of all calls, and the routine that ran.
   std::vector<std::pair<double, int64_t>> stepTotals;
-  /// Of the latest calls.
+  /// The step times of the latest calls.
   std::deque<std::vector<StepTime>> timeline;
   size_t timelineSteps = 0;
   /// Set by the first call.

@@ -20,7 +20,7 @@ struct TracedProgram {
   /// For each argument, the stages that it was on. A function that takes a
   /// gradient chooses its own stages, and has none of these.
   std::vector<StageMap> pins;
-  /// Those of tracing, which nobody has been given yet.
+  /// The warnings of tracing, which nobody has been given yet.
   std::vector<Diagnostic> warnings;
 };
 

@@ -14,10 +14,11 @@ public:
   /// `topology` is a name or JSON. Empty stands for CPUs.
   static FailureOr<OpCosts> on(const std::string &topology, Location location);
 
-  /// Of each of the block's ops, given that cheap values are never stored.
+  /// The time of each of the block's ops, given that cheap values are never
+  /// stored.
   DenseMap<Operation *, double> secondsIn(mlir::Block &block) const;
 
-  /// Of one more copy of the op, fused into its user.
+  /// The time of one more copy of the op, fused into its user.
   double secondsToRepeat(Operation *op) const { return secondsOf(op, false); }
 
   /// Between stages, which lie on the slowest links.

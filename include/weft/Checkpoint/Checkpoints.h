@@ -56,7 +56,7 @@ public:
   /// Whether this process knows that it has. It neither waits nor communicates.
   bool hasFailed() const;
 
-  /// Those that are kept, rising.
+  /// The steps that are kept, in rising order.
   absl::StatusOr<std::vector<int64_t>> steps() const;
 
   /// `like` may be abstract, and must have the paths and types that were saved.

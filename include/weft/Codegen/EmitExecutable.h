@@ -26,7 +26,7 @@ struct CodeOptions {
 
 /// Says what this machine lacks to generate code for GPUs, if anything.
 absl::Status checkGpuToolchain();
-/// Of the toolchain, once that has been checked.
+/// The toolchain's version, once that has been checked.
 int gpuToolchainVersion();
 
 /// The module must have been through --weft-lower for the same target.

@@ -42,7 +42,7 @@ llvm::SetVector<Value> capturesOf(Operation *op);
 /// Its operands and captures.
 llvm::SetVector<Value> inputsOf(Operation *op);
 
-/// Of a loop body's yields, those that the `wanted` ones depend on through any
+/// The yields of a loop's body that the `wanted` ones depend on through any
 /// number of rounds. `live` receives every value that they depend on.
 llvm::SmallBitVector liveYields(mlir::Block &body, size_t carries,
                                 llvm::SmallBitVector wanted,

@@ -33,7 +33,7 @@ struct Locality {
   const Mesh &mesh;
   const FactorRule &rule;
   const FactorAxes &axes;
-  /// Of the whole tensors.
+  /// The operands' global shapes.
   ArrayRef<Shape> operandShapes;
 
   /// Whether elements move along the factor, and it is split.

@@ -26,7 +26,7 @@ public:
   struct ColumnSum {
     /// Its result has a row for each block. It may have any combiner.
     ReduceOp op;
-    /// Of the plan's shape.
+    /// The terms have the plan's shape.
     Value terms;
   };
 

@@ -53,7 +53,7 @@ Pipelining pipelineOf(Operation *op);
 /// A schedule table grows with the number of stages, so they share one.
 class ScheduleTables {
 public:
-  /// That of a stage's microbatch loop.
+  /// The table of a stage's microbatch loop.
   const ScheduleTable &of(ScanOp loop);
 
 private:

@@ -59,8 +59,7 @@ struct Port {
     std::vector<int64_t> sizes = buffersOn(stage);
     return std::accumulate(sizes.begin(), sizes.end(), int64_t(0));
   }
-  /// Of all its parts.
-
+  /// The bytes on one device, summed over the stages that hold it.
   int64_t localBytes() const {
     return sharding.localShape(type.shape).elements() * byteWidth(type.dtype);
   }
@@ -75,7 +74,7 @@ struct Alias {
 
 /// A stretch of the arena, and the steps between which it is in use.
 struct Temporary {
-  /// Of the first value that it holds, on one device.
+  /// The type of the first value that it holds, on one device.
   TensorType type;
   int64_t firstStep = 0, lastStep = 0;
   /// Whether it grows with the batch.
@@ -98,7 +97,7 @@ using Turn = ScheduleTask;
 
 /// Devices that run the same steps, each on buffers of its own.
 struct Stage {
-  /// Its own among the executable's steps.
+  /// The stage's range of `Executable::steps`.
   int64_t firstStep = 0, endStep = 0;
   std::vector<ScheduleTask> turns;
   std::vector<Alias> aliases;
@@ -139,7 +138,8 @@ struct Executable {
   /// For reports only.
   std::vector<Port> namedValues;
   std::vector<Temporary> temporaries;
-  /// Those of partitioning and lowering, for a cached executable to repeat.
+  /// The warnings of partitioning and lowering, for a cached executable to
+  /// repeat.
   std::vector<Diagnostic> warnings;
 
   int stageOf(int64_t device) const {

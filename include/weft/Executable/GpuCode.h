@@ -70,7 +70,7 @@ struct GpuPlan {
   /// The first is the default. A second is a rival to time it against or, if it
   /// is plain, to check it against.
   std::vector<GpuRoutine> routines;
-  /// Of each buffer.
+  /// The dtype of each buffer.
   std::vector<DType> dtypes;
   /// The buffers that every routine fills alike. Other results are scratch.
   std::vector<int> answers;

@@ -35,7 +35,7 @@ struct BufferRef {
 /// Runs generated code on the operands followed by the results. Its results
 /// may share memory with its operands.
 struct KernelStep {
-  /// Among the HostCode's.
+  /// An index into `HostCode::kernels`.
   int kernel = 0;
 };
 
@@ -99,7 +99,7 @@ struct AttentionStep {
 
   /// Where a tensor lies in a buffer that it shares with others, in elements.
   struct Columns {
-    /// Of its first head, within a token's row.
+    /// The offset of its first head, within a token's row.
     int64_t first = 0;
     /// From one token's row to the next; 0 if the tensor is dense.
     int64_t pitch = 0;
@@ -189,7 +189,7 @@ struct Step {
       work;
   std::vector<BufferRef> operands, results;
   SourceLocation location;
-  /// Among the GpuCode's, if the step launches kernels on a GPU.
+  /// An index into `GpuCode::plans`, if the step launches kernels on a GPU.
   int plan = -1;
 };
 

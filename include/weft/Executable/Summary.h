@@ -13,7 +13,7 @@ struct Summary {
   int64_t peakBytes = 0;
   /// The temporaries alone.
   int64_t arenaBytes = 0;
-  /// Of those, the ones that grow with the batch: not gradients or gathered
+  /// The temporaries that grow with the batch: not gradients or gathered
   /// weights.
   int64_t activationBytes = 0;
   /// What goes to other stages, and what collectives send if they run as rings.

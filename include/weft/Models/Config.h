@@ -22,7 +22,8 @@ struct ModelConfig {
   int64_t context = 64;
   /// GPT-2 only: whether linear layers and norms have biases.
   bool biases = false;
-  /// Of the embeddings, the attention weights, and what each block adds.
+  /// The rate for the embeddings, the attention weights, and what each block
+  /// adds.
   double dropout = 0;
   Precision precision;
   /// Whether each layer is computed again for its gradient.
@@ -35,7 +36,7 @@ struct ModelConfig {
   /// Llama only.
   nn::RotaryScaling rotaryScaling;
   bool tiedHead = false;
-  /// Of GPT-Neo's local layers.
+  /// The window of GPT-Neo's local layers.
   int64_t window = 256;
   /// In Llama, lookups of this token give its row no gradient. T5's decoder
   /// reads it in place of a masked target.
@@ -90,7 +91,8 @@ public:
       : config(config), decoding(&decoding) {}
 
   bool isDecoding() const { return decoding != nullptr; }
-  /// Of the tokens of `x`, [batch, length, ...]: [length] or [batch, length].
+  /// The positions of the tokens of `x`, [batch, length, ...]: [length] or
+  /// [batch, length].
   Tensor positionsOf(const Tensor &x) const;
   /// Their rows of a learned table.
   Tensor lookUpPositions(const nn::Embedding &table, const Tensor &x) const;

@@ -20,7 +20,7 @@ struct Recipe {
   double learningRate = 1e-3;
   int64_t warmup = 100, steps = 2000;
   Method method = Method::AdamW;
-  /// Of the weight matrices and tables, under AdamW.
+  /// The decay of the weight matrices and tables, under AdamW.
   double weightDecay = 0.1;
   /// The largest norm of the gradients; 0 leaves them as they are.
   double clip = 1;

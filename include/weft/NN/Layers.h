@@ -10,7 +10,7 @@
 namespace weft::nn {
 
 struct LinearOptions {
-  /// Of the weight: the input's dimensions, and then the output's.
+  /// The weight's logical axes: the input's dimensions, and then the output's.
   std::vector<std::string> names;
   bool bias = true;
   Initializer initializer = lecunNormal();

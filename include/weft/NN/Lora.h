@@ -9,7 +9,8 @@
 namespace weft::nn {
 
 struct LoraOptions {
-  /// Of the layers' paths, such as "*.attention.query". Each must match one.
+  /// Patterns for the layers' paths, such as "*.attention.query". Each must
+  /// match one.
   std::vector<std::string> patterns;
   int64_t rank = 8;
   /// The adapter's product is scaled by alpha / rank.

@@ -12,7 +12,7 @@ struct MultiHeadOptions {
   int64_t heads = 1;
   /// By default as many as `heads`, and width / heads.
   int64_t keyHeads = 0, headSize = 0;
-  /// Of the queries, keys and values; and of the output.
+  /// Whether queries, keys and values have biases, and whether the output does.
   bool bias = false, outputBias = false;
   Initializer initializer = lecunNormal(), outputInitializer = lecunNormal();
   DType dtype = DType::F32;

@@ -47,7 +47,7 @@ struct Plan {
     int64_t count = 0, bytesSent = 0;
     double seconds = 0;
   };
-  /// Those that send the most come first.
+  /// The collectives that send the most come first.
   std::vector<Collective> collectives;
 
   struct StageLoad {

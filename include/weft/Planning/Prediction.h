@@ -1,9 +1,9 @@
 // The cost model: how long an executable's steps would take on a topology.
 //
-// A step takes as long as its arithmetic or its memory traffic, whichever is
-// slower at the chip's rates. Collectives run one at a time beside the other
-// steps, which wait for them only where they share a buffer. The stages of a
-// pipeline wait for each other at every message.
+// It is a roofline model: a step takes as long as its arithmetic or its memory
+// traffic, whichever is slower at the chip's rates. Collectives run one at a
+// time beside the other steps, which wait for them only where they share a
+// buffer. The stages of a pipeline wait for each other at every message.
 
 #ifndef WEFT_PLANNING_PREDICTION_H
 #define WEFT_PLANNING_PREDICTION_H
@@ -16,11 +16,12 @@ namespace weft {
 struct Prediction {
   Topology topology;
   DeviceAssignment wiring;
-  /// Of one run: in all, and the busiest stage's without any waits.
+  /// The time of one run: in all, and the busiest stage's without any waits.
   double seconds = 0, computeSeconds = 0;
-  /// Of that stage's collectives, whether or not they are waited for.
+  /// The time of that stage's collectives, whether or not they are waited for.
   double collectiveSeconds = 0;
-  /// Of matmuls and attention on the mean device, those done again included.
+  /// The operations of matmuls and attention on the mean device, those done
+  /// again included.
   double flops = 0;
   /// What each step takes each time that it runs.
   std::vector<double> stepSeconds;

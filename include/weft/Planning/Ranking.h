@@ -30,7 +30,7 @@ std::string toString(const ParallelConfig &layout);
 struct Ranking {
   struct Entry {
     ParallelConfig layout;
-    /// Of the whole step. It has a prediction, and it fits.
+    /// The plan of the whole step. It has a prediction, and it fits.
     Plan plan;
     /// Why it has this place.
     std::string reason;

@@ -9,7 +9,7 @@ namespace weft {
 
 /// A few lines: whether it fits, what it holds and sends, and its time.
 std::string briefReport(const Plan &plan);
-/// Those, and every collective, tensor and step.
+/// The brief report, and every collective, tensor and step.
 std::string textReport(const Plan &plan);
 std::string jsonReport(const Plan &plan);
 /// One page that needs no other file.

@@ -17,7 +17,7 @@ struct DeviceShard {
   int64_t device = 0;
   /// The global indices held, which start at the origin of the buffer.
   Box box;
-  /// Of the buffer, padding included.
+  /// The buffer's shape, padding included.
   Shape shape;
   std::shared_ptr<Buffer> buffer;
 };

@@ -42,7 +42,7 @@ public:
 
   virtual int rank() { return 0; }
   virtual int count() { return 1; }
-  /// Among the processes on this machine.
+  /// A process's place among those on its machine.
   struct LocalRank {
     int index = 0, count = 1;
   };

@@ -74,7 +74,6 @@ public:
                                           const Box &box);
 
   /// Refuses an executable that the processes do not all have.
-
   absl::StatusOr<std::shared_ptr<const LoadedExecutable>>
   load(std::shared_ptr<const Executable> executable);
 

@@ -22,7 +22,7 @@ struct SplitDim {
 };
 
 /// The device at position p wants `width` elements from offset + p * step on.
-/// Those that the dimension does not have are left out.
+/// Elements that the dimension does not have are left out.
 struct Window {
   int64_t offset, step, width;
 

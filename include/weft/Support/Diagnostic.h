@@ -40,7 +40,8 @@ struct Diagnostic {
   std::string message;
   std::vector<Note> notes;
   std::vector<std::string> help;
-  /// Of every tensor that a check found at fault. The message lists only a few.
+  /// The path of every tensor that a check found at fault. The message lists
+  /// only a few.
   std::vector<std::string> paths;
 };
 

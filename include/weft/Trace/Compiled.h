@@ -32,7 +32,7 @@ public:
 
   struct ProfileEntry {
     std::string description;
-    /// Of the first step with this description.
+    /// The line of the first step with this description.
     SourceLocation location;
     int64_t steps = 0;
     double seconds = 0;

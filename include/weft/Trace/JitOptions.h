@@ -89,7 +89,7 @@ struct JitOptions {
   /// arguments, and fails at the first op where any device differs by more than
   /// rounding. That needs memory for the result of every sum in the step.
   bool verify = false;
-  /// Of the function in IR and reports.
+  /// The function's name in IR and reports.
   std::string name = "main";
   Context context;
   Engine engine = Engine::Compiled;

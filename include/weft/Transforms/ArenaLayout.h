@@ -1,4 +1,4 @@
-// Packs buffers whose lives are known into one block of memory.
+// Packs buffers whose liveness is known into one block of memory.
 
 #ifndef WEFT_TRANSFORMS_ARENALAYOUT_H
 #define WEFT_TRANSFORMS_ARENALAYOUT_H
@@ -21,8 +21,9 @@ struct ArenaLayout {
   int64_t bytes = 0;
 };
 
-/// Places the largest first, each at the lowest aligned offset that is free
-/// throughout its life.
+/// Uses first-fit decreasing, a greedy heuristic that may leave gaps. It places
+/// the largest first, each at the lowest aligned offset that is free throughout
+/// its life.
 ArenaLayout layOutArena(absl::Span<const Lifetime> buffers);
 
 /// What the buffers that are in use at the same step add up to, at most.

@@ -68,7 +68,7 @@ public:
 /// Members of a group that share their code.
 struct Kind {
   FusionOp fusion;
-  /// Of one member's buffers.
+  /// The alignments of one member's buffers.
   SmallVector<int64_t> alignments;
   int64_t members = 0;
   /// The positions among the step's buffers, for each member in turn.

@@ -33,7 +33,8 @@ namespace {
 struct Turn {
   /// Whether the row reaches that far. If not, this is its last vector.
   Value isInside;
-  /// Among the row's elements, and in the plan's dimensions after the rows.
+  /// The position among the row's elements, and in the plan's dimensions after
+  /// the rows.
   mlir::AffineExpr position;
   Index index;
 };

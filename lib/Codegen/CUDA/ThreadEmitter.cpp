@@ -84,7 +84,7 @@ private:
   Value isActive;
   /// How many leading dimensions a unit fixes.
   int fixed = 0;
-  /// Of the index being visited.
+  /// The lanes of the index being visited.
   int64_t lanes = 1;
 };
 

@@ -57,10 +57,11 @@ public:
   int sharedBytes = 0;
 
 private:
-  /// Among the lanes whose numbers differ in the bits from `low` up to `high`.
+  /// Combines the lanes whose numbers differ in the bits from `low` up to
+  /// `high`.
   Value combineLanes(Value value, int64_t low, int64_t high, Combiner combiner,
                      DType dtype);
-  /// Of what `count` threads, `step` apart from `first` on, have put.
+  /// Combines what `count` threads, `step` apart from `first` on, have put.
   Value combinePut(Type type, Value first, int64_t step, int64_t count,
                    Combiner combiner, DType dtype);
   Value address(Array array, Value position, int64_t word);

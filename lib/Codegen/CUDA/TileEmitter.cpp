@@ -102,7 +102,7 @@ private:
   Frame &frame;
   ScalarBuilder &b;
   ArrayRef<TransposeOp> transposes;
-  /// That of the transposes, and its two dimensions that are tiled.
+  /// The shape of the transposes, and its two dimensions that are tiled.
   const Shape shape;
   const int read, written;
   ThreadGroup *threadGroup = nullptr;

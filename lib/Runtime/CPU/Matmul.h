@@ -54,7 +54,7 @@ public:
   };
 
   const MatmulStep &step;
-  /// Of the largest piece.
+  /// The size of the largest piece.
   int64_t height = 0, width = 0;
   /// How much of the right operand can stay in a core's own cache.
   int64_t stripBytes;

@@ -66,7 +66,7 @@ private:
   Processes &processes;
   uint64_t topic;
   Staging &staging;
-  /// Those with an end here, in an order that both ends know.
+  /// The routes with an end here, in an order that both ends know.
   std::vector<Route> routes;
   /// For each local device, what arrived from each position.
   std::vector<std::vector<const std::byte *>> inbox;

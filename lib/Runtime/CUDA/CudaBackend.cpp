@@ -384,7 +384,7 @@ private:
   /// By plan.
   std::vector<Candidate> choices;
   std::map<const Step *, const std::vector<ncclComm_t> *> communicators;
-  /// Of all the mesh's devices, for messages between stages.
+  /// The communicators of all the mesh's devices, for messages between stages.
   const std::vector<ncclComm_t> *everyone = nullptr;
   /// By stage.
   std::vector<Held> held;

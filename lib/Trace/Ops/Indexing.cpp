@@ -14,7 +14,7 @@ namespace {
 struct Lookup {
   llvm::SmallVector<mlir::Value> indices;
   ir::Dims dims, batch;
-  /// Of the gathered or scattered values.
+  /// The shape of the gathered or scattered values.
   Shape shape;
 
   static absl::StatusOr<Lookup> of(Expr x, ArrayRef<Expr> indices,

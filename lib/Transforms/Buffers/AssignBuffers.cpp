@@ -90,7 +90,7 @@ struct Storage {
   std::optional<unsigned> input, output;
   /// The last step at which a handover sends it.
   int sentAt = -1;
-  /// Of its ring, if it needs one.
+  /// The slots of its ring, if it needs one.
   int64_t slots = 0;
 };
 
@@ -226,7 +226,7 @@ private:
                : 1;
   }
 
-  /// Those of the op's overwrites whose operand it uses last, and only once.
+  /// The op's overwrites whose operand it uses last, and only once.
   Overwrites findOverwrites(Operation *op) const {
     Values bases = llvm::map_to_vector(op->getOperands(), baseOf);
     if (isa<ScanOp, WhileOp>(op))

@@ -49,7 +49,7 @@ static bool isWall(Operation *op) {
          op->hasTrait<mlir::OpTrait::IsTerminator>();
 }
 
-/// Those of a value or of its views.
+/// Collects the users of a value and of its views.
 static void collectUsers(Value value, SmallVector<Operation *> &users) {
   for (mlir::OpOperand &use : value.getUses()) {
     if (isView(use.getOwner()))
@@ -104,7 +104,7 @@ struct Node {
   /// How many of the ops that must come before it have no place yet.
   int waitsFor = 0;
   SmallVector<int> successors;
-  /// Among the temporaries: those that it reads, and those that it reads last.
+  /// Indices of the temporaries that it reads, and those that it reads last.
   SmallVector<int> reads, lastReads;
   int64_t resultBytes = 0;
   bool mayComeEarly = true, isPlaced = false;

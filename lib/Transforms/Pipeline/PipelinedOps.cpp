@@ -57,7 +57,7 @@ PipelinedOps::PipelinedOps(FuncOp function)
   for (Operation &op : body.without_terminator()) {
     Source source = sourceOf(&op);
     std::optional<Ordinal> ordinal = ordinalOf(&op);
-    // What the loop yields must have one home.
+    // What the loop yields must be on one stage.
     source.isMixed |= loop && llvm::is_contained(op.getUsers(), &body.back());
     for (Value result : op.getResults())
       sources[result] = source;

@@ -20,7 +20,7 @@ struct StagePartition {
     return int(llvm::upper_bound(starts, point) - starts.begin());
   }
 
-  /// Of every chunk but the first.
+  /// The start of every chunk but the first.
   std::vector<Point> starts;
   /// What each stage holds, in words.
   std::vector<std::string> layers;

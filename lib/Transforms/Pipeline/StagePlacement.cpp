@@ -127,7 +127,7 @@ private:
           updates.try_emplace(operand.getDefiningOp(), int(update->second));
   }
 
-  /// Gives a home to the arguments that `value` still needs.
+  /// Chooses a stage for the arguments that `value` still needs.
   void demand(Value value, int stage) {
     Operation *op = value.getDefiningOp();
     if (auto root = roots.find(value); root != roots.end()) {
@@ -308,7 +308,7 @@ private:
   DenseMap<Value, Pull> pulls;
   /// The stage of the argument that an op helps to replace.
   DenseMap<Operation *, int> updates;
-  /// Of the ops that have no segment.
+  /// The depths of the ops that have no segment.
   DenseMap<Operation *, int> depths;
   llvm::DenseSet<Operation *> demanded;
 };

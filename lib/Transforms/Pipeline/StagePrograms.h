@@ -69,7 +69,7 @@ private:
   const OpCosts &costs;
   Route route;
   BatchDims batch;
-  /// Of the microbatch loop, if there is one.
+  /// The body of the microbatch loop, if there is one.
   mlir::Block *body = nullptr;
   std::deque<Stage> stages;
   std::deque<Segment> segments;

@@ -89,7 +89,7 @@ struct Plan {
   SmallVector<Sharding> operands, results;
   SmallVector<Shape> operandShapes;
   ShardingStrategy split;
-  /// Of the arguments of its regions.
+  /// The shardings of the arguments of its regions.
   SmallVector<std::pair<Value, Sharding>> arguments;
 
   static bool edgesAgree(DataFlowOpInterface op) {

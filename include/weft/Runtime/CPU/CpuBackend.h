@@ -21,7 +21,7 @@ struct CpuOptions {
     OneDnn
   };
   Matmul matmul = Matmul::Auto;
-  /// Of matmuls and attention: 128, 256 or 512.
+  /// The widest vectors that matmuls and attention use: 128, 256 or 512.
   int maxVectorBits = 512;
 };
 

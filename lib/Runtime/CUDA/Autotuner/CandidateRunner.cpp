@@ -12,7 +12,7 @@ namespace weft::cuda {
 constexpr int64_t Period = 65521;
 /// A long answer is compared in three windows of this many elements.
 constexpr int64_t Window = 1 << 18;
-/// Of the largest element: a few roundings to bf16.
+/// A fraction of the largest element: a few roundings to bf16.
 constexpr double Tolerance = 2e-2;
 
 CandidateRunner::~CandidateRunner() {
