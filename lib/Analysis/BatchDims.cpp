@@ -43,9 +43,9 @@ void BatchDims::follow(mlir::Block &block) {
       inheritAll(op.getResults(), yieldsOf(body));
     } else if (auto receive = dyn_cast<ReceiveOp>(op)) {
       dims[receive] = receive.getBatchDims();
-    } else if (auto handover = dyn_cast<HandoverOp>(op)) {
+    } else if (auto transfer = dyn_cast<StageTransferOp>(op)) {
       for (auto [result, bits] :
-           llvm::zip(op.getResults(), handover.getBatchDims()))
+           llvm::zip(op.getResults(), transfer.getBatchDims()))
         dims[result] = bits;
     } else if (auto shardable = dyn_cast<Shardable>(op)) {
       if (llvm::any_of(op.getOperands(), [&](Value v) { return of(v) != 0; }))

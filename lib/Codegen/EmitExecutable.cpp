@@ -146,7 +146,7 @@ private:
       executable.steps.push_back({CopyStep(), {from}, {to}, location});
   }
 
-  /// The slice of a stack that the current round of a loop, about to start,
+  /// The slice of a stack that the current iteration of a loop, about to start,
   /// works on.
   BufferRef sliceOf(BufferRef stack, Value slice) const {
     stack.bytes = typeOf(slice).bytes();
@@ -168,7 +168,7 @@ private:
   }
 
   /// Gives the loop's arguments their buffers, and makes the step's results
-  /// those of one round.
+  /// those of one iteration.
   void enterLoop(Operation *op, Step &step) {
     auto scan = dyn_cast<ScanOp>(op);
     mlir::Block &body = op->getRegion(0).front();
@@ -200,7 +200,7 @@ private:
     };
     ++depth;
     for (Operation &op : body.without_terminator()) {
-      if (isa<HandoverOp>(op))
+      if (isa<StageTransferOp>(op))
         store();
       if (failed(addAndNote(&op)))
         return failure();
@@ -212,12 +212,12 @@ private:
   }
 
   void addExchange(Operation *op, Step step) {
-    if (auto handover = dyn_cast<HandoverOp>(op)) {
+    if (auto transfer = dyn_cast<StageTransferOp>(op)) {
       ValueRange values = op->getNumOperands() > 0
                               ? ValueRange(op->getOperands())
                               : op->getResults();
-      return tasks.handOver(
-          int(handover.getSegment()), step.operands, step.results,
+      return tasks.transfer(
+          int(transfer.getSegment()), step.operands, step.results,
           values.empty() ? step.location : toSource(values[0].getLoc()));
     }
     if (auto send = dyn_cast<SendOp>(op))

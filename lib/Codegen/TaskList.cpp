@@ -23,7 +23,7 @@ void TaskList::addExchange(Step exchange) {
 
 void TaskList::startLoop() { flush(); }
 
-void TaskList::handOver(int segment, std::vector<BufferRef> sent,
+void TaskList::transfer(int segment, std::vector<BufferRef> sent,
                         std::vector<BufferRef> received,
                         const SourceLocation &location) {
   if (!segments.empty())

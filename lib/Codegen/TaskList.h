@@ -17,9 +17,9 @@ public:
 
   void startLoop();
   /// Ends the segment at hand, which sends `sent`, and starts the stage's next.
-  /// The steps before the first handover and after the last join their
+  /// The steps before the first stage transfer and after the last join their
   /// neighbours.
-  void handOver(int segment, std::vector<BufferRef> sent,
+  void transfer(int segment, std::vector<BufferRef> sent,
                 std::vector<BufferRef> received,
                 const SourceLocation &location);
   void endLoop(const ScheduleTable &scheduleTable);

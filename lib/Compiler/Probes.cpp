@@ -71,9 +71,9 @@ static double floorFor(Value value, int64_t devices) {
                                        : MostTerms);
 }
 
-/// A while loop cannot hand out a value for each round, so its first round is
+/// A while loop cannot hand out a value for each iteration, so its first is
 /// also run apart, to be probed.
-static void copyFirstRound(WhileOp loop) {
+static void copyFirstIteration(WhileOp loop) {
   Builder b(loop);
   buildSwitch(b, b(loop.getInits()[0]).to(DType::I32), 2, [&](size_t runs) {
     mlir::IRMapping mapping;
@@ -151,7 +151,7 @@ public:
 
   /// Returns what the block has to hand out.
   Values run(mlir::Block &block, Supply supply) {
-    llvm::for_each(block.getOps<WhileOp>(), copyFirstRound);
+    llvm::for_each(block.getOps<WhileOp>(), copyFirstIteration);
     Values handed;
     for (Operation *op : llvm::to_vector(
              llvm::make_pointer_range(block.without_terminator()))) {

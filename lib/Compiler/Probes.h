@@ -15,7 +15,7 @@ struct Probe {
   SourceLocation location;
   /// The number of each op around it, outermost first, and then its own.
   std::vector<int64_t> places;
-  /// For each of those, the direction of its rounds, or 0 if it has none.
+  /// For each of those, the direction of its iterations, or 0 if it has none.
   std::vector<int> directions;
   /// How far off it may be, as a part of its scale.
   double tolerance = 0;

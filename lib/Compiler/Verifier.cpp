@@ -44,7 +44,7 @@ private:
     const Box &box = shard.box;
     std::vector<int64_t> index = box.start,
                          strides = expected.shape().strides();
-    int64_t perRound = expected.shape().elements() / std::ssize(scales);
+    int64_t perIteration = expected.shape().elements() / std::ssize(scales);
     int64_t at = std::inner_product(index.begin(), index.end(), strides.begin(),
                                     int64_t(0));
     const T *found = data.values<T>().data(),
@@ -55,7 +55,7 @@ private:
           isSame(found[i], wanted[at]) || std::isinf(probe.tolerance) ||
           (probe.tolerance > 0 &&
            std::abs(double(found[i]) - double(wanted[at])) <=
-               probe.tolerance * scales[at / perRound] + probe.floor);
+               probe.tolerance * scales[at / perIteration] + probe.floor);
       if (!isRight)
         note(earliest, index, shard.device, found[i],
              "one device computes from the same operands", wanted[at]);
@@ -81,11 +81,12 @@ private:
   template <class T>
   void note(std::optional<Divergence> &earliest, ArrayRef<int64_t> index,
             int64_t device, T found, const std::string &other, T wanted) const {
-    std::vector<int64_t> time, rounds;
+    std::vector<int64_t> time, iterations;
     for (auto [place, direction] : llvm::zip(probe.places, probe.directions)) {
       time.push_back(place);
       if (direction != 0)
-        time.push_back(direction * rounds.emplace_back(index[rounds.size()]));
+        time.push_back(direction *
+                       iterations.emplace_back(index[iterations.size()]));
     }
     if (earliest && earliest->time <= time)
       return;
@@ -95,25 +96,26 @@ private:
                  : absl::StrCat(int64_t(number));
     };
     TensorType type = sharded.type;
-    type.shape = splice(type.shape, 0, std::ssize(rounds), {});
+    type.shape = splice(type.shape, 0, std::ssize(iterations), {});
     earliest = {
         time,
         {.location = probe.location,
          .message = absl::StrCat(
              "verify: the sharded program first diverges at this ",
              probe.subject, "\ndevice ", device, " has ", text(found), " at [",
-             absl::StrJoin(index.drop_front(rounds.size()), ", "), "] of ",
+             absl::StrJoin(index.drop_front(iterations.size()), ", "), "] of ",
              toString(type),
-             rounds.empty() ? ""
-                            : ", for slice " + absl::StrJoin(rounds, ", ") +
-                                  " of its loop",
+             iterations.empty()
+                 ? ""
+                 : ", for slice " + absl::StrJoin(iterations, ", ") +
+                       " of its loop",
              "\nwhere ", other, " ", text(wanted))}};
   }
 
   const Probe &probe;
   const DeviceTensor &sharded;
   const HostTensor &expected;
-  /// One for each round of the loops around the probe.
+  /// One for each iteration of the loops around the probe.
   std::vector<double> scales;
 };
 

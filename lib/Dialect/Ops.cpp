@@ -18,6 +18,23 @@ void WeftDialect::initialize() {
       >();
 }
 
+template <class Op>
+static mlir::ParseResult parseAs(mlir::OpAsmParser &parser,
+                                 mlir::OperationState &state) {
+  state.name = mlir::OperationName(Op::getOperationName(), state.getContext());
+  return Op::parse(parser, state);
+}
+
+/// Reads the names that ops had in version 0.1.
+std::optional<mlir::Dialect::ParseOpHook>
+WeftDialect::getParseOperationHook(StringRef name) const {
+  if (name == "weft.watch")
+    return parseAs<GradInputOp>;
+  if (name == "weft.handover")
+    return parseAs<StageTransferOp>;
+  return std::nullopt;
+}
+
 Operation *WeftDialect::materializeConstant(mlir::OpBuilder &builder,
                                             Attribute value, Type type,
                                             Location location) {

@@ -92,7 +92,7 @@ std::optional<Ordinal> ordinalOf(Operation *op) {
 void setOrdinal(Operation *op, Ordinal ordinal) {
   Carried carried(op->getLoc());
   carried.position = mlir::DenseI64ArrayAttr::get(
-      op->getContext(), {ordinal.number, ordinal.hasRounds});
+      op->getContext(), {ordinal.number, ordinal.hasIterations});
   op->setLoc(carried.location());
 }
 

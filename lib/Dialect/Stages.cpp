@@ -111,7 +111,7 @@ static LogicalResult verifyPeer(Operation *op, int64_t peer) {
 LogicalResult SendOp::verify() { return verifyPeer(*this, getStage()); }
 LogicalResult ReceiveOp::verify() { return verifyPeer(*this, getStage()); }
 
-LogicalResult HandoverOp::verify() {
+LogicalResult StageTransferOp::verify() {
   Operation *loop = (*this)->getParentOp();
   auto function = llvm::dyn_cast_if_present<FuncOp>(loop->getParentOp());
   std::optional<int> stage = function ? stageOf(function) : std::nullopt;
@@ -119,7 +119,7 @@ LogicalResult HandoverOp::verify() {
     return emitOpError("expected to be in a stage's microbatch loop");
   Route route = pipelineOf(*this).route;
   int before = -1;
-  for (HandoverOp other : (*this)->getBlock()->getOps<HandoverOp>()) {
+  for (StageTransferOp other : (*this)->getBlock()->getOps<StageTransferOp>()) {
     if (other == *this)
       break;
     before = int(other.getSegment());

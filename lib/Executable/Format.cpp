@@ -139,11 +139,11 @@ private:
   void visit(GpuLibraryMatmul &x) {
     (*this)(x.output, x.bias, x.addend, x.sums, x.summed);
   }
-  void visit(GpuRoutine &x) {
+  void visit(LaunchSequence &x) {
     (*this)(x.kind, x.cleared, x.launches);
     since(2, x.matmul);
   }
-  void visit(GpuPlan &x) {
+  void visit(KernelChoices &x) {
     (*this)(x.description, x.routines, x.dtypes, x.answers, x.alignment);
   }
   void visit(GpuCode &x) {
@@ -187,14 +187,14 @@ private:
 /// In version 1, a matmul's first result was always its f32 product, which
 /// cuBLASLt wrote, and which was only scratch if there was an epilogue.
 void upgradeFromVersion1(Executable &executable) {
-  std::vector<GpuPlan> &plans = executable.gpu.plans;
+  std::vector<KernelChoices> &plans = executable.gpu.plans;
   for (Step &step : executable.steps) {
     if (auto *matmul = std::get_if<MatmulStep>(&step.work);
         matmul && matmul->epilogue >= 0 && !step.results.empty())
       step.results[0] = {};
     if (step.plan >= 0 && step.plan < std::ssize(plans))
-      for (GpuRoutine &routine : plans[step.plan].routines)
-        if (routine.kind == GpuRoutine::Kind::CublasLt)
+      for (LaunchSequence &routine : plans[step.plan].routines)
+        if (routine.kind == LaunchSequence::Kind::CublasLt)
           routine.matmul.output = int(step.operands.size());
   }
 }

@@ -236,10 +236,12 @@ std::string describe(const Executable &executable, const Step &step,
                      int64_t routine) {
   if (step.plan < 0 || routine == 0)
     return describe(executable, step);
-  const GpuRoutine &chosen = executable.gpu.plans[step.plan].routines[routine];
+  const LaunchSequence &chosen =
+      executable.gpu.plans[step.plan].routines[routine];
   return absl::StrCat(describeWork(executable, step), " (",
-                      chosen.kind == GpuRoutine::Kind::Plain   ? "plain kernel"
-                      : chosen.kind == GpuRoutine::Kind::Cudnn ? "cuDNN"
+                      chosen.kind == LaunchSequence::Kind::Plain
+                          ? "plain kernel"
+                      : chosen.kind == LaunchSequence::Kind::Cudnn ? "cuDNN"
                       : chosen.launches.empty() ? "cuBLASLt"
                                                 : "cuBLASLt, then a kernel",
                       ")");
@@ -249,7 +251,7 @@ std::vector<std::string> plainKernels(const Executable &executable) {
   std::map<int, std::string> byPlan;
   for (const Step &step : executable.steps)
     if (step.plan >= 0 && executable.gpu.plans[step.plan].routines[0].kind ==
-                              GpuRoutine::Kind::Plain)
+                              LaunchSequence::Kind::Plain)
       byPlan.try_emplace(step.plan, describe(executable, step) + " at " +
                                         toString(step.location));
   std::vector<std::string> lines;

@@ -87,7 +87,7 @@ private:
       if (!isRight || first != next || length < 1 ||
           length > std::ssize(all.steps) - first)
         return invalidArgument("the turns of stage ", stage);
-      rounds.assign(isLooped, all.pipeline.microbatches);
+      iterations.assign(isLooped, all.pipeline.microbatches);
       mayExchange = length == 1;
       WEFT_RETURN_IF_ERROR(checkSteps(first, next += length, 0));
     }
@@ -138,7 +138,7 @@ private:
            });
   }
 
-  /// In every round of the loops around it.
+  /// In every iteration of the loops around it.
   bool fits(const BufferRef &buffer) const {
     using enum BufferRef::Space;
     bool isPort = buffer.space == Input || buffer.space == Output;
@@ -154,13 +154,13 @@ private:
     double low = isPort ? 0 : double(buffer.position),
            high = low + double(buffer.bytes);
     for (size_t depth = 0;
-         depth < std::min(rounds.size(), buffer.strides.size()); ++depth)
+         depth < std::min(iterations.size(), buffer.strides.size()); ++depth)
       (buffer.strides[depth] < 0 ? low : high) +=
           double(buffer.strides[depth]) *
-          double(
-              (depth == 0 && buffer.slots > 0 ? buffer.slots : rounds[depth]) -
-              1);
-    bool isReached = std::ranges::count(rounds, 0) == 0;
+          double((depth == 0 && buffer.slots > 0 ? buffer.slots
+                                                 : iterations[depth]) -
+                 1);
+    bool isReached = std::ranges::count(iterations, 0) == 0;
     return isBelow(buffer.bytes, MaxBytes) &&
            (!isReached || buffer.bytes == 0 ||
             (low >= 0 && high <= double(room)));
@@ -346,31 +346,32 @@ private:
   bool planFits(const Step &step) const {
     if (!isBelow(step.plan, all.gpu.plans.size()))
       return step.plan == -1;
-    const GpuPlan &plan = all.gpu.plans[step.plan];
+    const KernelChoices &plan = all.gpu.plans[step.plan];
     auto areBuffers = [&](const std::vector<int> &positions) {
       return std::ranges::all_of(positions, [&](int i) {
         return isBelow(i, step.operands.size() + step.results.size());
       });
     };
-    using enum GpuRoutine::Kind;
+    using enum LaunchSequence::Kind;
     return !plan.routines.empty() && plan.routines[0].kind <= Plain &&
            plan.dtypes.size() == step.operands.size() + step.results.size() &&
            std::ranges::all_of(
                plan.dtypes, [](DType dtype) { return dtype <= DType::F64; }) &&
            areBuffers(plan.answers) &&
-           std::ranges::all_of(plan.routines, [&](const GpuRoutine &routine) {
-             return routine.kind <= Cudnn &&
-                    (routine.kind != Cudnn || suitsCudnn(step)) &&
-                    (routine.kind != CublasLt ||
-                     fits(routine.matmul, step, plan.dtypes)) &&
-                    areBuffers(routine.cleared) &&
-                    std::ranges::all_of(
-                        routine.launches, [&](const GpuLaunch &launch) {
-                          return isBelow(launch.kernel,
-                                         all.gpu.kernels.size()) &&
-                                 areBuffers(launch.buffers);
-                        });
-           });
+           std::ranges::all_of(
+               plan.routines, [&](const LaunchSequence &routine) {
+                 return routine.kind <= Cudnn &&
+                        (routine.kind != Cudnn || suitsCudnn(step)) &&
+                        (routine.kind != CublasLt ||
+                         fits(routine.matmul, step, plan.dtypes)) &&
+                        areBuffers(routine.cleared) &&
+                        std::ranges::all_of(
+                            routine.launches, [&](const GpuLaunch &launch) {
+                              return isBelow(launch.kernel,
+                                             all.gpu.kernels.size()) &&
+                                     areBuffers(launch.buffers);
+                            });
+               });
   }
 
   absl::Status checkSteps(size_t begin, size_t end, int depth) {
@@ -385,7 +386,7 @@ private:
       const auto *loop = std::get_if<LoopStep>(&step.work);
       const auto *branch = std::get_if<BranchStep>(&step.work);
       if (loop)
-        rounds.push_back(step.operands.empty() ? loop->rounds : 1);
+        iterations.push_back(step.operands.empty() ? loop->rounds : 1);
       for (int64_t length : loop     ? std::vector{loop->length}
                             : branch ? branch->lengths
                                      : std::vector<int64_t>()) {
@@ -395,7 +396,7 @@ private:
         i += length;
       }
       if (loop)
-        rounds.pop_back();
+        iterations.pop_back();
     }
     return absl::OkStatus();
   }
@@ -407,7 +408,7 @@ private:
   /// A send or receive must be a task of its own.
   bool mayExchange = false;
   /// The lengths of the loops around the step at hand.
-  std::vector<int64_t> rounds;
+  std::vector<int64_t> iterations;
 };
 
 } // namespace

@@ -1,6 +1,6 @@
 // Branches and loops. JAX lowers a scan to a while loop that counts, and that
 // reads and writes its stacks by dynamic slices. It becomes a scan again here:
-// its slices then stay in place, and its rounds can be counted.
+// its slices then stay in place, and its iterations can be counted.
 
 #include "Importer.h"
 
@@ -99,15 +99,16 @@ private:
         !begin || !end || *begin < 0 || *end < *begin || *end > INT32_MAX)
       return false;
     first = *begin;
-    rounds = *end - *begin;
+    iterations = *end - *begin;
     return true;
   }
 
   /// As for the rounds of a hash, which then fuse into one kernel.
   bool isWorthUnrolling() const {
-    constexpr int64_t MaxRounds = 5, MaxOps = 400;
-    return rounds == 0 ||
-           (rounds <= MaxRounds && body->getOperations().size() <= MaxOps &&
+    constexpr int64_t MaxIterations = 5, MaxOps = 400;
+    return iterations == 0 ||
+           (iterations <= MaxIterations &&
+            body->getOperations().size() <= MaxOps &&
             llvm::all_of(body->without_terminator(), [](Operation &op) {
               return isa<Pointwise, ConstantOp, BroadcastOp, ReshapeOp,
                          SliceOp>(op);
@@ -116,7 +117,7 @@ private:
 
   Values unroll() {
     Values carries = inits;
-    for (int64_t round = 0; round < rounds; ++round)
+    for (int64_t iteration = 0; iteration < iterations; ++iteration)
       carries = copy(*body, carries);
     return carries;
   }
@@ -124,19 +125,19 @@ private:
   /// Whether `sign` times `start` visits each row of a stack in turn. The first
   /// such access sets the direction.
   bool visitsRows(Value start, int64_t sign, Value stack) {
-    constexpr int64_t MaxRounds = 1 << 16;
-    if (shapeOf(stack)[0] != rounds || rounds > MaxRounds)
+    constexpr int64_t MaxIterations = 1 << 16;
+    if (shapeOf(stack)[0] != iterations || iterations > MaxIterations)
       return false;
     bool falls = isReversed.value_or(evaluate(start, counter, first) != 0);
-    for (int64_t round = 0; round < rounds; ++round)
-      if (evaluate(start, counter, first + round) !=
-          sign * (falls ? rounds - 1 - round : round))
+    for (int64_t iteration = 0; iteration < iterations; ++iteration)
+      if (evaluate(start, counter, first + iteration) !=
+          sign * (falls ? iterations - 1 - iteration : iteration))
         return false;
     isReversed = falls;
     return true;
   }
 
-  /// The row that each round writes into this carry, if that is all it does
+  /// The row that each iteration writes into this carry, if that is all it does
   /// with it.
   Value rowWrittenTo(mlir::BlockArgument carry) {
     auto select =
@@ -146,8 +147,8 @@ private:
       return {};
     auto row = select.getOnTrue().getDefiningOp<DynamicSliceOp>(),
          inside = select.getCondition().getDefiningOp<DynamicSliceOp>();
-    if (rounds == 1 && shapeOf(carry)[0] == 1 && shapeOf(carry).rank() > 0 &&
-        isSplatOf(select.getCondition(), 1))
+    if (iterations == 1 && shapeOf(carry)[0] == 1 &&
+        shapeOf(carry).rank() > 0 && isSplatOf(select.getCondition(), 1))
       return select.getOnTrue();
     bool matches = row && inside && row.getDim() == 0 && inside.getDim() == 0 &&
                    row.getStart() == inside.getStart() &&
@@ -173,7 +174,7 @@ private:
         carried.push_back(inits[carry.getArgNumber()]);
 
     ScanOp scan = buildScan(
-        b, rounds, isReversed.value_or(false), carried, stacks,
+        b, iterations, isReversed.value_or(false), carried, stacks,
         [&](ValueRange given) {
           mlir::IRMapping mapping;
           // What still reads a stack that is written is about to be unused.
@@ -207,7 +208,7 @@ private:
   Values inits;
   std::unique_ptr<Block> condition, body;
   Value counter;
-  int64_t first = 0, rounds = 0;
+  int64_t first = 0, iterations = 0;
   std::optional<bool> isReversed;
 };
 
@@ -240,7 +241,7 @@ static Values loop(SourceOp &op) {
       buildBlock(op.b, ValueRange(inits).getTypes(), [&](ValueRange given) {
         return op.run(0, withConstants(given));
       });
-  std::unique_ptr round =
+  std::unique_ptr iteration =
       buildBlock(op.b, ValueRange(inits).getTypes(), [&](ValueRange given) {
         Values all = op.run(1, withConstants(given)), next;
         for (auto [i, value] : llvm::enumerate(all))
@@ -248,9 +249,9 @@ static Values loop(SourceOp &op) {
             next.push_back(value);
         return next;
       });
-  return op.ok() ? withConstants(
-                       Loop(op, inits, std::move(condition), std::move(round))
-                           .build())
+  return op.ok() ? withConstants(Loop(op, inits, std::move(condition),
+                                      std::move(iteration))
+                                     .build())
                  : Values();
 }
 

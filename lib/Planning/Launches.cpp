@@ -11,7 +11,8 @@
 namespace weft {
 namespace {
 
-/// These are doubles because the rounds of loops can multiply past any integer.
+/// These are doubles because the iterations of loops can multiply past any
+/// integer.
 struct Tally {
   double launches = 0, bytes = 0;
 };
@@ -40,14 +41,14 @@ public:
     add(read, written);
   }
 
-  void addRoutine(const GpuPlan &plan, const GpuRoutine &routine,
+  void addRoutine(const KernelChoices &plan, const LaunchSequence &routine,
                   const std::vector<std::string> &accesses) {
     for (int buffer : routine.cleared)
       add({}, {buffer});
     if (const GpuLibraryMatmul &call = routine.matmul;
-        routine.kind == GpuRoutine::Kind::CublasLt)
+        routine.kind == LaunchSequence::Kind::CublasLt)
       add({0, 1, call.bias, call.addend}, {call.output, call.sums});
-    if (routine.kind == GpuRoutine::Kind::Cudnn) {
+    if (routine.kind == LaunchSequence::Kind::Cudnn) {
       std::vector<int> read(step.operands.size());
       std::iota(read.begin(), read.end(), 0);
       add(read, plan.answers);
@@ -95,16 +96,16 @@ private:
   const Step &step;
 };
 
-const GpuRoutine &routineOf(const GpuPlan &plan,
-                            absl::Span<const GpuRoutine::Kind> forced) {
-  auto found =
-      std::ranges::find_first_of(plan.routines, forced, {}, &GpuRoutine::kind);
+const LaunchSequence &routineOf(const KernelChoices &plan,
+                                absl::Span<const LaunchSequence::Kind> forced) {
+  auto found = std::ranges::find_first_of(plan.routines, forced, {},
+                                          &LaunchSequence::kind);
   return found == plan.routines.end() ? plan.routines[0] : *found;
 }
 
 } // namespace
 
-void Plan::countLaunches(absl::Span<const GpuRoutine::Kind> forced) {
+void Plan::countLaunches(absl::Span<const LaunchSequence::Kind> forced) {
   const GpuCode &gpu = executable->gpu;
   std::vector<std::string> accesses;
   std::ranges::transform(gpu.kernels, std::back_inserter(accesses), accessesOf);

@@ -102,8 +102,8 @@ private:
     auto carries = std::ssize(results);
     for (Value stack : op.getResults().drop_front(carries))
       results.emplace_back(typeOf(stack));
-    for (int64_t round = 0; round < op.getLength(); ++round) {
-      int64_t i = op.getReverse() ? op.getLength() - 1 - round : round;
+    for (int64_t iteration = 0; iteration < op.getLength(); ++iteration) {
+      int64_t i = op.getReverse() ? op.getLength() - 1 - iteration : iteration;
       Arrays arguments(results.begin(), results.begin() + carries);
       for (Value x : op.getXs()) {
         std::vector<Number> &slice =

@@ -48,8 +48,8 @@ static Index lookUp(Op op, int rank, Operands indices,
 }
 
 void defineLayoutOps(OpTable &table) {
-  keepingOrder<ReshapeOp, WatchOp, StopGradientOp, ConstraintOp, ShardLikeOp,
-               ReshardOp, CopyOp, NameOp, TapOp, PinOp>(table);
+  keepingOrder<ReshapeOp, GradInputOp, StopGradientOp, ConstraintOp,
+               ShardLikeOp, ReshardOp, CopyOp, NameOp, TapOp, PinOp>(table);
   table.define<ConstantOp>([](ConstantOp op, Operands, Results y) {
     y[0] = Array(toHost(cast<mlir::DenseElementsAttr>(op.getValue())));
   });

@@ -13,24 +13,25 @@ void ProgramCounter::start(const ScheduleTask &task) {
 absl::StatusOr<int64_t> ProgramCounter::advance(const std::vector<Step> &steps,
                                                 Reader read) {
   while (!ranges.empty()) {
-    int64_t round = 0;
+    int64_t iteration = 0;
     if (next == ranges.back().end) {
       next = ranges.back().resume;
-      round = ranges.back().rounds;
+      iteration = ranges.back().iterations;
       ranges.pop_back();
-      if (round == 0)
+      if (iteration == 0)
         continue;
       loops.pop_back();
     }
     int64_t index = next++;
     const Step &step = steps[index];
     if (const auto *loop = std::get_if<LoopStep>(&step.work)) {
-      uint8_t goesOn = round < loop->rounds;
+      uint8_t goesOn = iteration < loop->rounds;
       if (!step.operands.empty())
         WEFT_RETURN_IF_ERROR(read(step.operands[0], &goesOn));
       if (goesOn) {
-        loops.push_back(loop->reverse ? loop->rounds - 1 - round : round);
-        ranges.push_back({next + loop->length, index, round + 1});
+        loops.push_back(loop->reverse ? loop->rounds - 1 - iteration
+                                      : iteration);
+        ranges.push_back({next + loop->length, index, iteration + 1});
       } else {
         next += loop->length;
       }

@@ -28,8 +28,8 @@ private:
     int64_t end;
     /// Where to go on after it.
     int64_t resume;
-    /// The rounds that its loop has had then; 0 for the others.
-    int64_t rounds = 0;
+    /// The iterations that its loop has had then; 0 for the others.
+    int64_t iterations = 0;
   };
 
   int64_t next = 0;

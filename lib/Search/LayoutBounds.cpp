@@ -23,10 +23,10 @@ CostEstimate CostEstimate::of(const Plan &plan, const Arrangement &arrangement,
     once += counts[i] == 1 ? seconds : 0;
   }
   // Without a loop, nothing tells the optimizer's kernels from the layers'.
-  double looped = arrangement.rounds > 1 ? prediction.seconds - once : 0;
+  double looped = arrangement.microbatches > 1 ? prediction.seconds - once : 0;
   const Summary &summary = plan.summary;
   return {layers,
-          arrangement.rounds,
+          arrangement.microbatches,
           arrangement.layout.remat,
           prediction.seconds,
           std::max(products, looped),
@@ -64,16 +64,17 @@ CostEstimate CostEstimate::over(int64_t devices) const {
 }
 
 Cost CostEstimate::boundOn(const Arrangement &other) const {
-  auto stages = double(other.stages), count = double(other.rounds);
+  auto stages = double(other.stages), count = double(other.microbatches);
   double idle =
       batchSeconds * (stages - 1) / (count * double(other.chunksPerStage));
   // Stage s holds min(M, S - s) microbatches, and the fullest no less than the
   // mean.
   double most = std::min(count, stages),
          held = most - most * (most - 1) / 2 / stages,
-         shrink = double(rounds) / count;
+         shrink = double(microbatches) / count;
   double temporaries =
-      (other.rounds == rounds ? arenaBytes : activationBytes * shrink) +
+      (other.microbatches == microbatches ? arenaBytes
+                                          : activationBytes * shrink) +
       (held - 1) * keptBytes * shrink;
   return {(seconds + idle) / stages,
           (heldBytes + (other.layout.remat == remat ? temporaries : 0)) /

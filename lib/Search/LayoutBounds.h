@@ -28,7 +28,7 @@ struct CostEstimate {
   /// equal, and their messages free.
   Cost boundOn(const Arrangement &other) const;
 
-  int64_t layers = 0, rounds = 1;
+  int64_t layers = 0, microbatches = 1;
   bool remat = false;
   /// In all, and of the work that each microbatch has a part of.
   double seconds = 0, batchSeconds = 0;

@@ -100,7 +100,7 @@ static void addLayouts(const Mesh &mesh, const JitOptions &options,
     for (int64_t count : counts) {
       next.layout.remat = remat;
       next.layout.microbatches = count;
-      next.rounds = ceilDivide(share, ceilDivide(share, count));
+      next.microbatches = ceilDivide(share, ceilDivide(share, count));
       if (search.remat.value_or(remat) == remat)
         all.push_back(next);
     }

@@ -13,7 +13,7 @@ struct Arrangement {
   int64_t stages = 1, chunksPerStage = 1;
   /// The microbatches that would really run: a device has only so many
   /// examples.
-  int64_t rounds = 1;
+  int64_t microbatches = 1;
   /// Set if that is known without planning.
   absl::Status refusal;
 };

@@ -16,7 +16,7 @@ struct detail::Specialization {
   double compileSeconds = 0;
   ExtraResults extras;
   std::vector<Diagnostic> warnings;
-  std::vector<GpuRoutine::Kind> forcedRoutines;
+  std::vector<LaunchSequence::Kind> forcedRoutines;
   /// Guards the rest.
   mutable std::mutex mutex;
   std::unique_ptr<ir::Verifier> verifier;
@@ -43,12 +43,12 @@ struct detail::Specialization {
 };
 
 /// The libraries that `options` put in place of Weft's own kernels.
-static std::vector<GpuRoutine::Kind> forcedBy(const CudaOptions &options) {
-  std::vector<GpuRoutine::Kind> kinds;
+static std::vector<LaunchSequence::Kind> forcedBy(const CudaOptions &options) {
+  std::vector<LaunchSequence::Kind> kinds;
   if (options.matmul == MatmulChoice::CublasLt)
-    kinds.push_back(GpuRoutine::Kind::CublasLt);
+    kinds.push_back(LaunchSequence::Kind::CublasLt);
   if (options.attention == AttentionChoice::Cudnn)
-    kinds.push_back(GpuRoutine::Kind::Cudnn);
+    kinds.push_back(LaunchSequence::Kind::Cudnn);
   return kinds;
 }
 

@@ -50,9 +50,9 @@ Tensor shardLike(const Tensor &x, const Tensor &model, Site site) {
                  });
 }
 
-void endStage(const std::vector<int64_t> &rounds, Site site) {
+void endStage(const std::vector<int64_t> &iterations, Site site) {
   if (Tracer *tracer = Tracer::current())
-    ir::EndStageOp::create(tracer->builderAt(site), rounds);
+    ir::EndStageOp::create(tracer->builderAt(site), iterations);
 }
 
 static absl::StatusOr<DeviceTensor> placeData(const Tensor &x, const Mesh &mesh,

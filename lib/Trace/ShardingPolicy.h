@@ -23,7 +23,7 @@ public:
 
   /// Adds the optimizer state's axes to whatever the leaf has so far.
   void applyStateSplit(const Leaf &leaf, mlir::NamedAttrList &attributes);
-  /// For an argument that stays as it lies.
+  /// For an argument that keeps its sharding.
   void keep(const Leaf &leaf, const Sharding &own,
             mlir::NamedAttrList &attributes);
 

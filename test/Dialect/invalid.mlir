@@ -513,7 +513,7 @@ module attributes {weft.mesh = #weft.mesh<stage=2>} {
 
 func.func @main() {
   // expected-error@+1 {{expected to be in a stage's microbatch loop}}
-  weft.handover() then 0 : () -> ()
+  weft.stage_transfer() then 0 : () -> ()
   return
 }
 
@@ -523,7 +523,7 @@ module attributes {weft.mesh = #weft.mesh<stage=2>} {
   func.func @main() attributes {weft.stage = 1} {
     weft.scan 2 carry() over() {weft.microbatch_loop} : () -> () {
       // expected-error@+1 {{expected the stage's next segment, 1}}
-      weft.handover() then 0 : () -> ()
+      weft.stage_transfer() then 0 : () -> ()
       weft.yield
     }
     return
@@ -536,7 +536,7 @@ module attributes {weft.mesh = #weft.mesh<stage=2>} {
   func.func @main() attributes {weft.stage = 0} {
     weft.scan 2 carry() over() {weft.microbatch_loop} : () -> () {
       // expected-error@+1 {{has no stage to exchange those values with}}
-      %0 = weft.handover() then 0 : () -> tensor<4xf32>
+      %0 = weft.stage_transfer() then 0 : () -> tensor<4xf32>
       weft.yield
     }
     return

@@ -134,7 +134,7 @@ TEST(RandomProgram, UsesEveryOp) {
   // Passes make these out of the others; a tap only adds a result.
   for (const char *name :
        {"attention_grad", "copy", "fused_attention", "fusion", "fusion_group",
-        "handover", "matmul", "pin", "receive", "reorder", "reshard", "send",
+        "transfer", "matmul", "pin", "receive", "reorder", "reshard", "send",
         "tap"})
     missing.erase(name);
   for (int seed = 0; seed < 400 && !missing.empty(); ++seed) {

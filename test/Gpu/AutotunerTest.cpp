@@ -5,7 +5,7 @@
 namespace weft::test {
 namespace {
 
-using enum GpuRoutine::Kind;
+using enum LaunchSequence::Kind;
 constexpr int64_t M = 5, N = 12, Pitch = 16;
 
 /// A dot of the first columns of two wider matrices, with the depth outermost.
@@ -54,9 +54,9 @@ struct Problem {
                          .lhs = {.row = 1, .column = Pitch},
                          .rhs = {.row = Pitch, .column = 1},
                          .result = {.row = N, .column = 1}}};
-    GpuPlan plan{.routines = {{Weft}, {.kind = CublasLt, .matmul = call}},
-                 .answers = {4},
-                 .alignment = 16};
+    KernelChoices plan{.routines = {{Weft}, {.kind = CublasLt, .matmul = call}},
+                       .answers = {4},
+                       .alignment = 16};
     auto add = [&](const std::vector<Port> &ports, BufferRef::Space space,
                    std::vector<BufferRef> &buffers) {
       for (const Port &port : ports) {
@@ -138,7 +138,7 @@ TEST(GpuAutotuner, ChecksEveryCandidateAgainstTheFirst) {
   Executable all = problem.executable();
   EXPECT_THAT(errorOf(problem.run(all, gpus(MatmulChoice::Auto))),
               HasSubstr("Weft's matmul and cuBLASLt's disagree"));
-  std::vector<GpuRoutine> &routines = all.gpu.plans[0].routines;
+  std::vector<LaunchSequence> &routines = all.gpu.plans[0].routines;
   routines.push_back(routines[1]);
   problem.expectRight(all, gpus(MatmulChoice::CublasLt));
   routines.push_back({.kind = CublasLt, .matmul = {.output = 4, .bias = 2}});

@@ -132,10 +132,12 @@ measure(Runtime &runtime, const Executable &executable, double flops) {
                          flops / seconds / 1e12);
 }
 
-static bool offers(const Executable &executable, GpuRoutine::Kind kind) {
-  return std::ranges::any_of(executable.gpu.plans, [&](const GpuPlan &plan) {
-    return std::ranges::count(plan.routines, kind, &GpuRoutine::kind) > 0;
-  });
+static bool offers(const Executable &executable, LaunchSequence::Kind kind) {
+  return std::ranges::any_of(
+      executable.gpu.plans, [&](const KernelChoices &plan) {
+        return std::ranges::count(plan.routines, kind, &LaunchSequence::kind) >
+               0;
+      });
 }
 
 static absl::Status runCases(const std::vector<std::string> &arguments) {
@@ -169,8 +171,9 @@ static absl::Status runCases(const std::vector<std::string> &arguments) {
     WEFT_ASSIGN_OR_RETURN(Executable executable, deserialize(bytes));
     for (auto &[choice, runtime] : runtimes) {
       if ((choice == "cublaslt" &&
-           !offers(executable, GpuRoutine::Kind::CublasLt)) ||
-          (choice == "cudnn" && !offers(executable, GpuRoutine::Kind::Cudnn)) ||
+           !offers(executable, LaunchSequence::Kind::CublasLt)) ||
+          (choice == "cudnn" &&
+           !offers(executable, LaunchSequence::Kind::Cudnn)) ||
           (choice == "auto" && action == "check"))
         continue;
       absl::StatusOr<std::string> outcome = "skipped: too few GPUs";

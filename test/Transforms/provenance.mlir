@@ -33,8 +33,8 @@
 !w = tensor<16x16xf32>
 module attributes {weft.mesh = #weft.mesh<stage=2, data=2>, weft.reduction_type = bf16} {
   func.func @main(%x: !x {weft.batch, weft.sharding = #weft.sharding<[data, -]>}, %a: !w, %b: !w) -> (!w, !w) {
-    %first = weft.watch %a : !w
-    %second = weft.watch %b : !w
+    %first = weft.grad_input %a : !w
+    %second = weft.grad_input %b : !w
     %0 = weft.dot "bi,ij->bj" %x, %first : (!x, !w) -> !x
     %1 = weft.tanh %0 : !x
     weft.end_stage

@@ -18,7 +18,7 @@ static absl::Status train(const std::string &path, int64_t steps) {
   AdamW adamw({.learningRate = cosineSchedule(
                    {.peak = 3e-3, .warmup = 20, .steps = steps, .end = 3e-4})});
 
-  // All that decides where things lie. Another layout gives the same losses.
+  // All that decides the sharding. Another layout gives the same losses.
   JitOptions layout{
       .mesh = {{"data", 2}, {"tensor", 2}},
       .rules = {{"heads", "tensor"}, {"mlp", "tensor"}, {"embed", "data"}},

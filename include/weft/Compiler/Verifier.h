@@ -19,7 +19,7 @@ public:
   Verifier(ModuleOp module, CompileOptions options);
   ~Verifier();
 
-  /// The inputs must lie as those of the module's executable do.
+  /// The inputs must be sharded like those of the module's executable.
   absl::Status check(Runtime &runtime, const std::vector<DeviceTensor> &inputs);
 
 private:

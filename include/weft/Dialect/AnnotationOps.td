@@ -10,13 +10,13 @@ class Weft_IdentityOp<string mnemonic, string text, list<Trait> traits>
   let assemblyFormat = "$operand attr-dict `:` type($result)";
 }
 
-def Weft_WatchOp : Weft_IdentityOp<"watch",
+def Weft_GradInputOp : Weft_IdentityOp<"grad_input",
     "Gives a value an identity to differentiate by", [HasDerivative, Batchable]> {
   let description = [{
-    Two watches of one value are independent variables.
+    Two such ops of one value are independent variables.
 
     ```mlir
-    %r = weft.watch %x : tensor<4xf32>
+    %r = weft.grad_input %x : tensor<4xf32>
     ```
   }];
   let results = (outs Res<Weft_Tensor, "", [MemAlloc]>:$result);
@@ -71,7 +71,7 @@ def Weft_GradOp : Weft_Op<"grad", [Pure, AttrSizedOperandSegments,
     It follows the ops that lead from `inputs` to `outputs`.
 
     ```mlir
-    %v = weft.watch %x : tensor<4xf32>
+    %v = weft.grad_input %x : tensor<4xf32>
     %e = weft.exp %v : tensor<4xf32>
     %r = weft.grad(%e) seeds(%y) by(%v) : (tensor<4xf32>) by(tensor<4xf32>)
     ```

@@ -16,7 +16,10 @@ def Weft_Dialect : Dialect {
   let hasOperationAttrVerify = 1;
   let hasRegionArgAttrVerify = 1;
   let hasRegionResultAttrVerify = 1;
-  let extraClassDeclaration = "void registerAttributes();";
+  let extraClassDeclaration = [{
+    void registerAttributes();
+    std::optional<ParseOpHook> getParseOperationHook(::llvm::StringRef name) const override;
+  }];
 }
 
 // Wraps a value from the layers below. Ops take and return the value itself.
@@ -84,7 +87,7 @@ def Weft_Target : AttrDef<Weft_Dialect, "Target"> {
 
 def Weft_NamedValue : AttrDef<Weft_Dialect, "NamedValue"> {
   let mnemonic = "named_value";
-  let summary = "how a value with a name lies, and why";
+  let summary = "the sharding of a value with a name, and its reasons";
   let parameters = (ins StringRefParameter<>:$name, "::mlir::RankedTensorType":$type,
                         "ShardingAttr":$sharding,
                         OptionalArrayRefParameter<"OriginAttr">:$origins);

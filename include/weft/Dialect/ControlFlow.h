@@ -43,7 +43,7 @@ llvm::SetVector<Value> capturesOf(Operation *op);
 llvm::SetVector<Value> inputsOf(Operation *op);
 
 /// The yields of a loop's body that the `wanted` ones depend on through any
-/// number of rounds. `live` receives every value that they depend on.
+/// number of iterations. `live` receives every value that they depend on.
 llvm::SmallBitVector liveYields(mlir::Block &body, size_t carries,
                                 llvm::SmallBitVector wanted,
                                 llvm::DenseSet<Value> &live);

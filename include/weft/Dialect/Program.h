@@ -162,7 +162,7 @@ void editPorts(FuncOp function,
                llvm::function_ref<void(Port, mlir::NamedAttrList &)> edit);
 
 /// What an argument's or op's weft.sharding says; replicated if it has none. In
-/// a loop, a carry lies as its result does, and a slice as its operand.
+/// a loop, a carry is sharded like its result, and a slice like its operand.
 Sharding shardingOf(Value value);
 /// `sharding`, with the pin's axes where it wants them.
 Sharding pinned(PinOp op, Sharding sharding);

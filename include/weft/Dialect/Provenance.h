@@ -14,7 +14,7 @@ namespace weft::ir {
 namespace attr {
 /// On an op of a gradient: the string "backward".
 inline constexpr llvm::StringLiteral Phase = "weft.phase";
-/// On an op of a pipeline: its Ordinal's number and `hasRounds`.
+/// On an op of a pipeline: its Ordinal's number and `hasIterations`.
 inline constexpr llvm::StringLiteral Position = "weft.position";
 } // namespace attr
 
@@ -25,8 +25,8 @@ inline constexpr llvm::StringLiteral BackwardPhase = "backward";
 /// An op's place in the traced program, which its gradient shares.
 struct Ordinal {
   int64_t number = 0;
-  /// Whether the op is a scan whose rounds may run on different stages.
-  bool hasRounds = false;
+  /// Whether the op is a scan whose iterations may run on different stages.
+  bool hasIterations = false;
 };
 
 /// While it lives, a new op inherits the provenance of the op whose location it

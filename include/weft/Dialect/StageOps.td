@@ -8,14 +8,14 @@ class Weft_StageOp<string mnemonic, string text> : Weft_Op<mnemonic, [MemoryEffe
 
 def Weft_EndStageOp : Weft_StageOp<"end_stage", "Marks a place where a stage may end"> {
   let description = [{
-    In a scan, it marks the places after so many `rounds`, or after every round.
+    In a scan, it marks the places after so many `iterations`, or after every iteration.
 
     ```mlir
     weft.end_stage
     ```
   }];
-  let arguments = (ins DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$rounds);
-  let assemblyFormat = "(`after` $rounds^)? attr-dict";
+  let arguments = (ins DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$iterations);
+  let assemblyFormat = "(`after` $iterations^)? attr-dict";
 }
 
 def Weft_SendOp : Weft_StageOp<"send", "Hands a value to the same device of another stage"> {
@@ -43,17 +43,17 @@ def Weft_ReceiveOp : Weft_StageOp<"receive", "What the next `weft.send` of anoth
   let hasVerifier = 1;
 }
 
-def Weft_HandoverOp : Weft_StageOp<"handover", "Ends a segment of a microbatch, and starts the stage's next"> {
+def Weft_StageTransferOp : Weft_StageOp<"stage_transfer", "Ends a segment of a microbatch, and starts the stage's next"> {
   let description = [{
     The operands go on to the segment after the one that ends. The results come
     from the one before `segment`. The schedule may run other microbatches in
-    between, so whatever lives across a handover is kept in a ring.
+    between, so whatever lives across a stage transfer is kept in a ring.
 
     ```mlir
     weft.scan 8 carry() over() {weft.microbatch_loop} : () -> () {
-      weft.handover() then 0 : () -> ()
-      %gradient = weft.handover(%x) then 3 : (tensor<4xf32>) -> tensor<4xf32>
-      weft.handover() then 4 : () -> ()
+      weft.stage_transfer() then 0 : () -> ()
+      %gradient = weft.stage_transfer(%x) then 3 : (tensor<4xf32>) -> tensor<4xf32>
+      weft.stage_transfer() then 4 : () -> ()
       weft.yield
     }
     ```

@@ -21,7 +21,7 @@ inline constexpr llvm::StringLiteral Pipeline = "weft.pipeline";
 /// On the module: a description of each stage's part of the model.
 inline constexpr llvm::StringLiteral Layers = "weft.layers";
 /// On the function: for each weft.end_stage that it had, an array of an op's
-/// ordinal and any rounds.
+/// ordinal and any iterations.
 inline constexpr llvm::StringLiteral Marks = "weft.marks";
 /// On the scan over the microbatches.
 inline constexpr llvm::StringLiteral MicrobatchLoop = "weft.microbatch_loop";
@@ -86,7 +86,7 @@ Attribute toAttribute(MLIRContext *context, const StageMap &stages);
 
 /// No pass moves work past such an op.
 inline bool talksToStages(Operation *op) {
-  return isa<SendOp, ReceiveOp, HandoverOp>(op);
+  return isa<SendOp, ReceiveOp, StageTransferOp>(op);
 }
 
 } // namespace weft::ir

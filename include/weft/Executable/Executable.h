@@ -15,7 +15,7 @@
 
 namespace weft {
 
-/// The rule or op that decided how a dimension lies.
+/// The rule or op that decided how a dimension is sharded.
 struct Reason {
   std::string text;
   SourceLocation location;

@@ -45,7 +45,7 @@ struct GpuLibraryMatmul {
 };
 
 /// One way to do a step.
-struct GpuRoutine {
+struct LaunchSequence {
   enum class Kind : uint8_t {
     Weft,
     /// Right for every shape and dtype, and slow.
@@ -62,14 +62,16 @@ struct GpuRoutine {
   std::vector<GpuLaunch> launches;
   GpuLibraryMatmul matmul;
 };
+/// Its name in version 0.1.
+using GpuRoutine = LaunchSequence;
 
-/// What equal steps share.
-struct GpuPlan {
+/// The ways to do a step, which equal steps share.
+struct KernelChoices {
   /// For reports: the kernel's name, or how the first routine works.
   std::string description;
   /// The first is the default. A second is a rival to time it against or, if it
   /// is plain, to check it against.
-  std::vector<GpuRoutine> routines;
+  std::vector<LaunchSequence> routines;
   /// The dtype of each buffer.
   std::vector<DType> dtypes;
   /// The buffers that every routine fills alike. Other results are scratch.
@@ -77,6 +79,8 @@ struct GpuPlan {
   /// Every buffer starts at a multiple of this.
   int alignment = 1;
 };
+/// Its name in version 0.1.
+using GpuPlan = KernelChoices;
 
 struct GpuCode {
   /// The oldest driver that reads the PTX, as in 13000 for CUDA 13.0.
@@ -84,7 +88,7 @@ struct GpuCode {
   /// Every float sum has a fixed order, and no routine is chosen by timing.
   bool deterministic = false;
   std::vector<GpuKernel> kernels;
-  std::vector<GpuPlan> plans;
+  std::vector<KernelChoices> plans;
 };
 
 } // namespace weft

@@ -1,4 +1,5 @@
-// How a mesh lies on a topology, and what its collectives then take.
+// The assignment of a mesh's devices to a topology's chips, and what its
+// collectives then take.
 
 #ifndef WEFT_HARDWARE_DEVICEASSIGNMENT_H
 #define WEFT_HARDWARE_DEVICEASSIGNMENT_H

@@ -113,7 +113,7 @@ public:
   /// Runs one layer, under a name and perhaps remat.
   Tensor layer(const std::string &name,
                const std::function<Tensor()> &body) const;
-  /// A pass with masks of its own, for round `index` of a scan.
+  /// A pass with masks of its own, for iteration `index` of a scan.
   Forward round(const Tensor &index);
 
   const ModelConfig config;

@@ -76,11 +76,11 @@ struct Plan {
 
   /// Sets those two. A GPU step counts as its routine of a `forced` kind if it
   /// has one, and otherwise as its default.
-  void countLaunches(absl::Span<const GpuRoutine::Kind> forced = {});
+  void countLaunches(absl::Span<const LaunchSequence::Kind> forced = {});
 
   /// The argument, result or named value, or null.
   const Port *find(const std::string &name) const;
-  /// How that lies and why, in a line for each dimension.
+  /// Returns its sharding and the reasons, in a line for each dimension.
   absl::StatusOr<std::string> explain(const std::string &name) const;
 
   /// Says what would help if the plan needs more than the topology's chips have

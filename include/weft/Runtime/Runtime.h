@@ -59,7 +59,7 @@ public:
                                      const BoxReader &read, const Mesh &mesh,
                                      const Sharding &sharding,
                                      const StageMap &stages = {});
-  /// Lays `tensor` out anew, or shares its buffers if it already lies so.
+  /// Reshards `tensor`, or shares its buffers if it is already placed so.
   absl::StatusOr<DeviceTensor> place(const DeviceTensor &tensor,
                                      const Mesh &mesh, const Sharding &sharding,
                                      const StageMap &stages = {});
@@ -78,7 +78,7 @@ public:
   load(std::shared_ptr<const Executable> executable);
 
   /// On GPUs it may return before the work is done, and a failure then shows at
-  /// a later call. The inputs must lie as the executable's ports say.
+  /// a later call. The inputs must be placed as the executable's ports say.
   /// On success `inputs` is emptied; a refusal leaves it as it was. An aliased
   /// input is overwritten only if nothing else holds its buffers, and is
   /// copied first otherwise. With `times`, it waits for the whole run, and

@@ -17,7 +17,7 @@ struct Link {
   double cutSeconds = 0;
   /// Weights, their gradients and their state; and what the gradient keeps.
   double residentBytes = 0, activationBytes = 0;
-  /// Weights that already lie on a stage: that stage, and their bytes.
+  /// Weights that are already on a stage: that stage, and their bytes.
   std::vector<std::pair<int, double>> pins;
 };
 

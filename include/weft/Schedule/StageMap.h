@@ -1,4 +1,4 @@
-// Which stages of a pipeline hold a tensor. Within a stage, it lies as its
+// Which stages of a pipeline hold a tensor. Within a stage, it is split as its
 // sharding says.
 //
 // A stack of seven layers on two stages is {{0, 0, 4}, {1, 4, 7}}.

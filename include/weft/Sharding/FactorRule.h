@@ -59,7 +59,7 @@ struct FactorRule {
 /// The axes of each factor of a rule.
 using FactorAxes = std::vector<Axes>;
 
-/// How a tensor lies now, and what it would take to change that.
+/// How a tensor is sharded now, and what it would take to change that.
 struct Preference {
   Sharding sharding;
   /// The size of the whole tensor.

@@ -1,7 +1,7 @@
-// How a tensor lies on a mesh.
+// How a tensor is split over a mesh.
 //
 // A dimension of size n split k ways has shards of ceil(n / k) elements. Five
-// elements over four devices lie as
+// elements over four devices are split as
 //
 //   [0 1] [2 3] [4 _] [_ _]
 //

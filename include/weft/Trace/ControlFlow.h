@@ -74,16 +74,16 @@ Result switchOn(
 template <class Fn, class Carry, class Xs>
 auto scan(Fn fn, Carry carry, Xs xs, const ScanOptions &options = {},
           Site site = {}) {
-  std::optional<decltype(fn(carry, xs))> round;
+  std::optional<decltype(fn(carry, xs))> iteration;
   detail::traceScan(
       detail::FlatTree(carry), detail::FlatTree(xs), options,
       [&] {
         auto &[next, y] =
-            round.emplace(fn(std::as_const(carry), std::as_const(xs)));
+            iteration.emplace(fn(std::as_const(carry), std::as_const(xs)));
         return std::pair(detail::FlatTree(next), detail::FlatTree(y));
       },
       site);
-  return std::pair(std::move(carry), std::get<1>(*std::move(round)));
+  return std::pair(std::move(carry), std::get<1>(*std::move(iteration)));
 }
 
 /// A scan whose function returns only the next carry, as for a stack of layers.

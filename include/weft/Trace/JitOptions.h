@@ -62,7 +62,8 @@ enum class Engine : uint8_t {
 };
 
 /// A tensor's sharding comes from the first of these that applies: `shardings`,
-/// `batch`, `rules`, the way that it already lies on the mesh, and propagation.
+/// `batch`, `rules`, the sharding that it already has on the mesh, and
+/// propagation.
 struct JitOptions {
   /// The arguments' names, with which their paths start; by default arg0, arg1
   /// and so on. The paths of results start with "result".

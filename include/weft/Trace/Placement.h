@@ -1,4 +1,4 @@
-// Says where single tensors lie. None of these changes a value.
+// Places single tensors on the mesh. None of these changes a value.
 
 #ifndef WEFT_TRACE_PLACEMENT_H
 #define WEFT_TRACE_PLACEMENT_H
@@ -21,9 +21,9 @@ Tensor shardLike(const Tensor &x, const Tensor &model, Site site = {});
 
 /// Inside jit: a stage of the pipeline, if there is one, ends here. Without any
 /// such marks Weft chooses the places, and with more than it needs it chooses
-/// among them. In a scan, the places are those after so many `rounds`, or after
-/// every round.
-void endStage(const std::vector<int64_t> &rounds = {}, Site site = {});
+/// among them. In a scan, the places are those after so many `iterations`, or
+/// after every iteration.
+void endStage(const std::vector<int64_t> &iterations = {}, Site site = {});
 
 /// Outside jit: copies `x` to the devices of `mesh`.
 absl::StatusOr<Tensor> place(const Tensor &x, const Mesh &mesh,

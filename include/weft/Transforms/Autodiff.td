@@ -83,7 +83,7 @@ def Autodiff : Weft_Pass<"autodiff"> {
 
     ```mlir
     func.func @main(%arg0: tensor<4xf32>, %arg1: tensor<4xf32>) -> tensor<4xf32> {
-      %0 = weft.watch %arg0 : tensor<4xf32>
+      %0 = weft.grad_input %arg0 : tensor<4xf32>
       %1 = weft.exp %0 : tensor<4xf32>
       %2 = weft.grad(%1) seeds(%arg1) by(%0) : (tensor<4xf32>) by(tensor<4xf32>)
       return %2 : tensor<4xf32>

@@ -30,14 +30,14 @@ public:
         obstacle.empty() ? "flash" : "plain kernel: " + obstacle;
     if (obstacle.empty())
       builder.plan.routines.push_back(
-          routineOf(GpuRoutine::Kind::Weft, flashKernels()));
+          routineOf(LaunchSequence::Kind::Weft, flashKernels()));
     // cuDNN's gradient adds to dq with atomics.
     if (obstacle.empty() && cudnnMatches(step) &&
         builder.plan.alignment == 16 &&
         (!step.gradient || builder.allowsAtomics))
       builder.plan.routines.push_back(cudnnRoutine());
     builder.plan.routines.push_back(
-        routineOf(GpuRoutine::Kind::Plain,
+        routineOf(LaunchSequence::Kind::Plain,
                   step.gradient ? std::vector{plain(Queries), plain(Keys)}
                                 : std::vector{plain(Forward)}));
   }
@@ -70,9 +70,9 @@ private:
     return "";
   }
 
-  GpuRoutine routineOf(GpuRoutine::Kind kind,
-                       const std::vector<KernelDraft> &drafts) {
-    GpuRoutine routine{kind};
+  LaunchSequence routineOf(LaunchSequence::Kind kind,
+                           const std::vector<KernelDraft> &drafts) {
+    LaunchSequence routine{kind};
     if (step.biasGradient)
       routine.cleared = {slots.dBias};
     for (auto [i, draft] : llvm::enumerate(drafts))
@@ -82,9 +82,9 @@ private:
   }
 
   /// cuDNN keeps its row sums to itself, so the scratch is free for the lse.
-  GpuRoutine cudnnRoutine() {
+  LaunchSequence cudnnRoutine() {
     constexpr int64_t Threads = 256;
-    GpuRoutine routine{GpuRoutine::Kind::Cudnn};
+    LaunchSequence routine{LaunchSequence::Kind::Cudnn};
     if (!step.gradient)
       return routine;
     KernelDraft draft =

@@ -47,7 +47,7 @@ public:
   bool needsCode() const { return drafts.needCode; }
 
   /// The largest power of two, up to 16, that the buffer's address is a
-  /// multiple of in every round of its loops.
+  /// multiple of in every iteration of its loops.
   static int64_t alignmentOf(const BufferRef &buffer);
   int64_t alignmentOf(int buffer) const { return alignments[buffer]; }
   /// The positions of all buffers but the scratch.
@@ -65,7 +65,7 @@ public:
                       size_t firstWritten, const OtherAccesses &others = {});
 
   const bool allowsAtomics;
-  GpuPlan plan;
+  KernelChoices plan;
   /// Why a generated kernel is slow, if it is.
   std::string obstacle;
   std::vector<int64_t> scratchBytes;

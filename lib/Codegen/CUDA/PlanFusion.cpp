@@ -225,7 +225,7 @@ void planFusion(PlanBuilder &builder, FusionOp fusion) {
   builder.plan.routines = {
       {.launches = {launchFusion(builder, fusion, builder.buffers())}}};
   if (!builder.obstacle.empty()) {
-    builder.plan.routines[0].kind = GpuRoutine::Kind::Plain;
+    builder.plan.routines[0].kind = LaunchSequence::Kind::Plain;
     builder.plan.description += " (plain kernel: " + builder.obstacle + ")";
   }
 }

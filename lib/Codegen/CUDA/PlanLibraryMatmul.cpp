@@ -24,7 +24,7 @@ public:
         body(epilogue.op->getRegion(0).front()),
         firstResult(int(body.getNumArguments())), output(epilogue.product) {}
 
-  GpuRoutine plan() {
+  LaunchSequence plan() {
     followEpilogue();
     Values roots;
     std::vector<int> buffers;
@@ -42,7 +42,8 @@ public:
     }
     if (call.output < 0)
       call.output = builder.addScratch(typeOf(output));
-    GpuRoutine routine{.kind = GpuRoutine::Kind::CublasLt, .matmul = call};
+    LaunchSequence routine{.kind = LaunchSequence::Kind::CublasLt,
+                           .matmul = call};
     if (!roots.empty())
       routine.launches = {launchRest(roots, buffers)};
     return routine;
@@ -142,7 +143,8 @@ private:
 
 } // namespace
 
-GpuRoutine planLibraryMatmul(PlanBuilder &builder, const Epilogue &epilogue) {
+LaunchSequence planLibraryMatmul(PlanBuilder &builder,
+                                 const Epilogue &epilogue) {
   return LibraryPlanner(builder, epilogue).plan();
 }
 

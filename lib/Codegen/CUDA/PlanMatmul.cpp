@@ -79,7 +79,7 @@ public:
         tiling(chooseTiling()), splits(splitsFor(tiling)) {}
 
   void plan() {
-    GpuPlan &plan = builder.plan;
+    KernelChoices &plan = builder.plan;
     plan.description = absl::StrCat(isExact           ? "exact "
                                     : step.allowsTf32 ? "tf32 "
                                                       : "tensor cores ",
@@ -182,7 +182,7 @@ private:
         "}"));
   }
 
-  GpuRoutine ownRoutine() {
+  LaunchSequence ownRoutine() {
     std::vector<int> last = builder.buffers(), first = {0, 1};
     last.erase(last.begin(), last.begin() + 2);
     size_t extraReads = firstResult - 2;
@@ -192,7 +192,7 @@ private:
           builder.addScratch({DType::F32, {splits, elements + sumCount()}}));
     else
       llvm::append_range(first, last);
-    GpuRoutine routine;
+    LaunchSequence routine;
     routine.launches.push_back(builder.addKernel(
         configure(2, splits == 1)
             .draft(isExact           ? "ExactMatmul"

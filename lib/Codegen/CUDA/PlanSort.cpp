@@ -22,7 +22,7 @@ void planSort(PlanBuilder &builder, const SortStep &step) {
                  Threads),
       {0, from, to}, 2);
 
-  GpuRoutine &routine = builder.plan.routines.emplace_back();
+  LaunchSequence &routine = builder.plan.routines.emplace_back();
   for (int pass = 0; pass < passes; ++pass) {
     launch.numbers = {int64_t(1) << pass};
     routine.launches.push_back(launch);

@@ -18,7 +18,8 @@ void planGroup(PlanBuilder &builder, FusionGroupOp group);
 /// The step's buffers are the weft.matmul's operands and results.
 void planMatmul(PlanBuilder &builder, const MatmulStep &step,
                 const Epilogue &epilogue);
-GpuRoutine planLibraryMatmul(PlanBuilder &builder, const Epilogue &epilogue);
+LaunchSequence planLibraryMatmul(PlanBuilder &builder,
+                                 const Epilogue &epilogue);
 void planAttention(PlanBuilder &builder, const AttentionStep &step);
 void planSort(PlanBuilder &builder, const SortStep &step);
 

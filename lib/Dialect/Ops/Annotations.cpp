@@ -5,7 +5,7 @@
 
 namespace weft::ir {
 
-void WatchOp::backward(Backward &b) {
+void GradInputOp::backward(Backward &b) {
   b.add(getOperand(), [&] { return b.incoming(*this); });
 }
 

@@ -7,11 +7,11 @@
 
 namespace weft::cuda {
 
-const Library *libraryOf(const GpuRoutine &routine) {
+const Library *libraryOf(const LaunchSequence &routine) {
   switch (routine.kind) {
-  case GpuRoutine::Kind::CublasLt:
+  case LaunchSequence::Kind::CublasLt:
     return &cublasLtLibrary;
-  case GpuRoutine::Kind::Cudnn:
+  case LaunchSequence::Kind::Cudnn:
     return &cudnnLibrary;
   default:
     return nullptr;
@@ -51,8 +51,8 @@ absl::Status Launcher::load(int number) {
 }
 
 absl::StatusOr<int> Launcher::prepare(const Step &step, int number) {
-  const GpuPlan &plan = code.plans[step.plan];
-  const GpuRoutine &routine = plan.routines[number];
+  const KernelChoices &plan = code.plans[step.plan];
+  const LaunchSequence &routine = plan.routines[number];
   const Library *library = libraryOf(routine);
   if (library && !calls.contains(&routine)) {
     WEFT_RETURN_IF_ERROR(library->load().status());
@@ -68,7 +68,8 @@ absl::StatusOr<int> Launcher::prepare(const Step &step, int number) {
 
 absl::Status Launcher::run(const Step &step, Candidate candidate,
                            absl::Span<void *const> buffers) {
-  const GpuRoutine &routine = code.plans[step.plan].routines[candidate.routine];
+  const LaunchSequence &routine =
+      code.plans[step.plan].routines[candidate.routine];
   for (int buffer : routine.cleared)
     WEFT_CU(cuMemsetD8Async(onDevice(buffers[buffer]), 0,
                             bufferAt(step, buffer).bytes, gpu.compute));
@@ -86,13 +87,13 @@ absl::Status Launcher::run(const Step &step, Candidate candidate,
 }
 
 void Launcher::keepOnly(const Step &step, int number) {
-  const std::vector<GpuRoutine> &routines = code.plans[step.plan].routines;
-  for (const GpuRoutine &routine : routines)
+  const std::vector<LaunchSequence> &routines = code.plans[step.plan].routines;
+  for (const LaunchSequence &routine : routines)
     if (&routine != &routines[number])
       calls.erase(&routine);
 }
 
-absl::Status Launcher::launchKernels(const GpuRoutine &routine,
+absl::Status Launcher::launchKernels(const LaunchSequence &routine,
                                      absl::Span<void *const> buffers) {
   for (const GpuLaunch &launch : routine.launches) {
     parameters.clear();

@@ -35,13 +35,13 @@ public:
 
 private:
   absl::Status load(int kernel);
-  absl::Status launchKernels(const GpuRoutine &routine,
+  absl::Status launchKernels(const LaunchSequence &routine,
                              absl::Span<void *const> buffers);
 
   std::vector<CUmodule> modules;
   std::vector<CUfunction> functions;
   /// An entry is null if the library cannot do the step.
-  std::map<const GpuRoutine *, std::unique_ptr<LibraryCall>> calls;
+  std::map<const LaunchSequence *, std::unique_ptr<LibraryCall>> calls;
   std::vector<uint64_t> parameters;
 };
 

@@ -31,7 +31,7 @@ void detail::watch(const FlatTree &inputs, Site site) {
                             "cannot differentiate by ", nameOf(leaf),
                             "\nhelp: pass it in a later argument, or leave it "
                             "out with treeSelect");
-                      return in[0].apply<ir::WatchOp>();
+                      return in[0].apply<ir::GradInputOp>();
                     })
                 .named(input.logicalAxes(), site);
   }

@@ -88,7 +88,7 @@ static void removeMarks(Operation *op) {
     op->getBlock()->getOperations().splice(op->getIterator(),
                                            body.getOperations(), body.begin(),
                                            body.back().getIterator());
-  } else if (isa<WatchOp, StopGradientOp, CustomVjpOp>(op) ||
+  } else if (isa<GradInputOp, StopGradientOp, CustomVjpOp>(op) ||
              (name && name.getLabel() == RoundingAccepted) ||
              (tap && !tap.getValue())) {
     op->replaceAllUsesWith(op->getOperands().take_front(op->getNumResults()));
@@ -99,18 +99,18 @@ static void removeMarks(Operation *op) {
 }
 
 static void markParameters(FuncOp function) {
-  llvm::DenseSet<Value> watched;
-  function.walk([&](WatchOp op) {
+  llvm::DenseSet<Value> variables;
+  function.walk([&](GradInputOp op) {
     Value value = op.getOperand();
     while (llvm::isa_and_present<ConvertOp, ConstraintOp, PinOp, ReshapeOp,
                                  TransposeOp>(value.getDefiningOp()))
       value = value.getDefiningOp()->getOperand(0);
-    watched.insert(value);
+    variables.insert(value);
   });
-  if (!watched.empty())
+  if (!variables.empty())
     editPorts(function, [&](Port port, mlir::NamedAttrList &attributes) {
       if (!port.isResult && !port.get(attr::Batch) &&
-          watched.contains(port.value()))
+          variables.contains(port.value()))
         attributes.set(attr::Parameter,
                        mlir::UnitAttr::get(function.getContext()));
     });

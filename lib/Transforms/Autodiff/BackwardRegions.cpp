@@ -103,7 +103,7 @@ static bool isWorthStacking(Operation *op) {
     return byteWidth(dtypeOf(convert)) <
                byteWidth(dtypeOf(convert.getOperand())) &&
            convert.getOperand().getDefiningOp<DotOp>();
-  return !isa<Pointwise, Indexing, WatchOp, StopGradientOp, NameOp, TapOp,
+  return !isa<Pointwise, Indexing, GradInputOp, StopGradientOp, NameOp, TapOp,
               ConstraintOp, PinOp, ShardLikeOp>(op);
 }
 

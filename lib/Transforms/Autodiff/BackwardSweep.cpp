@@ -120,7 +120,7 @@ LogicalResult BackwardSweep::differentiate(Operation *op) {
             mlir::InFlightDiagnostic error = mlir::emitError(op->getLoc());
             if (isa<WhileOp>(op)) {
               error << "cannot differentiate a while loop: its number of "
-                       "rounds is not known";
+                       "iterations is not known";
               error.attachNote() << "help: use scan with a fixed length, or "
                                     "give the loop a customVjp";
             } else {

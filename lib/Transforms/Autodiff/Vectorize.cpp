@@ -133,12 +133,12 @@ Values Vectorizer::under(Expr condition, llvm::function_ref<Values()> body) {
 /// If they disagree on the condition, it runs until every example is done;
 /// those that are keep their carries.
 Values Vectorizer::batchWhile(WhileOp op) {
-  auto round = [&](ValueRange arguments) {
+  auto iteration = [&](ValueRange arguments) {
     return yieldsLike(op.getResults(), *op.getBody(), arguments);
   };
   Values inits = like(op.getResults(), op.getInits());
   if (!uniformity.varyingControlOf(op))
-    return buildWhile(*this, inits, round).getResults();
+    return buildWhile(*this, inits, iteration).getResults();
   if (active)
     inits[0] = active.apply<AndOp>(inits[0]);
   auto withAny = [&](Values carries) {
@@ -149,7 +149,7 @@ Values Vectorizer::batchWhile(WhileOp op) {
   return buildWhile(*this, withAny(inits),
                     [&](ValueRange arguments) {
                       Values next = under((*this)(arguments[1]), [&] {
-                        return round(arguments.drop_front());
+                        return iteration(arguments.drop_front());
                       });
                       for (auto [after, before] :
                            llvm::zip(next, arguments.drop_front()))

@@ -88,7 +88,7 @@ namespace {
 struct Storage {
   Lifetime life;
   std::optional<unsigned> input, output;
-  /// The last step at which a handover sends it.
+  /// The last step at which a stage transfer sends it.
   int sentAt = -1;
   /// The slots of its ring, if it needs one.
   int64_t slots = 0;
@@ -102,7 +102,7 @@ struct Place {
 
 struct Destination {
   Place place;
-  /// The block argument that is there when the round starts, if any.
+  /// The block argument that is there when the iteration starts, if any.
   Value occupant;
 };
 
@@ -248,7 +248,8 @@ private:
       if (isView(&op) || isa<ConstantOp>(op))
         continue;
       // The schedule may send a value later, so nothing is written over it.
-      for (Value sent : isa<HandoverOp>(op) ? op.getOperands() : ValueRange())
+      for (Value sent :
+           isa<StageTransferOp>(op) ? op.getOperands() : ValueRange())
         if (auto place = places.find(baseOf(sent)); place != places.end()) {
           place->second.storage->sentAt = spans[&op].first;
           owners.erase(baseOf(sent));

@@ -13,9 +13,9 @@ MultiBuffering::MultiBuffering(FuncOp function, const Steps &steps,
     return;
   scheduleTable = &scheduleTables.of(scan);
   loop = steps.at(scan);
-  for (HandoverOp handover : scan.getOps<HandoverOp>())
-    if (handover.getSegment() < scheduleTable->route.segments())
-      starts[steps.at(handover).first] = int(handover.getSegment());
+  for (StageTransferOp transfer : scan.getOps<StageTransferOp>())
+    if (transfer.getSegment() < scheduleTable->route.segments())
+      starts[steps.at(transfer).first] = int(transfer.getSegment());
 }
 
 int MultiBuffering::segmentAt(int step) const {

@@ -1,6 +1,6 @@
 // How many copies a stage needs of what its microbatch loop makes. The schedule
-// runs other microbatches at each handover, so what lives across one needs a
-// slot for every microbatch that is under way there.
+// runs other microbatches at each stage transfer, so what lives across one
+// needs a slot for every microbatch that is under way there.
 
 #ifndef WEFT_TRANSFORMS_BUFFERS_MULTIBUFFERING_H
 #define WEFT_TRANSFORMS_BUFFERS_MULTIBUFFERING_H
@@ -19,7 +19,7 @@ public:
                  ScheduleTables &scheduleTables);
 
   /// 0 if one buffer with that life will do. `sentAt` is the step of the last
-  /// handover that sends it, or -1.
+  /// stage transfer that sends it, or -1.
   int64_t slotsFor(const Lifetime &life, int sentAt);
 
   /// The life of a ring of buffers of so many bytes.
@@ -33,7 +33,7 @@ private:
 
   const ScheduleTable *scheduleTable = nullptr;
   std::pair<int, int> loop;
-  /// The segment that starts at each handover's step.
+  /// The segment that starts at each stage transfer's step.
   std::map<int, int> starts;
   std::map<std::pair<ScheduleTable::Moment, ScheduleTable::Moment>, int64_t>
       known;

@@ -10,7 +10,7 @@ namespace weft::ir {
 #include "weft/Transforms/Passes.h.inc"
 
 /// A sum of fewer terms loses about what any other few ops do.
-constexpr int64_t ManyRounds = 8;
+constexpr int64_t ManyIterations = 8;
 
 static Value withoutCasts(Value value) {
   while (llvm::isa_and_present<ConvertOp, ConstraintOp, ShardLikeOp, TapOp>(
@@ -69,7 +69,7 @@ class CheckAccumulators
     found.clear();
     for (DataFlowOpInterface loop : allOps<DataFlowOpInterface>(function)) {
       auto scan = dyn_cast<ScanOp>(loop.getOperation());
-      if (scan ? scan.getLength() < ManyRounds : !isa<WhileOp>(loop))
+      if (scan ? scan.getLength() < ManyIterations : !isa<WhileOp>(loop))
         continue;
       mlir::Block &body = loop->getRegion(0).front();
       Side carries{"", scan ? scan.getInits() : loop->getOperands(), loop};

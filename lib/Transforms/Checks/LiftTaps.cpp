@@ -110,9 +110,9 @@ LogicalResult lift(Operation *op) {
   if (taps.empty())
     return success();
   if (isa<WhileOp>(op)) {
-    mlir::InFlightDiagnostic error = mlir::emitError(
-        taps[0].location,
-        "cannot tap inside a while loop: its number of rounds is not known");
+    mlir::InFlightDiagnostic error =
+        mlir::emitError(taps[0].location, "cannot tap inside a while loop: its "
+                                          "number of iterations is not known");
     error.attachNote() << "help: carry the value out, and tap it there";
     return error;
   }

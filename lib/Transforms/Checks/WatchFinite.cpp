@@ -84,7 +84,7 @@ private:
                       : isa<WhileOp>(op) ? operands.size()
                                          : 0;
     Value before = first;
-    auto round = [&](ValueRange all) {
+    auto iteration = [&](ValueRange all) {
       Values arguments = all;
       arguments.erase(arguments.begin() + position);
       return copyBody(op->getRegion(0).front(), arguments, all[position],
@@ -95,10 +95,10 @@ private:
     if (scan)
       results = buildScan(b, scan.getLength(), scan.getReverse(),
                           all.take_front(position + 1),
-                          all.drop_front(position + 1), round)
+                          all.drop_front(position + 1), iteration)
                     .getResults();
     else if (isa<WhileOp>(op))
-      results = buildWhile(b, all, round).getResults();
+      results = buildWhile(b, all, iteration).getResults();
     else
       results = buildSwitch(b, all[1], op->getNumRegions(), [&](size_t i) {
                   return copyBody(op->getRegion(i).front(), {}, before, 0);

@@ -72,7 +72,8 @@ static void findSlices(AttentionLayout &layout,
   }
 }
 
-/// Sums that something else uses, or that a ring's rounds share, stay outside.
+/// Sums that something else uses, or that a ring's iterations share, stay
+/// outside.
 static void findRowSums(AttentionLayout &layout, AttentionGradOp op) {
   if (op.getDelta().hasOneUse() &&
       op.getDelta().getParentBlock() == op->getBlock())

@@ -206,11 +206,12 @@ private:
     int first = numbers[node.op],
         last = readers.empty() ? first : *llvm::max_element(readers);
     // What the block yields has memory elsewhere, perhaps still in use earlier.
-    // What a handover passes is in a ring, which is there all the time.
+    // What a stage transfer passes is in a ring, which is there all the time.
     bool isYielded = last + 1 == std::ssize(nodes) &&
                      llvm::is_contained(readersOf(result), last);
     node.mayComeEarly &= !isYielded;
-    if (isYielded || (last > node.wall && isa<HandoverOp>(nodes[node.wall].op)))
+    if (isYielded ||
+        (last > node.wall && isa<StageTransferOp>(nodes[node.wall].op)))
       return;
 
     int64_t bytes = typeOf(result).bytes();

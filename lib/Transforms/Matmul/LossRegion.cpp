@@ -63,7 +63,7 @@ SmallVector<Operation *> LossRegion::orderOps(OpOrder &opOrder) {
   // The logits move to the segment of their gradient. Other microbatches run in
   // between, so a sum over them must move with all of its terms.
   if (opOrder.areApart(first, anchor))
-    while (first->getPrevNode() && !isa<HandoverOp>(first))
+    while (first->getPrevNode() && !isa<StageTransferOp>(first))
       first = first->getPrevNode();
 
   llvm::SetVector<Operation *> late;

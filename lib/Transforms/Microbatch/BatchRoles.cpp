@@ -57,7 +57,7 @@ std::optional<int> BatchRoles::factorOf(Operation *op,
                                         const FactorRule &rule) const {
   std::optional<int> factor;
   for (auto [operand, dims] : llvm::zip(op->getOperands(), rule.operands))
-    if (Role role = of(operand); role.kind == Role::ShardingStrategy) {
+    if (Role role = of(operand); role.kind == Role::Split) {
       int own = dims[role.dim].empty() ? -1 : dims[role.dim].front();
       factor = factor.value_or(own) == own ? own : -1;
     }
@@ -102,8 +102,8 @@ bool BatchRoles::followRule(Operation *op) {
     return false;
   for (auto [result, dims] : llvm::zip(op->getResults(), rule.results)) {
     std::optional<int> dim = dimOf(dims, *factor);
-    roles[result] = dim ? Role{Role::ShardingStrategy, *dim}
-                        : Role{Role::Partial, 0, rule.combiner};
+    roles[result] =
+        dim ? Role{Role::Split, *dim} : Role{Role::Partial, 0, rule.combiner};
   }
   return true;
 }
@@ -159,7 +159,7 @@ LogicalResult BatchRoles::visitEdges(DataFlowOpInterface op) {
     for (const Edge &edge : op.edges())
       for (mlir::OpOperand *source : edge.sources) {
         Role role = of(source->get()), known = of(edge.targets[0]);
-        if (role.kind == Role::ShardingStrategy)
+        if (role.kind == Role::Split)
           role.dim +=
               shapeOf(edge.targets[0]).rank() - shapeOf(source->get()).rank();
         if (role.kind == Role::Plain || role == known)
@@ -191,12 +191,10 @@ LogicalResult BatchRoles::placeInPhase(Operation *op) {
     Phase phase = phaseOf(input.getDefiningOp());
     Role role = of(input);
     late = isLate(input) ? input : late;
-    split = phase == Phase::During && role.kind == Role::ShardingStrategy
-                ? input
-                : split;
+    split = phase == Phase::During && role.kind == Role::Split ? input : split;
     isData &= data.contains(input);
     followsLoop |= phase == Phase::During;
-    hasBatch |= role.kind == Role::ShardingStrategy;
+    hasBatch |= role.kind == Role::Split;
     allSums &= role == Role{Role::Partial} && input.hasOneUse();
   }
 
@@ -229,7 +227,7 @@ std::optional<BatchRoles> BatchRoles::analyze(FuncOp function, int64_t batch) {
   result.batch = batch;
   for (Port port : Port::argumentsOf(function)) {
     if (port.get(attr::Batch))
-      result.roles[port.value()] = {Role::ShardingStrategy};
+      result.roles[port.value()] = {Role::Split};
     if (port.get(attr::Batch) || shapeOf(port.value()).rank() == 0)
       result.data.insert(port.value());
   }

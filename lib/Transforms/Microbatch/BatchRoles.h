@@ -13,7 +13,7 @@ struct Role {
     Plain,
     /// Each microbatch has its own part of `dim`, whose major factor is the
     /// batch.
-    ShardingStrategy,
+    Split,
     /// Each microbatch has a term, and the value is their combination.
     Partial
   };

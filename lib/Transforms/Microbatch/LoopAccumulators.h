@@ -1,4 +1,4 @@
-// The carries of a scan that only add up a term from each round.
+// The carries of a scan that only add up a term from each iteration.
 
 #ifndef WEFT_TRANSFORMS_MICROBATCH_LOOPACCUMULATORS_H
 #define WEFT_TRANSFORMS_MICROBATCH_LOOPACCUMULATORS_H

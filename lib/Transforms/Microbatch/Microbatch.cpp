@@ -76,7 +76,7 @@ public:
   }
 
   /// Each example's number, whether it is real, and whether this is the first
-  /// round.
+  /// iteration.
   Expr numbers, isReal, isFirst;
 
   void provide(Value whole, Value part) { parts[{whole, 0}] = part; }
@@ -106,7 +106,7 @@ public:
 private:
   void bind(ValueRange originals, ValueRange values) {
     for (auto [original, value] : llvm::zip(originals, values)) {
-      if (Role role = roles.of(original); role.kind == Role::ShardingStrategy)
+      if (Role role = roles.of(original); role.kind == Role::Split)
         parts[{original, role.dim}] = value;
       else
         mapping.map(original, value);
@@ -119,7 +119,7 @@ private:
   }
 
   Value as(Value value, Role wanted) {
-    if (wanted.kind == Role::ShardingStrategy)
+    if (wanted.kind == Role::Split)
       return part(value, wanted.dim);
     Expr whole = b(mapping.lookupOrDefault(value));
     if (wanted.kind != Role::Partial || roles.of(value) == wanted ||
@@ -214,7 +214,7 @@ private:
     for (const Edge &edge : op.edges())
       for (mlir::OpOperand *source : edge.sources) {
         Role &role = wanted[source] = roles.of(edge.targets[0]);
-        if (role.kind == Role::ShardingStrategy)
+        if (role.kind == Role::Split)
           role.dim +=
               shapeOf(source->get()).rank() - shapeOf(edge.targets[0]).rank();
       }
@@ -231,7 +231,7 @@ private:
         copy(&inner);
       return operandsOf(&body.back());
     };
-    auto round = [&](ValueRange arguments) {
+    auto iteration = [&](ValueRange arguments) {
       return copyBody(op->getRegion(0).front(), arguments);
     };
 
@@ -240,10 +240,10 @@ private:
     if (auto scan = dyn_cast<ScanOp>(op.getOperation()))
       return buildScan(b, scan.getLength(), scan.getReverse(),
                        operands.take_front(scan.getInits().size()),
-                       operands.drop_front(scan.getInits().size()), round)
+                       operands.drop_front(scan.getInits().size()), iteration)
           .getResults();
     if (isa<WhileOp>(op))
-      return buildWhile(b, operands, round).getResults();
+      return buildWhile(b, operands, iteration).getResults();
     if (isa<SwitchOp>(op))
       return buildSwitch(b, operands[0], op->getNumRegions(),
                          [&](size_t i) {
@@ -275,8 +275,7 @@ void buildLoop(FuncOp function, const BatchRoles &roles, const Cut &cut,
   for (Operation *op : after) {
     for (Value input : inputsOf(op))
       if (roles.phaseOf(input.getDefiningOp()) == Phase::During)
-        (roles.of(input).kind == Role::ShardingStrategy ? stacked : carried)
-            .insert(input);
+        (roles.of(input).kind == Role::Split ? stacked : carried).insert(input);
     op->moveBefore(&top, top.end());
   }
 
@@ -329,7 +328,7 @@ void buildLoop(FuncOp function, const BatchRoles &roles, const Cut &cut,
            llvm::concat<const Value>(carried, stacked), loop.getResults())) {
     Role role = roles.of(value);
     Value(value).replaceAllUsesWith(
-        role.kind == Role::ShardingStrategy
+        role.kind == Role::Split
             ? cut.collect(b(result), shapeOf(value), role.dim)
             : b(result).to(dtypeOf(value)));
   }

@@ -19,18 +19,18 @@ static void cutScans(const PipelinedOps &pipelined,
                      ScanSplitter &splitter) {
   for (ScanOp scan : llvm::to_vector(pipelined.body.getOps<ScanOp>())) {
     std::optional<Ordinal> ordinal = ordinalOf(scan);
-    if (!ordinal || !ordinal->hasRounds ||
+    if (!ordinal || !ordinal->hasIterations ||
         pipelined.kindOf(scan) != PipelinedOps::Anchored)
       continue;
     ScanSplitter::Bounds bounds = {0};
-    for (auto [number, round] : partition.starts)
-      if (number == ordinal->number && round > bounds.back() &&
-          round < scan.getLength())
-        bounds.push_back(round);
+    for (auto [number, iteration] : partition.starts)
+      if (number == ordinal->number && iteration > bounds.back() &&
+          iteration < scan.getLength())
+        bounds.push_back(iteration);
     if (bounds.size() == 1)
       continue;
-    auto segments = llvm::map_to_vector(bounds, [&](int64_t round) {
-      return route.segmentOf(partition.chunkAt({ordinal->number, round}),
+    auto segments = llvm::map_to_vector(bounds, [&](int64_t iteration) {
+      return route.segmentOf(partition.chunkAt({ordinal->number, iteration}),
                              pipelined.isBackward(scan));
     });
     bounds.push_back(scan.getLength());

@@ -93,18 +93,21 @@ private:
                     "a stage cannot end inside this " +
                         whole->getName().stripDialect(),
                     "mark a place before or after it, or cut it in two");
-    std::set<int64_t> rounds(mark.getRounds().begin(), mark.getRounds().end());
+    std::set<int64_t> iterations(mark.getIterations().begin(),
+                                 mark.getIterations().end());
     int64_t length = scan ? scan.getLength() : 0;
-    if (!rounds.empty() && (*rounds.begin() < 1 || *rounds.rbegin() > length))
-      return refuse(mark.getLoc(),
-                    scan ? "expected stages to end after 1 to " +
-                               std::to_string(length) + " rounds of this scan"
-                         : "only a mark inside a scan can name rounds",
-                    "endStage({4}) ends a stage after a scan's fourth round");
+    if (!iterations.empty() &&
+        (*iterations.begin() < 1 || *iterations.rbegin() > length))
+      return refuse(
+          mark.getLoc(),
+          scan ? "expected stages to end after 1 to " + std::to_string(length) +
+                     " iterations of this scan"
+               : "only a mark inside a scan can name iterations",
+          "endStage({4}) ends a stage after a scan's fourth iteration");
     SmallVector<int64_t> numbers = {count};
-    llvm::append_range(numbers, rounds);
+    llvm::append_range(numbers, iterations);
     marks.push_back(mlir::DenseI64ArrayAttr::get(mark.getContext(), numbers));
-    places += !scan ? 1 : rounds.empty() ? length : std::ssize(rounds);
+    places += !scan ? 1 : iterations.empty() ? length : std::ssize(iterations);
     return success();
   }
 

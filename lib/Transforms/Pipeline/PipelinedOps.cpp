@@ -69,8 +69,9 @@ PipelinedOps::PipelinedOps(FuncOp function)
         (!loop && (!ordinal || ordinal->number > lastOrdinal)))
       continue;
     // What a scan's gradient or sharding adds around it goes with its parts.
-    kinds[&op] = ordinal && (!ordinal->hasRounds || isa<ScanOp>(op)) ? Anchored
-                                                                     : Follower;
+    kinds[&op] = ordinal && (!ordinal->hasIterations || isa<ScanOp>(op))
+                     ? Anchored
+                     : Follower;
   }
   findFollowers();
 }

@@ -2,11 +2,11 @@
 // arguments and results, and its own scan over the microbatches:
 //
 //   weft.scan 8 carry(%sum) over(%tokens) {
-//     weft.handover () then 0
+//     weft.stage_transfer () then 0
 //     %x = ...                                  the forward pass of its layers
-//     %dx = weft.handover (%x) then 3
+//     %dx = weft.stage_transfer (%x) then 3
 //     ...                                       their gradient
-//     weft.handover () then 4
+//     weft.stage_transfer () then 4
 //   }
 
 #include "ProgramPass.h"

@@ -1,5 +1,5 @@
 // Lays the model out as a chain, in which each link is one traced op or one
-// round of a scan, together with its gradient; and balances that.
+// iteration of a scan, together with its gradient; and balances that.
 
 #include "StagePartitioner.h"
 
@@ -61,7 +61,7 @@ private:
 
   FuncOp function;
   const PipelinedOps &pipelined;
-  /// By ordinal: the rounds that are named, and the first op.
+  /// By ordinal: the iterations that are named, and the first op.
   std::map<int64_t, std::set<int64_t>> marks;
   std::map<int64_t, Operation *> firstOps;
   DenseMap<Operation *, Span> spans;
@@ -69,9 +69,9 @@ private:
 
 } // namespace
 
-static ScanOp asRounds(Operation *op) {
-  return ordinalOf(op).value_or(Ordinal()).hasRounds ? dyn_cast<ScanOp>(op)
-                                                     : ScanOp();
+static ScanOp asIterations(Operation *op) {
+  return ordinalOf(op).value_or(Ordinal()).hasIterations ? dyn_cast<ScanOp>(op)
+                                                         : ScanOp();
 }
 
 void Chain::listPoints() {
@@ -81,19 +81,20 @@ void Chain::listPoints() {
         ordinal && pipelined.kindOf(&op) == PipelinedOps::Anchored)
       firstOps.try_emplace(ordinal->number, &op);
   for (auto [number, op] : firstOps) {
-    std::set<int64_t> rounds = {0};
-    if (ScanOp scan = asRounds(op)) {
+    std::set<int64_t> iterations = {0};
+    if (ScanOp scan = asIterations(op)) {
       int64_t length = scan.getLength();
-      for (int64_t round = 0; round < length; round += length / MaxLinks + 1)
-        rounds.insert(round);
+      for (int64_t iteration = 0; iteration < length;
+           iteration += length / MaxLinks + 1)
+        iterations.insert(iteration);
       if (auto mark = marks.find(number); mark != marks.end())
-        rounds.insert(mark->second.lower_bound(0),
-                      mark->second.lower_bound(length));
+        iterations.insert(mark->second.lower_bound(0),
+                          mark->second.lower_bound(length));
       if (scan.getReverse() != isBackward(scan))
         reversed.insert(number);
     }
-    for (int64_t round : rounds)
-      points.emplace_back(number, round);
+    for (int64_t iteration : iterations)
+      points.emplace_back(number, iteration);
   }
 }
 
@@ -150,7 +151,7 @@ void Chain::addTimes(const OpCosts &costs, int64_t microbatches) {
     spread(span, &Link::seconds, seconds.lookup(&op));
     if (pipelined.kindOf(&op) == PipelinedOps::Free)
       continue;
-    if (ScanOp scan = asRounds(&op))
+    if (ScanOp scan = asIterations(&op))
       for (Value carry : scan.getInits())
         cross(span.first, span.last, carry);
     for (Value input : inputsOf(&op))
@@ -190,15 +191,15 @@ void Chain::pin(Value weight, Operation *user, Span span) {
   if (!stages)
     return;
   auto bytes = double(typeOf(weight).bytes());
-  ScanOp scan = asRounds(user);
+  ScanOp scan = asIterations(user);
   if (!stages->isCut() || !scan) {
     links[span.first].pins.emplace_back(stages->parts[0].stage, bytes);
     return;
   }
   for (size_t link = span.first; link <= span.last; ++link) {
-    auto [number, round] = points[link];
-    int64_t row =
-        reversed.contains(number) ? scan.getLength() - 1 - round : round;
+    auto [number, iteration] = points[link];
+    int64_t row = reversed.contains(number) ? scan.getLength() - 1 - iteration
+                                            : iteration;
     links[link].pins.emplace_back(
         positionOf(stages->holderOf(row, 0), stages->axis),
         bytes / double(span.last - span.first + 1));
@@ -253,12 +254,12 @@ void Chain::addActivations() {
 
 std::vector<size_t> Chain::candidates(size_t needed) const {
   std::vector<size_t> cuts;
-  for (const auto &[number, rounds] : marks) {
+  for (const auto &[number, iterations] : marks) {
     size_t first = linkAt({number, 0}), end = linkAt({number + 1, 0});
-    for (int64_t round : rounds)
-      cuts.push_back(linkAt({number, round}));
-    for (size_t link = std::min(first + 1, end); rounds.empty() && link <= end;
-         ++link)
+    for (int64_t iteration : iterations)
+      cuts.push_back(linkAt({number, iteration}));
+    for (size_t link = std::min(first + 1, end);
+         iterations.empty() && link <= end; ++link)
       cuts.push_back(link);
   }
   for (size_t link = 1; marks.empty() && link < links.size(); ++link)
@@ -284,12 +285,12 @@ static StringRef scopeOf(Operation *op) {
 std::string Chain::layerAt(size_t link) const {
   if (link >= points.size())
     return "";
-  auto [number, round] = points[link];
+  auto [number, iteration] = points[link];
   Operation *op = firstOps.at(number);
   std::string scope = scopeOf(op).str();
-  return !asRounds(op)
+  return !asIterations(op)
              ? scope
-             : absl::StrCat(scope.empty() ? "round " : scope + ".", round);
+             : absl::StrCat(scope.empty() ? "round " : scope + ".", iteration);
 }
 
 std::string Chain::describe(size_t first, size_t end) const {

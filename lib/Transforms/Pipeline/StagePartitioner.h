@@ -9,7 +9,7 @@
 namespace weft::ir {
 
 struct StagePartition {
-  /// An ordinal and, for a scan, how many of its rounds are done.
+  /// An ordinal and, for a scan, how many of its iterations are done.
   using Point = std::pair<int64_t, int64_t>;
 
   /// `memoryBytes` is what a device has, or 0.

@@ -210,12 +210,12 @@ void StagePrograms::finishLoop(ScanOp loop, int stage,
         Values sent;
         for (int at = 0; at <= route.segments(); ++at) {
           if (at == route.segments()) {
-            HandoverOp::create(b, mlir::TypeRange(), sent, at,
-                               ArrayRef<int64_t>());
+            StageTransferOp::create(b, mlir::TypeRange(), sent, at,
+                                    ArrayRef<int64_t>());
           } else if (route.stageOf(at) == stage) {
             Segment &segment = segments[at];
-            HandoverOp::create(b, segment.block.getArgumentTypes(), sent, at,
-                               segment.batchDims);
+            StageTransferOp::create(b, segment.block.getArgumentTypes(), sent,
+                                    at, segment.batchDims);
             b.getBlock()->getOperations().splice(b.getBlock()->end(),
                                                  segment.block.getOperations());
             sent = segment.sent;
@@ -228,9 +228,9 @@ void StagePrograms::finishLoop(ScanOp loop, int stage,
   for (auto [standIn, argument] : llvm::zip(llvm::make_second_range(standIns),
                                             made.getBody()->getArguments()))
     standIn.replaceAllUsesWith(argument);
-  for (HandoverOp handover : made.getOps<HandoverOp>())
-    for (mlir::OpResult result : handover.getResults())
-      segments[handover.getSegment()]
+  for (StageTransferOp transfer : made.getOps<StageTransferOp>())
+    for (mlir::OpResult result : transfer.getResults())
+      segments[transfer.getSegment()]
           .block.getArgument(result.getResultNumber())
           .replaceAllUsesWith(result);
   inheritMicrobatchLoop(made, loop);

@@ -192,7 +192,7 @@ private:
     fitSources(true);
   }
 
-  /// Runs a linear op on partial sums, if they all lie alike.
+  /// Runs a linear op on partial sums, if they all have one sharding.
   bool passPartialSums(Operation *op) {
     auto shardable = dyn_cast<Shardable>(op);
     if (!shardable || !shardable.isLinear())
@@ -305,7 +305,8 @@ private:
   FuncOp function;
   AxisChooser chooser;
   ReplicationWarnings warnings{chooser};
-  /// Results that lie as their op left them, and where they should go.
+  /// Results that are sharded as their op left them, with their target
+  /// shardings.
   DenseMap<Value, Sharding> unsettled;
   DenseMap<Value, SmallVector<Value, 1>> copies;
 };

@@ -11,7 +11,8 @@ namespace weft::ir {
 #define GEN_PASS_DEF_PARTITION
 #include "weft/Transforms/Passes.h.inc"
 
-/// `value` is the shard of a tensor of the shape `whole` that lies as `before`.
+/// `value` is the shard of a tensor of the shape `whole` with the sharding
+/// `before`.
 static Expr emitStep(Builder &b, const Mesh &mesh, const ReshardStep &step,
                      Expr value, const Shape &whole, const Sharding &before) {
   using enum ReshardStep::Kind;

@@ -92,7 +92,7 @@ public:
   }
 
   /// Weak evidence waits until the strong has spread: a sharded bias should not
-  /// decide how the activations that it is added to lie.
+  /// decide how the activations that it is added to are sharded.
   void run() {
     for (bool weak : {false, true}) {
       settled.clear();
@@ -107,7 +107,7 @@ public:
   }
 
   void record() {
-    // A gradient may lie like its parameter's optimizer state instead.
+    // A gradient may be sharded like its parameter's optimizer state instead.
     for (ShardLikeOp op : allOps<ShardLikeOp>(function))
       if (Sharding model = shardings[op.getModel()];
           shardings[op].unsplit(stateAxes) != model)

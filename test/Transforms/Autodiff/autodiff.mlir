@@ -29,7 +29,7 @@ func.func @main(%x: tensor<8x6xf32>, %w: tensor<6x4xf32>, %seed: tensor<8x4xf32>
 // CHECK-NEXT:    weft.shard_like
 // CHECK-NEXT:    return
 func.func @main(%x: tensor<4xbf16>, %seed: tensor<4xbf16>) -> tensor<4xbf16> {
-  %v = weft.watch %x : tensor<4xbf16>
+  %v = weft.grad_input %x : tensor<4xbf16>
   %twice = weft.add %v, %v : tensor<4xbf16>
   %stopped = weft.stop_gradient %v : tensor<4xbf16>
   %y = weft.add %twice, %stopped : tensor<4xbf16>

@@ -8,15 +8,15 @@
 module attributes {weft.mesh = #weft.mesh<stage=2>, weft.microbatches = 3} {
   // CHECK:      func @main.0(%{{[^:]*}}: tensor<8x8xf32> {weft.name = "arg0"
   // CHECK:      weft.scan 3
-  // CHECK:      weft.handover() then 0
+  // CHECK:      weft.stage_transfer() then 0
   // CHECK:      %[[HIDDEN:.*]] = weft.dot
-  // CHECK-NEXT: weft.handover(%[[HIDDEN]]) then 3
+  // CHECK-NEXT: weft.stage_transfer(%[[HIDDEN]]) then 3
   // Every stage gets a small result.
   // CHECK:      weft.receive from 1
 
   // CHECK:      func @main.1(%[[SECOND:[^:]*]]: tensor<8x8xf32> {weft.name = "arg1"
   // CHECK:      %[[SUM:.*]] = weft.scan 3
-  // CHECK:      %[[GIVEN:.*]] = weft.handover() then 1
+  // CHECK:      %[[GIVEN:.*]] = weft.stage_transfer() then 1
   // CHECK:      weft.dot "bi,ij->bj" %[[GIVEN]], %[[SECOND]]
   // CHECK:      weft.send %[[SUM]] to 0
   func.func @main(%first: !w, %second: !w, %x: !x {weft.batch}) -> tensor<f32> {

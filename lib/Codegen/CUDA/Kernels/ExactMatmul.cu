@@ -1,7 +1,7 @@
 // A matmul of f32 with no loss of precision, so without tensor cores.
 //
 // A thread holds one or four 4x4 patches of the tile. While it multiplies from
-// shared memory, the next round's operands arrive in its registers.
+// shared memory, the next iteration's operands arrive in its registers.
 
 #include "Matmul.cuh"
 
@@ -61,7 +61,7 @@ extern "C" __global__ void __launch_bounds__(Threads)
   };
   fetch();
 #pragma unroll 1
-  for (u32 round = 0; round < BlockTask::Rounds; ++round) {
+  for (u32 iteration = 0; iteration < BlockTask::Iterations; ++iteration) {
     lhs.publish();
     rhs.publish();
     __syncthreads();

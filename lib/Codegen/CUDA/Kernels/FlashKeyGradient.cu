@@ -9,8 +9,8 @@ struct Stage {
   /// The queries' logsumexps, and then their deltas.
   u32 statistics;
 
-  explicit Stage(u32 round)
-      : q{2 * HeldTile::Bytes + round % 2 * Bytes},
+  explicit Stage(u32 iteration)
+      : q{2 * HeldTile::Bytes + iteration % 2 * Bytes},
         dOut{q.start + StreamedTile::Bytes},
         statistics(dOut.start + StreamedTile::Bytes) {}
 
@@ -34,12 +34,12 @@ extern "C" __global__ void __launch_bounds__(Threads)
   u32 firstHead = takeDigit(number, KeyHeads) * Group, example = number;
   auto [begin, end] =
       Head{buffers, example, firstHead}.queriesFor(first, first + Held - 1);
-  u32 rounds = end > begin ? divideUp(end - begin, Streamed) * Group : 0;
-  auto headAt = [&](u32 round) {
-    return Head{buffers, example, firstHead + round % Group};
+  u32 iterations = end > begin ? divideUp(end - begin, Streamed) * Group : 0;
+  auto headAt = [&](u32 iteration) {
+    return Head{buffers, example, firstHead + iteration % Group};
   };
-  auto queryAt = [&, begin = begin](u32 round) {
-    return begin + int(round / Group) * Streamed;
+  auto queryAt = [&, begin = begin](u32 iteration) {
+    return begin + int(iteration / Group) * Streamed;
   };
 
   HeldTile k{0}, v{HeldTile::Bytes};
@@ -48,13 +48,13 @@ extern "C" __global__ void __launch_bounds__(Threads)
   Stage(0).fill(headAt(0), begin);
   Outputs dK = {}, dV = {};
 #pragma unroll 1
-  for (u32 round = 0; round < rounds; ++round) {
+  for (u32 iteration = 0; iteration < iterations; ++iteration) {
     awaitCopies<0>();
-    if (round + 1 < rounds)
-      Stage(round + 1).fill(headAt(round + 1), queryAt(round + 1));
-    Stage stage(round);
-    Head head = headAt(round);
-    int query = queryAt(round);
+    if (iteration + 1 < iterations)
+      Stage(iteration + 1).fill(headAt(iteration + 1), queryAt(iteration + 1));
+    Stage stage(iteration);
+    Head head = headAt(iteration);
+    int query = queryAt(iteration);
     Scores scores = {}, gradients = {};
     multiplyRows(scores, k, stage.q);
     maskScores<true>(scores, head, query, first);

@@ -7,8 +7,8 @@
 struct Stage {
   StreamedTile k, v;
 
-  explicit Stage(u32 round)
-      : k{2 * HeldTile::Bytes + round % 2 * 2 * StreamedTile::Bytes},
+  explicit Stage(u32 iteration)
+      : k{2 * HeldTile::Bytes + iteration % 2 * 2 * StreamedTile::Bytes},
         v{k.start + StreamedTile::Bytes} {}
 
   void fill(const Head &head, int key) const {
@@ -49,11 +49,12 @@ inline void queryGradient(const Head &head, int first) {
   }
   Outputs dQ = {};
 #pragma unroll 1
-  for (int key = begin, round = 0; key < end; key += Streamed, ++round) {
+  for (int key = begin, iteration = 0; key < end;
+       key += Streamed, ++iteration) {
     awaitCopies<0>();
     if (key + Streamed < end)
-      Stage(round + 1).fill(head, key + Streamed);
-    Stage stage(round);
+      Stage(iteration + 1).fill(head, key + Streamed);
+    Stage stage(iteration);
     Scores scores = {}, gradients = {};
     multiplyRows(scores, q, stage.k);
     multiplyRows(gradients, dOut, stage.v);

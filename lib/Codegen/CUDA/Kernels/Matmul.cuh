@@ -10,7 +10,7 @@
 
 struct BlockTask {
   static constexpr i64 TilesM = divideUp(M, TileM), TilesN = divideUp(N, TileN);
-  static constexpr i64 Rounds = divideUp(divideUp(K, TileK), Splits);
+  static constexpr i64 Iterations = divideUp(divideUp(K, TileK), Splits);
   /// Blocks that run together go down this many tiles before they go across, so
   /// that both operands come from L2.
   static constexpr u32 Band = TilesM < 8 ? TilesM : 8;
@@ -31,7 +31,7 @@ struct BlockTask {
     u32 batch = number;
     u32 top = tile / (Band * TilesN) * Band, inBand = tile % (Band * TilesN);
     u32 height = TilesM % Band == 0 ? Band : min(Band, u32(TilesM) - top);
-    i64 m = i64(top + inBand % height) * TileM, k = split * Rounds * TileK;
+    i64 m = i64(top + inBand % height) * TileM, k = split * Iterations * TileK;
     firstRow = m;
     firstColumn = i64(inBand / height) * TileN;
     lhs = buffers.as<Operand>(0) + lhsStart(batch) + m * LhsRow + k * LhsColumn;
@@ -39,7 +39,7 @@ struct BlockTask {
           firstColumn * RhsColumn;
     rows = M % TileM == 0 ? TileM : M - m;
     columns = N % TileN == 0 ? TileN : N - firstColumn;
-    depth = min(K - k, Rounds * TileK);
+    depth = min(K - k, Iterations * TileK);
     resultRow = resultStart(batch) / N + m * (ResultRow / N);
   }
 

@@ -19,8 +19,8 @@ struct Stage {
   LhsTile lhs;
   RhsTile rhs;
 
-  explicit Stage(u32 round)
-      : lhs{round % Stages * (LhsTile::Bytes + RhsTile::Bytes)},
+  explicit Stage(u32 iteration)
+      : lhs{iteration % Stages * (LhsTile::Bytes + RhsTile::Bytes)},
         rhs{lhs.start + LhsTile::Bytes} {}
 
   void fillFrom(BlockTask &task) const {
@@ -116,8 +116,8 @@ extern "C" __global__ void __launch_bounds__(Threads)
     weftTensorMatmul(Buffers buffers) {
   BlockTask task(buffers);
 #pragma unroll 1
-  for (u32 round = 0; round < Stages - 1; ++round)
-    Stage(round).fillFrom(task);
+  for (u32 iteration = 0; iteration < Stages - 1; ++iteration)
+    Stage(iteration).fillFrom(task);
   awaitCopies<Stages - 2>();
 
   Sums sums = {};
@@ -125,16 +125,16 @@ extern "C" __global__ void __launch_bounds__(Threads)
   Slice slices[2];
   slices[0].loadFrom(Stage(0), 0);
 #pragma unroll 1
-  for (u32 round = 0; round < BlockTask::Rounds; ++round) {
+  for (u32 iteration = 0; iteration < BlockTask::Iterations; ++iteration) {
     UNROLL for (int i = 0; i < Slices; ++i) {
       bool isLast = i + 1 == Slices;
       if (isLast)
         awaitCopies<Stages - 2>();
-      slices[(i + 1) % 2].loadFrom(Stage(round + isLast),
+      slices[(i + 1) % 2].loadFrom(Stage(iteration + isLast),
                                    (i + 1) % Slices * 16);
-      // Every warp was done with this stage at the last round's barrier.
+      // Every warp was done with this stage at the last iteration's barrier.
       if (i == 0)
-        Stage(round + Stages - 1).fillFrom(task);
+        Stage(iteration + Stages - 1).fillFrom(task);
       slices[i % 2].addTo(sums);
       depthSums.add(slices[i % 2]);
     }

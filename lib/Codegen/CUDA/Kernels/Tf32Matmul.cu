@@ -54,8 +54,8 @@ struct Stage {
   LhsPanel lhs;
   RhsPanel rhs;
 
-  explicit Stage(u32 round)
-      : lhs{round % Stages * (LhsPanel::Bytes + RhsPanel::Bytes)},
+  explicit Stage(u32 iteration)
+      : lhs{iteration % Stages * (LhsPanel::Bytes + RhsPanel::Bytes)},
         rhs{lhs.start + LhsPanel::Bytes} {}
 
   void fillFrom(BlockTask &task) const {
@@ -94,16 +94,16 @@ extern "C" __global__ void __launch_bounds__(Threads)
     weftTf32Matmul(Buffers buffers) {
   BlockTask task(buffers);
 #pragma unroll 1
-  for (u32 round = 0; round < Stages - 1; ++round)
-    Stage(round).fillFrom(task);
+  for (u32 iteration = 0; iteration < Stages - 1; ++iteration)
+    Stage(iteration).fillFrom(task);
 
   Sums sums = {};
 #pragma unroll 1
-  for (u32 round = 0; round < BlockTask::Rounds; ++round) {
+  for (u32 iteration = 0; iteration < BlockTask::Iterations; ++iteration) {
     // After this barrier, every warp is done with the stage that is refilled.
     awaitCopies<Stages - 2>();
-    Stage(round + Stages - 1).fillFrom(task);
-    UNROLL for (u32 k = 0; k < TileK; k += 8) Stage(round).addTo(sums, k);
+    Stage(iteration + Stages - 1).fillFrom(task);
+    UNROLL for (u32 k = 0; k < TileK; k += 8) Stage(iteration).addTo(sums, k);
   }
   awaitCopies<0>();
   finishSums(buffers, task, sums);

@@ -12,8 +12,8 @@ using Candidates = std::vector<Candidate>;
 /// The step as an executable of its own, with nothing that says where it is.
 Executable isolate(Step step, const GpuCode &code) {
   Executable alone;
-  GpuPlan &plan = alone.gpu.plans.emplace_back(code.plans[step.plan]);
-  for (GpuRoutine &routine : plan.routines)
+  KernelChoices &plan = alone.gpu.plans.emplace_back(code.plans[step.plan]);
+  for (LaunchSequence &routine : plan.routines)
     for (GpuLaunch &launch : routine.launches) {
       alone.gpu.kernels.push_back(code.kernels[launch.kernel]);
       launch.kernel = int(alone.gpu.kernels.size()) - 1;
@@ -50,7 +50,7 @@ private:
     for (int routine = 0; routine < std::ssize(plan.routines); ++routine) {
       if (const Library *library = libraryOf({routine}))
         WEFT_RETURN_IF_ERROR(listAlgorithms(*library, routine));
-      else if (plan.routines[routine].kind == GpuRoutine::Kind::Plain)
+      else if (plan.routines[routine].kind == LaunchSequence::Kind::Plain)
         plain = {routine};
       else
         unforced.push_back({routine});
@@ -69,7 +69,7 @@ private:
       return version.status();
     if (!version.ok()) {
       // cuDNN is not part of the toolkit, and its absence has its own note.
-      if (plan.routines[routine].kind == GpuRoutine::Kind::CublasLt)
+      if (plan.routines[routine].kind == LaunchSequence::Kind::CublasLt)
         deviceSet->noteOnce({},
                             absl::StrCat("only Weft's own matmuls run: ",
                                          version.status().message()),
@@ -211,7 +211,7 @@ private:
   const std::shared_ptr<DeviceSet> &deviceSet;
   Launcher &launcher;
   const Step &step;
-  const GpuPlan &plan;
+  const KernelChoices &plan;
   /// The options ask for the first, so the others run only if none of those
   /// can.
   Candidates forced, unforced;
@@ -227,7 +227,7 @@ absl::StatusOr<std::vector<Candidate>>
 autotune(const std::shared_ptr<DeviceSet> &deviceSet, Launcher &launcher,
          const Executable &executable, Processes &sharers) {
   const std::string purpose = "choosing the GPUs' kernels";
-  const std::vector<GpuPlan> &plans = executable.gpu.plans;
+  const std::vector<KernelChoices> &plans = executable.gpu.plans;
   std::vector<Candidate> choices(plans.size());
   std::vector<bool> isSeen(plans.size());
   // Process 0 also tunes the stages that it does not run. The others hear from

@@ -33,7 +33,7 @@ private:
   std::shared_ptr<DeviceSet> deviceSet;
   Launcher &launcher;
   const Step &step;
-  const GpuPlan &plan;
+  const KernelChoices &plan;
   std::vector<std::unique_ptr<GpuBuffer>> memory;
   std::vector<void *> buffers;
   Answers expected;
