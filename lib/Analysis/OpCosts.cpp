@@ -1,20 +1,29 @@
 #include "weft/Analysis/OpCosts.h"
 
 #include "weft/Analysis/Materialization.h"
-#include "weft/Analysis/OpOrder.h"
+#include "weft/Dialect/Stages.h"
 
 namespace weft::ir {
 
-FailureOr<OpCosts> OpCosts::on(const std::string &topology, Location location) {
+FailureOr<OpCosts> OpCosts::on(const std::string &topology, FuncOp function) {
   absl::StatusOr<Topology> found =
       topology.empty()            ? Topology::nominal(false, 1)
       : topology.starts_with('{') ? Topology::parse(topology)
                                   : Topology::named(topology);
   if (!found.ok())
-    return mlir::emitError(location, std::string(found.status().message()));
+    return mlir::emitError(function.getLoc(),
+                           std::string(found.status().message()));
   if (found->levels.empty())
     found->levels = Topology::nominal(true, 1).levels;
-  return OpCosts(*std::move(found));
+  // The machine may stand only for its kind, and have another size.
+  const Mesh &mesh = meshOf(function);
+  if (found->deviceCount() != mesh.deviceCount())
+    found->levels.front().size = mesh.deviceCount();
+  OpCosts costs;
+  costs.chip = found->chip;
+  costs.assignment = DeviceAssignment::inOrder(*found, allAxes(mesh));
+  costs.stageAxis = pipelineOf(function).axis;
+  return costs;
 }
 
 DenseMap<Operation *, double> OpCosts::secondsIn(mlir::Block &block) const {
@@ -29,59 +38,45 @@ DenseMap<Operation *, double> OpCosts::secondsIn(mlir::Block &block) const {
   return seconds;
 }
 
-static double bytesOf(ValueRange values) {
-  double bytes = 0;
-  for (Value value : values)
-    bytes += double(typeOf(value).bytes());
-  return bytes;
+double OpCosts::secondsOfRegions(Operation *op) const {
+  double longest = 0;
+  for (mlir::Region &region : op->getRegions()) {
+    DenseMap<Operation *, double> all = secondsIn(region.front());
+    double total = 0;
+    for (Operation &inner : region.front())
+      total += all.lookup(&inner);
+    longest = std::max(longest, total);
+  }
+  auto scan = dyn_cast<ScanOp>(op);
+  return longest * double(scan ? scan.getLength() : 1);
 }
 
-template <class Op>
-static double productsOf(Op op) {
-  return double(shapeOf(op.getQ()).elements()) * double(shapeOf(op.getK())[1]) *
-         (op.getCausal() ? 0.5 : 1);
+static Traffic trafficOf(Collective op) {
+  Axes axes = resolveIn(op, op.getAxes());
+  auto permute = dyn_cast<PermuteOp>(op.getOperation());
+  std::optional sources = permute ? permute.getSources() : std::nullopt;
+  return {patternOf(op.kind()), axes,
+          double(bytesSent(op.kind(), sizeOf(axes),
+                           typeOf(op->getOperand(0)).bytes(),
+                           sources.value_or(ArrayRef<int64_t>())))};
 }
 
 double OpCosts::secondsOf(Operation *op, bool isStored) const {
-  const Chip &chip = topology.chip;
-  double bandwidth = chip.memoryBandwidth * chip.memoryEfficiency,
-         read = bytesOf(op->getOperands()), written = bytesOf(op->getResults());
-  if (isa<BarrierOp, ReshapeOp, ConstantOp>(op))
+  if (auto costed = dyn_cast<Costed>(op))
+    return weft::secondsOf(costed.work(), chip);
+  if (auto collective = dyn_cast<Collective>(op))
+    return weft::secondsOf(trafficOf(collective), assignment, chip);
+  if (isControlFlow(op))
+    return secondsOfRegions(op);
+  if (!isa<Pointwise, Indexing>(op) || op->hasTrait<trait::ViewLike>() ||
+      op->hasTrait<mlir::OpTrait::ConstantLike>())
     return 0;
-  if (op->getNumRegions() > 0) {
-    double longest = 0;
-    for (mlir::Region &region : op->getRegions()) {
-      DenseMap<Operation *, double> all = secondsIn(region.front());
-      double total = 0;
-      for (Operation &inner : region.front())
-        total += all.lookup(&inner);
-      longest = std::max(longest, total);
-    }
-    auto scan = dyn_cast<ScanOp>(op);
-    return longest * double(scan ? scan.getLength() : 1);
-  }
-  if (isCollective(op))
-    return chip.collectiveSeconds +
-           std::max(read, written) * (isa<AllReduceOp>(op) ? 2 : 1) /
-               (topology.levels.back().bandwidth * chip.linkEfficiency);
-  if (!isHeavy(op) && !isa<ReduceOp, ScatterOp>(op))
-    return isStored ? chip.kernelSeconds + 2.5 * written / bandwidth
-                    : 0.05 * written / bandwidth;
-
-  double work = 0;
-  if (auto dot = dyn_cast<DotOp>(op)) {
-    work = 2 / chip.matmulEfficiency;
-    for (const FactorRule::Factor &factor : dot.factorRule().factors)
-      work *= double(factor.size);
-  } else if (auto attention = dyn_cast<AttentionOp>(op)) {
-    work = 4 * productsOf(attention) / chip.attentionEfficiency;
-  } else if (auto gradient = dyn_cast<AttentionGradOp>(op)) {
-    work = 14 * productsOf(gradient) / chip.attentionEfficiency;
-  }
-  double rate =
-      byteWidth(dtypeOf(op->getOperand(0))) == 2 ? chip.flops : chip.f32Flops;
-  return chip.kernelSeconds +
-         std::max(work / rate, (read + written) / bandwidth);
+  // A typical fusion reads one and a half times what it stores. A value that
+  // stays in registers adds little to its kernel, and no launch.
+  auto bytes = double(typeOf(op->getResult(0)).bytes());
+  return isStored
+             ? weft::secondsOf(Work{.bytes = 2.5 * bytes}, chip)
+             : 0.05 * bytes / (chip.memoryBandwidth * chip.memoryEfficiency);
 }
 
 } // namespace weft::ir

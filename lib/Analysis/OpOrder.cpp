@@ -5,16 +5,6 @@
 
 namespace weft::ir {
 
-bool isCollective(Operation *op) {
-  return isa<AllGatherOp, AllReduceOp, ReduceScatterOp, AllToAllOp, PermuteOp>(
-      op);
-}
-
-bool isHeavy(Operation *op) {
-  return isa<DotOp, MatmulOp, AttentionOp, AttentionGradOp, FusedAttentionOp,
-             ScanOp, WhileOp, SwitchOp>(op);
-}
-
 void OpOrder::number(Operation *op) {
   constexpr int64_t Gap = int64_t(1) << 32;
   if (positions.contains(op))

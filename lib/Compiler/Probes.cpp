@@ -2,7 +2,6 @@
 
 #include "weft/Dialect/ControlFlow.h"
 #include "weft/Dialect/Diagnostics.h"
-#include "weft/Transforms/MatmulLayout.h"
 
 namespace weft::ir {
 
@@ -11,8 +10,7 @@ static bool isPartial(Value value) {
 }
 
 static bool mayRound(Operation *op) {
-  return isa<DotOp, ReduceOp, ScatterOp, AttentionOp, AttentionGradOp, WhileOp>(
-             op) ||
+  return sumOrderOf(op) != SumOrder::None || isa<WhileOp>(op) ||
          (isa<ReshardOp>(op) && isPartial(op->getOperand(0)));
 }
 

@@ -71,6 +71,12 @@ const Mesh &meshOf(Operation *op) {
   return OneDevice;
 }
 
+bool allowsTf32(DotOp dot) {
+  auto module = dot->getParentOfType<ModuleOp>();
+  return module && module->hasAttr(attr::AllowTf32) &&
+         dtypeOf(dot.getLhs()) == DType::F32;
+}
+
 std::optional<DType> reductionTypeOf(Operation *op) {
   ModuleOp module =
       isa<ModuleOp>(op) ? cast<ModuleOp>(op) : op->getParentOfType<ModuleOp>();

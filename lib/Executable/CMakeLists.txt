@@ -1,4 +1,4 @@
 weft_add_layer(Executable
   SOURCES Format.cpp HostCode.cpp Playback.cpp Summary.cpp Target.cpp Timeline.cpp Validate.cpp
-  DEPENDS Schedule
+  DEPENDS Hardware Schedule
   LINK nlohmann_json::nlohmann_json)

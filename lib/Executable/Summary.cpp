@@ -1,7 +1,6 @@
 #include "weft/Executable/Summary.h"
 
 #include "weft/Executable/Playback.h"
-#include "weft/Sharding/HaloPlan.h"
 #include "weft/Support/Overloaded.h"
 
 #include "absl/strings/str_cat.h"
@@ -18,19 +17,8 @@ std::string toString(CollectiveStep::Kind kind) {
 }
 
 int64_t bytesSent(const CollectiveStep &step) {
-  int64_t bytes = step.operand.bytes(), devices = sizeOf(step.axes);
-  switch (step.kind) {
-  case CollectiveStep::Kind::AllGather:
-    return bytes * (devices - 1);
-  case CollectiveStep::Kind::ReduceScatter:
-  case CollectiveStep::Kind::AllToAll:
-    return bytes - bytes / devices;
-  case CollectiveStep::Kind::AllReduce:
-    return 2 * (bytes - bytes / devices);
-  case CollectiveStep::Kind::Permute:
-    break;
-  }
-  return step.sources.empty() ? bytes : bytes * fanOut(step.sources);
+  return bytesSent(step.kind, sizeOf(step.axes), step.operand.bytes(),
+                   step.sources);
 }
 
 static int64_t bytesOf(const std::vector<BufferRef> &buffers) {

@@ -1,4 +1,4 @@
 weft_add_layer(Hardware
-  SOURCES DeviceAssignment.cpp Topology.cpp TopologyFile.cpp
+  SOURCES CostModel.cpp DeviceAssignment.cpp Topology.cpp TopologyFile.cpp
   DEPENDS Sharding
   LINK nlohmann_json::nlohmann_json)

@@ -1,25 +1,12 @@
 #include "weft/Planning/Prediction.h"
 
+#include "weft/Executable/InFlight.h"
 #include "weft/Executable/Summary.h"
 
 #include <algorithm>
 #include <cmath>
-#include <deque>
 
 namespace weft {
-
-static double flopsOf(const AttentionStep &step) {
-  auto keys = double(step.keys);
-  if (step.window > 0)
-    keys = std::min(keys, double(step.window) * (step.causal ? 1 : 2));
-  // In a ring, some device always has a block that hides nothing.
-  if (step.causal && !step.offsets)
-    keys *= 1 - keys / double(std::max(step.keys, step.queries)) / 2;
-  // Two products forward. The gradient's two kernels take seven.
-  return (step.gradient ? 14 : 4) *
-         double(step.batch * step.heads * step.queries) * keys *
-         double(step.headSize);
-}
 
 /// Scratch is left out, and so is a product that an epilogue takes from
 /// registers.
@@ -39,44 +26,37 @@ static double bytesOf(const Executable &executable, const Step &step) {
   return bytes;
 }
 
-/// Adds the step's matmul operations to `flops`.
-static double computeSeconds(const Executable &executable, const Step &step,
-                             const Chip &chip, double &flops) {
+Work workOf(const Executable &executable, const Step &step) {
   if (step.results.empty())
-    return 0;
-  auto rateFor = [&](DType dtype) {
-    return byteWidth(dtype) == 2 ? chip.flops : chip.f32Flops;
-  };
-  double arithmetic = 0, bytes = bytesOf(executable, step);
-  if (const auto *matmul = std::get_if<MatmulStep>(&step.work)) {
-    flops = 2 *
-            double(Shape(matmul->batch).elements() * matmul->m * matmul->n) *
-            double(matmul->k);
-    // Tensor cores take TF32 at half their 16-bit rate.
-    double rate =
-        matmul->allowsTf32 ? chip.flops / 2 : rateFor(matmul->operandType);
-    arithmetic = flops / (rate * chip.matmulEfficiency);
-  } else if (const auto *attention = std::get_if<AttentionStep>(&step.work)) {
-    flops = flopsOf(*attention);
-    arithmetic = flops / (rateFor(attention->dtype) * chip.attentionEfficiency);
-  }
-  return chip.kernelSeconds +
-         std::max(arithmetic,
-                  bytes / (chip.memoryBandwidth * chip.memoryEfficiency));
+    return {};
+  double bytes = bytesOf(executable, step);
+  if (const auto *matmul = std::get_if<MatmulStep>(&step.work))
+    return {
+        Work::Kind::Matmul, matmul->operandType, matmul->allowsTf32,
+        2 * double(Shape(matmul->batch).elements() * matmul->m * matmul->n) *
+            double(matmul->k),
+        bytes};
+  if (const auto *attention = std::get_if<AttentionStep>(&step.work))
+    return {Work::Kind::Attention, attention->dtype, false,
+            flopsOf({.heads = attention->batch * attention->heads,
+                     .queries = attention->queries,
+                     .keys = attention->keys,
+                     .headSize = attention->headSize,
+                     .window = attention->window,
+                     .isCausal = attention->causal,
+                     .isInRing = attention->offsets,
+                     .isGradient = attention->gradient}),
+            bytes};
+  return {.bytes = bytes};
 }
 
 static std::optional<Traffic> trafficOf(const Executable &executable,
                                         const Step &step) {
-  using Kind = CollectiveStep::Kind;
-  using enum Traffic::Pattern;
   auto bytes = double(bytesSent(step));
   if (const auto *work = std::get_if<CollectiveStep>(&step.work))
-    return Traffic{work->kind == Kind::Permute    ? Permute
-                   : work->kind == Kind::AllToAll ? AllToAll
-                                                  : Ring,
-                   work->axes, bytes};
+    return Traffic{patternOf(work->kind), work->axes, bytes};
   if (std::holds_alternative<SendStep>(step.work))
-    return Traffic{Permute, executable.pipeline.axis, bytes};
+    return Traffic{Traffic::Pattern::Permute, executable.pipeline.axis, bytes};
   return std::nullopt;
 }
 
@@ -99,16 +79,12 @@ static std::vector<Traffic> trafficOfRun(const Executable &executable,
   return all;
 }
 
-static bool shareMemory(const std::vector<BufferRef> &some,
-                        const std::vector<BufferRef> &others) {
-  return std::ranges::find_first_of(
-             some, others, [](const BufferRef &a, const BufferRef &b) {
-               return a.space == b.space &&
-                      (a.space == BufferRef::Space::Arena
-                           ? a.position < b.position + b.bytes &&
-                                 b.position < a.position + a.bytes
-                           : a.position == b.position);
-             }) != some.end();
+/// A prediction has no addresses, so each space gets a quarter of all, and each
+/// port one byte of its space.
+static MemoryRange rangeOf(const BufferRef &buffer) {
+  uint64_t begin = (uint64_t(buffer.space) << 62) + buffer.position;
+  return {begin,
+          begin + (buffer.space == BufferRef::Space::Arena ? buffer.bytes : 1)};
 }
 
 namespace {
@@ -125,33 +101,31 @@ static Costs costsOf(const Executable &executable, const ScheduleTask &task,
   Costs costs;
   // Each stretch of steps that run equally often is played once.
   double now = 0, linksFree = 0;
-  std::deque<std::pair<const Step *, double>> underWay;
+  InFlight<double> inFlight;
+  auto waitFor = [&](std::optional<double> time) {
+    now = std::max(now, time.value_or(now));
+  };
   for (int64_t i = task.first, end = i + task.length; i < end; ++i) {
     const Step &step = executable.steps[i];
-    double &seconds = result.stepSeconds[i], flops = 0;
+    double &seconds = result.stepSeconds[i];
     if (std::optional traffic = trafficOf(executable, step)) {
-      seconds = chip.collectiveSeconds + result.wiring.seconds(*traffic);
+      seconds = secondsOf(*traffic, result.wiring, chip);
       linksFree = std::max(linksFree, now) + seconds;
-      underWay.emplace_back(&step, linksFree);
+      waitFor(inFlight.start(Accesses::of(step, rangeOf), linksFree));
       costs.collectives += seconds * counts[i];
     } else if (!std::holds_alternative<ReceiveStep>(step.work)) {
-      for (auto [other, done] : underWay)
-        if (shareMemory(step.operands, other->results) ||
-            shareMemory(step.results, other->results) ||
-            shareMemory(step.results, other->operands))
-          now = std::max(now, done);
-      seconds = computeSeconds(executable, step, chip, flops);
-      now += seconds;
+      if (!inFlight.empty())
+        waitFor(inFlight.endBefore(Accesses::of(step, rangeOf)));
+      Work work = workOf(executable, step);
+      now += seconds = secondsOf(work, chip);
       costs.compute += seconds * counts[i];
-      costs.flops += flops * counts[i];
+      costs.flops += work.flops * counts[i];
     }
     if (i + 1 == end || counts[i + 1] != counts[i]) {
-      costs.seconds += std::max(now, linksFree) * counts[i];
+      waitFor(inFlight.endAll());
+      costs.seconds += now * counts[i];
       now = linksFree = 0;
-      underWay.clear();
     }
-    while (!underWay.empty() && underWay.front().second <= now)
-      underWay.pop_front();
   }
   return costs;
 }

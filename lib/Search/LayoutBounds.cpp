@@ -15,10 +15,8 @@ CostEstimate CostEstimate::of(const Plan &plan, const Arrangement &arrangement,
   std::vector<double> counts = runCounts(*plan.executable);
   double products = 0, once = 0;
   for (size_t i = 0; i < counts.size(); ++i) {
-    const auto &work = plan.executable->steps[i].work;
     double seconds = prediction.stepSeconds[i] * counts[i];
-    if (std::holds_alternative<MatmulStep>(work) ||
-        std::holds_alternative<AttentionStep>(work))
+    if (workOf(*plan.executable, plan.executable->steps[i]).flops > 0)
       products += seconds;
     once += counts[i] == 1 ? seconds : 0;
   }

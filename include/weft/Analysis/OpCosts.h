@@ -1,18 +1,17 @@
-// Roughly what ops take on one device, before they are fused into steps. That
-// is enough to weigh them against each other.
+// Prices ops with the cost model before they are fused into steps. It must
+// guess at the fusions, which is enough to weigh ops against each other.
 
 #ifndef WEFT_ANALYSIS_OPCOSTS_H
 #define WEFT_ANALYSIS_OPCOSTS_H
 
-#include "weft/Dialect/Ops.h"
-#include "weft/Hardware/Topology.h"
+#include "weft/Dialect/Program.h"
 
 namespace weft::ir {
 
 class OpCosts {
 public:
   /// `topology` is a name or JSON. Empty stands for CPUs.
-  static FailureOr<OpCosts> on(const std::string &topology, Location location);
+  static FailureOr<OpCosts> on(const std::string &topology, FuncOp function);
 
   /// The time of each of the block's ops, given that cheap values are never
   /// stored.
@@ -21,17 +20,18 @@ public:
   /// The time of one more copy of the op, fused into its user.
   double secondsToRepeat(Operation *op) const { return secondsOf(op, false); }
 
-  /// Between stages, which lie on the slowest links.
+  /// To the next stage, without the time that any message takes to start.
   double secondsToSend(double bytes) const {
-    return bytes / topology.levels.front().bandwidth;
+    return assignment.seconds({Traffic::Pattern::Permute, stageAxis, bytes});
   }
 
 private:
-  explicit OpCosts(Topology topology) : topology(std::move(topology)) {}
-
   double secondsOf(Operation *op, bool isStored) const;
+  double secondsOfRegions(Operation *op) const;
 
-  Topology topology;
+  Chip chip;
+  DeviceAssignment assignment;
+  Axes stageAxis;
 };
 
 } // namespace weft::ir

@@ -7,11 +7,6 @@
 
 namespace weft::ir {
 
-bool isCollective(Operation *op);
-
-/// Whether it takes long enough for a collective to hide behind.
-bool isHeavy(Operation *op);
-
 /// Knows the order of ops as they move. MLIR would number a whole block again
 /// after each move, which takes quadratic time.
 class OpOrder {

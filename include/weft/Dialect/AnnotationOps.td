@@ -2,8 +2,9 @@
 
 include "weft/Dialect/OpBase.td"
 
-class Weft_IdentityOp<string mnemonic, string text, list<Trait> traits>
-    : Weft_Op<mnemonic, !listconcat([SameOperandsAndResultType], traits)> {
+class Weft_IdentityOp<string mnemonic, string text, list<Trait> traits,
+                      Trait kind = Annotation>
+    : Weft_Op<mnemonic, !listconcat([kind, SameOperandsAndResultType], traits)> {
   let summary = text;
   let arguments = (ins Weft_Tensor:$operand);
   let results = (outs Weft_Tensor:$result);
@@ -33,13 +34,13 @@ def Weft_StopGradientOp : Weft_IdentityOp<"stop_gradient",
 
 def Weft_NameOp : Weft_IdentityOp<"name",
     "Labels a value, for `weft.remat`, the checks and reports",
-    [Pure, HasDerivative, Shardable, Batchable]> {
+    [Pure, HasDerivative, Shardable, Batchable, KeepsPartialSums]> {
   let description = [{
     ```mlir
     %r = weft.name "hidden" %x : tensor<4xf32>
     ```
   }];
-  let extraClassDeclaration = "bool isLinear() { return true; }";
+  let extraClassDeclaration = Linear;
   let arguments = (ins Weft_Tensor:$operand, StrAttr:$label);
   let assemblyFormat = "$label $operand attr-dict `:` type($result)";
 }
@@ -60,7 +61,7 @@ def Weft_TapOp : Weft_IdentityOp<"tap",
   }];
 }
 
-def Weft_GradOp : Weft_Op<"grad", [Pure, AttrSizedOperandSegments,
+def Weft_GradOp : Weft_Op<"grad", [Pure, Placeholder, AttrSizedOperandSegments,
     RangedTypesMatchWith<"each seed has its output's type", "outputs", "seeds",
                          "llvm::make_range($_self.begin(), $_self.end())">,
     RangedTypesMatchWith<"each gradient has its input's type", "inputs",
@@ -97,6 +98,7 @@ def Weft_ConstraintOp : Weft_IdentityOp<"constraint",
   let arguments = (ins Weft_Tensor:$operand, Weft_Sharding:$sharding);
   let assemblyFormat = "$operand custom<Bare>($sharding) attr-dict `:` type($result)";
   let hasVerifier = 1;
+  let extraClassDeclaration = Linear;
 }
 
 def Weft_PinOp : Weft_IdentityOp<"pin",
@@ -112,10 +114,11 @@ def Weft_PinOp : Weft_IdentityOp<"pin",
   let arguments = (ins Weft_Tensor:$operand, Weft_Axes:$axes, Weft_Dim:$dim);
   let assemblyFormat = "$operand custom<Bare>($axes) `dim` $dim attr-dict `:` type($result)";
   let hasVerifier = 1;
+  let extraClassDeclaration = Linear;
 }
 
 def Weft_ShardLikeOp : Weft_Op<"shard_like",
-    [Pure, HasDerivative, Shardable, Batchable,
+    [Pure, Annotation, HasDerivative, Shardable, Batchable,
      AllTypesMatch<["operand", "result"]>,
      AllShapesMatch<["operand", "model"]>]> {
   let summary = "The operand, sharded however `model` is";
@@ -128,10 +131,11 @@ def Weft_ShardLikeOp : Weft_Op<"shard_like",
   let results = (outs Weft_Tensor:$result);
   let assemblyFormat =
       "$operand `,` $model attr-dict `:` type($operand) `,` type($model)";
+  let extraClassDeclaration = LinearInFirst;
 }
 
 def Weft_ReshardOp : Weft_IdentityOp<"reshard",
-    "Moves a value to the sharding in its `weft.sharding`", []> {
+    "Moves a value to the sharding in its `weft.sharding`", [], Placeholder> {
   let description = [{
     ```mlir
     %r = weft.reshard %x {weft.sharding = [#weft.sharding<[x]>]} : tensor<4xf32>

@@ -3,7 +3,7 @@
 include "weft/Dialect/OpBase.td"
 
 def Weft_ReduceOp : Weft_Op<"reduce",
-    [Pure, HasDerivative, HasRule<>, HasBatching,
+    [Pure, HasDerivative, HasRule<>, HasBatching, HasCost, KeepsPartialSums,
      SameOperandsAndResultElementType]> {
   let summary = "Combines along `dims`, which rise";
   let description = [{
@@ -17,14 +17,15 @@ def Weft_ReduceOp : Weft_Op<"reduce",
                        DenseI64ArrayAttr:$dims);
   let results = (outs Weft_Tensor:$result);
   let assemblyFormat = !strconcat("custom<Bare>($combiner) $operand `dims` $dims", OperandToResult);
-  let extraClassDeclaration =
-      "bool isLinear() { return getCombiner() == Combiner::Sum; }";
+  let extraClassDeclaration = Weft_LinearIn<"isSum()">.declaration #
+      "bool isSum() { return getCombiner() == Combiner::Sum; }";
   let hasVerifier = 1;
   let hasFolder = 1;
+  let extraClassDefinition = Weft_CostFacts</*isHeavy=*/false, "Fixed">.definition;
 }
 
 def Weft_DotOp : Weft_Op<"dot",
-    [Pure, HasDerivative, HasRule<>, HasBatching,
+    [Pure, HasDerivative, HasRule<>, HasBatching, HasCost, Bilinear,
      AllElementTypesMatch<["lhs", "rhs"]>]> {
   let summary = "A sum of products, as in `\"bik,kj->bij\"`";
   let description = [{
@@ -43,10 +44,11 @@ def Weft_DotOp : Weft_Op<"dot",
   }];
   let hasVerifier = 1;
   let hasCanonicalizeMethod = 1;
+  let extraClassDefinition = Weft_CostFacts</*isHeavy=*/true, "Fixed">.definition;
 }
 
 def Weft_ArgsortOp : Weft_Op<"argsort",
-    [Pure, HasRule<>, Batchable, SameOperandsAndResultShape]> {
+    [Pure, HasRule<>, Batchable, HasCost, SameOperandsAndResultShape]> {
   let summary = "The order that sorts the last dimension";
   let description = [{
     Ties keep their order, and NaN is larger than any number.
@@ -59,11 +61,13 @@ def Weft_ArgsortOp : Weft_Op<"argsort",
   let results = (outs TensorOf<[I32]>:$result);
   let assemblyFormat = !strconcat("$operand (`descending` $descending^)?", OperandToResult);
   let hasVerifier = 1;
+  let extraClassDefinition = Weft_CostFacts</*isHeavy=*/false, "None">.definition;
 }
 
 class Weft_AttentionBase<string mnemonic, dag tensors, list<Trait> traits>
     : Weft_Op<mnemonic, !listconcat(
-          [Pure, HasRule<["localize"]>, HasBatching, AttrSizedOperandSegments], traits)> {
+          [Pure, HasRule<["localize"]>, HasBatching, HasCost, AttrSizedOperandSegments],
+          traits)> {
   let arguments = !con(tensors, (ins
       Optional<Weft_Floats>:$bias, Optional<Weft_Indices>:$q_segments,
       Optional<Weft_Indices>:$k_segments, Optional<Weft_Keys>:$seeds, Optional<Weft_Indices>:$offsets,
@@ -104,6 +108,7 @@ def Weft_AttentionOp : Weft_AttentionBase<"attention",
   }];
   let results = (outs Weft_Floats:$out, Weft_Floats:$lse);
   let assemblyFormat = !strconcat("$q `,` $k `,` $v", options);
+  let extraClassDefinition = Weft_CostFacts</*isHeavy=*/true, "Fixed">.definition;
 }
 
 def Weft_AttentionGradOp : Weft_AttentionBase<"attention_grad",
@@ -130,4 +135,5 @@ def Weft_AttentionGradOp : Weft_AttentionBase<"attention_grad",
     /// The same results from plain ops, which have derivatives of their own.
     Values decompose(Builder &b);
   }];
+  let extraClassDefinition = Weft_CostFacts</*isHeavy=*/true, "Open">.definition;
 }

@@ -88,7 +88,8 @@ def Weft_SwitchOp : Weft_RegionOp<"switch",
   let hasCanonicalizeMethod = 1;
 }
 
-def Weft_BarrierOp : Weft_Op<"barrier", [Pure, HasEdges, HasDerivative, Batchable]> {
+def Weft_BarrierOp : Weft_Op<"barrier",
+    [Pure, ViewLike, HasEdges, HasDerivative, Batchable]> {
   let summary = "Its operands, of any types; no pass moves or merges work across it";
   let description = [{
     ```mlir
@@ -101,7 +102,7 @@ def Weft_BarrierOp : Weft_Op<"barrier", [Pure, HasEdges, HasDerivative, Batchabl
 }
 
 def Weft_RematOp : Weft_RegionOp<"remat",
-    "Its body, which a gradient computes again rather than store"> {
+    "Its body, which a gradient computes again rather than store", [Placeholder]> {
   let description = [{
     The results of dots are stored if `keep_dots`, and so are the `weft.name` ops
     that `keep` lists.
@@ -118,7 +119,7 @@ def Weft_RematOp : Weft_RegionOp<"remat",
 }
 
 def Weft_MapOp : Weft_RegionOp<"map",
-    "Its body for every slice of `xs` at once, with the results stacked"> {
+    "Its body for every slice of `xs` at once, with the results stacked", [Placeholder]> {
   let description = [{
     ```mlir
     %r = weft.map 2 over(%m) : (tensor<2x4xf32>) -> tensor<2x4xf32> {
@@ -133,7 +134,7 @@ def Weft_MapOp : Weft_RegionOp<"map",
 }
 
 def Weft_PerDeviceOp : Weft_RegionOp<"per_device",
-    "Its body for each device along one mesh axis"> {
+    "Its body for each device along one mesh axis", [Placeholder]> {
   let description = [{
     The body takes the device's part of each input along the dimension in `splits`,
     and its yields are joined along those in `joins`. -1 stands for a value that is
@@ -156,7 +157,7 @@ def Weft_PerDeviceOp : Weft_RegionOp<"per_device",
 
 def Weft_CustomVjpOp : Weft_RegionOp<"custom_vjp",
     "`values`, whose body turns their cotangents into those of `inputs`",
-    [AttrSizedOperandSegments]> {
+    [Placeholder, AttrSizedOperandSegments]> {
   let description = [{
     ```mlir
     %rounded = weft.round %x : tensor<4xf32>

@@ -1,9 +1,31 @@
-// What an op tells the passes about itself. No pass lists the ops.
+// What an op tells the passes about itself. A pass asks for these, and names an op
+// only to rewrite that very op.
 
 #ifndef WEFT_DIALECT_INTERFACES_TD
 #define WEFT_DIALECT_INTERFACES_TD
 
 include "mlir/IR/Interfaces.td"
+include "mlir/IR/OpBase.td"
+
+class Weft_Trait<string name> : NativeOpTrait<name> {
+  let cppNamespace = "::weft::ir::trait";
+}
+
+// The result is the first operand, with a label or a wish attached.
+def Annotation : Weft_Trait<"Annotation">;
+// Each result is the memory of the operand with its number.
+def ViewLike : Weft_Trait<"ViewLike">;
+// A pass replaces the op by others before lowering.
+def Placeholder : Weft_Trait<"Placeholder">;
+// The op talks to another stage of a pipeline. No pass moves work past it.
+def StageExchange : Weft_Trait<"StageExchange">;
+// Lowering has formed the op, and its body runs as one step.
+def Kernel : Weft_Trait<"Kernel">;
+// The op is linear in each of its two operands, while the other is fixed.
+def Bilinear : Weft_Trait<"Bilinear">;
+// Where the op is linear, it costs less to run it on partial sums than to finish
+// those first.
+def KeepsPartialSums : Weft_Trait<"KeepsPartialSums">;
 
 class Weft_Interface<string name> : OpInterface<name> {
   let cppNamespace = "::weft::ir";
@@ -33,8 +55,15 @@ def Shardable : Weft_Interface<"Shardable"> {
         or none.
       }], "::weft::ir::Values", "localize", (ins "const ::weft::ir::Locality &":$where),
       "", "return {};">,
-    InterfaceMethod<"Whether partial sums in all operands give a partial sum.",
-      "bool", "isLinear", (ins), "", "return false;">
+    InterfaceMethod<[{
+        Whether the operand is one of those that the results are linear in, all
+        together, while the others are fixed.
+      }], "bool", "isLinearIn", (ins "unsigned":$operand), "", "return false;">,
+    InterfaceMethod<[{
+        Whether the op must know where along the factor its part lies, as an iota
+        must along its own dimension.
+      }], "bool", "needsOffset", (ins "const ::weft::FactorRule &":$rule, "int":$factor),
+      "", "return false;">
   ];
 }
 
@@ -79,6 +108,29 @@ def Indexing : Weft_Interface<"Indexing"> {
       "::mlir::Value", "emitElement",
       (ins "::weft::ir::ElementBuilder &":$b,
            "::llvm::ArrayRef<::mlir::AffineExpr>":$index)>
+  ];
+}
+
+def Costed : Weft_Interface<"Costed"> {
+  let description = [{
+    An op that does more for an element than compute or pick it. No method has a
+    default, so that a new op cannot be free or exact by oversight.
+  }];
+  let methods = [
+    InterfaceMethod<"What it does on one device, for the cost model.",
+      "::weft::Work", "work">,
+    InterfaceMethod<"Whether it takes long enough for a collective to hide behind.",
+      "bool", "isHeavy">,
+    InterfaceMethod<"How the order of its sums may vary.",
+      "::weft::ir::SumOrder", "sumOrder">
+  ];
+}
+
+def Collective : Weft_Interface<"Collective"> {
+  let description = "An op in which the devices along some axes exchange one operand.";
+  let methods = [
+    InterfaceMethod<"", "::weft::CollectiveKind", "kind">,
+    InterfaceMethod<"", "::weft::AxisNames", "getAxes">
   ];
 }
 

@@ -19,7 +19,8 @@ def Weft_ConstantOp : Weft_Op<"constant",
   let hasVerifier = 1;
 }
 
-def Weft_IotaOp : Weft_Op<"iota", [Pure, HasRule<["localize"]>, HasElements]> {
+def Weft_IotaOp : Weft_Op<"iota",
+    [Pure, HasRule<["localize", "needsOffset"]>, HasElements]> {
   let summary = "Each element's index along `dim`";
   let description = [{
     ```mlir
@@ -32,13 +33,16 @@ def Weft_IotaOp : Weft_Op<"iota", [Pure, HasRule<["localize"]>, HasElements]> {
   let hasVerifier = 1;
 }
 
-class Weft_LayoutOp<string mnemonic, string text, list<string> methods = ["localize"]>
-    : Weft_Op<mnemonic, [Pure, HasDerivative, HasRule<methods>, HasElements, HasBatching,
-                         SameOperandsAndResultElementType]> {
+class Weft_LayoutOp<string mnemonic, string text, list<string> methods = ["localize"],
+                    list<Trait> traits = []>
+    : Weft_Op<mnemonic, !listconcat(
+          [Pure, HasDerivative, HasRule<methods>, HasElements, HasBatching,
+           SameOperandsAndResultElementType], traits)> {
   let summary = text;
   let results = (outs Weft_Tensor:$result);
   let hasVerifier = 1;
   let hasFolder = 1;
+  let extraClassDeclaration = Linear;
 }
 
 def Weft_BroadcastOp : Weft_LayoutOp<"broadcast", "Repeats along new dimensions", []> {
@@ -54,7 +58,7 @@ def Weft_BroadcastOp : Weft_LayoutOp<"broadcast", "Repeats along new dimensions"
 }
 
 def Weft_ReshapeOp : Weft_LayoutOp<"reshape", "The same elements in another shape",
-    ["localize", "secondRule"]> {
+    ["localize", "secondRule"], [ViewLike, KeepsPartialSums]> {
   let description = [{
     ```mlir
     %r = weft.reshape %m : tensor<2x4xf32> -> tensor<8xf32>
@@ -62,10 +66,10 @@ def Weft_ReshapeOp : Weft_LayoutOp<"reshape", "The same elements in another shap
   }];
   let arguments = (ins Weft_Tensor:$operand);
   let assemblyFormat = !strconcat("$operand", OperandToResult);
-  let extraClassDeclaration = "bool isLinear() { return true; }";
 }
 
-def Weft_TransposeOp : Weft_LayoutOp<"transpose", "Reorders dimensions", []> {
+def Weft_TransposeOp : Weft_LayoutOp<"transpose", "Reorders dimensions", [],
+    [KeepsPartialSums]> {
   let description = [{
     Dimension i of the result is `dims[i]` of the operand.
 
@@ -75,7 +79,6 @@ def Weft_TransposeOp : Weft_LayoutOp<"transpose", "Reorders dimensions", []> {
   }];
   let arguments = (ins Weft_Tensor:$operand, DenseI64ArrayAttr:$dims);
   let assemblyFormat = !strconcat("$operand `dims` $dims", OperandToResult);
-  let extraClassDeclaration = "bool isLinear() { return true; }";
   let hasCanonicalizeMethod = 1;
 }
 
@@ -127,7 +130,8 @@ def Weft_ReverseOp : Weft_LayoutOp<"reverse", "The elements along `dim`, last fi
 }
 
 def Weft_ReorderOp : Weft_Op<"reorder",
-    [Pure, HasDerivative, HasRule<["localize"]>, HasBatching, SameOperandsAndResultType]> {
+    [Pure, Placeholder, HasDerivative, HasRule<["localize"]>, HasBatching,
+     SameOperandsAndResultType]> {
   let summary = "Slice i along `dim` is the operand's slice `order[i]`";
   let description = [{
     Where each device has one slice, it becomes a `weft.permute`.
@@ -140,10 +144,11 @@ def Weft_ReorderOp : Weft_Op<"reorder",
   let results = (outs Weft_Tensor:$result);
   let assemblyFormat = "$operand `dim` $dim `order` $order attr-dict `:` type($result)";
   let hasVerifier = 1;
+  let extraClassDeclaration = Linear;
 }
 
 def Weft_GatherOp : Weft_Op<"gather",
-    [Pure, HasDerivative, HasRule<["localize"]>, HasBatching, HasElements,
+    [Pure, HasDerivative, HasRule<["localize", "needsOffset"]>, HasBatching, HasElements,
      AllElementTypesMatch<["operand", "result"]>]> {
   let summary = "Looks elements up by index";
   let description = [{
@@ -162,10 +167,11 @@ def Weft_GatherOp : Weft_Op<"gather",
   let assemblyFormat = !strconcat(
       "$operand `[` $indices `]` `dims` $dims `batch` $batch", FunctionalType);
   let hasVerifier = 1;
+  let extraClassDeclaration = LinearInFirst;
 }
 
 def Weft_ScatterOp : Weft_Op<"scatter",
-    [Pure, HasDerivative, HasRule<["localize"]>, HasBatching,
+    [Pure, HasDerivative, HasRule<["localize", "needsOffset"]>, HasBatching, HasCost,
      AllTypesMatch<["operand", "result"]>,
      AllElementTypesMatch<["operand", "updates"]>]> {
   let summary = "Combines `updates` into the places that a gather would read";
@@ -185,4 +191,7 @@ def Weft_ScatterOp : Weft_Op<"scatter",
     custom<Bare>($combiner) $updates `into` $operand `[` $indices `]`
     `dims` $dims `batch` $batch}], FunctionalType);
   let hasVerifier = 1;
+  let extraClassDeclaration =
+      Weft_LinearIn<"i < 2 && getCombiner() == Combiner::Sum">.declaration;
+  let extraClassDefinition = Weft_CostFacts</*isHeavy=*/false, "Open">.definition;
 }

@@ -3,7 +3,7 @@
 include "mlir/Interfaces/ControlFlowInterfaces.td"
 include "weft/Dialect/ControlOps.td"
 
-def Weft_AxisIndexOp : Weft_Op<"axis_index", [Pure, HasBatching]> {
+def Weft_AxisIndexOp : Weft_Op<"axis_index", [Pure, HasBatching, HasCost]> {
   let summary = "This device's position along `axes`";
   let description = [{
     ```mlir
@@ -14,10 +14,11 @@ def Weft_AxisIndexOp : Weft_Op<"axis_index", [Pure, HasBatching]> {
   let results = (outs 0DTensorOf<[I32]>:$result);
   let assemblyFormat = "custom<Bare>($axes) attr-dict `:` type($result)";
   let hasVerifier = 1;
+  let extraClassDefinition = Weft_CostFacts</*isHeavy=*/false, "None">.definition;
 }
 
 def Weft_DynamicSliceOp : Weft_Op<"dynamic_slice",
-    [Pure, HasDerivative, HasRule<["localize"]>, HasElements, HasBatching,
+    [Pure, HasDerivative, HasRule<["localize", "needsOffset"]>, HasElements, HasBatching,
      AllElementTypesMatch<["operand", "result"]>]> {
   let summary = "The elements from `start` on along `dim`; zeros out of range";
   let description = [{
@@ -30,22 +31,25 @@ def Weft_DynamicSliceOp : Weft_Op<"dynamic_slice",
   let results = (outs Weft_Tensor:$result);
   let assemblyFormat = !strconcat("$operand `[` $start `]` `dim` $dim", FunctionalType);
   let hasVerifier = 1;
+  let extraClassDeclaration = LinearInFirst;
 }
 
 // Allocating keeps a weight that is gathered twice, to save memory in between,
 // from being gathered once.
-class Weft_CollectiveOp<string mnemonic, string text, dag more, string before,
-                        string after>
-    : Weft_Op<mnemonic, [HasBatching, SameOperandsAndResultElementType]> {
+class Weft_CollectiveOp<string mnemonic, string kind, string text, dag more,
+                        string before, string after>
+    : Weft_Op<mnemonic, [Collective, HasBatching, SameOperandsAndResultElementType]> {
   let summary = text;
   let arguments = !con((ins Weft_Tensor:$operand, Weft_Axes:$axes), more);
   let results = (outs Res<Weft_Tensor, "", [MemAlloc]>:$result);
   let assemblyFormat = !strconcat(
       before # " $operand `over` custom<Bare>($axes) " # after, OperandToResult);
   let hasVerifier = 1;
+  let extraClassDeclaration =
+      "CollectiveKind kind() { return CollectiveKind::" # kind # "; }";
 }
 
-def Weft_AllGatherOp : Weft_CollectiveOp<"all_gather",
+def Weft_AllGatherOp : Weft_CollectiveOp<"all_gather", "AllGather",
     "Joins the operands of the devices along `axes`",
     (ins Weft_Dim:$join), "", "`join` $join"> {
   let description = [{
@@ -55,7 +59,7 @@ def Weft_AllGatherOp : Weft_CollectiveOp<"all_gather",
   }];
 }
 
-def Weft_AllReduceOp : Weft_CollectiveOp<"all_reduce",
+def Weft_AllReduceOp : Weft_CollectiveOp<"all_reduce", "AllReduce",
     "Combines the operands of the devices along `axes`",
     (ins Weft_Combiner:$combiner), "custom<Bare>($combiner)", ""> {
   let description = [{
@@ -65,7 +69,7 @@ def Weft_AllReduceOp : Weft_CollectiveOp<"all_reduce",
   }];
 }
 
-def Weft_ReduceScatterOp : Weft_CollectiveOp<"reduce_scatter",
+def Weft_ReduceScatterOp : Weft_CollectiveOp<"reduce_scatter", "ReduceScatter",
     "An all-reduce of which each device keeps its slice",
     (ins Weft_Combiner:$combiner, Weft_Dim:$split), "custom<Bare>($combiner)",
     "`split` $split"> {
@@ -76,7 +80,7 @@ def Weft_ReduceScatterOp : Weft_CollectiveOp<"reduce_scatter",
   }];
 }
 
-def Weft_AllToAllOp : Weft_CollectiveOp<"all_to_all",
+def Weft_AllToAllOp : Weft_CollectiveOp<"all_to_all", "AllToAll",
     "Sends slice i to position i along `axes`, and joins what arrives",
     (ins Weft_Dim:$split, Weft_Dim:$join), "", "`split` $split `join` $join"> {
   let description = [{
@@ -86,7 +90,7 @@ def Weft_AllToAllOp : Weft_CollectiveOp<"all_to_all",
   }];
 }
 
-def Weft_PermuteOp : Weft_CollectiveOp<"permute",
+def Weft_PermuteOp : Weft_CollectiveOp<"permute", "Permute",
     "Position i along `target` gets the operand of position `sources[i]`, or i, along `axes`",
     (ins Weft_Axes:$target, OptionalAttr<DenseI64ArrayAttr>:$sources), "",
     "`to` custom<Bare>($target) (`sources` $sources^)?"> {
@@ -98,17 +102,20 @@ def Weft_PermuteOp : Weft_CollectiveOp<"permute",
 }
 
 // One step on a device. Its body takes the inputs, and defines the results in plain ops.
-class Weft_KernelOp<string mnemonic, string text>
-    : Weft_Op<mnemonic, [Pure, IsolatedFromAbove, SingleBlockImplicitTerminator<"YieldOp">]> {
+class Weft_KernelOp<string mnemonic, string text, bit isHeavy>
+    : Weft_Op<mnemonic, [Pure, Kernel, HasCost, IsolatedFromAbove,
+                         SingleBlockImplicitTerminator<"YieldOp">]> {
   let summary = text;
   let arguments = (ins Variadic<Weft_Tensor>:$inputs);
   let results = (outs Variadic<Weft_Tensor>:$outputs);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = !strconcat("`(` $inputs `)`", FunctionalType, " $region");
   let hasRegionVerifier = 1;
+  let extraClassDefinition = Weft_CostFacts<isHeavy, "Fixed">.definition #
+      "Work $cppClass::work() { return workOfBody(*this); }";
 }
 
-def Weft_FusionOp : Weft_KernelOp<"fusion", "Ops that run as one kernel"> {
+def Weft_FusionOp : Weft_KernelOp<"fusion", "Ops that run as one kernel", /*isHeavy=*/false> {
   let description = [{
     Only the yielded values are stored; the others are computed where they are
     needed. A reduction must be yielded, and a scatter must be the only result.
@@ -125,7 +132,7 @@ def Weft_FusionOp : Weft_KernelOp<"fusion", "Ops that run as one kernel"> {
 }
 
 def Weft_FusionGroupOp : Weft_KernelOp<"fusion_group",
-    "Fusions that do not depend on each other, in one launch"> {
+    "Fusions that do not depend on each other, in one launch", /*isHeavy=*/false> {
   let description = [{
     ```mlir
     %r:2 = weft.fusion_group(%x, %s)
@@ -147,7 +154,7 @@ def Weft_FusionGroupOp : Weft_KernelOp<"fusion_group",
   }];
 }
 
-def Weft_MatmulOp : Weft_KernelOp<"matmul", "A dot with its epilogue"> {
+def Weft_MatmulOp : Weft_KernelOp<"matmul", "A dot with its epilogue", /*isHeavy=*/true> {
   let description = [{
     The body starts with a `weft.dot` of the first two inputs. The ops after it run on
     each tile of the product before that leaves the chip, so only the yielded values
@@ -166,7 +173,7 @@ def Weft_MatmulOp : Weft_KernelOp<"matmul", "A dot with its epilogue"> {
 }
 
 def Weft_FusedAttentionOp : Weft_KernelOp<"fused_attention",
-    "Attention or its gradient, with the slices, joins and row sums around it"> {
+    "Attention or its gradient, with the slices, joins and row sums around it", /*isHeavy=*/true> {
   let description = [{
     ```mlir
     %r:2 = weft.fused_attention(%q, %k, %k)
@@ -182,7 +189,7 @@ def Weft_FusedAttentionOp : Weft_KernelOp<"fused_attention",
   }];
 }
 
-def Weft_CopyOp : Weft_Op<"copy", [SameOperandsAndResultType]> {
+def Weft_CopyOp : Weft_Op<"copy", [HasCost, SameOperandsAndResultType]> {
   let summary = "The operand in a buffer of its own";
   let description = [{
     ```mlir
@@ -192,4 +199,5 @@ def Weft_CopyOp : Weft_Op<"copy", [SameOperandsAndResultType]> {
   let arguments = (ins Weft_Tensor:$operand);
   let results = (outs Res<Weft_Tensor, "", [MemAlloc]>:$result);
   let assemblyFormat = "$operand attr-dict `:` type($result)";
+  let extraClassDefinition = Weft_CostFacts</*isHeavy=*/false, "None">.definition;
 }

@@ -31,11 +31,36 @@ def Weft_Dim : SignlessIntegerAttrBase<I64, "a dimension"> {
 }
 
 class Weft_Op<string mnemonic, list<Trait> traits>
-    : Op<Weft_Dialect, mnemonic, traits>;
+    : Op<Weft_Dialect, mnemonic, traits> {
+  // Passes price, order and verify an op by one of these.
+  defvar kinds = [Pointwise.trait, Indexing.trait, Costed.trait, Collective.trait,
+                  DataFlowOpInterface.trait, Annotation.trait, Placeholder.trait,
+                  StageExchange.trait, Terminator.trait];
+  defvar native = !foreach(t, !filter(t, traits, !isa<NativeTrait>(t)),
+                           !cast<NativeTrait>(t).trait);
+  assert !ne(!size(!listremove(native, kinds)), !size(native)),
+      "weft." # mnemonic # " must say what kind of op it is: give it one of " #
+      !interleave(kinds, ", ");
+}
+
+// Defines the methods of Costed that do not depend on an op's operands.
+class Weft_CostFacts<bit isHeavy, string sumOrder> {
+  code definition =
+      "bool $cppClass::isHeavy() { return " # !if(isHeavy, "true", "false") # "; }\n" #
+      "SumOrder $cppClass::sumOrder() { return SumOrder::" # sumOrder # "; }\n";
+}
+
+// Declares isLinearIn, by a condition on the operand's number `i`.
+class Weft_LinearIn<string condition> {
+  code declaration = "bool isLinearIn(unsigned i) { return " # condition # "; }\n";
+}
+defvar Linear = Weft_LinearIn<"true">.declaration;
+defvar LinearInFirst = Weft_LinearIn<"i == 0">.declaration;
 
 defvar HasDerivative = DeclareOpInterfaceMethods<Differentiable>;
 defvar HasBatching = DeclareOpInterfaceMethods<Batchable, ["batch"]>;
 defvar HasElements = DeclareOpInterfaceMethods<Indexing>;
+defvar HasCost = DeclareOpInterfaceMethods<Costed>;
 class HasRule<list<string> more = []>
     : DeclareOpInterfaceMethods<Shardable, !listconcat(["factorRule"], more)>;
 

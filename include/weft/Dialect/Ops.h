@@ -5,6 +5,8 @@
 
 #include "weft/Dialect/Attributes.h"
 #include "weft/Dialect/Inference.h"
+#include "weft/Dialect/Traits.h"
+#include "weft/Hardware/CostModel.h"
 #include "weft/Sharding/FactorRule.h"
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
@@ -20,6 +22,20 @@ class Builder;
 class ElementBuilder;
 
 Values batchElementwise(Batcher &b, Operation *op);
+
+enum class SumOrder : uint8_t {
+  /// The op rounds no sum.
+  None,
+  /// Every run adds in one order, though another mesh may not.
+  Fixed,
+  /// A GPU's fastest way to run the op leaves the order open.
+  Open
+};
+
+/// The bytes of the op's operands and results.
+double bytesUsedBy(Operation *op);
+/// The work of one kernel that does all of the op's body.
+Work workOfBody(Operation *op);
 
 /// Each target takes its value from one of the sources. If their ranks differ,
 /// one is a stack of the other.

@@ -40,7 +40,8 @@ class Weft_BinaryOp<string mnemonic, string text, Type type,
 class Weft_Costs<int instructions> {
   code declaration = "int cost() { return " # instructions # "; }";
 }
-defvar Linear = "bool isLinear() { return true; }";
+defvar LinearInFloats =
+    Weft_LinearIn<"i == 0 && isFloat(dtypeOf(getResult()))">.declaration;
 defvar KeepsBits = "bool keepsBits() { return true; }";
 
 // A function that the math dialect has too.
@@ -71,26 +72,30 @@ def Weft_RoundOp : Weft_MathOp<"round", "Rounds to nearest, ties to even", "Roun
 def Weft_LogisticOp : Weft_UnaryOp<"logistic", "1 / (1 + exp(-x))", Weft_Floats> {
   let extraClassDeclaration = Weft_Costs<24>.declaration;
 }
-def Weft_NegOp : Weft_UnaryOp<"neg", "Negation", Weft_Numbers> {
+def Weft_NegOp : Weft_UnaryOp<"neg", "Negation", Weft_Numbers,
+    [HasDerivative, KeepsPartialSums]> {
   let extraClassDeclaration = Linear;
 }
 def Weft_AbsOp : Weft_UnaryOp<"abs", "Absolute value", Weft_Numbers>;
 def Weft_SignOp : Weft_UnaryOp<"sign", "-1 or 1; zero and NaN stay", Weft_Numbers>;
 def Weft_NotOp : Weft_UnaryOp<"not", "Bitwise complement", Weft_Bits, []>;
 
-def Weft_AddOp : Weft_BinaryOp<"add", "Sum; integers wrap", Weft_Numbers> {
+def Weft_AddOp : Weft_BinaryOp<"add", "Sum; integers wrap", Weft_Numbers,
+    [HasDerivative, KeepsPartialSums]> {
   let extraClassDeclaration = Linear;
   let hasCanonicalizeMethod = 1;
 }
-def Weft_SubOp : Weft_BinaryOp<"sub", "Difference; integers wrap", Weft_Numbers> {
+def Weft_SubOp : Weft_BinaryOp<"sub", "Difference; integers wrap", Weft_Numbers,
+    [HasDerivative, KeepsPartialSums]> {
   let extraClassDeclaration = Linear;
 }
-def Weft_MulOp : Weft_BinaryOp<"mul", "Product; integers wrap", Weft_Numbers> {
+def Weft_MulOp : Weft_BinaryOp<"mul", "Product; integers wrap", Weft_Numbers,
+    [HasDerivative, Bilinear]> {
   let hasFolder = 1;
 }
 def Weft_DivOp : Weft_BinaryOp<"div",
     "Quotient; integers round toward zero, and x / 0 has all bits set", Weft_Numbers> {
-  let extraClassDeclaration = Weft_Costs<4>.declaration;
+  let extraClassDeclaration = !strconcat(Weft_Costs<4>.declaration, LinearInFloats);
 }
 def Weft_RemOp : Weft_BinaryOp<"rem",
     "Remainder with the sign of `lhs`; for integers, x % 0 is x", Weft_Numbers> {
@@ -145,7 +150,7 @@ def Weft_SelectOp : Weft_PointwiseOp<"select", "Picks between two values",
   let results = (outs Weft_Tensor:$result);
   let assemblyFormat =
       "$condition `,` $on_true `,` $on_false attr-dict `:` type($result)";
-  let extraClassDeclaration = KeepsBits;
+  let extraClassDeclaration = KeepsBits # Weft_LinearIn<"i > 0">.declaration;
   let hasFolder = 1;
 }
 
@@ -164,6 +169,7 @@ def Weft_ConvertOp : Weft_PointwiseOp<"convert", "Changes the dtype",
   let results = (outs Weft_Tensor:$result);
   let assemblyFormat = !strconcat("$operand (`promoted` $promoted^)?", OperandToResult);
   let hasFolder = 1;
+  let extraClassDeclaration = LinearInFloats;
 }
 
 def Weft_BitcastOp : Weft_PointwiseOp<"bitcast",

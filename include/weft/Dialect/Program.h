@@ -4,7 +4,7 @@
 #ifndef WEFT_DIALECT_PROGRAM_H
 #define WEFT_DIALECT_PROGRAM_H
 
-#include "weft/Dialect/Ops.h"
+#include "weft/Dialect/OpFacts.h"
 #include "weft/Dialect/Provenance.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -100,15 +100,8 @@ const Mesh &meshOf(Operation *op);
 /// The target of the enclosing module; a CPU if it has none.
 TargetAttr targetOf(Operation *op);
 
-/// Whether the op's body runs as one step, and defines what that computes.
-inline bool isKernel(Operation *op) {
-  return isa<FusionOp, FusionGroupOp, MatmulOp, FusedAttentionOp>(op);
-}
-
-/// Whether a GPU's fastest way to run the op leaves the order of its sums open.
-inline bool sumsInAnyOrder(Operation *op) {
-  return isa<ScatterOp, AttentionGradOp, AllReduceOp, ReduceScatterOp>(op);
-}
+/// Whether the dot is of f32, in a module that allows TF32.
+bool allowsTf32(DotOp dot);
 
 std::optional<DType> reductionTypeOf(Operation *op);
 /// The dtype that terms of `type` are summed in, over devices and microbatches.

@@ -2,11 +2,13 @@
 
 include "weft/Dialect/OpBase.td"
 
-class Weft_StageOp<string mnemonic, string text> : Weft_Op<mnemonic, [MemoryEffects<[MemWrite]>]> {
+class Weft_StageOp<string mnemonic, string text, Trait kind = StageExchange>
+    : Weft_Op<mnemonic, [kind, MemoryEffects<[MemWrite]>]> {
   let summary = text;
 }
 
-def Weft_EndStageOp : Weft_StageOp<"end_stage", "Marks a place where a stage may end"> {
+def Weft_EndStageOp : Weft_StageOp<"end_stage", "Marks a place where a stage may end",
+    Placeholder> {
   let description = [{
     In a scan, it marks the places after so many `iterations`, or after every iteration.
 

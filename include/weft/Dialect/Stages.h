@@ -84,11 +84,6 @@ std::optional<int> stageOf(FuncOp function);
 std::optional<StageMap> stagesOf(Port port);
 Attribute toAttribute(MLIRContext *context, const StageMap &stages);
 
-/// No pass moves work past such an op.
-inline bool talksToStages(Operation *op) {
-  return isa<SendOp, ReceiveOp, StageTransferOp>(op);
-}
-
 } // namespace weft::ir
 
 #endif // WEFT_DIALECT_STAGES_H

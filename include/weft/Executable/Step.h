@@ -3,6 +3,7 @@
 #ifndef WEFT_EXECUTABLE_STEP_H
 #define WEFT_EXECUTABLE_STEP_H
 
+#include "weft/Hardware/CostModel.h"
 #include "weft/Sharding/Axis.h"
 #include "weft/Support/Combiner.h"
 #include "weft/Support/Diagnostic.h"
@@ -147,13 +148,7 @@ struct BranchStep {
 /// the same bits. CPUs combine values in the order of their positions, in
 /// accumulatorOf(dtype).
 struct CollectiveStep {
-  enum class Kind : uint8_t {
-    AllGather,
-    ReduceScatter,
-    AllReduce,
-    AllToAll,
-    Permute
-  };
+  using Kind = CollectiveKind;
 
   Kind kind = Kind::AllReduce;
   TensorType operand;

@@ -1,9 +1,8 @@
-// The cost model: how long an executable's steps would take on a topology.
+// Predicts how long an executable's steps would take on a topology.
 //
-// It is a roofline model: a step takes as long as its arithmetic or its memory
-// traffic, whichever is slower at the chip's rates. Collectives run one at a
-// time beside the other steps, which wait for them only where they share a
-// buffer. The stages of a pipeline wait for each other at every message.
+// Hardware/CostModel.h prices each step. Collectives run one at a time beside
+// the other steps, which wait for them only where they share a buffer. The
+// stages of a pipeline wait for each other at every message.
 
 #ifndef WEFT_PLANNING_PREDICTION_H
 #define WEFT_PLANNING_PREDICTION_H
@@ -37,6 +36,9 @@ struct Prediction {
     return seconds > 0 ? flops / seconds / topology.chip.flops : 0;
   }
 };
+
+/// What one run of a step computes, reads and writes.
+Work workOf(const Executable &executable, const Step &step);
 
 /// The executable's mesh must have as many devices as the topology.
 Prediction predict(const Executable &executable, const Topology &topology);

@@ -14,9 +14,6 @@ struct MatmulLayout {
   bool swapped = false;
 };
 
-/// Whether the dot is of f32, in a module that allows TF32.
-bool allowsTf32(DotOp dot);
-
 /// Nothing if the dot needs --weft-legalize-dots.
 std::optional<MatmulLayout> asMatmul(DotOp dot);
 

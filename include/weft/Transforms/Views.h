@@ -12,7 +12,7 @@ bool isPrologue(Operation *op);
 
 /// Whether each result is the memory of the operand with its number.
 inline bool isView(Operation *op) {
-  return isa<ReshapeOp, BarrierOp>(op) || isPrologue(op);
+  return op->hasTrait<trait::ViewLike>() || isPrologue(op);
 }
 
 /// The value whose memory `value` is a view of.

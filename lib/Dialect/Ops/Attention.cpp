@@ -117,6 +117,24 @@ FactorRule AttentionGradOp::factorRule() {
   return rule;
 }
 
+template <class Op>
+static Work attentionWork(Op op) {
+  Shape q = shapeOf(op.getQ());
+  return {Work::Kind::Attention, dtypeOf(op.getQ()), false,
+          flopsOf({.heads = q[0] * q[2],
+                   .queries = q[1],
+                   .keys = shapeOf(op.getK())[1],
+                   .headSize = q[3],
+                   .window = op.getWindow(),
+                   .isCausal = op.getCausal(),
+                   .isInRing = bool(op.getOffsets()),
+                   .isGradient = std::is_same_v<Op, AttentionGradOp>}),
+          bytesUsedBy(op)};
+}
+
+Work AttentionOp::work() { return attentionWork(*this); }
+Work AttentionGradOp::work() { return attentionWork(*this); }
+
 /// Stretches the dimensions of size 1.
 static Expr stretch(Expr value, const Shape &shape) {
   Dims kept;

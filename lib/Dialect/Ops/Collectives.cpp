@@ -14,6 +14,9 @@ Values AxisIndexOp::batch(Batcher &b) {
   return {b.iota(DType::I32, {b.count}, 0).apply<PinOp>(b.axes, 0)};
 }
 
+/// Any device knows its position without reading memory.
+Work AxisIndexOp::work() { return {}; }
+
 static absl::StatusOr<Shape> inferCollective(Operation *op,
                                              const AxisNames &names,
                                              std::optional<int64_t> split,

@@ -83,6 +83,8 @@ Values ReduceOp::batch(Batcher &b) {
                   [&](ReduceOp op) { op.setDims(shifted(getDims())); });
 }
 
+Work ReduceOp::work() { return {.bytes = bytesUsedBy(*this)}; }
+
 LogicalResult DotOp::verify() {
   if (labels().str() != getSignature())
     return emitOpError("expected a signature such as \"ik,kj->ij\"");
@@ -150,6 +152,15 @@ Values DotOp::batch(Batcher &b) {
                 b.asIs(getRhs()))};
 }
 
+Work DotOp::work() {
+  DotLabels l = labels();
+  double flops = 2 * double(shapeOf(*this).elements());
+  for (auto [label, size] : llvm::zip(l.lhs, shapeOf(getLhs())))
+    flops *= llvm::is_contained(l.result, label) ? 1 : double(size);
+  return {Work::Kind::Matmul, dtypeOf(getLhs()), allowsTf32(*this), flops,
+          bytesUsedBy(*this)};
+}
+
 LogicalResult ArgsortOp::verify() {
   std::optional<TensorType> type = fromMLIR(getType());
   if (!type || type->shape.rank() == 0 || type->shape[-1] > INT32_MAX)
@@ -161,6 +172,12 @@ FactorRule ArgsortOp::factorRule() {
   FactorRule rule = FactorRule::elementwise(shapeOf(*this), 1);
   rule.factors.back().kind = Kind::Whole;
   return rule;
+}
+
+/// A merge sort makes one pass for each doubling of its runs.
+Work ArgsortOp::work() {
+  int64_t length = std::max<int64_t>(shapeOf(*this)[-1], 2);
+  return {.bytes = llvm::Log2_64_Ceil(length) * bytesUsedBy(*this)};
 }
 
 } // namespace weft::ir

@@ -86,4 +86,6 @@ LogicalResult FusedAttentionOp::verifyRegions() {
       failed(emitIfError(*this, AttentionLayout::of(*this).status())));
 }
 
+Work CopyOp::work() { return {.bytes = bytesUsedBy(*this)}; }
+
 } // namespace weft::ir

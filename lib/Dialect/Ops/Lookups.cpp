@@ -78,6 +78,18 @@ static void shiftIndices(Op op, const Locality &where) {
       index.set(b(index.get()) - start);
 }
 
+/// Indices count from the start of the whole operand.
+static bool isIndexed(const FactorRule &rule, ArrayRef<int64_t> dims,
+                      int factor) {
+  return llvm::any_of(dims, [&](int64_t d) {
+    return llvm::is_contained(rule.operands[0][d], factor);
+  });
+}
+
+bool GatherOp::needsOffset(const FactorRule &rule, int factor) {
+  return isIndexed(rule, getDims(), factor);
+}
+
 Values GatherOp::localize(const Locality &where) {
   shiftIndices(*this, where);
   return {};
@@ -174,6 +186,12 @@ FactorRule ScatterOp::factorRule() {
   rule.combiner = inOrder ? Combiner::Sum : getCombiner();
   return rule;
 }
+
+bool ScatterOp::needsOffset(const FactorRule &rule, int factor) {
+  return isIndexed(rule, getDims(), factor);
+}
+
+Work ScatterOp::work() { return {.bytes = bytesUsedBy(*this)}; }
 
 Values ScatterOp::localize(const Locality &where) {
   shiftIndices(*this, where);

@@ -47,6 +47,10 @@ FactorRule IotaOp::factorRule() {
   return FactorRule::elementwise(shapeOf(*this), 0);
 }
 
+bool IotaOp::needsOffset(const FactorRule &rule, int factor) {
+  return factor == rule.results[0][getDim()][0];
+}
+
 Values IotaOp::localize(const Locality &where) {
   Builder b(*this);
   b.setInsertionPointAfter(*this);

@@ -326,6 +326,11 @@ FactorRule DynamicSliceOp::factorRule() {
   return rule;
 }
 
+bool DynamicSliceOp::needsOffset(const FactorRule &rule, int factor) {
+  return factor == rule.operands[0][getDim()][0] ||
+         factor == rule.results[0][getDim()][0];
+}
+
 Values DynamicSliceOp::localize(const Locality &where) {
   Builder b(*this);
   // Wide, since a start far out of range must not wrap back into it.

@@ -2,8 +2,7 @@
 // them.
 //
 // A collective, send or receive goes to the exchange stream, behind the kernels
-// before it. Later kernels run beside it, up to the first that touches its
-// memory.
+// before it. InFlight says which later kernel waits for it.
 //
 // Kernels and copies are held back until the host has something else to do for
 // their stage. They then go as one stretch, which a CUDA graph can replay. No
@@ -21,6 +20,7 @@
 #include "Profiler.h"
 #include "StepRunner.h"
 #include "WarmUp.h"
+#include "weft/Executable/InFlight.h"
 #include "weft/Executable/Summary.h"
 
 #include <deque>
@@ -76,25 +76,14 @@ public:
   }
 
 private:
-  /// Memory of a stage's first device. The others' is laid out alike.
-  struct Range {
-    CUdeviceptr begin, end;
-    bool overlaps(const Range &other) const {
-      return begin < other.end && other.begin < end;
-    }
-  };
+  /// An exchange's end, on each device.
+  using Events = const std::vector<CUevent> *;
 
   /// A stage's steps that have not been given to its GPUs yet.
   struct Held {
     Stretch stretch;
     /// For each of the stage's devices, the buffers of one step after another.
     std::map<int64_t, std::vector<void *>> addresses;
-  };
-
-  /// What the compute streams have not waited for yet.
-  struct Exchange {
-    std::vector<Range> read, written;
-    const std::vector<CUevent> *done;
   };
 
   absl::Status openGpus() {
@@ -164,7 +153,7 @@ private:
       WEFT_RETURN_IF_ERROR(profiler->start(devices));
     WEFT_RETURN_IF_ERROR(runSteps(frames, /*times=*/nullptr));
     for (int stage = 0; stage < std::ssize(inFlight); ++stage)
-      WEFT_RETURN_IF_ERROR(join(stage, inFlight[stage].size()));
+      WEFT_RETURN_IF_ERROR(join(stage, inFlight[stage].endAll()));
     return profiler ? profiler->finish() : absl::OkStatus();
   }
 
@@ -186,22 +175,23 @@ private:
     return profiler ? profiler->end(devicesOf(stage)[0]) : absl::OkStatus();
   }
 
-  static Range rangeAt(void *address, int64_t bytes) {
+  static MemoryRange rangeAt(void *address, int64_t bytes) {
     return {onDevice(address), onDevice(address) + bytes};
   }
 
-  Range rangeOf(int stage, const BufferRef &buffer) const {
-    return rangeAt(addressOf(buffer, devicesOf(stage)[0]), buffer.bytes);
+  /// On the stage's first device. The others' memory is laid out alike.
+  Accesses accessesOf(int stage, const Step &step) const {
+    return Accesses::of(step, [&](const BufferRef &buffer) {
+      return rangeAt(addressOf(buffer, devicesOf(stage)[0]), buffer.bytes);
+    });
   }
 
-  /// Makes the stage's compute streams wait for its `count` oldest exchanges.
-  absl::Status join(int stage, size_t count) {
-    if (count == 0)
+  /// Makes the stage's compute streams wait for an exchange, if one is given.
+  absl::Status join(int stage, std::optional<Events> end) {
+    if (!end)
       return absl::OkStatus();
     WEFT_RETURN_IF_ERROR(flush(stage));
-    std::vector<Exchange> &own = inFlight[stage];
-    const std::vector<CUevent> &done = *own[count - 1].done;
-    own.erase(own.begin(), own.begin() + ptrdiff_t(count));
+    const std::vector<CUevent> &done = **end;
     return deviceSet->forEach(devicesOf(stage), [&](int64_t d, Gpu &gpu) {
       WEFT_CU(cuStreamWaitEvent(gpu.compute, done[d], 0));
       return absl::OkStatus();
@@ -209,23 +199,15 @@ private:
   }
 
   absl::Status joinConflicts(int stage, const Step &step) {
-    for (size_t count = inFlight[stage].size(); count > 0; --count) {
-      const Exchange &exchange = inFlight[stage][count - 1];
-      for (size_t i = 0; i < step.operands.size() + step.results.size(); ++i) {
-        auto touches = std::bind_front(&Range::overlaps,
-                                       rangeOf(stage, bufferAt(step, i)));
-        if (std::ranges::any_of(exchange.written, touches) ||
-            (i >= step.operands.size() &&
-             std::ranges::any_of(exchange.read, touches)))
-          return join(stage, count);
-      }
-    }
-    return absl::OkStatus();
+    return inFlight[stage].empty()
+               ? absl::OkStatus()
+               : join(stage,
+                      inFlight[stage].endBefore(accessesOf(stage, step)));
   }
 
   /// Makes the NCCL calls of `body`, which does `steps` for the stages that use
   /// memory as in `uses`.
-  absl::Status start(std::map<int, Exchange> uses,
+  absl::Status start(std::map<int, Accesses> uses,
                      const std::vector<ncclComm_t> &members,
                      absl::Span<const int64_t> steps,
                      absl::FunctionRef<absl::Status()> body) {
@@ -244,12 +226,11 @@ private:
     for (auto &[stage, use] : uses) {
       WEFT_RETURN_IF_ERROR(endTiming(stage));
       WEFT_ASSIGN_OR_RETURN(
-          use.done, deviceSet->markExchange(devicesOf(stage),
-                                            describeNow(step) + ", at " +
-                                                toString(step.location)));
-      inFlight[stage].push_back(std::move(use));
-      if (inFlight[stage].size() > MaxInFlight)
-        WEFT_RETURN_IF_ERROR(join(stage, 1));
+          Events done, deviceSet->markExchange(devicesOf(stage),
+                                               describeNow(step) + ", at " +
+                                                   toString(step.location)));
+      WEFT_RETURN_IF_ERROR(
+          join(stage, inFlight[stage].start(std::move(use), done)));
     }
     return absl::OkStatus();
   }
@@ -257,9 +238,7 @@ private:
   absl::Status exchange(int stage, int64_t index, const CollectiveStep &work) {
     const Step &step = executable.steps[index];
     const std::vector<ncclComm_t> &members = *communicators.at(&step);
-    Exchange use{{rangeOf(stage, step.operands[0])},
-                 {rangeOf(stage, step.results[0])}};
-    return start({{stage, use}}, members, {index}, [&] {
+    return start({{stage, accessesOf(stage, step)}}, members, {index}, [&] {
       return deviceSet->forEach(devicesOf(stage), [&](int64_t d, Gpu &gpu) {
         return callNccl(work, local.first + d, executable.mesh.deviceCount(),
                         addressOf(step.operands[0], d),
@@ -271,7 +250,7 @@ private:
 
   absl::Status deliver(absl::Span<const BufferTransfer> transfers,
                        absl::Span<const int64_t> steps) override {
-    std::map<int, Exchange> uses;
+    std::map<int, Accesses> uses;
     for (const BufferTransfer &transfer : transfers)
       for (int64_t device : {transfer.sender, transfer.receiver}) {
         int stage = executable.stageOf(device);
@@ -366,15 +345,13 @@ private:
     WEFT_RETURN_IF_ERROR(flush(stage));
     WEFT_RETURN_IF_ERROR(joinConflicts(stage, {.operands = {buffer}}));
     return download(*deviceSet, devicesOf(stage)[0],
-                    rangeOf(stage, buffer).begin,
+                    onDevice(addressOf(buffer, devicesOf(stage)[0])),
                     {static_cast<std::byte *>(to), size_t(buffer.bytes)});
   }
 
   void *constantsOn(int64_t device) const override {
     return constants[device]->address();
   }
-
-  static constexpr size_t MaxInFlight = 32;
 
   std::shared_ptr<DeviceSet> deviceSet;
   int64_t devices;
@@ -388,7 +365,7 @@ private:
   const std::vector<ncclComm_t> *everyone = nullptr;
   /// By stage.
   std::vector<Held> held;
-  std::vector<std::vector<Exchange>> inFlight;
+  std::vector<InFlight<Events>> inFlight;
   /// It is there during a call that is profiled.
   std::optional<Profiler> profiler;
 };

@@ -4,6 +4,7 @@
 
 #include "BackwardSweep.h"
 
+#include "weft/Dialect/OpFacts.h"
 #include "llvm/ADT/SmallBitVector.h"
 
 namespace weft::ir {
@@ -103,8 +104,7 @@ static bool isWorthStacking(Operation *op) {
     return byteWidth(dtypeOf(convert)) <
                byteWidth(dtypeOf(convert.getOperand())) &&
            convert.getOperand().getDefiningOp<DotOp>();
-  return !isa<Pointwise, Indexing, GradInputOp, StopGradientOp, NameOp, TapOp,
-              ConstraintOp, PinOp, ShardLikeOp>(op);
+  return !isa<Pointwise, Indexing>(op) && !isAnnotation(op);
 }
 
 LogicalResult BackwardSweep::differentiateScan(ScanOp op) {

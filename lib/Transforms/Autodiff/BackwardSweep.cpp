@@ -41,7 +41,7 @@ void BackwardSweep::markActivations(Operation *op) {
   for (mlir::OpResult result : op->getResults()) {
     if (isa<BarrierOp>(op)
             ? isActivation(op->getOperand(result.getResultNumber()))
-            : isa<DotOp, AttentionOp, GatherOp>(op) ||
+            : (isa<Costed>(op) && isHeavy(op)) || isa<GatherOp>(op) ||
                   llvm::any_of(inputsOf(op), isActivation))
       activations->insert(result);
     else

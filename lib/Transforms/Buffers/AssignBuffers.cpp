@@ -185,7 +185,7 @@ private:
         continue;
       for (Value input : inputsOf(&op)) {
         Operation *source = baseOf(input).getDefiningOp();
-        // A collective runs, and reads its operand, until its result is needed.
+        // Reusing a collective's operand would end it early; see InFlight.h.
         if (overlaps && source && isCollective(source) &&
             !lastUse.contains(baseOf(input))) {
           int &last = lastUse[baseOf(source->getOperand(0))];

@@ -111,11 +111,10 @@ private:
 
   void copy(Operation *original) {
     b.setLoc(original->getLoc());
-    if (isa<ScanOp, WhileOp, SwitchOp>(original))
+    if (isControlFlow(original))
       return copyRegions(original);
     Operation *op = b.clone(*original, mapping);
-    if (isa<Indexing, BarrierOp, ConstraintOp, PinOp, NameOp, ReorderOp,
-            ShardLikeOp>(op))
+    if (isa<Indexing, BarrierOp, ReorderOp>(op) || isAnnotation(op))
       return;
     auto measure = [&](Value value) {
       return isa<Pointwise>(op) ? severity(value) : worst(severity(value));

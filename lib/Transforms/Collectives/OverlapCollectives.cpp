@@ -3,7 +3,6 @@
 
 #include "ProgramPass.h"
 #include "weft/Analysis/OpOrder.h"
-#include "weft/Transforms/MatmulLayout.h"
 
 namespace weft::ir {
 
@@ -18,13 +17,11 @@ static Operation *nearestHeavy(Operation *op, bool isLater) {
   return op;
 }
 
-/// The multiply-adds of a matmul; 0 for any other op.
+/// The operations of a matmul; 0 for any other op.
 static double workOf(Operation *op) {
-  if (llvm::isa_and_present<MatmulOp>(op))
-    op = &op->getRegion(0).front().front();
-  auto dot = llvm::dyn_cast_if_present<DotOp>(op);
-  std::optional layout = dot ? asMatmul(dot) : std::nullopt;
-  return layout ? double(shapeOf(dot).elements()) * double(layout->step.k) : 0;
+  auto costed = llvm::dyn_cast_if_present<Costed>(op);
+  Work work = costed ? costed.work() : Work();
+  return work.kind == Work::Kind::Matmul ? work.flops : 0;
 }
 
 /// A weight's traffic is in proportion to its matmul's work, so a small matmul

@@ -44,8 +44,7 @@ static bool isWorthGrouping(Operation *op) {
 
 /// Nothing moves past it. The memory that a region takes is not known here.
 static bool isWall(Operation *op) {
-  return talksToStages(op) ||
-         (isa<DataFlowOpInterface>(op) && op->getNumRegions() > 0) ||
+  return talksToStages(op) || isControlFlow(op) ||
          op->hasTrait<mlir::OpTrait::IsTerminator>();
 }
 

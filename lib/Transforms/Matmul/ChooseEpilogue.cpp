@@ -35,7 +35,7 @@ bool hasTileTypes(Operation *op) {
 
 bool isTotal(Operation *op) {
   auto sum = dyn_cast<ReduceOp>(op);
-  return sum && sum.isLinear() && typeOf(sum) == TensorType{DType::F32};
+  return sum && sum.isSum() && typeOf(sum) == TensorType{DType::F32};
 }
 
 /// Whether a matmul reads `value`, perhaps cast or rearranged.

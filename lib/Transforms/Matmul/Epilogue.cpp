@@ -89,7 +89,7 @@ FailureOr<Epilogue> Epilogue::of(MatmulOp op) {
     Store store{unsigned(number), root};
     if (auto sum = root.getDefiningOp<ReduceOp>()) {
       Shape shape = shapeOf(store.value = sum.getOperand());
-      bool adds = sum.isLinear() && dtypeOf(sum) == DType::F32;
+      bool adds = sum.isSum() && dtypeOf(sum) == DType::F32;
       if (std::optional operand = summedOperand(sum, epilogue.step);
           operand && adds && !epilogue.depthSums) {
         epilogue.depthSums = {store.result, *operand};

@@ -14,7 +14,7 @@ namespace weft::ir {
 static ReduceOp findDepthSum(Value value, int64_t depth) {
   for (Operation *user : value.getUsers()) {
     auto sum = dyn_cast<ReduceOp>(user);
-    if (sum && sum.isLinear() && dtypeOf(sum) == DType::F32 &&
+    if (sum && sum.isSum() && dtypeOf(sum) == DType::F32 &&
         !sum.getDims().empty() &&
         sum.getDims().back() + 1 == std::ssize(sum.getDims()) &&
         pick(shapeOf(value), sum.getDims()).elements() == depth)

@@ -183,7 +183,7 @@ static SmallVector<ReduceOp> columnSumsOf(Value part, int kept) {
     if (isExactCast(user))
       sums.append(columnSumsOf(user->getResult(0), kept));
     else if (auto sum = dyn_cast<ReduceOp>(user);
-             sum && sum.isLinear() && dtypeOf(sum) == DType::F32 &&
+             sum && sum.isSum() && dtypeOf(sum) == DType::F32 &&
              llvm::equal(sum.getDims(), llvm::seq<int64_t>(kept)))
       sums.push_back(sum);
   return sums;

@@ -80,12 +80,6 @@ class LegalizeDots : public ProgramPass<impl::LegalizeDotsBase<LegalizeDots>> {
 
 } // namespace
 
-bool allowsTf32(DotOp dot) {
-  auto module = dot->getParentOfType<ModuleOp>();
-  return module && module->hasAttr(attr::AllowTf32) &&
-         dtypeOf(dot.getLhs()) == DType::F32;
-}
-
 std::optional<MatmulLayout> asMatmul(DotOp dot) {
   Contraction c(dot);
   DType dtype = dtypeOf(dot.getLhs());

@@ -1,7 +1,7 @@
 #include "Rows.h"
 
 #include "weft/Analysis/Materialization.h"
-#include "weft/Analysis/OpOrder.h"
+#include "weft/Dialect/OpFacts.h"
 
 namespace weft::ir {
 

@@ -66,27 +66,17 @@ std::optional<int> BatchRoles::factorOf(Operation *op,
 
 bool BatchRoles::canCut(Operation *op, const FactorRule &rule,
                         int factor) const {
-  return canRunOnParts(op, rule, factor) &&
+  return canCutMajor(op, rule, factor) &&
          rule.factors[factor].size % batch == 0;
 }
 
-bool canRunOnParts(Operation *op, const FactorRule &rule, int factor) {
-  if (factor < 0 || rule.factors[factor].kind == FactorRule::Kind::Whole ||
-      rule.factors[factor].kind == FactorRule::Kind::Shifted)
-    return false;
+bool canCutMajor(Operation *op, const FactorRule &rule, int factor) {
   for (const auto *tensors : {&rule.operands, &rule.results})
     for (const FactorRule::Dims &dims : *tensors)
       for (const FactorRule::Dim &dim : dims)
         if (llvm::is_contained(llvm::drop_begin(dim, !dim.empty()), factor))
           return false;
-  if (auto slice = dyn_cast<DynamicSliceOp>(op))
-    return factor != rule.operands[0][slice.getDim()][0] &&
-           factor != rule.results[0][slice.getDim()][0];
-  auto indexed = op->getAttrOfType<mlir::DenseI64ArrayAttr>("dims");
-  return !isa<GatherOp, ScatterOp>(op) ||
-         !llvm::is_contained(
-             indexed.asArrayRef(),
-             BatchRoles::dimOf(rule.operands[0], factor).value_or(-1));
+  return canRunOnParts(op, rule, factor);
 }
 
 /// Returns false if the op mixes examples.
@@ -108,33 +98,16 @@ bool BatchRoles::followRule(Operation *op) {
   return true;
 }
 
-bool BatchRoles::isTerm(mlir::OpOperand &operand) {
-  Operation *op = operand.getOwner();
-  unsigned number = operand.getOperandNumber();
-  auto shardable = dyn_cast<Shardable>(op);
-  if ((shardable && shardable.isLinear()) ||
-      isa<ConstraintOp, PinOp, BroadcastOp, SliceOp, PadOp, ConcatenateOp,
-          ReverseOp, ReorderOp>(op))
-    return true;
-  if (auto scatter = dyn_cast<ScatterOp>(op))
-    return scatter.getCombiner() == Combiner::Sum && number < 2;
-  if (isa<SelectOp>(op))
-    return number > 0;
-  return number == 0 &&
-         (isa<GatherOp, DynamicSliceOp, ShardLikeOp>(op) ||
-          (isa<DivOp, ConvertOp>(op) && isFloat(dtypeOf(op->getResult(0)))));
-}
-
 /// Whether the op, run on each term of a sum, gives the terms of its result.
 static bool keepsSums(Operation *op, ArrayRef<Role> operands) {
   size_t sums = llvm::count(operands, Role{Role::Partial});
   if (sums + llvm::count(operands, Role()) != operands.size())
     return false;
-  if (isa<MulOp, DotOp, ShardLikeOp>(op))
+  if (op->hasTrait<trait::Bilinear>() || isa<ShardLikeOp>(op))
     return sums == 1 || isa<ShardLikeOp>(op);
   return llvm::all_of_zip(
       op->getOpOperands(), operands, [](mlir::OpOperand &operand, Role role) {
-        return role.kind == Role::Plain || BatchRoles::isTerm(operand);
+        return role.kind == Role::Plain || isLinearIn(operand);
       });
 }
 
@@ -211,8 +184,7 @@ LogicalResult BatchRoles::placeInPhase(Operation *op) {
     return success();
   }
   // Sums that are only added together share one accumulator.
-  if (auto shardable = dyn_cast<Shardable>(op);
-      late && !(allSums && shardable && shardable.isLinear())) {
+  if (late && !(allSums && keepsPartialSums(op))) {
     phases[op] = Phase::After;
     return split ? refuse(op, FedBack, late) : success();
   }

@@ -24,9 +24,9 @@ struct Role {
   bool operator==(const Role &) const = default;
 };
 
-/// Whether the op can run on parts of `factor` that it does not know the place
-/// of.
-bool canRunOnParts(Operation *op, const FactorRule &rule, int factor);
+/// Whether the op can run on parts of `factor`, and that is the major factor of
+/// each dimension that has it.
+bool canCutMajor(Operation *op, const FactorRule &rule, int factor);
 
 /// When an op of the function's own block runs.
 enum class Phase : uint8_t { Before, During, After };
@@ -48,9 +48,6 @@ public:
   /// Whether it can, and the factor is a multiple of the batch.
   bool canCut(Operation *op, const FactorRule &rule, int factor) const;
 
-  /// Whether the op is linear in this operand, together with its other such
-  /// operands.
-  static bool isTerm(mlir::OpOperand &operand);
   /// The dimension that starts with `factor`.
   static std::optional<int> dimOf(const FactorRule::Dims &dims, int factor);
 

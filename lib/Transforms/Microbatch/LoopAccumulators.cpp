@@ -1,6 +1,5 @@
 #include "LoopAccumulators.h"
 
-#include "BatchRoles.h"
 #include "weft/Analysis/OpOrder.h"
 #include "weft/Dialect/ControlFlow.h"
 #include "weft/Dialect/Stages.h"
@@ -92,10 +91,10 @@ static bool passesTerms(Operation *op) {
     return !combiner || combiner.getValue() == Combiner::Sum;
   }
   return op->getNumOperands() > 0 && op->getNumRegions() == 0 &&
-         BatchRoles::isTerm(op->getOpOperand(0)) &&
+         isLinearIn(op->getOpOperand(0)) &&
          llvm::none_of(op->getOpOperands().drop_front(),
                        [](mlir::OpOperand &other) {
-                         return BatchRoles::isTerm(other) ||
+                         return isLinearIn(other) ||
                                 segmentOf(other.get().getDefiningOp());
                        }) &&
          isFloat(dtypeOf(op->getOperand(0)));

@@ -94,9 +94,8 @@ public:
     bool isSum = roles.of(op->getResult(0)).kind == Role::Partial;
     Values operands =
         llvm::map_to_vector(op->getOpOperands(), [&](mlir::OpOperand &use) {
-          return isSum && BatchRoles::isTerm(use)
-                     ? as(use.get(), {Role::Partial})
-                     : get(use.get());
+          return isSum && isLinearIn(use) ? as(use.get(), {Role::Partial})
+                                          : get(use.get());
         });
     Operation *clone = b.clone(*op);
     clone->setOperands(operands);

@@ -139,7 +139,7 @@ private:
     if (!function->hasAttr(attr::Partitioned))
       return function.emitError(
           "expected a function that has been through --weft-partition");
-    std::optional<OpCosts> costs = OpCosts::on(topology, function.getLoc());
+    std::optional<OpCosts> costs = OpCosts::on(topology, function);
     if (!costs)
       return failure();
 

@@ -112,11 +112,8 @@ Values ScanSplitter::split(Value value, const Bounds &bounds) {
 Values ScanSplitter::doInParts(Operation *op, int factor,
                                const Bounds &bounds) {
   std::optional<FactorRule> rule = ruleOf(op);
-  auto constant = dyn_cast<ConstantOp>(op);
-  auto iota = dyn_cast<IotaOp>(op);
-  if (!rule || !canRunOnParts(op, *rule, factor) ||
-      rule->factors[factor].size != bounds.back() ||
-      (constant && !constant.isSplat()) || (iota && iota.getDim() == 0))
+  if (!rule || !canCutMajor(op, *rule, factor) ||
+      rule->factors[factor].size != bounds.back())
     return {};
   // A slice of an argument is one of its parts, and stays so.
   if (isa<SliceOp>(op) && replacements.contains(op->getOperand(0)))
@@ -276,8 +273,9 @@ void ScanSplitter::spreadCreations() {
   }
   if (function
           .walk([](Operation *op) {
-            return isa<DotOp, AttentionOp>(op) ? mlir::WalkResult::interrupt()
-                                               : mlir::WalkResult::advance();
+            return isa<Costed>(op) && isHeavy(op)
+                       ? mlir::WalkResult::interrupt()
+                       : mlir::WalkResult::advance();
           })
           .wasInterrupted())
     return;

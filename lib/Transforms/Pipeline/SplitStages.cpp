@@ -219,7 +219,7 @@ private:
         !portsAreAssigned(function, stages) || (loop && !loopIsAssigned(loop)))
       return function.emitError(
           "expected a function as --weft-assign-stages leaves it");
-    std::optional<OpCosts> costs = OpCosts::on(topology, function.getLoc());
+    std::optional<OpCosts> costs = OpCosts::on(topology, function);
     if (!costs)
       return failure();
 

@@ -194,8 +194,7 @@ private:
 
   /// Runs a linear op on partial sums, if they all have one sharding.
   bool passPartialSums(Operation *op) {
-    auto shardable = dyn_cast<Shardable>(op);
-    if (!shardable || !shardable.isLinear())
+    if (!keepsPartialSums(op))
       return false;
     Sharding first = shardingOf(op->getOperand(0));
     if (first.partial.empty() || first.combiner != Combiner::Sum ||

@@ -115,8 +115,7 @@ struct Plan {
 
   bool isRunnable(const ShardingStrategy &way) const {
     Axes carried = operands.empty() ? Axes() : operands[0].partial;
-    if (!carried.empty() && !cast<Shardable>(op).isLinear() &&
-        !isa<ConvertOp>(op))
+    if (!carried.empty() && !keepsPartialSums(op) && !isa<ConvertOp>(op))
       return false;
     for (auto [i, sharding] : llvm::enumerate(operands))
       if (sharding.partial != carried || sharding.reduced() != way.operand(i))
