@@ -49,6 +49,23 @@ function(weft_add_layer name)
   set_property(GLOBAL APPEND PROPERTY WEFT_LAYERS Weft${name})
 endfunction()
 
+# weft_add_entries(target folder) adds each .cpp file in `folder` to the target, and lists
+# them in Entries.inc. PrefixSum.cpp gives WEFT_ENTRY(PrefixSum, "weft.prefix_sum"). So a
+# new library op edits no table.
+function(weft_add_entries target folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  set(entries "")
+  foreach(source IN LISTS sources)
+    cmake_path(GET source STEM stem)
+    string(REGEX REPLACE "([a-z0-9])([A-Z])" "\\1_\\2" name ${stem})
+    string(TOLOWER ${name} name)
+    string(APPEND entries "WEFT_ENTRY(${stem}, \"weft.${name}\")\n")
+  endforeach()
+  file(CONFIGURE OUTPUT ${target}/Entries.inc CONTENT "@entries@" @ONLY)
+  target_sources(${target} PRIVATE ${sources})
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${target})
+endfunction()
+
 # weft_add_tool(name [MLIR] SOURCES ... [DEPENDS Layer...] [LINK library...])
 function(weft_add_tool name)
   cmake_parse_arguments(PARSE_ARGV 1 ARG "MLIR" "" "SOURCES;DEPENDS;LINK")

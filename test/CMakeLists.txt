@@ -29,16 +29,16 @@ endfunction()
 weft_add_unit_test(Support SupportTest.cpp)
 weft_add_unit_test(Sharding ShardingTest.cpp)
 weft_add_unit_test(Schedule ScheduleTableTest.cpp)
-weft_add_unit_test(Hardware TopologyTest.cpp)
-weft_add_unit_test(Executable FormatTest.cpp)
+weft_add_unit_test(Hardware CostModelTest.cpp TopologyTest.cpp)
+weft_add_unit_test(Executable FormatTest.cpp InFlightTest.cpp)
 weft_add_unit_test(Planning PlanTest.cpp)
 weft_add_unit_test(Runtime RuntimeTest.cpp)
 weft_add_unit_test(Compiler CpuArithmeticTest.cpp CpuCodeTest.cpp DiskCacheTest.cpp)
-weft_add_unit_test(Conformance AttentionTest.cpp BitsTest.cpp KernelTest.cpp LossTest.cpp
-                   PartitionTest.cpp PerDeviceTest.cpp)
-weft_add_unit_test(Trace AbsentAxesTest.cpp ChecksTest.cpp ControlFlowTest.cpp ErrorsTest.cpp
-                   GradTest.cpp JitTest.cpp MicrobatchTest.cpp OpsTest.cpp PipelineTest.cpp
-                   WarningsTest.cpp)
+weft_add_unit_test(Conformance AttentionTest.cpp BitsTest.cpp CustomOpTest.cpp KernelTest.cpp
+                   LibraryOpTest.cpp LossTest.cpp PartitionTest.cpp PerDeviceTest.cpp)
+weft_add_unit_test(Trace AbsentAxesTest.cpp ChecksTest.cpp ControlFlowTest.cpp DefineOpTest.cpp
+                   ErrorsTest.cpp GradTest.cpp JitTest.cpp MicrobatchTest.cpp OpsTest.cpp
+                   PipelineTest.cpp WarningsTest.cpp)
 weft_add_unit_test(Search LayoutSearchTest.cpp)
 weft_add_unit_test(Import MutationTest.cpp RecordedTest.cpp ReductionsTest.cpp TestDataTest.cpp)
 set(WEFT_STABLEHLO_TESTDATA ${PROJECT_SOURCE_DIR}/../shared/data/stablehlo CACHE PATH

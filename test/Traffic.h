@@ -1,4 +1,4 @@
-// Counts an executable's collectives.
+// Counts an executable's collectives and calls.
 
 #ifndef WEFT_TEST_TRAFFIC_H
 #define WEFT_TEST_TRAFFIC_H
@@ -17,6 +17,17 @@ inline int countOf(const Executable &executable, CollectiveStep::Kind kind,
     return work && work->kind == kind &&
            work->operand.shape.elements() >= elements;
   }));
+}
+
+/// The first operand of each step that calls the kernel `name`.
+inline std::vector<TensorType> callsOf(const Executable &executable,
+                                       const std::string &name) {
+  std::vector<TensorType> firsts;
+  for (const Step &step : executable.steps)
+    if (const auto *call = std::get_if<CallStep>(&step.work);
+        call && call->name == name)
+      firsts.push_back(call->operands[0]);
+  return firsts;
 }
 
 } // namespace weft::test

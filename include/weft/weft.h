@@ -22,6 +22,7 @@
 #include "weft/Support/Safetensors.h"
 #include "weft/Trace/Contractions.h"
 #include "weft/Trace/Creation.h"
+#include "weft/Trace/CustomOp.h"
 #include "weft/Trace/Grad.h"
 #include "weft/Trace/Indexing.h"
 #include "weft/Trace/Inspection.h"

@@ -1,6 +1,6 @@
 #include "weft/Analysis/BatchDims.h"
 
-#include "weft/Dialect/ControlFlow.h"
+#include "weft/Dialect/Composite.h"
 
 namespace weft::ir {
 
@@ -47,6 +47,10 @@ void BatchDims::follow(mlir::Block &block) {
       for (auto [result, bits] :
            llvm::zip(op.getResults(), transfer.getBatchDims()))
         dims[result] = bits;
+    } else if (auto call = dyn_cast<CallOp>(op); call && call.getRuleAttr()) {
+      followRule(&op, bindRule(*NamedRule::parse(call.getRuleAttr().strref()),
+                               op.getOperandTypes(), op.getResultTypes())
+                          ->rule);
     } else if (auto shardable = dyn_cast<Shardable>(op)) {
       if (llvm::any_of(op.getOperands(), [&](Value v) { return of(v) != 0; }))
         followRule(&op, shardable.factorRule());

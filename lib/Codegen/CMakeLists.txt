@@ -1,7 +1,7 @@
 # Every build can plan for GPUs. Only compiling their kernels needs CUDA.
 set(gpu_sources CUDA/CudaPrinter.cpp CUDA/EpilogueCode.cpp CUDA/Frame.cpp CUDA/GpuGenerator.cpp
-                CUDA/PlanAttention.cpp CUDA/PlanBuilder.cpp CUDA/PlanFusion.cpp
-                CUDA/PlanLibraryMatmul.cpp CUDA/PlanMatmul.cpp CUDA/PlanSort.cpp
+                CUDA/PlanAttention.cpp CUDA/PlanBuilder.cpp CUDA/PlanCall.cpp CUDA/PlanFusion.cpp
+                CUDA/PlanLibraryMatmul.cpp CUDA/PlanMatmul.cpp
                 CUDA/RowEmitter.cpp CUDA/ThreadEmitter.cpp CUDA/ThreadGroup.cpp
                 CUDA/TileEmitter.cpp)
 if(WEFT_HAS_CUDA)
@@ -17,6 +17,7 @@ weft_add_layer(Codegen MLIR
           ${gpu_sources}
   DEPENDS Transforms
   LINK WeftCudaHeaders)
+weft_add_entries(WeftCodegen CUDA/Calls)
 
 # The CUDA C++ kernels are compiled with each program, so the library holds their text.
 file(GLOB kernels CONFIGURE_DEPENDS CUDA/Kernels/*)

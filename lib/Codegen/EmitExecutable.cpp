@@ -9,6 +9,7 @@
 #include "weft/Dialect/ControlFlow.h"
 #include "weft/Dialect/Diagnostics.h"
 #include "weft/Dialect/FusedAttention.h"
+#include "weft/Dialect/Library.h"
 #include "weft/Transforms/Epilogue.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -52,8 +53,8 @@ static AttentionStep attentionStep(FusedAttentionOp op) {
 }
 
 template <class Op>
-static CollectiveStep collectiveStep(Op op, CollectiveStep::Kind kind) {
-  CollectiveStep step{kind, typeOf(op.getOperand()),
+static CollectiveStep collectiveStep(Op op) {
+  CollectiveStep step{op.kind(), typeOf(op.getOperand()),
                       resolveIn(op, op.getAxes())};
   if constexpr (requires { op.getTarget(); }) {
     step.targetAxes = resolveIn(op, op.getTarget());
@@ -65,6 +66,15 @@ static CollectiveStep collectiveStep(Op op, CollectiveStep::Kind kind) {
     step.joinDim = int(op.getJoin());
   if constexpr (requires { op.getCombiner(); })
     step.combiner = op.getCombiner();
+  return step;
+}
+
+static CallStep callStep(CallOp op) {
+  CallStep step{.name = op.getCallee().str(), .work = op.work()};
+  llvm::append_range(step.operands, llvm::map_range(op.getInputs(), typeOf));
+  llvm::append_range(step.results, llvm::map_range(op.getOutputs(), typeOf));
+  for (const auto &[name, value] : Options(op.getOptionsAttr()).values)
+    step.options.push_back({name, value});
   return step;
 }
 
@@ -304,7 +314,6 @@ private:
   }
 
   bool describeWork(Operation *op, Step &step) {
-    using enum CollectiveStep::Kind;
     auto is = [&](auto work) {
       step.work = std::move(work);
       return true;
@@ -332,19 +341,12 @@ private:
         })
         .Case<AttentionOp, AttentionGradOp, FusedAttentionOp>(
             [&](auto it) { return is(attentionStep(it)); })
-        .Case([&](AllGatherOp it) { return is(collectiveStep(it, AllGather)); })
-        .Case([&](AllReduceOp it) { return is(collectiveStep(it, AllReduce)); })
-        .Case([&](ReduceScatterOp it) {
-          return is(collectiveStep(it, ReduceScatter));
-        })
-        .Case([&](AllToAllOp it) { return is(collectiveStep(it, AllToAll)); })
-        .Case([&](PermuteOp it) { return is(collectiveStep(it, Permute)); })
+        .Case<AllGatherOp, AllReduceOp, ReduceScatterOp, AllToAllOp, PermuteOp>(
+            [&](auto it) { return is(collectiveStep(it)); })
         .Case([&](AxisIndexOp it) {
           return is(AxisIndexStep{resolveIn(it, it.getAxes())});
         })
-        .Case([&](ArgsortOp it) {
-          return is(SortStep{typeOf(it.getOperand()), it.getDescending()});
-        })
+        .Case([&](CallOp it) { return is(callStep(it)); })
         .Case([&](CopyOp) { return is(CopyStep()); })
         .Default(false);
   }

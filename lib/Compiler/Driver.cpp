@@ -1,6 +1,7 @@
 
 #include "weft/Compiler/Driver.h"
 
+#include "CheckPrograms.h"
 #include "DiskCache.h"
 #include "Observation.h"
 #include "mlir/IR/AsmState.h"
@@ -9,6 +10,7 @@
 #include "mlir/Support/DebugStringHelper.h"
 #include "weft/Codegen/EmitExecutable.h"
 #include "weft/Dialect/Diagnostics.h"
+#include "weft/Executable/Format.h"
 #include "weft/Reference/Interpreter.h"
 #include "weft/Support/File.h"
 #include "weft/Support/Status.h"
@@ -136,13 +138,28 @@ static absl::StatusOr<Executable> finish(ModuleOp module,
   addSharding(sharding, stageOptionsFor(module, options));
   addLowerPhase(lowering, code.target, options.deterministic);
   std::optional<Executable> executable;
-  if (runAndVerify(sharding, *copy, options) &&
-      runAndVerify(lowering, *copy, options))
-    executable = emitExecutable(*copy, code);
+  std::vector<CheckProgram> checks;
+  if (runAndVerify(sharding, *copy, options)) {
+    if (code.detail == CodeOptions::Detail::Code)
+      checks = buildCheckPrograms(*copy, options.deterministic);
+    if (runAndVerify(lowering, *copy, options))
+      executable = emitExecutable(*copy, code);
+  }
   if (!executable)
     return explain(collector.diagnostics, module);
   WEFT_RETURN_IF_ERROR(deliver(collector.diagnostics, options));
   executable->warnings = std::move(collector.diagnostics);
+  executable->hostFunctions = options.hostFunctions;
+  for (CheckProgram &check : checks) {
+    WEFT_ASSIGN_OR_RETURN(Executable program,
+                          finish(*check.module, addPartitionPasses,
+                                 {.target = options.target,
+                                  .deterministic = options.deterministic,
+                                  .warnings = Warnings::Ignore},
+                                 code));
+    executable->checks.push_back(
+        {check.op, check.location, serialize(program)});
+  }
   return *std::move(executable);
 }
 
@@ -178,6 +195,7 @@ absl::StatusOr<Executable> compileModule(ModuleOp module,
   if (std::optional known =
           entry && !options.onPass ? entry->load() : std::nullopt) {
     WEFT_RETURN_IF_ERROR(deliver(known->warnings, options));
+    known->hostFunctions = options.hostFunctions;
     return *std::move(known);
   }
   WEFT_ASSIGN_OR_RETURN(Executable executable,

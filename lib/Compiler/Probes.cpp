@@ -30,6 +30,17 @@ static double toleranceFor(DType dtype) {
                                : 0;
 }
 
+double toleranceFor(CompositeOp op) {
+  if (mlir::FloatAttr given = op.getToleranceAttr())
+    return given.getValueAsDouble();
+  double tolerance = 0;
+  for (ValueRange values :
+       {ValueRange(op.getInputs()), ValueRange(op.getOutputs())})
+    for (Value value : values)
+      tolerance = std::max(tolerance, toleranceFor(dtypeOf(value)));
+  return tolerance;
+}
+
 static double toleranceFor(Value value) {
   double tolerance = toleranceFor(dtypeOf(value));
   Operation *source = value.getDefiningOp() ? sourceOf(value) : nullptr;
@@ -37,6 +48,9 @@ static double toleranceFor(Value value) {
   if (llvm::isa_and_present<AttentionOp, AttentionGradOp>(source))
     for (Value operand : source->getOperands())
       tolerance = std::max(tolerance, toleranceFor(dtypeOf(operand)));
+  if (auto composite = llvm::dyn_cast_if_present<CompositeOp>(source);
+      composite && isFloat(dtypeOf(value)))
+    tolerance = std::max(tolerance, toleranceFor(composite));
   // TF32 has as many bits of mantissa as f16.
   if (auto dot = llvm::dyn_cast_if_present<DotOp>(source);
       dot && allowsTf32(dot))
@@ -177,11 +191,10 @@ public:
 private:
   Values probe(Value value, Supply supply) {
     Operation *source = sourceOf(value);
-    probes.push_back({source->getName().stripDialect().str() +
-                          describeScope(source->getLoc()),
-                      toSource(source->getLoc()), places, directions,
-                      toleranceFor(value),
-                      floorFor(value, meshOf(source).deviceCount())});
+    probes.push_back(
+        {displayName(source).str() + describeScope(source->getLoc()),
+         toSource(source->getLoc()), places, directions, toleranceFor(value),
+         floorFor(value, meshOf(source).deviceCount())});
     if (!isTwin)
       return {value};
     Builder b(value.getDefiningOp()->getNextNode());
@@ -308,6 +321,11 @@ void makeTwin(FuncOp function, bool everyOp) {
   function.walk([](Operation *op) {
     op->removeAttr(attr::Sharding);
     op->removeAttr(attr::NamedValues);
+    // The sharded program's kernels are held to their references.
+    if (auto composite = dyn_cast<CompositeOp>(op)) {
+      composite.removeCudaAttr();
+      composite.setHost(false);
+    }
     if (isa<ReshardOp>(op)) {
       op->replaceAllUsesWith(op->getOperands());
       op->erase();

@@ -34,6 +34,10 @@ std::vector<Probe> addProbes(FuncOp function, bool everyOp);
 /// rounding errors.
 void makeTwin(FuncOp function, bool everyOp);
 
+/// How far a composite's kernel may be from its body, as a part of the largest
+/// element.
+double toleranceFor(CompositeOp op);
+
 } // namespace weft::ir
 
 #endif // WEFT_COMPILER_PROBES_H

@@ -14,6 +14,14 @@ SourceLocation toSource(Location location) {
           int(place.getColumn())};
 }
 
+StringRef displayName(Operation *op) {
+  auto composite = dyn_cast<CompositeOp>(op);
+  StringRef name =
+      composite ? composite.getCallee() : op->getName().getStringRef();
+  name.consume_front("weft.");
+  return name;
+}
+
 std::string describeScope(Location location) {
   std::string text;
   for (auto name = location->findInstanceOf<mlir::NameLoc>(); name;

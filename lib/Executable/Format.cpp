@@ -10,7 +10,7 @@ namespace weft {
 namespace {
 
 constexpr std::string_view Magic = "WEFTEXEC";
-constexpr uint64_t Version = 2;
+constexpr uint64_t Version = 3;
 
 /// Writes or reads values, so that each struct's layout is stated once.
 class Archive {
@@ -167,7 +167,25 @@ private:
             x.biasHeads, x.biasGradient, x.segments, x.dropout, x.offsets);
     since(2, x.q, x.k, x.v, x.dq, x.dk, x.dv, x.sumsRows);
   }
-  void visit(SortStep &x) { (*this)(x.operand, x.descending); }
+  void visit(Work &x) {
+    (*this)(x.kind, x.dtype, x.allowsTf32, x.flops, x.bytes);
+  }
+  void visit(CallStep::Option &x) { (*this)(x.name, x.value); }
+  void visit(CallStep &x) {
+    if (version >= 3)
+      return (*this)(x.name, x.operands, x.results, x.options, x.work);
+    // The only such step was a sort.
+    TensorType operand;
+    bool descending = false;
+    (*this)(operand, descending);
+    x = {"weft.argsort",
+         {operand},
+         {{DType::I32, operand.shape}},
+         {{"descending", descending}}};
+    if (operand.shape.validate().ok() && operand.dtype <= DType::F64)
+      x.work.bytes = double(operand.bytes() + x.results[0].bytes());
+  }
+  void visit(KernelCheck &x) { (*this)(x.op, x.location, x.program); }
   void visit(LoopStep &x) { (*this)(x.length, x.rounds, x.reverse); }
   void visit(BranchStep &x) { (*this)(x.lengths); }
   void visit(CollectiveStep &x) {
@@ -181,6 +199,7 @@ private:
     (*this)(x.name, x.target, x.mesh, x.inputs, x.outputs, x.stages, x.pipeline,
             x.constants, x.code, x.gpu, x.steps, x.hasCode, x.namedValues,
             x.temporaries, x.warnings);
+    since(3, x.checks);
   }
 };
 

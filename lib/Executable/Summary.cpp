@@ -4,6 +4,7 @@
 #include "weft/Support/Overloaded.h"
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 
 #include <array>
 #include <map>
@@ -166,7 +167,10 @@ static std::string describeWork(const Executable &executable,
           },
           [](const CopyStep &) { return std::string("copy"); },
           [](const AxisIndexStep &) { return std::string("axis-index"); },
-          [](const SortStep &work) { return "sort " + toString(work.operand); },
+          [](const CallStep &work) {
+            return absl::StrCat(absl::StripPrefix(work.name, "weft."), " ",
+                                toString(work.operands[0]));
+          },
           [&](const LoopStep &work) {
             return absl::StrCat("repeat the next ", work.length, " steps ",
                                 step.operands.empty()

@@ -237,6 +237,19 @@ private:
            holds(slots.delta, accumulatorOf(work.dtype), rows);
   }
 
+  /// The back end checks what the kernel itself assumes.
+  static bool fits(const CallStep &call, const Step &step) {
+    auto holds = [](const TensorType &type, const BufferRef &buffer) {
+      return buffer.bytes > 0 &&
+             buffer.bytes == bytesOf(type.dtype, type.shape);
+    };
+    return !call.operands.empty() && call.work.dtype <= DType::F64 &&
+           std::ranges::equal(call.operands, step.operands, holds) &&
+           step.results.size() >= call.results.size() &&
+           std::equal(call.results.begin(), call.results.end(),
+                      step.results.begin(), holds);
+  }
+
   static int64_t productBytes(const MatmulStep &work) {
     std::vector<int64_t> sizes = work.batch;
     sizes.insert(sizes.end(), {work.m, work.n});
@@ -278,9 +291,9 @@ private:
             [&](const CollectiveStep &work) {
               return has(1, 1) && fits(work, in(0), out());
             },
-            [&](const SortStep &work) {
-              return has(1, 1) && in(0) > 0 &&
-                     in(0) == bytesOf(work.operand.dtype, work.operand.shape);
+            [&](const CallStep &work) {
+              return fits(work, step) &&
+                     (all.target == Target::Cpu || step.plan >= 0);
             },
             [&](const LoopStep &work) {
               return work.rounds >= 0 && (step.operands.empty() || in(0) == 1);

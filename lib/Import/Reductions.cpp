@@ -2,6 +2,7 @@
 // applied to whole tensors, in a tree that keeps the elements in order.
 
 #include "SourceOp.h"
+#include "weft/Dialect/Library.h"
 
 namespace weft::ir::hlo {
 
@@ -201,6 +202,27 @@ static Values foldWindow(SourceOp &op, const Values &all, Values total,
   return total;
 }
 
+/// JAX writes a cumsum as a window that is as long as its dimension, and padded
+/// on one side. Returns null for any other window.
+static Expr asPrefixSum(SourceOp &op, const Dims &lengths,
+                        const Dims &padding) {
+  Expr x = op.x[0];
+  int64_t rank = x.shape().rank(), last = rank - 1;
+  int64_t dim = llvm::max_element(lengths) - lengths.begin();
+  if (rank == 0 || op.x.size() != 2 || op.combiner() != Combiner::Sum ||
+      !initAddsNothing(op) || op.type != typeOf(x) || byteWidth(x.dtype()) < 4)
+    return {};
+  bool reverse = padding[2 * dim] == 0;
+  Dims window(rank, 1), around(2 * rank, 0);
+  window[dim] = x.shape()[dim];
+  around[2 * dim + reverse] = window[dim] - 1;
+  if (lengths != window || padding != around)
+    return {};
+  return buildLibraryOp(op.b, "weft.prefix_sum", x.move(dim, last),
+                        {{"reverse", reverse}})
+      ->move(last, dim);
+}
+
 static Values reduceWindow(SourceOp &op) {
   if (!hasInits(op))
     return {};
@@ -213,6 +235,9 @@ static Values reduceWindow(SourceOp &op) {
   if (op.each(op.get("base_dilations"), rank, 1) != Dims(rank, 1) ||
       llvm::any_of(padding, [](int64_t size) { return size < 0; }))
     return op.refuse("a reduce_window with base dilation or negative padding");
+  if (op.ok() && strides == Dims(rank, 1) && dilations == strides)
+    if (Expr sums = asPrefixSum(op, lengths, padding))
+      return {sums};
   Values all(op.x.begin(), op.x.begin() + op.op->getNumResults());
   Values inits =
       mapAll(op, all, [&](Expr, Expr init) { return init.broadcast(wanted); });

@@ -4,6 +4,7 @@
 //   key0(a) < key0(b) or (key0(a) == key0(b) and key1(a) < key1(b))
 
 #include "SourceOp.h"
+#include "weft/Dialect/Library.h"
 
 namespace weft::ir::hlo {
 namespace {
@@ -140,10 +141,12 @@ static Values topK(SourceOp &op) {
   if (!op.expect(last >= 0 && count >= 0 && count <= x.shape()[last],
                  "a k within the last dimension"))
     return {};
-  Expr indices = argsort(op.b, isFloat(x.dtype()) ? totalOrderOf(op.b, x) : x,
-                         /*descends=*/true)
-                     .slice(last, 0, count);
-  return {takeAlong(op.b, x, indices), indices};
+  absl::StatusOr<Expr> indices = buildLibraryOp(
+      op.b, "weft.top_k", isFloat(x.dtype()) ? totalOrderOf(op.b, x) : x,
+      {{"count", count}});
+  if (!indices.ok())
+    return op.refuse("a top_k of 2^31 elements or more");
+  return {takeAlong(op.b, x, *indices), *indices};
 }
 
 void addSortingRules(Rules &rules) {

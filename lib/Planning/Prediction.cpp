@@ -47,6 +47,8 @@ Work workOf(const Executable &executable, const Step &step) {
                      .isInRing = attention->offsets,
                      .isGradient = attention->gradient}),
             bytes};
+  if (const auto *call = std::get_if<CallStep>(&step.work))
+    return call->work;
   return {.bytes = bytes};
 }
 

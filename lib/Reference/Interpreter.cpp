@@ -25,7 +25,7 @@ public:
         function.getBody()
             .walk([&](Operation *op) -> mlir::WalkResult {
               auto flows = dyn_cast<DataFlowOpInterface>(op);
-              if (!table.find(op) &&
+              if (!table.find(op) && !isa<CompositeOp>(op) &&
                   !op->hasTrait<mlir::OpTrait::IsTerminator>() &&
                   !(flows && flows.agrees()))
                 return op->emitOpError(
@@ -72,6 +72,8 @@ private:
   Arrays evaluate(Operation *op) {
     if (auto scan = dyn_cast<ScanOp>(op))
       return runScan(scan);
+    if (auto composite = dyn_cast<CompositeOp>(op))
+      return run(*composite.getBody(), copiesOf(op->getOperands()));
     if (auto branch = dyn_cast<SwitchOp>(op))
       return run(*branch.getBody(std::clamp<int64_t>(
                      arrays[branch.getIndex()]->values[0].whole, 0,

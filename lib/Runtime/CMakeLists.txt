@@ -1,5 +1,6 @@
 weft_add_layer(Runtime
-  SOURCES Allocator.cpp Processes.cpp ProgramCounter.cpp RunNamed.cpp Runtime.cpp StepRunner.cpp Transfer.cpp
+  SOURCES Allocator.cpp KernelChecks.cpp Processes.cpp ProgramCounter.cpp RunNamed.cpp Runtime.cpp
+          StepRunner.cpp Transfer.cpp
   DEPENDS Executable
   LINK Threads::Threads)
 
@@ -23,12 +24,13 @@ set_source_files_properties(${vectorized} PROPERTIES SKIP_PRECOMPILE_HEADERS ON
                             COMPILE_OPTIONS "-ffp-contract=fast;-fno-strict-aliasing")
 
 weft_add_layer(CpuRuntime
-  SOURCES CPU/CodeImage.cpp CPU/Collectives.cpp CPU/CpuBackend.cpp
+  SOURCES CPU/Call.cpp CPU/CodeImage.cpp CPU/Collectives.cpp CPU/CpuBackend.cpp
           CPU/HostMemory.cpp CPU/KernelDispatch.cpp
           CPU/LibraryMatmul.cpp CPU/Matmul.cpp CPU/RemoteCollective.cpp
-          CPU/Sort.cpp CPU/ThreadPool.cpp ${vectorized}
+          CPU/ThreadPool.cpp ${vectorized}
   DEPENDS Runtime
   LINK WeftOneDNN Threads::Threads ${CMAKE_DL_LIBS})
+weft_add_entries(WeftCpuRuntime CPU/Calls)
 
 set(sources CUDA/Absent.cpp)
 if(WEFT_HAS_CUDA)

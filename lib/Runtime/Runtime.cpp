@@ -1,6 +1,7 @@
 #include "weft/Runtime/Runtime.h"
 
 #include "Allocator.h"
+#include "KernelChecks.h"
 #include "Transfer.h"
 #include "absl/strings/str_join.h"
 #include "weft/Executable/Format.h"
@@ -22,7 +23,8 @@ public:
 
 struct Runtime::State {
   State(const std::shared_ptr<Backend> &backend, int64_t memoryLimit)
-      : backend(backend), allocator(backend, memoryLimit) {}
+      : backend(backend), memoryLimit(memoryLimit),
+        allocator(backend, memoryLimit) {}
 
   /// Its shards have no buffers yet.
   DeviceTensor outline(const Port &port, const Mesh &mesh,
@@ -118,6 +120,7 @@ struct Runtime::State {
 
   std::mutex mutex;
   std::shared_ptr<Backend> backend;
+  int64_t memoryLimit;
   Allocator allocator;
   /// With their sizes.
   std::vector<std::pair<std::shared_ptr<Buffer>, int64_t>> arenas;
@@ -230,8 +233,15 @@ Runtime::load(std::shared_ptr<const Executable> executable) {
                            toString(target()));
   WEFT_ASSIGN_OR_RETURN(DeviceRange local,
                         processes().shareOf(executable->mesh.deviceCount()));
-  if (local.count < executable->mesh.deviceCount())
+  bool isShared = local.count < executable->mesh.deviceCount();
+  if (isShared)
     WEFT_RETURN_IF_ERROR(compareFingerprints(processes(), *executable));
+  if (!executable->checks.empty()) {
+    Runtime scratch(state->backend, state->memoryLimit);
+    absl::Status status = checkKernels(*executable, scratch);
+    WEFT_RETURN_IF_ERROR(
+        isShared ? processes().agree("checking kernels", status) : status);
+  }
   WEFT_RETURN_IF_ERROR(state->allocator.checkRoom(
       "running " + executable->name, std::vector<int64_t>(local.count)));
   WEFT_ASSIGN_OR_RETURN(auto program, state->backend->load(*executable, local));

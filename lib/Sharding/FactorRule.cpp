@@ -121,13 +121,15 @@ namespace {
 class Chooser {
 public:
   Chooser(const FactorRule &rule, absl::Span<const Preference> tensors)
-      : rule(rule), tensors(tensors), compound(rule.factors.size()) {
+      : rule(rule), tensors(tensors), mustDivide(rule.factors.size()) {
     for (size_t t = 0; t < tensors.size(); ++t) {
       if (!tensors[t].sharding.reduced().isReplicated())
         voters.push_back(t);
       for (const FactorRule::Dim &dim : dimsOf(t))
         for (int factor : dim)
-          compound[factor] = compound[factor] || dim.size() > 1;
+          mustDivide[factor] = mustDivide[factor] || dim.size() > 1 ||
+                               (!rule.allowsPadding &&
+                                rule.factors[factor].kind == Kind::Reduction);
     }
     std::ranges::sort(
         voters, {}, [&](size_t t) { return std::pair(-tensors[t].bytes, t); });
@@ -200,7 +202,7 @@ private:
             (kind == Kind::Shifted && t >= rule.operands.size()))
           break;
         Axes &axes = wish.dims[factor];
-        axes = compound[factor] ? dividingPrefix(rest, size) : rest;
+        axes = mustDivide[factor] ? dividingPrefix(rest, size) : rest;
         rest = dropPrefix(rest, axes);
         if (sizeOf(axes) != size)
           break;
@@ -249,8 +251,8 @@ private:
 
   const FactorRule &rule;
   absl::Span<const Preference> tensors;
-  /// Whether a factor shares some dimension with another.
-  std::vector<bool> compound;
+  /// Whether a factor cannot be padded, as when it shares a dimension.
+  std::vector<bool> mustDivide;
   /// The tensors that are split, largest first.
   std::vector<size_t> voters;
 };

@@ -239,14 +239,16 @@ struct JitCache::State {
     WEFT_RETURN_IF_ERROR(deliver(program.warnings, options.warnings, sink));
     std::unique_ptr<ir::Verifier> verifier;
     if (options.engine == Engine::Compiled) {
+      CompileOptions settings = compileOptions(sink);
+      settings.hostFunctions = std::move(program.hostFunctions);
       if (options.verify) {
-        CompileOptions unobserved = compileOptions({});
+        CompileOptions unobserved = settings;
+        unobserved.sink = nullptr;
         unobserved.onPass = nullptr;
         verifier = std::make_unique<ir::Verifier>(*owned.module, unobserved);
       }
-      WEFT_ASSIGN_OR_RETURN(
-          Executable compiled,
-          ir::compileModule(*owned.module, compileOptions(sink)));
+      WEFT_ASSIGN_OR_RETURN(Executable compiled,
+                            ir::compileModule(*owned.module, settings));
       executable = std::make_shared<Executable>(std::move(compiled));
     } else {
       WEFT_RETURN_IF_ERROR(

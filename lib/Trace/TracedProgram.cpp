@@ -217,6 +217,10 @@ absl::StatusOr<TracedProgram> traceProgram(const Call &call,
   policy.reportUnusedRules(hasGradient);
   WEFT_RETURN_IF_ERROR(toStatus(tracer.errors));
   program.warnings = std::move(tracer.warnings);
+  // The op itself is kept, since a copy of its function would have its own
+  // state.
+  for (const auto &[name, op] : tracer.hostOps)
+    program.hostFunctions[name] = [op = op](HostCall &call) { op->cpu(call); };
   pinFollowers(function);
   return program;
 }

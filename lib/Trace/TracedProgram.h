@@ -22,6 +22,7 @@ struct TracedProgram {
   std::vector<StageMap> pins;
   /// The warnings of tracing, which nobody has been given yet.
   std::vector<Diagnostic> warnings;
+  HostFunctions hostFunctions;
 };
 
 /// `definition` is where jit was called.

@@ -6,6 +6,7 @@
 #include "TensorState.h"
 #include "weft/Dialect/Builder.h"
 #include "weft/Dialect/Program.h"
+#include "weft/Trace/CustomOp.h"
 #include "weft/Trace/JitOptions.h"
 
 #include <set>
@@ -89,6 +90,10 @@ public:
   bool wantsTaps = false;
   /// How often each tap's name has been used.
   std::map<std::string, int> tapNames;
+  /// The users' ops with a host function, by name.
+  std::map<std::string, std::shared_ptr<const OpDefinition>> hostOps;
+  /// The users' ops whose `backward` is being traced.
+  std::set<const OpDefinition *> opsInBackward;
 
 private:
   Tracer *outer;

@@ -10,6 +10,7 @@ weft_add_layer(Transforms MLIR
           Collectives/CollectivePacking.cpp Collectives/CombineCollectives.cpp
           Collectives/LegalizeCollectives.cpp Collectives/OrderReductions.cpp
           Collectives/OverlapCollectives.cpp
+          Composites/FormCalls.cpp Composites/InferSplits.cpp
           Fusion/Fuse.cpp Fusion/FuseAttention.cpp Fusion/GroupFusions.cpp Fusion/HoldRows.cpp
           Fusion/LiveBytes.cpp Fusion/SplitReductions.cpp
           Matmul/AttachPrologues.cpp Matmul/ChooseEpilogue.cpp Matmul/ChunkLogits.cpp

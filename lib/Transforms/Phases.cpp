@@ -13,8 +13,8 @@ void addPreparePhase(mlir::OpPassManager &passes, Uneven uneven) {
   for (auto create :
        {createCheckBranches, createCheckCarries, createCheckBarriers,
         createCheckAccumulators, createExpandPerDevice, createRoundActivations,
-        createAutodiff, createLiftTaps, createSimplify, createMicrobatch,
-        createWatchFinite, createSimplify})
+        createAutodiff, createLiftTaps, createSimplify, createInferSplits,
+        createMicrobatch, createWatchFinite, createSimplify})
     passes.addPass(create());
 }
 
@@ -43,6 +43,7 @@ void addLowerPhase(mlir::OpPassManager &passes, Target target,
                    bool deterministic) {
   bool gpu = target == Target::Cuda;
   passes.addPass(createSetTarget({gpu}));
+  passes.addPass(createFormCalls({deterministic}));
   passes.addPass(createChunkLogits());
   passes.addPass(createLegalizeDots());
   passes.addPass(createMergeDots());

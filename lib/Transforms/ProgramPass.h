@@ -57,12 +57,30 @@ inline void eraseUnusedOps(mlir::Block &block) {
   }
 }
 
+/// Visits the function's ops, outer ones first, but not the bodies of
+/// composites.
+inline mlir::WalkResult
+walkProgram(FuncOp function,
+            llvm::function_ref<mlir::WalkResult(Operation *)> visit) {
+  return function.getBody().walk<mlir::WalkOrder::PreOrder>([&](Operation *op) {
+    mlir::WalkResult result = visit(op);
+    return !result.wasInterrupted() && isa<CompositeOp>(op)
+               ? mlir::WalkResult::skip()
+               : result;
+  });
+}
+
+enum class Composites : bool { Skip, Enter };
+
 /// The ops of one type, inner ones first. Those in kernels are left out.
 template <class Op>
-SmallVector<Op> allOps(FuncOp function) {
+SmallVector<Op> allOps(FuncOp function,
+                       Composites composites = Composites::Skip) {
   SmallVector<Op> ops;
   function.walk([&](Op op) {
-    if (!isKernel(op->getParentOp()))
+    if (!isKernel(op->getParentOp()) &&
+        (composites == Composites::Enter ||
+         !op->template getParentOfType<CompositeOp>()))
       ops.push_back(op);
   });
   return ops;

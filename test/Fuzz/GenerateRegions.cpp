@@ -67,7 +67,7 @@ Tensor Generator::collective(const Tensor &x, const std::string &axis) {
 }
 
 Tensor Generator::perDevice(const Tensor &x) {
-  if (mesh.axes().empty() || x.rank() == 0)
+  if (mesh.axes().empty() || x.rank() == 0 || isInReference)
     return x;
   auto [axis, ways] = oneOf(mesh.axes());
   if (std::ranges::count(deviceAxes, axis) > 0)
@@ -97,10 +97,50 @@ Tensor Generator::perDevice(const Tensor &x) {
   return result;
 }
 
+/// Gives each dimension the name of one of `model`'s that has its size, if any
+/// is left.
+static std::string guessNames(const Shape &shape, const Shape &model) {
+  std::string names;
+  for (int64_t size : shape) {
+    char name = '_';
+    for (int d = model.rank() - 1; d >= 0; --d)
+      if (model[d] == size && names.find(char('a' + d)) == std::string::npos)
+        name = char('a' + d);
+    names += {name, ' '};
+  }
+  return names;
+}
+
+Tensor Generator::custom(const Tensor &x) {
+  auto reference = [start = *this](const Tensors &in) {
+    Generator copy = start;
+    copy.values = in;
+    copy.isInReference = true;
+    ++copy.depth;
+    Tensor y = copy.step(tame(in[0] * in[1]));
+    if (y.shape().elements() <= 600 && y.rank() <= 5 && copy.below(2))
+      y = copy.step(Tensor(copy.values.emplace_back(y)));
+    Tensor terms = y.astype(accumulatorOf(copy.dtype)) + 1;
+    return y.rank() > 0 && copy.below(2)
+               ? Tensors{y, sum(terms, copy.below(y.rank())) * 2}
+               : Tensors{y};
+  };
+  Tensors inputs = {x, partner(x.shape())};
+  std::string own = guessNames(x.shape(), x.shape()), rule = own + ", " + own;
+  const char *separator = "-> ";
+  for (const Tensor &output : reference(inputs))
+    rule += std::exchange(separator, ", ") + guessNames(output.shape(), x.shape());
+  Tensors outputs =
+      defineOp({.name = "random", .rule = rule, .reference = reference})(inputs);
+  if (outputs.size() > 1)
+    values.push_back(tame(outputs[1]).astype(dtype));
+  return outputs.size() > 1 && below(2) ? values.back() : outputs[0];
+}
+
 Tensor Generator::region(const Tensor &x) {
   auto inner = [&](const Tensor &v) { return body(v); };
   Tensor count = sum(oneOf(values) > 0);
-  switch (below(11)) {
+  switch (below(15)) {
   case 0:
     return cond(
         count % 2 == 0, [&] { return body(x); },
@@ -116,6 +156,8 @@ Tensor Generator::region(const Tensor &x) {
   case 4:
     return x.rank() > 0 ? vmap(inner)(x) : x;
   case 5:
+    if (isInReference)
+      return x;
     return stopGradient(whileLoop(
         [](const Tensors &c) { return c[0] > 0; },
         [&](const Tensors &c) { return Tensors{c[0] - 1, body(c[1])}; },
@@ -123,6 +165,11 @@ Tensor Generator::region(const Tensor &x) {
   case 6:
   case 7:
     return scanned(x);
+  case 8:
+  case 9:
+  case 10:
+  case 11:
+    return custom(x);
   default:
     return perDevice(x);
   }

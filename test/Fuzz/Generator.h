@@ -74,9 +74,16 @@ private:
   Tensor scanned(const Tensor &x);
   Tensor perDevice(const Tensor &x);
   Tensor collective(const Tensor &x, const std::string &axis);
+  /// A user's op with a random reference, and a rule that may well be wrong.
+  Tensor custom(const Tensor &x);
+  /// It does nothing in a reference, which cannot hold a constraint.
+  Tensor constrain(const Tensor &x, const PartitionSpec &spec) const {
+    return isInReference ? x : weft::constrain(x, spec);
+  }
 
   Tensors values;
   int depth = 0;
+  bool isInReference = false;
   /// The axes of the shardMaps around the step at hand.
   std::vector<std::string> deviceAxes;
 };

@@ -133,8 +133,8 @@ TEST(RandomProgram, UsesEveryOp) {
     missing.insert(name.substr(name.find('.') + 1));
   // Passes make these out of the others; a tap only adds a result.
   for (const char *name :
-       {"attention_grad", "copy", "fused_attention", "fusion", "fusion_group",
-        "transfer", "matmul", "pin", "receive", "reorder", "reshard", "send",
+       {"attention_grad", "call", "copy", "fused_attention", "fusion", "fusion_group",
+        "matmul", "pin", "receive", "reorder", "reshard", "send", "stage_transfer",
         "tap"})
     missing.erase(name);
   for (int seed = 0; seed < 400 && !missing.empty(); ++seed) {

@@ -60,7 +60,7 @@ static FuncOp functionOf(ModuleOp module) {
 static SmallVector<Operation *> opsOf(ModuleOp module) {
   SmallVector<Operation *> ops;
   functionOf(module).getBody().walk([&](Operation *op) {
-    if (op->getNumResults() > 0)
+    if (op->getNumResults() > 0 && !op->getParentOfType<CompositeOp>())
       ops.push_back(op);
   });
   return ops;

@@ -37,6 +37,8 @@ Tensors elementwise() {
           argmax(x, 1),
           argsort(x),
           cumsum(x, 0),
+          cumsum(reshape(x, {-1})),
+          topK(floor(x), 5).second,
           (x * 30).astype(DType::I8),
           scatter(x, {rows}, {0}, take(x, rows), Combiner::Sum),
           whileLoop([](const Tensor &c) { return c < 100; },

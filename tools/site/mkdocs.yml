@@ -26,6 +26,7 @@ nav:
       - docs/gpu.md
       - docs/checkpoints.md
       - docs/fine-tuning.md
+      - docs/custom-ops.md
       - docs/jax.md
       - docs/errors.md
   - Look up:
@@ -35,6 +36,7 @@ nav:
       - docs/benchmarks.md
   - Contribute:
       - docs/architecture.md
+      - docs/adding-an-op.md
       - docs/one-matmul.md
       - docs/rationale.md
       - docs/fusion.md

@@ -36,6 +36,8 @@ struct CompileOptions {
   bool allowTf32 = false;
   /// As in JitOptions.
   PassObserver onPass;
+  /// The executable gets these, for the ops that the program defines with one.
+  HostFunctions hostFunctions;
 };
 
 /// The program in the weft dialect. Here and below, `fileName` is for error

@@ -85,6 +85,23 @@ def Weft_Target : AttrDef<Weft_Dialect, "Target"> {
   }];
 }
 
+def Weft_CudaKernel : AttrDef<Weft_Dialect, "CudaKernel"> {
+  let mnemonic = "cuda";
+  let summary = "a user's kernel in CUDA C++, and how it is launched";
+  let description = [{
+    `blocks` multiplies sizes of the op's rule, as in "rows d/256". `atomic` says that the
+    results start as zeros, which the kernel adds to in any order.
+  }];
+  let parameters = (ins StringRefParameter<>:$source, StringRefParameter<>:$blocks,
+                        "int64_t":$threads,
+                        DefaultValuedParameter<"int64_t", "0">:$sharedBytes,
+                        DefaultValuedParameter<"bool", "false">:$isAtomic);
+  let assemblyFormat = [{
+    `<` $source `blocks` $blocks `threads` $threads (`shared` $sharedBytes^)?
+    (`atomic` $isAtomic^)? `>`
+  }];
+}
+
 def Weft_NamedValue : AttrDef<Weft_Dialect, "NamedValue"> {
   let mnemonic = "named_value";
   let summary = "the sharding of a value with a name, and its reasons";

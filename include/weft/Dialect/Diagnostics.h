@@ -13,6 +13,9 @@ namespace weft::ir {
 /// The innermost place in a file that `location` mentions.
 SourceLocation toSource(Location location);
 
+/// The op's name in messages: "dot", or a composite's own.
+StringRef displayName(Operation *op);
+
 /// ", in the gradient of this line, in layer3", or as much of that as applies.
 std::string describeScope(Location location);
 

@@ -1,6 +1,7 @@
 // All the ops. Shapes never broadcast implicitly, and dtypes never mix.
 
 include "weft/Dialect/AnnotationOps.td"
+include "weft/Dialect/CompositeOps.td"
 include "weft/Dialect/ContractionOps.td"
 include "weft/Dialect/ControlOps.td"
 include "weft/Dialect/LayoutOps.td"

@@ -5,6 +5,7 @@
 
 #include "weft/Executable/GpuCode.h"
 #include "weft/Executable/HostCode.h"
+#include "weft/Executable/HostFunction.h"
 #include "weft/Executable/Step.h"
 #include "weft/Executable/Target.h"
 #include "weft/Schedule/ScheduleTable.h"
@@ -110,6 +111,20 @@ struct Stage {
   std::string layers;
 };
 
+/// Compares a user's kernel with its op's definition, when the executable is
+/// loaded.
+struct KernelCheck {
+  static constexpr int Trials = 2;
+
+  std::string op;
+  SourceLocation location;
+  /// A serialized executable for one device, which makes up its own operands.
+  /// It takes the trial's number as an i32. For each of the op's results it
+  /// gives three f64s: the position of the first element that differs, or -1,
+  /// and the kernel's and the definition's values there.
+  std::string program;
+};
+
 struct Executable {
   /// Every buffer, constant and temporary starts at a multiple of this. A
   /// loop's slices of one need not.
@@ -132,6 +147,10 @@ struct Executable {
   HostCode code;
   GpuCode gpu;
   std::vector<Step> steps;
+  std::vector<KernelCheck> checks;
+  /// A file holds only the names that the steps call. Whoever reads one must
+  /// fill this in before loading it.
+  HostFunctions hostFunctions;
 
   /// False if it was made only to plan for a topology.
   bool hasCode = true;

@@ -9,6 +9,7 @@
 #include "weft/Support/Diagnostic.h"
 #include "weft/Support/Shape.h"
 
+#include <algorithm>
 #include <optional>
 #include <variant>
 
@@ -122,10 +123,25 @@ struct AttentionStep {
   };
 };
 
-/// weft.argsort, of a tensor that is not empty.
-struct SortStep {
-  TensorType operand;
-  bool descending = false;
+/// Runs the kernel that the back end knows by `name`. A library op's name
+/// starts with "weft.". No tensor is empty, and none shares memory with a
+/// result.
+struct CallStep {
+  struct Option {
+    std::string name;
+    int64_t value = 0;
+  };
+
+  std::string name;
+  std::vector<TensorType> operands, results;
+  /// For a user's op, these are the sizes that its rule names.
+  std::vector<Option> options;
+  Work work;
+
+  std::optional<int64_t> option(std::string_view wanted) const {
+    auto found = std::ranges::find(options, wanted, &Option::name);
+    return found == options.end() ? std::nullopt : std::optional(found->value);
+  }
 };
 
 /// Repeats the `length` steps that follow it: `rounds` times or, if it has an
@@ -179,7 +195,7 @@ struct ReceiveStep {
 
 struct Step {
   std::variant<KernelStep, CopyStep, AxisIndexStep, MatmulStep, AttentionStep,
-               CollectiveStep, SortStep, LoopStep, BranchStep, SendStep,
+               CollectiveStep, CallStep, LoopStep, BranchStep, SendStep,
                ReceiveStep>
       work;
   std::vector<BufferRef> operands, results;

@@ -73,7 +73,8 @@ public:
   static absl::StatusOr<HostTensor> fetch(const DeviceTensor &tensor,
                                           const Box &box);
 
-  /// Refuses an executable that the processes do not all have.
+  /// Refuses an executable that the processes do not all have, and one with a
+  /// user's kernel that disagrees with its op's definition.
   absl::StatusOr<std::shared_ptr<const LoadedExecutable>>
   load(std::shared_ptr<const Executable> executable);
 

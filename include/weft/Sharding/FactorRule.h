@@ -41,6 +41,9 @@ struct FactorRule {
   std::vector<Factor> factors;
   std::vector<Dims> operands, results;
   Combiner combiner = Combiner::Sum;
+  /// Whether padding with the combiner's identity adds nothing to a reduction.
+  /// If not, a Reduction factor is only split evenly.
+  bool allowsPadding = true;
 
   /// Adds a factor, and returns a dimension made of it alone.
   Dim add(int64_t size, Kind kind = Kind::Parallel);

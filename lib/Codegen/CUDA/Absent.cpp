@@ -15,7 +15,8 @@ int gpuToolchainVersion() { return 0; }
 
 int gpu::driverVersion() { return 0; }
 
-gpu::PtxJob gpu::compileCuda(const std::string &, const std::string &) {
+gpu::PtxJob gpu::compileCuda(const std::string &, const std::string &,
+                             const std::string &) {
   return [](const std::string &) { return checkGpuToolchain(); };
 }
 

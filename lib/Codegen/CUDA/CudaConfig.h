@@ -32,16 +32,19 @@ public:
     return *this;
   }
 
+  /// The text of Config.h.
+  std::string header(size_t buffers, int64_t threads) const {
+    return absl::StrFormat("#pragma once\n#include \"Common.cuh\"\n"
+                           "using Buffers = BufferList<%d>;\n"
+                           "constexpr int Threads = %d;\n%s",
+                           buffers, threads, text);
+  }
+
   /// The kernel in Kernels/`name`.cu.
   KernelDraft draft(const std::string &name, size_t buffers, int64_t blocks,
                     int64_t threads, int64_t sharedBytes = 0) const {
-    return {
-        {"weft" + name, "", blocks, int(threads), int(sharedBytes)},
-        compileCuda(name + ".cu",
-                    absl::StrFormat("#pragma once\n#include \"Common.cuh\"\n"
-                                    "using Buffers = BufferList<%d>;\n"
-                                    "constexpr int Threads = %d;\n%s",
-                                    buffers, threads, text))};
+    return {{"weft" + name, "", blocks, int(threads), int(sharedBytes)},
+            compileCuda(name + ".cu", header(buffers, threads))};
   }
 
 private:

@@ -20,8 +20,7 @@ public:
         drafts{target, options.detail == CodeOptions::Detail::Code} {}
 
   void add(Operation *op, Executable &executable) override {
-    if (!isa<FusionOp, FusionGroupOp, MatmulOp, AttentionOp, AttentionGradOp,
-             FusedAttentionOp, ArgsortOp>(op))
+    if (!isKernel(op) && !isa<AttentionOp, AttentionGradOp, CallOp>(op))
       return;
     std::vector<uintptr_t> key = structureOf(op);
     Values values = op->getOperands();
@@ -35,7 +34,11 @@ public:
     if (isNew) {
       PlanBuilder builder(step, values, !deterministic && isUnreplicated(op),
                           drafts);
-      plan(builder, op, step);
+      if (auto call = dyn_cast<CallOp>(op))
+        hasFailed |=
+            failed(planCall(builder, call, std::get<CallStep>(step.work)));
+      else
+        plan(builder, op, step);
       executable.gpu.plans.push_back(std::move(builder.plan));
       scratchBytes.push_back(builder.scratchBytes);
     }
@@ -49,6 +52,8 @@ public:
   }
 
   LogicalResult finish(Executable &executable) override {
+    if (hasFailed)
+      return failure();
     for (Stage &stage : executable.stages)
       for (int64_t i = stage.firstStep; i < stage.endStep; ++i)
         if (const Step &step = executable.steps[i];
@@ -81,6 +86,18 @@ private:
     return failure();
   }
 
+  LogicalResult refuseSource(const KernelDraft &draft, StringRef why) const {
+    if (!draft.user)
+      return error() << why;
+    (mlir::emitError(draft.user)
+     << "the CUDA kernel of '" << draft.kernel.symbol
+     << "' is not valid: " << why.trim())
+            .attachNote()
+        << "help: it can use In0..., Out0..., Threads and size::NAME for each "
+           "name in the rule, but no header of the toolkit";
+    return failure();
+  }
+
   LogicalResult compile(GpuCode &code) {
     code.driverVersion = driverVersion();
     std::string architecture = drafts.target.getArchitecture().str();
@@ -91,9 +108,10 @@ private:
         texts[i] = std::exchange(drafts.all[i].job, {})(architecture);
       });
     pool.wait();
-    for (auto [kernel, text] : llvm::zip(code.kernels, texts)) {
+    for (auto [kernel, text, draft] :
+         llvm::zip(code.kernels, texts, drafts.all)) {
       if (!text.ok())
-        return error() << std::string(text.status().message());
+        return refuseSource(draft, std::string(text.status().message()));
       kernel.ptx += *text;
     }
     return success();
@@ -113,14 +131,12 @@ private:
                         Epilogue::ofChecked(cast<MatmulOp>(op)));
     if (const auto *attention = std::get_if<AttentionStep>(&step.work))
       return planAttention(builder, *attention);
-    if (const auto *sort = std::get_if<SortStep>(&step.work))
-      return planSort(builder, *sort);
     if (auto group = dyn_cast<FusionGroupOp>(op))
       return planGroup(builder, group);
     planFusion(builder, cast<FusionOp>(op));
   }
 
-  bool deterministic;
+  bool deterministic, hasFailed = false;
   KernelDrafts drafts;
   std::map<std::vector<uintptr_t>, int> numbers;
   /// For each plan. All scratch lies at the arena's end.

@@ -1,4 +1,5 @@
-// Compiles Weft's own CUDA C++ kernels, whose text is part of the library.
+// Compiles CUDA C++: users' kernels, and Weft's own, whose text is part of the
+// library.
 
 #include "Toolchain.h"
 #include "weft/Codegen/EmitExecutable.h"
@@ -63,6 +64,7 @@ std::string textOf(nvrtcProgram program, GetSize getSize, Get get) {
 
 absl::StatusOr<std::string> compile(const std::string &file,
                                     const std::string &config,
+                                    const std::string &source,
                                     const std::string &architecture) {
   std::vector<const char *> names = {"Config.h"}, texts = {config.c_str()};
   for (const auto &[name, text] : sources()) {
@@ -70,9 +72,10 @@ absl::StatusOr<std::string> compile(const std::string &file,
     texts.push_back(text);
   }
   nvrtcProgram program = nullptr;
-  if (nvrtc().nvrtcCreateProgram(&program, sources().at(file), file.c_str(),
-                                 int(names.size()), texts.data(),
-                                 names.data()) != NVRTC_SUCCESS)
+  if (nvrtc().nvrtcCreateProgram(
+          &program, source.empty() ? sources().at(file) : source.c_str(),
+          file.c_str(), int(names.size()), texts.data(),
+          names.data()) != NVRTC_SUCCESS)
     return absl::InternalError("NVRTC cannot start on " + file);
   llvm::scope_exit release([&] { nvrtc().nvrtcDestroyProgram(&program); });
 
@@ -116,9 +119,9 @@ int gpu::driverVersion() {
   return 1000 * major + 10 * minor;
 }
 
-gpu::PtxJob gpu::compileCuda(const std::string &file,
-                             const std::string &config) {
-  return std::bind_front(compile, file, config);
+gpu::PtxJob gpu::compileCuda(const std::string &file, const std::string &config,
+                             const std::string &source) {
+  return std::bind_front(compile, file, config, source);
 }
 
 } // namespace weft::ir

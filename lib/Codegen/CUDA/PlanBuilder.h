@@ -18,6 +18,8 @@ struct KernelDraft {
   /// Its PTX gets only the line about its buffers, until the job has run.
   GpuKernel kernel;
   PtxJob job;
+  /// For a user's own kernel: the op that its errors are reported at.
+  mlir::LocationAttr user;
 };
 
 /// The kernels of all of an executable's plans.

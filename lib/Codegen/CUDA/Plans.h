@@ -21,7 +21,15 @@ void planMatmul(PlanBuilder &builder, const MatmulStep &step,
 LaunchSequence planLibraryMatmul(PlanBuilder &builder,
                                  const Epilogue &epilogue);
 void planAttention(PlanBuilder &builder, const AttentionStep &step);
-void planSort(PlanBuilder &builder, const SortStep &step);
+
+/// Fails, with an error, if GPUs have no kernel of the call's name.
+LogicalResult planCall(PlanBuilder &builder, CallOp op, const CallStep &call);
+
+/// Each file in Calls/ plans the launches of one library op.
+#define WEFT_ENTRY(Stem, name)                                                 \
+  void plan##Stem(PlanBuilder &builder, const CallStep &call);
+#include "Entries.inc"
+#undef WEFT_ENTRY
 
 } // namespace weft::ir::gpu
 

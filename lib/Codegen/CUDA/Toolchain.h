@@ -11,9 +11,10 @@ namespace weft::ir::gpu {
 /// The oldest driver that reads what these make.
 int driverVersion();
 
-/// `file` is one of those in Kernels/, and `config` is the text of the
-/// "Config.h" that it includes.
-PtxJob compileCuda(const std::string &file, const std::string &config);
+/// `config` is the text of the "Config.h" that `file` includes. The file's own
+/// text is `source` or, if that is empty, in Kernels/.
+PtxJob compileCuda(const std::string &file, const std::string &config,
+                   const std::string &source = {});
 
 /// `module` holds one kernel, and is used up.
 PtxJob compileMlir(ModuleOp module);

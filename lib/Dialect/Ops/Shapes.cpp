@@ -5,6 +5,7 @@
 #include "weft/Dialect/Backward.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "weft/Dialect/Composite.h"
 
 namespace weft::ir {
 
@@ -30,9 +31,7 @@ FactorRule ConstantOp::factorRule() {
 }
 
 Values ConstantOp::localize(const Locality &) {
-  if (isSplat())
-    setValueAttr(
-        cast<mlir::DenseElementsAttr>(getValue()).resizeSplat(getType()));
+  adoptTypes(*this);
   return {};
 }
 

@@ -4,6 +4,7 @@
 
 #include "weft/Runtime/CPU/CpuBackend.h"
 
+#include "Call.h"
 #include "CodeImage.h"
 #include "HostMemory.h"
 #include "KernelDispatch.h"
@@ -16,6 +17,7 @@
 #include "weft/Support/Overloaded.h"
 
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "weft/Support/Status.h"
 
 #include <cstring>
@@ -134,8 +136,10 @@ private:
             [&](const AttentionStep &work) -> Result {
               return kernels.prepare(work);
             },
-            [&](const SortStep &work) -> Result {
-              return prepareSort(work, threads);
+            [&](const CallStep &work) -> Result {
+              Result routine =
+                  prepareCall(work, threads, executable.hostFunctions);
+              return routine.ok() ? routine : errorAt(step, routine.status());
             },
             [](const LoopStep &) -> Result { return Routine(); },
             [](const SendStep &) -> Result { return Routine(); },
@@ -186,7 +190,9 @@ private:
       ThreadPool::forEachInline(devices * routine.pieces, body);
     else
       pool.forEach(devices * routine.pieces, body);
-    return status;
+    return status.ok() || !std::holds_alternative<CallStep>(step.work)
+               ? status
+               : errorAt(step, status);
   }
 
   absl::Status deliver(absl::Span<const BufferTransfer> transfers,
@@ -204,6 +210,15 @@ private:
       return absl::OkStatus();
     return locate(others->exchange(topic - 1, sends, receives),
                   executable.steps[steps[0]]);
+  }
+
+  static absl::Status errorAt(const Step &step, const absl::Status &status) {
+    std::vector<std::string> parts =
+        absl::StrSplit(status.message(), "\nhelp: ");
+    return toStatus({Diagnostic{.location = step.location,
+                                .message = parts[0],
+                                .help = {parts.begin() + 1, parts.end()}}},
+                    status.code());
   }
 
   absl::Status locate(const absl::Status &status, const Step &step) const {

@@ -48,8 +48,6 @@ inline std::pair<int64_t, int64_t> shareOf(int64_t size, int64_t index,
 }
 
 /// `threads` is how many threads each device can count on.
-
-Routine prepareSort(const SortStep &step, int threads);
 Routine prepareCollective(const CollectiveStep &step, int threads);
 
 } // namespace weft::cpu

@@ -31,6 +31,8 @@ public:
   }
 
   bool ok() const { return failure.empty(); }
+  /// The poisoned tensor, after an error.
+  const Tensor &error() const { return failure; }
   Builder &builder() const { return tracer->builderAt(site); }
 
   void fail(const std::string &message) {

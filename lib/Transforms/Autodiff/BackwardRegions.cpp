@@ -4,6 +4,7 @@
 
 #include "BackwardSweep.h"
 
+#include "weft/Dialect/Library.h"
 #include "weft/Dialect/OpFacts.h"
 #include "llvm/ADT/SmallBitVector.h"
 
@@ -254,6 +255,36 @@ LogicalResult BackwardSweep::differentiateRemat(RematOp op) {
   Values results = transposed->emit(*this, cotangents, mapping);
   for (auto [capture, cotangent] : llvm::zip_equal(captures, results))
     add(capture, [&, d = cotangent] { return (*this)(d); });
+  return success();
+}
+
+/// A kernel keeps none of the body's values, so those are computed again.
+LogicalResult BackwardSweep::differentiateComposite(CompositeOp op) {
+  if (const LibraryOp *library = findLibraryOp(op.getCallee());
+      library && namedRuleOf(op).mapsOnlyRows() && library->backward(op, *this))
+    return success();
+  Block &body = *op.getBody();
+  Values arguments, inputs;
+  for (auto [argument, input] : llvm::zip(body.getArguments(), op.getInputs()))
+    if (wants(input)) {
+      arguments.push_back(argument);
+      inputs.push_back(input);
+    }
+  active.insert_range(arguments);
+  SmallVector<unsigned> seeded = seededResults(op);
+  std::unique_ptr transposed = transpose(body, seeded, arguments);
+  if (!transposed)
+    return failure();
+  transposed->plan([](Operation *) { return false; });
+
+  IRMapping mapping;
+  mapping.map(body.getArguments(), op.getInputs());
+  Values cotangents = llvm::map_to_vector(seeded, [&](unsigned i) -> Value {
+    return wideCotangent(op.getResult(i));
+  });
+  Values results = transposed->emit(*this, cotangents, mapping);
+  for (auto [input, cotangent] : llvm::zip_equal(inputs, results))
+    add(input, [&, d = cotangent] { return (*this)(d); });
   return success();
 }
 

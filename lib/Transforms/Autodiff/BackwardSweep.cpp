@@ -115,6 +115,9 @@ LogicalResult BackwardSweep::differentiate(Operation *op) {
       .Case([&](SwitchOp branch) { return differentiateSwitch(branch); })
       .Case([&](RematOp remat) { return differentiateRemat(remat); })
       .Case([&](CustomVjpOp custom) { return differentiateCustom(custom); })
+      .Case([&](CompositeOp composite) {
+        return differentiateComposite(composite);
+      })
       .Default(
           [&](Operation *) {
             mlir::InFlightDiagnostic error = mlir::emitError(op->getLoc());

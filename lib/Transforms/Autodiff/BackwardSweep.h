@@ -48,6 +48,7 @@ private:
   LogicalResult differentiateSwitch(SwitchOp op);
   LogicalResult differentiateRemat(RematOp op);
   LogicalResult differentiateCustom(CustomVjpOp op);
+  LogicalResult differentiateComposite(CompositeOp op);
 
   llvm::DenseSet<Value> &active;
   llvm::DenseSet<Value> *activations;

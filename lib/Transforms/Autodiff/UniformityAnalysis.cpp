@@ -71,7 +71,8 @@ void UniformityAnalysis::visit(Operation *op) {
       for (Value input : inputsOf(op))
         markAll(results, input);
     if (body)
-      pass(body->getArguments(), results);
+      pass(body->getArguments(),
+           isa<CompositeOp>(op) ? ValueRange(op->getOperands()) : results);
   }
 }
 

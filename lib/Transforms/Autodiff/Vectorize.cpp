@@ -1,5 +1,6 @@
 #include "Vectorize.h"
 
+#include "weft/Dialect/Composite.h"
 #include "weft/Dialect/Program.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -77,6 +78,7 @@ Values Vectorizer::batchRegions(Operation *op) {
       .Case([&](SwitchOp branch) { return batchSwitch(branch); })
       .Case([&](CustomVjpOp custom) { return batchCustom(custom); })
       .Case([&](GradOp grad) { return batchGrad(grad); })
+      .Case([&](CompositeOp composite) { return batchComposite(composite); })
       .Case([&](BarrierOp) {
         Values operands = like(results, op->getOperands());
         return BarrierOp::create(*this, ValueRange(operands).getTypes(),
@@ -235,6 +237,32 @@ Values Vectorizer::batchCustom(CustomVjpOp op) {
                return results;
              })
       .getResults();
+}
+
+/// The body is mapped too, and the rule gains a word for the examples.
+Values Vectorizer::batchComposite(CompositeOp op) {
+  if (!uniformity.varies(op.getResult(0)))
+    return clone(*op, shared)->getResults();
+  mlir::Block &body = *op.getBody();
+  NamedRule rule = namedRuleOf(op);
+  std::string word = "#" + std::to_string(rule.mapCount());
+  for (auto [words, argument] : llvm::zip(rule.operands, body.getArguments()))
+    if (uniformity.varies(argument))
+      words.insert(words.begin(), word);
+  for (NamedRule::Words &words : rule.results)
+    words.insert(words.begin(), word);
+
+  // The body must use no outer value.
+  llvm::SaveAndRestore restore(active, Expr());
+  Values inputs = like(body.getArguments(), op.getInputs());
+  CompositeOp copy = buildComposite(
+      *this, op.getCallee(), rule, inputs,
+      buildBlock(*this, ValueRange(inputs).getTypes(), [&](ValueRange given) {
+        return yieldsLike(op.getResults(), body, given);
+      }));
+  copy.getProperties() = op.getProperties();
+  copy.setRule(rule.str());
+  return copy.getResults();
 }
 
 /// The outputs of all devices are summed, and so is the gradient by an input

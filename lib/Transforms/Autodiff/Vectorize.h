@@ -36,6 +36,7 @@ private:
   Values batchSwitch(SwitchOp op);
   Values runBranch(SwitchOp op, unsigned branch, Expr index);
   Values batchCustom(CustomVjpOp op);
+  Values batchComposite(CompositeOp op);
   Values batchGrad(GradOp op);
 
   /// Runs `body` with only those examples active for which `condition` holds

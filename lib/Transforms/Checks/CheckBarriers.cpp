@@ -12,7 +12,7 @@ class CheckBarriers
     : public ProgramPass<impl::CheckBarriersBase<CheckBarriers>, true> {
   LogicalResult runOn(FuncOp function) override {
     bool isSound = true;
-    for (BarrierOp op : allOps<BarrierOp>(function))
+    for (BarrierOp op : allOps<BarrierOp>(function, Composites::Enter))
       isSound &= succeeded(expectAgreement(
           op, "a barrier's operands and results disagree", "values",
           {"operand", op.getInputs(), op}, {"result", op.getResults(), op}));

@@ -30,9 +30,9 @@ namespace {
 class CheckBranches
     : public ProgramPass<impl::CheckBranchesBase<CheckBranches>, true> {
   LogicalResult runOn(FuncOp function) override {
-    return success(llvm::count_if(allOps<SwitchOp>(function), [](SwitchOp op) {
-                     return failed(check(op));
-                   }) == 0);
+    return success(
+        llvm::count_if(allOps<SwitchOp>(function, Composites::Enter),
+                       [](SwitchOp op) { return failed(check(op)); }) == 0);
   }
 };
 

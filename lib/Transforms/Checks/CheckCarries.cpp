@@ -21,7 +21,7 @@ class CheckCarries
     : public ProgramPass<impl::CheckCarriesBase<CheckCarries>, true> {
   LogicalResult runOn(FuncOp function) override {
     bool isSound = true;
-    for (ScanOp op : allOps<ScanOp>(function))
+    for (ScanOp op : allOps<ScanOp>(function, Composites::Enter))
       isSound &=
           succeeded(check(op, "a scan and its body disagree", op.getInits()));
     for (WhileOp op : allOps<WhileOp>(function))

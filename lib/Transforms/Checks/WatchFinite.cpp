@@ -126,8 +126,7 @@ private:
       for (Value operand : op->getOperands())
         if (isFloat(dtypeOf(operand)))
           before = before.apply<MaxOp>(measure(operand));
-      note(after, before, op->getLoc(),
-           op->getName().stripDialect().str() + " made");
+      note(after, before, op->getLoc(), displayName(op).str() + " made");
     }
   }
 

@@ -1,6 +1,7 @@
 #include "BatchRoles.h"
 
 #include "weft/Dialect/ControlFlow.h"
+#include "weft/Dialect/Diagnostics.h"
 
 namespace weft::ir {
 
@@ -9,9 +10,8 @@ static LogicalResult refuse(Operation *op, StringRef why,
   mlir::InFlightDiagnostic error =
       mlir::emitError(op->getLoc(), "cannot cut this step into microbatches: ");
   bool isBackward = ir::isBackward(op);
-  error << (isBackward ? "the gradient of this line"
-                       : op->getName().stripDialect())
-        << " " << why;
+  error << (isBackward ? "the gradient of this line" : displayName(op)) << " "
+        << why;
   if (statistic)
     error.attachNote(statistic.getLoc()) << "this needs every example";
   error.attachNote() << "help: use one microbatch, or "
@@ -158,7 +158,7 @@ LogicalResult BatchRoles::visitEdges(DataFlowOpInterface op) {
 
 LogicalResult BatchRoles::placeInPhase(Operation *op) {
   Value late, split;
-  bool isData = op->getNumRegions() == 0, followsLoop = false, hasBatch = false,
+  bool isData = !isControlFlow(op), followsLoop = false, hasBatch = false,
        allSums = op->getNumOperands() > 0;
   for (Value input : inputsOf(op)) {
     Phase phase = phaseOf(input.getDefiningOp());

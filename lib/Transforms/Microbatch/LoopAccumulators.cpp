@@ -90,7 +90,7 @@ static bool passesTerms(Operation *op) {
     auto combiner = op->getAttrOfType<CombinerAttr>("combiner");
     return !combiner || combiner.getValue() == Combiner::Sum;
   }
-  return op->getNumOperands() > 0 && op->getNumRegions() == 0 &&
+  return op->getNumOperands() > 0 && !isControlFlow(op) &&
          isLinearIn(op->getOpOperand(0)) &&
          llvm::none_of(op->getOpOperands().drop_front(),
                        [](mlir::OpOperand &other) {

@@ -9,6 +9,7 @@
 
 #include "BatchRoles.h"
 #include "ProgramPass.h"
+#include "weft/Dialect/Composite.h"
 #include "weft/Dialect/Stages.h"
 
 namespace weft::ir {
@@ -202,9 +203,7 @@ private:
     for (auto [result, dims] : llvm::zip(clone->getResults(), rule.results))
       if (std::optional<int> dim = BatchRoles::dimOf(dims, factor))
         result.setType(b.typeFor(dtypeOf(result), cutShape(result, *dim)));
-    if (auto constant = dyn_cast<ConstantOp>(clone))
-      constant.setValueAttr(cast<mlir::DenseElementsAttr>(constant.getValue())
-                                .resizeSplat(constant.getType()));
+    adoptTypes(clone);
     return clone->getResults();
   }
 
@@ -335,6 +334,31 @@ void buildLoop(FuncOp function, const BatchRoles &roles, const Cut &cut,
     op->erase();
 }
 
+/// Padding can only be kept out of a composite's sums from inside. Returns
+/// whether any composite had to give way to its body.
+bool inlineSumsOverExamples(FuncOp function, const BatchRoles &roles) {
+  auto summing = llvm::filter_to_vector(
+      allOps<CompositeOp>(function), [&](CompositeOp op) {
+        auto has = [&](ValueRange values, Role::Kind kind) {
+          return llvm::any_of(
+              values, [&](Value v) { return roles.of(v).kind == kind; });
+        };
+        return has(op.getInputs(), Role::Split) &&
+               has(op.getOutputs(), Role::Partial);
+      });
+  for (CompositeOp op : summing) {
+    if (op.getCuda() || op.getHost())
+      (mlir::emitWarning(op.getLoc())
+       << "'" << op.getCallee()
+       << "' runs as its reference, not its kernel, since it sums over a batch "
+          "that the microbatches pad")
+              .attachNote()
+          << "help: use a batch that the devices and microbatches divide";
+    inlineBody(op);
+  }
+  return !summing.empty();
+}
+
 class Microbatch : public ProgramPass<impl::MicrobatchBase<Microbatch>> {
   LogicalResult runOn(FuncOp function) override {
     auto wanted = llvm::cast_if_present<mlir::IntegerAttr>(
@@ -365,6 +389,8 @@ class Microbatch : public ProgramPass<impl::MicrobatchBase<Microbatch>> {
     cut.count = std::min(wanted.getInt(), cut.perShard());
     cut.count = llvm::divideCeilSigned(cut.perShard(), cut.rows());
     std::optional<BatchRoles> roles = BatchRoles::analyze(function, cut.batch);
+    while (roles && cut.pads() && inlineSumsOverExamples(function, *roles))
+      roles = BatchRoles::analyze(function, cut.batch);
     if (!roles)
       return failure();
     buildLoop(function, *roles, cut, batch);

@@ -2,6 +2,7 @@
 // it was written in.
 
 #include "ProgramPass.h"
+#include "weft/Dialect/Diagnostics.h"
 #include "weft/Dialect/Stages.h"
 
 #include <set>
@@ -90,8 +91,7 @@ private:
     auto scan = llvm::dyn_cast_if_present<ScanOp>(whole);
     if (whole && !scan)
       return refuse(mark.getLoc(),
-                    "a stage cannot end inside this " +
-                        whole->getName().stripDialect(),
+                    "a stage cannot end inside this " + displayName(whole),
                     "mark a place before or after it, or cut it in two");
     std::set<int64_t> iterations(mark.getIterations().begin(),
                                  mark.getIterations().end());

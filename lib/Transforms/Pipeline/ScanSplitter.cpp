@@ -4,6 +4,7 @@
 #include "Microbatch/LoopAccumulators.h"
 #include "PipelinedOps.h"
 #include "weft/Analysis/OpOrder.h"
+#include "weft/Dialect/Composite.h"
 #include "weft/Dialect/ControlFlow.h"
 
 namespace weft::ir {
@@ -148,9 +149,7 @@ Values ScanSplitter::doInParts(Operation *op, int factor,
       copy->getResult(0).setType(
           b.typeFor(dtypeOf(result),
                     shapeOf(result).with(0, bounds[part + 1] - bounds[part])));
-    if (auto splat = dyn_cast<ConstantOp>(copy))
-      splat.setValueAttr(cast<mlir::DenseElementsAttr>(splat.getValue())
-                             .resizeSplat(splat.getType()));
+    adoptTypes(copy);
     parts.push_back(copy->getResult(0));
   }
   // What is made of no stack, as zeros are, may serve others that are whole.

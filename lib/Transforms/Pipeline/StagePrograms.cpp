@@ -96,7 +96,7 @@ bool StagePrograms::isCheaperToRepeat(Value value, int stage) const {
     }
     // Two stages could round a sum differently. A stage holds only the parts of
     // an argument that it was given.
-    if (!op || op->getNumRegions() > 0 || sumsInAnyOrder(op) ||
+    if (!op || isControlFlow(op) || sumsInAnyOrder(op) ||
         counted.size() > MaxOps ||
         (copies.contains(made) && !isInLoop(made) &&
          copies.at(made)[0].second.time == 0))

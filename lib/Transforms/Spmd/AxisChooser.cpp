@@ -1,11 +1,13 @@
 #include "AxisChooser.h"
 
+#include "ProgramPass.h"
+
 namespace weft::ir {
 
 std::optional<AxisChooser> AxisChooser::analyze(FuncOp function) {
   AxisChooser chooser(function);
-  mlir::WalkResult walk = function.getBody().walk<mlir::WalkOrder::PreOrder>(
-      [&](Operation *op) -> mlir::WalkResult {
+  mlir::WalkResult walk =
+      walkProgram(function, [&](Operation *op) -> mlir::WalkResult {
         if (auto shardable = dyn_cast<Shardable>(op)) {
           chooser.rules[op] = {shardable.factorRule()};
           if (std::optional second = shardable.secondRule())

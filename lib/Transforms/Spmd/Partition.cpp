@@ -196,11 +196,12 @@ LogicalResult Partition::runOn(FuncOp function) {
     return failure();
 
   std::vector<Plan> plans;
-  function.getBody().walk<mlir::WalkOrder::PreOrder>([&](Operation *op) {
+  walkProgram(function, [&](Operation *op) {
     if (!op->hasTrait<mlir::OpTrait::IsTerminator>())
       plans.push_back({op, llvm::map_to_vector(op->getOperands(), shardingOf),
                        llvm::map_to_vector(op->getResults(), shardingOf),
                        llvm::map_to_vector(op->getOperands(), shapeOf)});
+    return mlir::WalkResult::advance();
   });
   for (Plan &plan : plans) {
     Operation *op = plan.op;

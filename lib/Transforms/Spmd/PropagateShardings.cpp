@@ -17,8 +17,9 @@ namespace weft::ir {
 /// do not pass shardings to each other through it.
 static void cloneFreeValues(mlir::Block &block) {
   for (Operation *user = &block.back(); user; user = user->getPrevNode()) {
-    for (mlir::Region &region : user->getRegions())
-      cloneFreeValues(region.front());
+    if (isControlFlow(user))
+      for (mlir::Region &region : user->getRegions())
+        cloneFreeValues(region.front());
     for (mlir::OpOperand &operand : user->getOpOperands()) {
       Operation *source = operand.get().getDefiningOp();
       bool isModel = isa<ShardLikeOp>(user) && operand.getOperandNumber() == 1;
@@ -173,6 +174,8 @@ private:
         order.push_back(&op);
       for (Value result : op.getResults())
         shardings[result] = shardingOf(result).reduced();
+      if (!isControlFlow(&op))
+        continue;
       for (mlir::Region &region : op.getRegions()) {
         for (Value argument : region.getArguments())
           shardings[argument] = Sharding::replicated(shapeOf(argument).rank());

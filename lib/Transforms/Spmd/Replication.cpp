@@ -1,5 +1,6 @@
 #include "Replication.h"
 
+#include "weft/Dialect/Diagnostics.h"
 #include "weft/Support/Diagnostic.h"
 
 namespace weft::ir {
@@ -41,9 +42,8 @@ void ReplicationWarnings::check(mlir::OpOperand &operand,
     return;
   const Mesh &mesh = meshOf(op);
   mlir::InFlightDiagnostic warning = mlir::emitWarning(op->getLoc());
-  warning << op->getName().stripDialect() << " gathers "
-          << toString(typeOf(value)) << " from "
-          << toString(describe(now, mesh)) << " to "
+  warning << displayName(op) << " gathers " << toString(typeOf(value))
+          << " from " << toString(describe(now, mesh)) << " to "
           << toString(describe(wanted, mesh)) << ", so each device holds "
           << formatBytes(after) << " of it, not " << formatBytes(before);
   warning.attachNote()

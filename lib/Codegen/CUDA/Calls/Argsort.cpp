@@ -1,13 +1,13 @@
 // A merge sort: one launch for each doubling of the sorted runs.
 
-#include "CudaConfig.h"
-#include "Plans.h"
+#include "CUDA/CudaConfig.h"
+#include "CUDA/Plans.h"
 
 namespace weft::ir::gpu {
 
-void planSort(PlanBuilder &builder, const SortStep &step) {
+void planArgsort(PlanBuilder &builder, const CallStep &call) {
   constexpr int64_t Threads = 128;
-  auto [dtype, shape] = step.operand;
+  auto [dtype, shape] = call.operands[0];
   int passes = std::max<int>(1, int(llvm::Log2_64_Ceil(shape[-1])));
   int from = builder.addScratch({DType::I32, shape}), to = 1;
   if (passes % 2 == 0)
@@ -17,7 +17,7 @@ void planSort(PlanBuilder &builder, const SortStep &step) {
           .setType("Operand", dtype)
           .set("Elements", shape.elements())
           .set("Length", shape[-1])
-          .set("IsDescending", step.descending)
+          .set("IsDescending", call.option("descending") == 1)
           .draft("Merge", 3, llvm::divideCeilSigned(shape.elements(), Threads),
                  Threads),
       {0, from, to}, 2);
