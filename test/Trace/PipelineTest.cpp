@@ -463,7 +463,7 @@ TEST(Pipeline, MisuseIsRefusedAtItsLine) {
                         x, w);
                   },
                   staged(2, 2)),
-              HasSubstr("after 1 to 4 rounds"));
+              HasSubstr("after 1 to 4 iterations"));
   EXPECT_THAT(errorFor([](const Tensor &w,
                           const Tensor &x) { return constrain(w * x, {"pp"}); },
                        staged(2, 2)),

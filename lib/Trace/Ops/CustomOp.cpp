@@ -147,6 +147,9 @@ static Tensors traceComposite(const std::shared_ptr<const OpDefinition> &shared,
 }
 
 Tensors CustomOp::operator()(const Tensors &inputs, Site site) const {
+  // Through a std::function, the caller is a line of the standard library.
+  if (StringRef(site.location.function_name()).contains("__invoke"))
+    site = definedAt;
   absl::StatusOr<NamedRule> rule = checkDefinition(*shared);
   // A rule that does not parse has at most this many outputs.
   if (!rule.ok())

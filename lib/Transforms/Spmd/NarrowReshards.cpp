@@ -1,5 +1,7 @@
 #include "NarrowReshards.h"
 
+#include "ProgramPass.h"
+
 #include "weft/Dialect/Builder.h"
 
 namespace weft::ir {
@@ -85,11 +87,7 @@ static void widenLast(Operation *op) {
 }
 
 void narrowReshards(FuncOp function) {
-  SmallVector<Operation *> moves;
-  function.walk([&](Operation *op) {
-    if (onlyMoves(op))
-      moves.push_back(op);
-  });
+  auto moves = llvm::filter_to_vector(allOps<Operation *>(function), onlyMoves);
   llvm::for_each(llvm::reverse(moves), roundFirst);
   llvm::for_each(moves, widenLast);
 }
