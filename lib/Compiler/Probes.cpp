@@ -22,6 +22,16 @@ static Operation *sourceOf(Value value) {
   return op;
 }
 
+static bool hasUsersKernel(Operation *op) {
+  return op
+      ->walk([](CompositeOp composite) {
+        return composite.getCuda() || composite.getHost()
+                   ? mlir::WalkResult::interrupt()
+                   : mlir::WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
 static double toleranceFor(DType dtype) {
   return dtype == DType::BF16  ? 0x1p-6
          : dtype == DType::F16 ? 0x1p-9
@@ -194,7 +204,8 @@ private:
     probes.push_back(
         {displayName(source).str() + describeScope(source->getLoc()),
          toSource(source->getLoc()), places, directions, toleranceFor(value),
-         floorFor(value, meshOf(source).deviceCount())});
+         floorFor(value, meshOf(source).deviceCount()),
+         hasUsersKernel(source)});
     if (!isTwin)
       return {value};
     Builder b(value.getDefiningOp()->getNextNode());

@@ -21,6 +21,8 @@ struct Probe {
   double tolerance = 0;
   /// How much further, whatever its scale.
   double floor = 0;
+  /// Whether it may come from a user's kernel.
+  bool isUsers = false;
 };
 
 /// Gives the function a further result for each probe: for every op or, if not

@@ -110,6 +110,9 @@ private:
                  : ", for slice " + absl::StrJoin(iterations, ", ") +
                        " of its loop",
              "\nwhere ", other, " ", text(wanted))}};
+    if (probe.isUsers)
+      earliest->error.help = {"one device ran the op's reference; mend its "
+                              "kernel, or raise its `tolerance`"};
   }
 
   const Probe &probe;
@@ -216,7 +219,7 @@ absl::Status Verifier::check(Runtime &runtime,
   std::unique_ptr<Trial> all;
   if (std::optional earlier = run(all, true).value_or(std::nullopt))
     divergence = earlier;
-  if (divergence)
+  if (divergence && divergence->error.help.empty())
     divergence->error.help = {reportAsFault(*traced)};
   return verdict(divergence);
 }

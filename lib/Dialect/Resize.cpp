@@ -160,7 +160,10 @@ private:
 
   /// What follows from the Partial role of the operand number `known`.
   static std::optional<Roles> rolesOfSum(Operation *op, size_t known) {
-    if (!llvm::all_of(op->getResults(), holdsSums))
+    // Integers must wrap before they become floats.
+    if (!llvm::all_of(op->getResults(), holdsSums) ||
+        isFloat(dtypeOf(op->getOperand(known))) !=
+            isFloat(dtypeOf(op->getResult(0))))
       return std::nullopt;
     Roles all(op->getNumOperands() + op->getNumResults(), {Role::Partial});
     for (mlir::OpOperand &operand : op->getOpOperands())

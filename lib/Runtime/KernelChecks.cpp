@@ -61,8 +61,10 @@ static absl::Status run(const KernelCheck &check, const Executable &executable,
                                  " disagrees with its reference\non "
                                  "made-up inputs of ",
                                  inputs, ",\n", *difference);
-    error.help = {"mend the kernel; if it only rounds differently, raise the "
-                  "op's `tolerance`"};
+    error.help = {
+        "mend the kernel; if it only rounds differently, raise the "
+        "op's `tolerance`",
+        "it sees one device's part, so a mean must divide by the whole size"};
     return toStatus({error});
   }
   // An error that has a place already names the op.
@@ -73,6 +75,9 @@ static absl::Status run(const KernelCheck &check, const Executable &executable,
   if (absl::IsResourceExhausted(difference.status()))
     error.help = {"or check it on smaller shapes, and then turn off the op's "
                   "`checksKernels`"};
+  else
+    error.help = {"see that it stays within its tensors, and writes every "
+                  "element of each output"};
   return toStatus({error}, difference.status().code());
 }
 

@@ -1,8 +1,8 @@
 weft_add_layer(Transforms MLIR
   SOURCES Phases.cpp SetTarget.cpp Simplify.cpp Statistics.cpp
           Autodiff/Autodiff.cpp Autodiff/BackwardRegions.cpp Autodiff/BackwardSweep.cpp
-          Autodiff/ExpandPerDevice.cpp Autodiff/RoundActivations.cpp Autodiff/UniformityAnalysis.cpp
-          Autodiff/Vectorize.cpp
+          Autodiff/ExpandPerDevice.cpp Autodiff/ExpandTransforms.cpp Autodiff/RoundActivations.cpp
+          Autodiff/UniformityAnalysis.cpp Autodiff/Vectorize.cpp
           Buffers/ArenaLayout.cpp Buffers/AssignBuffers.cpp Buffers/MultiBuffering.cpp
           Checks/CheckAccumulators.cpp Checks/CheckBarriers.cpp Checks/CheckBranches.cpp
           Checks/CheckCarries.cpp Checks/CheckDivisibility.cpp Checks/LiftTaps.cpp

@@ -160,6 +160,63 @@ TEST(CustomOp, TakesTheExamplesOfVmapAsMoreRows) {
               ElementsAre(Shape{3, 2, 5}));
 }
 
+TEST(CustomOp, AMeanDividesByTheWholeSize) {
+  OpDefinition average{
+      .name = "average",
+      .rule = "n _ -> ",
+      .reference =
+          [](const Tensors &in) { return Tensors{mean(max(in[0], 1))}; },
+      .cuda = {.source = R"(
+extern "C" __global__ void average(const float *x, float *mean) {
+  *mean = 0;
+  for (int64_t i = 0; i < size::n; ++i)
+    *mean += fmaxf(fmaxf(-INFINITY, x[2 * i]), x[2 * i + 1]) / whole::n;
+})",
+               .blocks = "1",
+               .threads = 1},
+      .cpu =
+          [](HostCall &call) {
+            auto x = call.input<float>(0);
+            float total = 0;
+            for (int64_t i = 0; i < call.size("n"); ++i)
+              total += std::max(x[2 * i], x[2 * i + 1]);
+            call.output<float>(0)[0] = total / float(call.wholeSize("n"));
+          }};
+  Model model = [](const Function &op, const Tensors &x) {
+    return op({x[0] * x[1]});
+  };
+  EXPECT_THAT(
+      expectLikePlainOps(average, model, normInputs({12, 2}),
+                         {.mesh = {{"x", 2}}, .batch = {{"arg0.0"}, {"x"}, 2}}),
+      ElementsAre(Shape{3, 2}));
+}
+
+TEST(CustomOp, AGradientInAReferenceIsEachDevicesOwn) {
+  auto normed = [](const Tensors &in) { return Tensors{plainNorm(in)[0]}; };
+  CustomOp gradient = defineOp(
+      {.name = "gradient",
+       .rule = "b s d, d, b s d -> b s d, d",
+       .reference = [&](const Tensors &in) {
+         return vjp(normed, Tensors{in[0], in[1]}).second(Tensors{in[2]});
+       }});
+  OpDefinition definition{
+      .name = "normed",
+      .rule = "b s d, d -> b s d",
+      .reference = normed,
+      .backward = [&](const Tensors &in, const Tensors &, const Tensors &d) {
+        return gradient({in[0], in[1], d[0]});
+      }};
+  Model model = [](const Function &op, const Tensors &x) {
+    return Tensors{grad([&](const Tensor &scale) {
+      return sum(sin(
+          shardMap([&](const Tensor &part) { return op({part, scale})[0]; },
+                   {.axes = {"x"},
+                    .shardings = {{"arg0", {"x"}}, {"result", {"x"}}}})(x[0])));
+    })(x[1])};
+  };
+  expectLikePlainOps(definition, model, normInputs({6, 2, 4}), split({"x"}));
+}
+
 TEST(CustomOp, UsesAtomicsOnlyWhereNoReplicaCouldDrift) {
   OpDefinition total{
       .name = "total",
@@ -207,7 +264,8 @@ TEST(CustomOp, AWrongKernelIsRefusedAtLoad) {
   auto fn = [op = defineOp(wrong)](const Tensors &x) { return op(x); };
   EXPECT_THAT(
       errorOf(jit(fn, onTarget({.verify = true}))(normInputs({4, 3, 8}))),
-      HasSubstr("first diverges at this"));
+      AllOf(HasSubstr("first diverges at this norm_rows"),
+            HasSubstr("mend its kernel"), Not(HasSubstr("fault in Weft"))));
 }
 
 TEST(CustomOp, AKernelMustNotCountOnZeros) {
@@ -243,9 +301,10 @@ TEST(CustomOp, AKernelThatCannotRunSaysWhy) {
                 [](HostCall &call) { call.output<double>(0)[47] = 1; }),
       HasSubstr(isGpu() ? "has no `extern"
                         : "takes output 0 for f64, but that is f32[2, 3, 8]"));
-  EXPECT_THAT(errorWith("*totals)", "*totals, int n)",
-                        [](HostCall &call) { call.fail("too odd"); }),
-              HasSubstr(isGpu() ? "take 4 pointers" : "failed: too odd"));
+  EXPECT_THAT(
+      errorWith("*totals)", "*totals, int n)",
+                [](HostCall &call) { throw std::runtime_error("too odd"); }),
+      HasSubstr(isGpu() ? "take 4 pointers" : "failed: too odd"));
 }
 
 TEST(CustomOp, ASavedExecutableKeepsItsChecksButNoHostFunction) {

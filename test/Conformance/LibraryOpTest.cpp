@@ -100,12 +100,12 @@ std::vector<double> largestFirst(const Tensor &x, int64_t count) {
 
 TEST(TopK, KeepsTheOrderOfTiesAndPutsNaNFirst) {
   std::mt19937 random(0);
-  for (auto [dtype, shape, count] : {std::tuple(DType::F32, Shape{1}, 1),
-                                     {DType::BF16, {50, 8}, 2},
-                                     {DType::I8, {3, 33}, 33},
-                                     {DType::F32, {2, 2050}, 5},
-                                     {DType::F64, {2, 100}, 70},
-                                     {DType::F32, {4, 5}, 0}}) {
+  for (const auto &[dtype, shape, count] : {std::tuple(DType::F32, Shape{1}, 1),
+                                            {DType::BF16, {50, 8}, 2},
+                                            {DType::I8, {3, 33}, 33},
+                                            {DType::F32, {2, 2050}, 5},
+                                            {DType::F64, {2, 100}, 70},
+                                            {DType::F32, {4, 5}, 0}}) {
     auto make = [dtype = dtype](const Tensor &v) {
       return where(v == 7, NAN, v.astype(DType::F32)).astype(dtype);
     };

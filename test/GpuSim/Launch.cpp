@@ -106,7 +106,7 @@ static void runBlock(Block &block, std::vector<Warp> &warps, uint64_t number,
         barrier = reached ? reached : barrier;
         return !reached;
       } catch (const Fault &fault) {
-        throw Fault(block.kernel.name.substr(0, 60) + ", line " +
+        throw Fault(block.kernel.name.substr(0, 60) + ", PTX line " +
                     std::to_string(line) + ", block " + std::to_string(number) +
                     ", thread " + std::to_string(warp->thread()) + ": " +
                     fault.what());

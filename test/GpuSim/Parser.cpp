@@ -139,6 +139,9 @@ private:
       labels[word] = int(kernel.code.size());
     } else if (word == "@" || std::isalpha(word[0])) {
       instruction(word);
+    } else if (word == ".func") {
+      refuse("the simulator runs no calls, such as printf, assert or a "
+             "__noinline__ function");
     } else if (word != ".visible" && word != ".extern" &&
                word.find_first_of("(){},;") != 0) {
       refuse("unknown directive " + word);

@@ -14,7 +14,8 @@ def Weft_CompositeOp : Weft_Op<"composite",
     names that the op may be split along, which `--weft-infer-splits` finds.
 
     A name that starts with `weft.` belongs to a library op in `lib/Dialect/Library`,
-    which takes `options`. A user's op may have a `cuda` kernel and a `host` function.
+    which takes `options`. A user's op keeps there the sizes that it was traced with, as
+    `whole.NAME`. It may have a `cuda` kernel and a `host` function.
     Unless it is `unchecked`, each is compared with the body at load, within `tolerance`.
 
     ```mlir

@@ -36,15 +36,19 @@ public:
   virtual Values define(Builder &b, ValueRange operands,
                         const Options &options) const = 0;
 
+  /// For the cost model. A kernel with no matrix product has only bytes.
   virtual Work work(CompositeOp op) const = 0;
+  /// None unless the op rounds sums, which `verify` must then allow for.
   virtual SumOrder sumOrder() const = 0;
-  /// Where it has none, the definition runs.
+  /// Must be false for any dtype or size that the kernel lacks. The definition
+  /// then runs.
   virtual bool hasKernel(CompositeOp op, bool isGpu) const = 0;
 
   /// Returns false to have the definition differentiated.
   virtual bool backward(CompositeOp /*op*/, Backward & /*b*/) const {
     return false;
   }
+  /// Whether the op of a sum of operands is the sum of the ops.
   virtual bool isLinear() const { return false; }
 
   /// A word of the rule that the definition works along, but that `localize`

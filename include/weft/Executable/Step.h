@@ -127,6 +127,10 @@ struct AttentionStep {
 /// starts with "weft.". No tensor is empty, and none shares memory with a
 /// result.
 struct CallStep {
+  /// Goes before a name of a user's rule, for the size that the op was traced
+  /// with.
+  static constexpr const char *WholePrefix = "whole.";
+
   struct Option {
     std::string name;
     int64_t value = 0;

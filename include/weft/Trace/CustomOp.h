@@ -12,7 +12,8 @@ struct CudaKernel {
   /// CUDA C++ that defines `extern "C" __global__ void NAME(...)`, with a
   /// pointer for each input and then each output. It is compiled for each
   /// device's shapes, and can use the element types `In0`... and `Out0`..., the
-  /// constant `Threads`, and `size::d` for each name `d` in the rule.
+  /// constant `Threads`, and for each name `d` in the rule `size::d` and
+  /// `whole::d`, its sizes on the device and before any split.
   std::string source;
   /// The number of blocks, as a product of the rule's names and numbers. In
   /// "rows d/256", each row has a block for each 256 elements of `d`, rounded
@@ -59,7 +60,8 @@ struct OpDefinition {
 class CustomOp {
 public:
   /// Returns a tensor for each output of the rule, even after an error.
-  std::vector<Tensor> operator()(const std::vector<Tensor> &inputs, Site site = {}) const;
+  std::vector<Tensor> operator()(const std::vector<Tensor> &inputs,
+                                 Site site = {}) const;
 
   const OpDefinition &definition() const { return *shared; }
 

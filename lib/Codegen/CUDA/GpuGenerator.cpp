@@ -93,8 +93,11 @@ private:
      << "the CUDA kernel of '" << draft.kernel.symbol
      << "' is not valid: " << why.trim())
             .attachNote()
-        << "help: it can use In0..., Out0..., Threads and size::NAME for each "
-           "name in the rule, but no header of the toolkit";
+        << (why.contains("is undefined") || why.contains("has no member") ||
+                    why.contains("cannot open")
+                ? "help: it can use In0..., Out0..., Threads, size::NAME and "
+                  "whole::NAME, but no header"
+                : "help: mend `cuda.source` in the op's definition");
     return failure();
   }
 

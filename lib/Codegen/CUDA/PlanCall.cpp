@@ -33,10 +33,14 @@ static CudaConfig configOf(const CallStep &call) {
     config.setType(absl::StrCat("In", i).c_str(), type.dtype);
   for (auto [i, type] : llvm::enumerate(call.results))
     config.setType(absl::StrCat("Out", i).c_str(), type.dtype);
-  config.add("namespace size {");
   for (const auto &[name, size] : call.options)
-    config.add(absl::StrCat("constexpr i64 ", name, " = ", size, ";"));
-  return config.add("}");
+    if (isIdentifier(name))
+      config.add(absl::StrFormat(
+          "namespace size { constexpr i64 %s = %d; }\n"
+          "namespace whole { constexpr i64 %s = %d; }",
+          name, size, name,
+          call.option(CallStep::WholePrefix + name).value_or(size)));
+  return config.add("#include \"StandardNames.cuh\"");
 }
 
 static LogicalResult planUserKernel(PlanBuilder &builder, CallOp op,

@@ -3,6 +3,7 @@
 #include "Rules.h"
 #include "weft/Dialect/Diagnostics.h"
 #include "weft/Dialect/Library.h"
+#include "weft/Executable/Step.h"
 
 namespace weft::ir {
 
@@ -15,8 +16,10 @@ static absl::Status checkCallee(Op op) {
   if (op.getOptions() &&
       !llvm::all_of(op.getOptionsAttr(), [](mlir::NamedAttribute option) {
         auto number = dyn_cast<mlir::IntegerAttr>(option.getValue());
+        StringRef name = option.getName();
+        name.consume_front(CallStep::WholePrefix);
         return number && number.getType().isSignlessInteger(64) &&
-               isIdentifier(option.getName().strref());
+               isIdentifier(name);
       }))
     return invalidArgument("expected options that are named i64s");
   if (isLibraryName(op.getCallee()) ? bool(op.getCuda())
@@ -52,6 +55,10 @@ static absl::Status checkLibraryOp(StringRef name,
 
 static absl::Status checkComposite(CompositeOp op) {
   WEFT_RETURN_IF_ERROR(checkCallee(op));
+  if (mlir::FloatAttr tolerance = op.getToleranceAttr();
+      tolerance &&
+      (tolerance.getValue().isNegative() || tolerance.getValue().isNaN()))
+    return invalidArgument("expected a tolerance of at least 0");
   mlir::Block &body = *op.getBody();
   if (body.getArgumentTypes() != op->getOperandTypes() ||
       !isa<YieldOp>(body.back()) ||
@@ -66,7 +73,8 @@ static absl::Status checkComposite(CompositeOp op) {
   if (!isLibraryName(op.getCallee()))
     return absl::OkStatus();
   NamedRule own = rule;
-  for (NamedRule::Words &words : llvm::concat<NamedRule::Words>(own.operands, own.results))
+  for (NamedRule::Words &words :
+       llvm::concat<NamedRule::Words>(own.operands, own.results))
     std::erase_if(words, NamedRule::isMapped);
   if (const LibraryOp *library = findLibraryOp(op.getCallee());
       library && own.str() != NamedRule::parse(library->rule())->str())

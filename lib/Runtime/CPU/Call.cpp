@@ -7,9 +7,19 @@ namespace weft::cpu {
 static Routine callHost(const CallStep &call, const HostFunction &function) {
   return {.cost = int64_t(std::min(call.work.bytes + call.work.flops, 0x1p40)),
           .run = [&](const Task &task) {
-            HostCall tensors(call, task.buffersOf(task.device));
-            function(tensors);
-            return tensors.status();
+            auto failure = [&](const char *why) {
+              return invalidArgument("the host function of '", call.name,
+                                     "' failed: ", why);
+            };
+            try {
+              HostCall tensors(call, task.buffersOf(task.device));
+              function(tensors);
+              return absl::OkStatus();
+            } catch (const std::exception &error) {
+              return failure(error.what());
+            } catch (...) {
+              return failure("it threw an exception");
+            }
           }};
 }
 
@@ -23,8 +33,10 @@ absl::StatusOr<Routine> prepareCall(const CallStep &call, int threads,
   if (auto entry = Library.find(call.name); entry != Library.end()) {
     if (std::optional routine = entry->second(call, threads))
       return *std::move(routine);
-    return invalidArgument("the CPU's kernel for '", call.name,
-                           "' does not take these tensors");
+    return invalidArgument(
+        "the CPU's kernel for '", call.name, "' does not take ",
+        toString(call.operands[0]),
+        "\nhelp: the op's hasKernel must be false for what its kernel lacks");
   }
   if (call.name.starts_with("weft."))
     return absl::NotFoundError(

@@ -4,7 +4,7 @@
 #include "weft/Trace/CustomOp.h"
 
 #include "RegionOp.h"
-#include "weft/Dialect/Composite.h"
+#include "weft/Dialect/Library.h"
 #include "weft/Trace/Transforms.h"
 #include "llvm/ADT/ScopeExit.h"
 
@@ -116,7 +116,7 @@ static Tensors traceComposite(const std::shared_ptr<const OpDefinition> &shared,
   // The reference counts on having its inputs.
   if (op.ok())
     body = op.trace(ValueRange(operands).getTypes(), [&](ValueRange given) {
-      Tensors arguments = inputs;
+      Tensors arguments(inputs.begin(), inputs.end());
       op.fill(FlatTree(arguments), given);
       outputs = definition.reference(arguments);
       Values yields;
@@ -137,6 +137,11 @@ static Tensors traceComposite(const std::shared_ptr<const OpDefinition> &shared,
   Builder &b = op.builder();
   CompositeOp made =
       buildComposite(b, definition.name, rule, operands, std::move(body));
+  Options whole;
+  for (const auto &[name, size] :
+       bindRule(rule, made->getOperandTypes(), made->getResultTypes())->sizes())
+    whole.values[CallStep::WholePrefix + name] = size;
+  made.setOptionsAttr(whole.toAttribute(b.getContext()));
   made.setCudaAttr(toAttribute(b, definition.cuda));
   made.setHost(bool(definition.cpu));
   made.setUnchecked(!definition.checksKernels);
@@ -144,6 +149,40 @@ static Tensors traceComposite(const std::shared_ptr<const OpDefinition> &shared,
     made.setToleranceAttr(b.getF64FloatAttr(*definition.tolerance));
   op.fill(FlatTree(outputs), made.getResults());
   return outputs;
+}
+
+static absl::Status checkGradients(const Tensors &gradients,
+                                   const Tensors &inputs) {
+  if (gradients.size() != inputs.size())
+    return invalidArgument(
+        "expected `backward` to return ", inputs.size(),
+        " gradients, but found ", gradients.size(),
+        "\nhelp: return an empty tensor for an input that has none");
+  for (auto [i, gradient, input] : llvm::enumerate(gradients, inputs))
+    if (isFloat(input.dtype()) && !gradient.empty() && gradient.ok() &&
+        gradient.type() != input.type())
+      return invalidArgument("expected `backward` to give input ", i,
+                             " a gradient of ", toString(input.type()),
+                             ", but found ", toString(gradient.type()));
+  return absl::OkStatus();
+}
+
+/// `outputs`, with the op's own gradient.
+static Tensors withGradient(const OpDefinition &op, const Tensors &inputs,
+                            const Tensors &outputs, Site site, Site definedAt) {
+  return customVjp(
+      [&](const Tensors &) { return std::pair(outputs, 0); },
+      [&](int, const Tensors &cotangents) {
+        Tensors gradients = op.backward(inputs, outputs, cotangents);
+        absl::Status valid = checkGradients(gradients, inputs);
+        return valid.ok()
+                   ? gradients
+                   : Tensors(inputs.size(),
+                             Tensor::invalid(
+                                 absl::StrCat(op.name, ": ", valid.message()),
+                                 definedAt));
+      },
+      inputs, site);
 }
 
 Tensors CustomOp::operator()(const Tensors &inputs, Site site) const {
@@ -164,21 +203,16 @@ Tensors CustomOp::operator()(const Tensors &inputs, Site site) const {
     return outputs;
   llvm::scope_exit leave(
       [&] { Tracer::current()->opsInBackward.erase(shared.get()); });
-  return customVjp(
-      [&](const Tensors &) { return std::pair(outputs, 0); },
-      [&](int, const Tensors &cotangents) {
-        Tensors gradients = shared->backward(inputs, outputs, cotangents);
-        if (gradients.size() == inputs.size())
-          return gradients;
-        return Tensors(
-            inputs.size(),
-            Tensor::invalid(
-                absl::StrCat(shared->name, ": expected `backward` to return ",
-                             inputs.size(), " gradients, but found ",
-                             gradients.size()),
-                definedAt));
-      },
-      inputs, site);
+  Tensors results = withGradient(*shared, inputs, outputs, site, definedAt);
+  // If `backward` reads an output, a second derivative goes through that, which
+  // must then have the op's own gradient too.
+  bool readsOutputs = llvm::any_of(outputs, [&](const Tensor &output) {
+    return isFloat(output.dtype()) &&
+           Tracer::current()->use(output, site).hasNUsesOrMore(2);
+  });
+  return readsOutputs && results[0].ok()
+             ? withGradient(*shared, inputs, results, site, definedAt)
+             : results;
 }
 
 } // namespace weft

@@ -1,9 +1,7 @@
-// Expands each weft.grad and weft.map, innermost first and in program order, so
-// that one which transforms another sees plain ops.
+// Expands each weft.grad and weft.map, and removes the marks that steered them.
 
-#include "BackwardSweep.h"
+#include "ExpandTransforms.h"
 #include "ProgramPass.h"
-#include "Vectorize.h"
 
 namespace weft::ir {
 
@@ -32,50 +30,6 @@ static void warnIfIndependent(GradOp grad) {
             .attachNote()
         << "help: use the argument inside the function, not a tensor that the "
            "function captures";
-}
-
-static LogicalResult expand(GradOp grad) {
-  llvm::DenseSet<Value> active(grad.getInputs().begin(),
-                               grad.getInputs().end());
-  llvm::DenseSet<Value> activations;
-  bool rounds =
-      grad->getParentOfType<ModuleOp>()->hasAttr(attr::RoundActivations);
-  BackwardSweep sweep(Builder(grad), active, rounds ? &activations : nullptr);
-  Operation *begin = grad;
-  for (Value input : grad.getInputs()) {
-    Operation *source = input.getDefiningOp();
-    if (!source || source->getBlock() != grad->getBlock())
-      source = &grad->getBlock()->front();
-    if (source->isBeforeInBlock(begin))
-      begin = source;
-  }
-  SmallVector<Operation *> path = sweep.findActiveOps(begin, grad);
-  for (auto [output, seed] : llvm::zip(grad.getOutputs(), grad.getSeeds()))
-    sweep.add(output, [&, seed = seed] { return sweep(seed); });
-  if (failed(sweep.run(path)))
-    return failure();
-
-  sweep.setLoc(grad.getLoc());
-  for (auto [input, result] : llvm::zip(grad.getInputs(), grad.getResults()))
-    result.replaceAllUsesWith(sweep.wideCotangent(input)
-                                  .to(dtypeOf(input))
-                                  .apply<ShardLikeOp>(input));
-  grad.erase();
-  sweep.finish();
-  return success();
-}
-
-static LogicalResult expandAll(mlir::Block &block) {
-  for (Operation &op : llvm::make_early_inc_range(block)) {
-    for (mlir::Region &region : op.getRegions())
-      if (failed(expandAll(region.front())))
-        return failure();
-    auto grad = dyn_cast<GradOp>(op);
-    auto map = dyn_cast<MapOp>(op);
-    if ((grad && failed(expand(grad))) || (map && failed(vectorize(map))))
-      return failure();
-  }
-  return success();
 }
 
 /// Removes what only steered the expansions.
@@ -122,7 +76,7 @@ class Autodiff : public ProgramPass<impl::AutodiffBase<Autodiff>> {
   LogicalResult runOn(FuncOp function) override {
     markParameters(function);
     function.walk(warnIfIndependent);
-    if (failed(expandAll(function.front())))
+    if (failed(expandTransforms(function.front())))
       return failure();
     function.walk(removeMarks);
     eraseUnusedOps(function.front());

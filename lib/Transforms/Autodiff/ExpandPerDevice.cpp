@@ -8,6 +8,7 @@
 // rules of their own for such code.
 
 #include "Checks/Mismatch.h"
+#include "ExpandTransforms.h"
 #include "ProgramPass.h"
 #include "Vectorize.h"
 
@@ -188,6 +189,12 @@ namespace {
 class ExpandPerDevice
     : public ProgramPass<impl::ExpandPerDeviceBase<ExpandPerDevice>> {
   LogicalResult runOn(FuncOp function) override {
+    // A gradient in a composite's body is one device's own. Expanded later, it
+    // would be summed over the devices.
+    for (CompositeOp op : allOps<CompositeOp>(function))
+      if (op->getParentOfType<PerDeviceOp>() &&
+          failed(expandTransforms(*op.getBody())))
+        return failure();
     return success(
         llvm::all_of(allOps<PerDeviceOp>(function),
                      [](PerDeviceOp op) { return succeeded(expand(op)); }));

@@ -40,7 +40,7 @@ public:
       return callEach(rule, inputs, results, work);
     Options options(op.getOptionsAttr());
     if (!isLibrary)
-      options.values = bindRule(rule, inputs.getTypes(), results)->sizes();
+      options.values.merge(bindRule(rule, inputs.getTypes(), results)->sizes());
     CallOp made = buildCall(b, op.getCallee(), inputs, results, options, work);
     made.setRule(rule.str());
     if (isGpu)

@@ -10,7 +10,7 @@ namespace weft::ir::gpu {
 static void addLaunches(PlanBuilder &builder, int from, int to, DType dtype,
                         int64_t rows, int64_t length, bool isReversed) {
   constexpr int64_t Threads = 128, LongRow = 4096, SegmentOfLongRow = 1024;
-  int64_t lanes = std::min<int64_t>(32, std::bit_ceil(uint64_t(length))),
+  int64_t lanes = int64_t(std::min<uint64_t>(32, llvm::PowerOf2Ceil(length))),
           segment = length > LongRow ? SegmentOfLongRow : length,
           segments = llvm::divideCeilSigned(length, segment);
   auto launch = [&](const std::vector<int> &buffers, bool onlyTotals) {

@@ -18,7 +18,8 @@ void planTopK(PlanBuilder &builder, const CallStep &call) {
   for (int64_t candidates = shape[-1], segments = 0; segments != 1;
        candidates = segments * count) {
     int64_t segment = std::min(candidates, longest),
-            lanes = std::min<int64_t>(32, std::bit_ceil(uint64_t(segment)));
+            lanes =
+                int64_t(std::min<uint64_t>(32, llvm::PowerOf2Ceil(segment)));
     segments = llvm::divideCeilSigned(candidates, segment);
     std::vector<int> buffers = read;
     buffers.push_back(
