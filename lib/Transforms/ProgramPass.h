@@ -20,6 +20,9 @@ public:
 
 private:
   virtual LogicalResult runOn(FuncOp function) = 0;
+  /// Whether it may build an op, or ask for one's provenance. A ProvenanceScope
+  /// takes longer than most passes that have nothing to do.
+  virtual bool needsProvenance(ModuleOp) const { return true; }
 
   static LogicalResult expectChecked(FuncOp function) {
     return failure(
@@ -34,7 +37,9 @@ private:
   }
 
   void runOnOperation() final {
-    ProvenanceScope provenance(this->getOperation());
+    std::optional<ProvenanceScope> provenance;
+    if (needsProvenance(this->getOperation()))
+      provenance.emplace(this->getOperation());
     std::optional<SmallVector<FuncOp>> functions =
         functionsOf(this->getOperation());
     if (!functions || llvm::any_of(*functions, [&](FuncOp function) {
@@ -44,6 +49,12 @@ private:
       this->signalPassFailure();
   }
 };
+
+template <class Op>
+bool holdsAny(Operation *root) {
+  return root->walk([](Op) { return mlir::WalkResult::interrupt(); })
+      .wasInterrupted();
+}
 
 /// Erases the ops whose results nothing needs.
 inline void eraseUnusedOps(mlir::Block &block) {

@@ -188,6 +188,10 @@ static LogicalResult expand(PerDeviceOp op) {
 namespace {
 class ExpandPerDevice
     : public ProgramPass<impl::ExpandPerDeviceBase<ExpandPerDevice>> {
+  bool needsProvenance(ModuleOp module) const override {
+    return holdsAny<PerDeviceOp>(module);
+  }
+
   LogicalResult runOn(FuncOp function) override {
     // A gradient in a composite's body is one device's own. Expanded later, it
     // would be summed over the devices.

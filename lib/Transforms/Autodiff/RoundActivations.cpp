@@ -53,6 +53,10 @@ namespace {
 
 class RoundActivations
     : public ProgramPass<impl::RoundActivationsBase<RoundActivations>> {
+  bool needsProvenance(ModuleOp module) const override {
+    return module->hasAttr(attr::RoundActivations);
+  }
+
   LogicalResult runOn(FuncOp function) override {
     if (!function->getParentOp()->hasAttr(attr::RoundActivations))
       return success();

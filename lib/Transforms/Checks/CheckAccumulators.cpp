@@ -65,6 +65,8 @@ namespace {
 
 class CheckAccumulators
     : public ProgramPass<impl::CheckAccumulatorsBase<CheckAccumulators>> {
+  bool needsProvenance(ModuleOp) const override { return false; }
+
   LogicalResult runOn(FuncOp function) override {
     found.clear();
     for (DataFlowOpInterface loop : allOps<DataFlowOpInterface>(function)) {

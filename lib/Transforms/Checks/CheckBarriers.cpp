@@ -10,6 +10,8 @@ namespace {
 
 class CheckBarriers
     : public ProgramPass<impl::CheckBarriersBase<CheckBarriers>, true> {
+  bool needsProvenance(ModuleOp) const override { return false; }
+
   LogicalResult runOn(FuncOp function) override {
     bool isSound = true;
     for (BarrierOp op : allOps<BarrierOp>(function, Composites::Enter))

@@ -29,6 +29,8 @@ namespace {
 
 class CheckBranches
     : public ProgramPass<impl::CheckBranchesBase<CheckBranches>, true> {
+  bool needsProvenance(ModuleOp) const override { return false; }
+
   LogicalResult runOn(FuncOp function) override {
     return success(
         llvm::count_if(allOps<SwitchOp>(function, Composites::Enter),

@@ -19,6 +19,8 @@ namespace {
 
 class CheckCarries
     : public ProgramPass<impl::CheckCarriesBase<CheckCarries>, true> {
+  bool needsProvenance(ModuleOp) const override { return false; }
+
   LogicalResult runOn(FuncOp function) override {
     bool isSound = true;
     for (ScanOp op : allOps<ScanOp>(function, Composites::Enter))

@@ -27,6 +27,8 @@ public:
   using ProgramPass::ProgramPass;
 
 private:
+  bool needsProvenance(ModuleOp) const override { return false; }
+
   LogicalResult runOn(FuncOp function) override;
 };
 

@@ -126,6 +126,10 @@ LogicalResult lift(Operation *op) {
 }
 
 class LiftTaps : public ProgramPass<impl::LiftTapsBase<LiftTaps>> {
+  bool needsProvenance(ModuleOp module) const override {
+    return holdsAny<TapOp>(module);
+  }
+
   LogicalResult runOn(FuncOp function) override {
     if (function
             .walk([](DataFlowOpInterface op) -> mlir::WalkResult {

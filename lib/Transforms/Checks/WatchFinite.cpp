@@ -137,6 +137,10 @@ private:
 };
 
 class WatchFinite : public ProgramPass<impl::WatchFiniteBase<WatchFinite>> {
+  bool needsProvenance(ModuleOp module) const override {
+    return module->hasAttr(attr::CheckFinite);
+  }
+
   LogicalResult runOn(FuncOp function) override {
     if (getOperation()->removeAttr(attr::CheckFinite)) {
       Watcher(function).run(function);

@@ -50,6 +50,8 @@ static void inferSplits(CompositeOp op) {
 namespace {
 
 class InferSplits : public ProgramPass<impl::InferSplitsBase<InferSplits>> {
+  bool needsProvenance(ModuleOp) const override { return false; }
+
   LogicalResult runOn(FuncOp function) override {
     // An inner composite comes first, since an outer one's proof uses its rule.
     for (CompositeOp op : allOps<CompositeOp>(function, Composites::Enter)) {

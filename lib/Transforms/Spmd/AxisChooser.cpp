@@ -45,6 +45,39 @@ ShardingStrategy AxisChooser::choose(Operation *op, ShardingOf shardingOf,
       }));
 }
 
+/// Spells out all that chooseFactorAxes reads.
+static std::vector<int64_t> keyOf(const FactorRule &rule,
+                                  ArrayRef<Preference> tensors, bool rescue) {
+  std::vector<int64_t> key;
+  key.reserve(128);
+  auto add = [&](auto... numbers) { (key.push_back(int64_t(numbers)), ...); };
+  add(rescue, rule.allowsPadding, rule.operands.size(), rule.factors.size());
+  for (auto [size, kind] : rule.factors)
+    add(size, kind);
+  for (auto [t, tensor] : llvm::enumerate(tensors)) {
+    const FactorRule::Dims &dims = t < rule.operands.size()
+                                       ? rule.operands[t]
+                                       : rule.results[t - rule.operands.size()];
+    add(tensor.bytes, tensor.batchDims, dims.size());
+    for (auto [dim, axes] : llvm::zip(dims, tensor.sharding.dims)) {
+      add(dim.size(), axes.size());
+      llvm::append_range(key, dim);
+      for (const Axis &axis : axes)
+        add(axis.meshAxis, axis.stride, axis.size);
+    }
+  }
+  return key;
+}
+
+const FactorAxes &AxisChooser::chooseAxes(const FactorRule &rule,
+                                          ArrayRef<Preference> tensors,
+                                          bool rescue) const {
+  auto [entry, isNew] = choices.try_emplace(keyOf(rule, tensors, rescue));
+  if (isNew)
+    entry->second = chooseFactorAxes(rule, tensors, rescue);
+  return entry->second;
+}
+
 SmallVector<ShardingStrategy, 2>
 AxisChooser::options(Operation *op, ShardingOf shardingOf, bool rescue) const {
   std::vector<Preference> tensors;
@@ -55,7 +88,7 @@ AxisChooser::options(Operation *op, ShardingOf shardingOf, bool rescue) const {
           {shardingOf(value), typeOf(value).bytes(), batch.of(value)});
   SmallVector<ShardingStrategy, 2> all;
   for (const FactorRule &rule : rules.find(op)->second)
-    all.push_back({&rule, chooseFactorAxes(rule, tensors, rescue)});
+    all.push_back({&rule, chooseAxes(rule, tensors, rescue)});
   return all;
 }
 

@@ -3,6 +3,7 @@
 #ifndef WEFT_TRANSFORMS_SPMD_AXISCHOOSER_H
 #define WEFT_TRANSFORMS_SPMD_AXISCHOOSER_H
 
+#include "absl/container/flat_hash_map.h"
 #include "weft/Analysis/BatchDims.h"
 
 namespace weft::ir {
@@ -43,7 +44,12 @@ public:
 private:
   explicit AxisChooser(FuncOp function) : batch(function) {}
 
+  const FactorAxes &chooseAxes(const FactorRule &rule,
+                               ArrayRef<Preference> tensors, bool rescue) const;
+
   DenseMap<Operation *, SmallVector<FactorRule, 1>> rules;
+  /// A model's layers ask the same questions again and again.
+  mutable absl::flat_hash_map<std::vector<int64_t>, FactorAxes> choices;
 };
 
 } // namespace weft::ir
