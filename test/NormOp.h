@@ -21,9 +21,11 @@ inline void normOnHost(HostCall &call) {
   std::ranges::fill(totals, 0);
   for (int64_t row = 0; row < call.size("b") * call.size("s"); ++row) {
     auto own = x.subspan(row * width, width);
-    float squares = std::inner_product(own.begin(), own.end(), own.begin(), 0.F);
+    float squares =
+        std::inner_product(own.begin(), own.end(), own.begin(), 0.F);
     for (int64_t i = 0; i < width; ++i) {
-      normed[row * width + i] = own[i] / std::sqrt(squares / float(width) + 1) * scale[i];
+      normed[row * width + i] =
+          own[i] / std::sqrt(squares / float(width) + 1) * scale[i];
       totals[i] += own[i] * own[i] + 1;
     }
   }

@@ -40,15 +40,16 @@ void onHost(HostCall &call) {
 }
 
 CustomOp defineSwiglu(const std::string &source) {
-  CustomOp gradient = defineOp(
-      {.name = "swiglu_grad",
-       .rule = "... d, ... d, ... d -> ... d, ... d",
-       .reference =
-           [](const Tensors &in) {
-             auto [out, pullback] = vjp(reference, Tensors{in[0], in[1]});
-             return pullback(Tensors{in[2]});
-           },
-       .cuda = {.source = BackwardSource, .blocks = "rows"}});
+  CustomOp gradient =
+      defineOp({.name = "swiglu_grad",
+                .rule = "... d, ... d, ... d -> ... d, ... d",
+                .reference =
+                    [](const Tensors &in) {
+                      auto [out, pullback] =
+                          vjp(reference, Tensors{in[0], in[1]});
+                      return pullback(Tensors{in[2]});
+                    },
+                .cuda = {.source = BackwardSource, .blocks = "rows"}});
   auto backward = [=](const Tensors &in, const Tensors &, const Tensors &d) {
     return gradient({in[0], in[1], d[0]});
   };
@@ -65,7 +66,8 @@ struct Mlp {
   WEFT_FIELDS(gate, up, down);
 };
 
-absl::Status train(const std::function<Tensors(const Tensors &)> &swiglu, const JitOptions &layout) {
+absl::Status train(const std::function<Tensors(const Tensors &)> &swiglu,
+                   const JitOptions &layout) {
   auto loss = [&](const Mlp &mlp, const Tensor &x) {
     Tensor hidden = swiglu({mlp.gate(x), mlp.up(x)})[0];
     return mean(square(mlp.down(hidden) - sin(x)));
@@ -108,7 +110,8 @@ int main(int argc, char **argv) {
       .shardings = {{"*.gate.weight", {none, "tensor"}},
                     {"*.up.weight", {none, "tensor"}}},
       .batch = {.arguments = {"x"}, .axes = {"data"}, .microbatches = 2},
-      .context = Context({.target = mode == "cuda" ? Target::Cuda : Target::Cpu}),
+      .context =
+          Context({.target = mode == "cuda" ? Target::Cuda : Target::Cpu}),
       .profile = true};
   absl::Status status = mode == "plain" ? train(reference, {})
                                         : train(defineSwiglu(source), layout);

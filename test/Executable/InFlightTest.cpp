@@ -7,7 +7,8 @@ namespace {
 TEST(InFlight, AStepWaitsForTheLastExchangeThatItConflictsWith) {
   InFlight<int> inFlight;
   for (uint64_t i : {0, 1, 2})
-    EXPECT_FALSE(inFlight.start({{{20 * i, 20 * i + 10}}, {{20 * i + 10, 20 * i + 20}}}, int(i)));
+    EXPECT_FALSE(inFlight.start(
+        {{{20 * i, 20 * i + 10}}, {{20 * i + 10, 20 * i + 20}}}, int(i)));
   EXPECT_FALSE(inFlight.endBefore({.read = {{0, 10}}, .written = {{60, 70}}}));
   EXPECT_EQ(inFlight.endBefore({.read = {{19, 31}}}), 1);
   EXPECT_FALSE(inFlight.endBefore({.written = {{0, 40}}}));

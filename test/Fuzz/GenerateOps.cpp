@@ -154,7 +154,7 @@ Tensor Generator::lookUpAlong(const Tensor &x, int64_t dim) {
   switch (below(5)) {
   case 0:
     return below(2) ? sort(x, dim, Order(below(2)))
- : topK(x, 1 + below(length), dim).first;
+                    : topK(x, 1 + below(length), dim).first;
   case 1:
     return take(x, indices({size()}, length), dim);
   case 2:

@@ -129,9 +129,10 @@ Tensor Generator::custom(const Tensor &x) {
   std::string own = guessNames(x.shape(), x.shape()), rule = own + ", " + own;
   const char *separator = "-> ";
   for (const Tensor &output : reference(inputs))
-    rule += std::exchange(separator, ", ") + guessNames(output.shape(), x.shape());
-  Tensors outputs =
-      defineOp({.name = "random", .rule = rule, .reference = reference})(inputs);
+    rule +=
+        std::exchange(separator, ", ") + guessNames(output.shape(), x.shape());
+  Tensors outputs = defineOp(
+      {.name = "random", .rule = rule, .reference = reference})(inputs);
   if (outputs.size() > 1)
     values.push_back(tame(outputs[1]).astype(dtype));
   return outputs.size() > 1 && below(2) ? values.back() : outputs[0];

@@ -133,9 +133,9 @@ TEST(RandomProgram, UsesEveryOp) {
     missing.insert(name.substr(name.find('.') + 1));
   // Passes make these out of the others; a tap only adds a result.
   for (const char *name :
-       {"attention_grad", "call", "copy", "fused_attention", "fusion", "fusion_group",
-        "matmul", "pin", "receive", "reorder", "reshard", "send", "stage_transfer",
-        "tap"})
+       {"attention_grad", "call", "copy", "fused_attention", "fusion",
+        "fusion_group", "matmul", "pin", "receive", "reorder", "reshard",
+        "send", "stage_transfer", "tap"})
     missing.erase(name);
   for (int seed = 0; seed < 400 && !missing.empty(); ++seed) {
     std::string text =

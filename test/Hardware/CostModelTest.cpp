@@ -5,9 +5,13 @@ namespace weft::test {
 namespace {
 
 TEST(CostModel, TheSlowerOfArithmeticAndMemoryDecides) {
-  Chip chip{.flops = 100, .f32Flops = 10, .memoryBandwidth = 4,
-            .matmulEfficiency = 0.5, .attentionEfficiency = 0.25,
-            .memoryEfficiency = 0.5, .kernelSeconds = 1};
+  Chip chip{.flops = 100,
+            .f32Flops = 10,
+            .memoryBandwidth = 4,
+            .matmulEfficiency = 0.5,
+            .attentionEfficiency = 0.25,
+            .memoryEfficiency = 0.5,
+            .kernelSeconds = 1};
   using enum Work::Kind;
   EXPECT_EQ(secondsOf(Work{Matmul, DType::BF16, false, 500, 2}, chip), 11);
   EXPECT_EQ(secondsOf(Work{Matmul, DType::BF16, false, 500, 40}, chip), 21);
