@@ -1,26 +1,12 @@
-# The one library that users link, and how it is installed.
+# How the library, its headers and the tools are installed.
 
 include(CMakePackageConfigHelpers)
-include(GNUInstallDirs)
 
-get_property(layers GLOBAL PROPERTY WEFT_LAYERS)
-list(TRANSFORM layers REPLACE "(.+)" "$<TARGET_OBJECTS:\\1>" OUTPUT_VARIABLE objects)
-add_library(weft SHARED ${objects})
-add_library(Weft::weft ALIAS weft)
-target_compile_features(weft PUBLIC cxx_std_20)
-target_include_directories(weft PUBLIC
-  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/compat>
-  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(weft PUBLIC ${WEFT_ABSL}
-                      PRIVATE WeftMLIR WeftMPI WeftOneDNN Threads::Threads ${CMAKE_DL_LIBS})
-set_target_properties(weft PROPERTIES LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION}
+set_target_properties(weft PROPERTIES VERSION ${PROJECT_VERSION}
                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-
-set(tools weft-compile weft-opt weft-run weft-train)
-set_target_properties(weft ${tools} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(weft ${WEFT_TOOLS} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS weft EXPORT WeftTargets)
-install(TARGETS ${tools})
+install(TARGETS ${WEFT_TOOLS})
 
 # These headers are the API. Once one is released, it stays on the list. One that moves
 # leaves a forwarding header in include/compat.

@@ -40,7 +40,8 @@ weft_add_unit_test(Trace AbsentAxesTest.cpp ChecksTest.cpp ControlFlowTest.cpp D
                    ErrorsTest.cpp GradTest.cpp JitTest.cpp MicrobatchTest.cpp OpsTest.cpp
                    PipelineTest.cpp WarningsTest.cpp)
 weft_add_unit_test(Search LayoutSearchTest.cpp)
-weft_add_unit_test(Import MutationTest.cpp RecordedTest.cpp ReductionsTest.cpp TestDataTest.cpp)
+weft_add_unit_test(Import ImportedTest.cpp MutationTest.cpp RecordedTest.cpp ReductionsTest.cpp
+                   TestDataTest.cpp)
 set(WEFT_STABLEHLO_TESTDATA ${PROJECT_SOURCE_DIR}/../shared/data/stablehlo CACHE PATH
     "Programs from stablehlo/testdata in openxla/stablehlo; without them, their test is skipped")
 target_compile_definitions(ImportTests PRIVATE STABLEHLO_TESTDATA="${WEFT_STABLEHLO_TESTDATA}")
@@ -61,17 +62,24 @@ set_tests_properties(Models PROPERTIES ENVIRONMENT GTEST_FILTER=-${real})
 weft_add_unit_test(Project ProjectTest.cpp)
 add_subdirectory(Fuzz)
 
-
 if(WEFT_HAS_CUDA)
   add_subdirectory(GpuSim)
   add_subdirectory(Gpu)
+endif()
+
+if(WEFT_PYTHON)
+  add_test(NAME Python COMMAND ${Python_EXECUTABLE} -B -m pytest --quiet -p no:cacheprovider
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_property(TEST Python PROPERTY ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python
+               WEFT_TEST_MPI=$<$<BOOL:${MPI_FOUND}>:1>
+               WEFT_TEST_SIMULATOR=$<$<BOOL:${WEFT_HAS_CUDA}>:${CMAKE_CURRENT_BINARY_DIR}/gpu-sim>)
 endif()
 
 weft_add_test_program(weft-compare weft-compare.cpp)
 weft_add_test_program(two-processes Processes/two-processes.cpp)
 if(MPI_FOUND)
   weft_add_test_program(own-mpi Processes/own-mpi.cpp)
-  target_link_libraries(own-mpi PRIVATE WeftMPI)
+  target_link_libraries(own-mpi PRIVATE MPI::MPI_CXX)
 endif()
 add_library(faulty-disk MODULE Tools/FaultyDisk.cpp)
 # It is loaded ahead of any sanitizer's runtime.

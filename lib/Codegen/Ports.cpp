@@ -22,6 +22,8 @@ static weft::Port toPort(Port port) {
                     port.get(attr::Parameter) ? Role::Parameter
                     : port.get(attr::Batch)   ? Role::Batch
                                               : Role::Other};
+  if (auto path = port.get<mlir::StringAttr>(attr::Path))
+    result.path = path.str();
   auto origins = port.get<mlir::ArrayAttr>(attr::Origin);
   if (origins)
     result.reasons = toReasons(origins.getAsRange<OriginAttr>());
@@ -92,6 +94,9 @@ LogicalResult describePorts(ArrayRef<FuncOp> functions,
   if (auto all = first->getAttrOfType<mlir::ArrayAttr>(attr::NamedValues))
     for (auto named : all.getAsRange<NamedValueAttr>())
       executable.namedValues.push_back(toPort(named, first));
+  if (auto all =
+          first->getParentOp()->getAttrOfType<mlir::ArrayAttr>(attr::Unfused))
+    executable.unfusedAttention = toReasons(all.getAsRange<OriginAttr>());
   return success();
 }
 

@@ -13,6 +13,7 @@
 #include "weft/Executable/Format.h"
 #include "weft/Reference/Interpreter.h"
 #include "weft/Support/File.h"
+#include "weft/Support/Interruption.h"
 #include "weft/Support/Status.h"
 #include "weft/Transforms/Passes.h"
 #include "llvm/Support/FileSystem.h"
@@ -61,6 +62,7 @@ std::string reportAsFault(ModuleOp module) {
 /// A failure that offers the user no way out is a fault in Weft.
 static absl::Status explain(std::vector<Diagnostic> diagnostics,
                             ModuleOp reproducer) {
+  WEFT_RETURN_IF_ERROR(Interruption::check());
   std::erase_if(diagnostics, [](const Diagnostic &d) {
     return d.severity != Diagnostic::Severity::Error;
   });
@@ -70,6 +72,12 @@ static absl::Status explain(std::vector<Diagnostic> diagnostics,
   return absl::InternalError(
       absl::StrCat(toStatus(diagnostics).message(),
                    "\n  help: ", reportAsFault(reproducer)));
+}
+
+/// Why passes failed.
+static absl::Status failureOf(const DiagnosticCollector &collector) {
+  WEFT_RETURN_IF_ERROR(Interruption::check());
+  return toStatus(collector.diagnostics);
 }
 
 static absl::Status deliver(std::vector<Diagnostic> warnings,
@@ -93,7 +101,7 @@ static absl::Status prepare(ModuleOp module, const CompileOptions &options) {
   mlir::PassManager passes(module.getContext());
   addPreparePhase(passes, options.uneven);
   if (failed(mlir::verify(module)) || !runAndVerify(passes, module, options))
-    return toStatus(collector.diagnostics);
+    return failureOf(collector);
   return deliver(collector.diagnostics, options);
 }
 
@@ -215,7 +223,7 @@ absl::Status reshardModule(ModuleOp module, const CompileOptions &options) {
   mlir::PassManager passes(module.getContext());
   addReshardPasses(passes);
   return succeeded(passes.run(module)) ? deliver(collector.diagnostics, options)
-                                       : toStatus(collector.diagnostics);
+                                       : failureOf(collector);
 }
 
 absl::StatusOr<Executable> compileResharded(ModuleOp module,
@@ -276,7 +284,7 @@ absl::Status prepareToInterpret(ModuleOp module,
   bool isReady =
       succeeded(mlir::verify(module)) && succeeded(passes.run(module));
   return isReady ? deliver(collector.diagnostics, options)
-                 : toStatus(collector.diagnostics);
+                 : failureOf(collector);
 }
 
 absl::StatusOr<std::vector<HostTensor>>

@@ -69,12 +69,12 @@ absl::StatusOr<std::string> checkedText(std::string_view bytes,
 
 absl::StatusOr<mlir::OwningOpRef<ModuleOp>>
 parseProgram(std::string_view bytes, const std::string &fileName,
-             MLIRContext *context) {
+             MLIRContext *context, const Mesh &mesh) {
   WEFT_ASSIGN_OR_RETURN(std::string text, checkedText(bytes, fileName));
   DiagnosticCollector collector(context);
   mlir::OwningOpRef<ModuleOp> module =
       isStableHlo(text)
-          ? importStableHlo(text, fileName, context)
+          ? importStableHlo(text, fileName, context, mesh)
           : mlir::parseSourceString<ModuleOp>(text, context, fileName);
   if (!module)
     return toStatus(collector.diagnostics);

@@ -141,8 +141,11 @@ LogicalResult WeftDialect::verifyOperationAttribute(Operation *op,
       (name == attr::Unreplicated && sumsInAnyOrder(op)) ||
       (name == attr::Prologue && isa<FusionOp>(op)) ||
       ((name == attr::CheckFinite || name == attr::RoundPartialSums ||
-        name == attr::RoundActivations || name == attr::AllowTf32) &&
+        name == attr::RoundActivations || name == attr::AllowTf32 ||
+        name == attr::RaiseAttention) &&
        isa<ModuleOp>(op)) ||
+      (name == attr::Unfused && isa<ModuleOp>(op) && list &&
+       llvm::all_of(list, llvm::IsaPred<OriginAttr>)) ||
       (name == attr::Partitioned && isa<FuncOp>(op)) ||
       ((name == attr::Microbatches || name == attr::ArenaBytes ||
         name == attr::ActivationBytes) &&
@@ -192,7 +195,8 @@ static LogicalResult verifyPort(Port port, NamedAttribute attribute) {
                             : name == attr::Part && numbers.size() == 3))
     return success();
   auto list = dyn_cast<mlir::ArrayAttr>(value);
-  if ((name == attr::Name && isa<mlir::StringAttr>(value)) ||
+  if (((name == attr::Name || name == attr::Path) &&
+       isa<mlir::StringAttr>(value)) ||
       (name == attr::Origin && list &&
        llvm::all_of(list, llvm::IsaPred<OriginAttr>)) ||
       ((name == attr::Batch || name == attr::Donated ||

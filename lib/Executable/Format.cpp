@@ -10,7 +10,7 @@ namespace weft {
 namespace {
 
 constexpr std::string_view Magic = "WEFTEXEC";
-constexpr uint64_t Version = 3;
+constexpr uint64_t Version = 4;
 
 /// Writes or reads values, so that each struct's layout is stated once.
 class Archive {
@@ -102,6 +102,7 @@ private:
   void visit(Port &x) {
     (*this)(x.name, x.type, x.sharding.dims, x.role, x.reasons, x.stages.axis,
             x.stages.parts);
+    since(4, x.path);
   }
   void visit(StageMap::Part &x) { (*this)(x.stage, x.begin, x.end); }
   void visit(ScheduleTask &x) {
@@ -200,6 +201,7 @@ private:
             x.constants, x.code, x.gpu, x.steps, x.hasCode, x.namedValues,
             x.temporaries, x.warnings);
     since(3, x.checks);
+    since(4, x.unfusedAttention);
   }
 };
 

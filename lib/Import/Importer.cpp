@@ -1,5 +1,6 @@
 #include "Importer.h"
 
+#include "Complex.h"
 #include "mlir/IR/Verifier.h"
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -23,17 +24,74 @@ mlir::LocationAttr pythonLineOf(Location location) {
   return found;
 }
 
-const Rule *ruleFor(Operation *op) {
+bool isInTransform(Location location, StringRef name) {
+  // The names come before the frames, as in "jit(f)/transpose(jvp(layer))/mul".
+  std::string opening = (name + "(").str();
+  for (auto named = dyn_cast<mlir::NameLoc>(location); named;
+       named = dyn_cast<mlir::NameLoc>(named.getChildLoc())) {
+    StringRef text = named.getName();
+    for (size_t at = text.find(opening); at != StringRef::npos;
+         at = text.find(opening, at + 1))
+      if (at == 0 || text[at - 1] == '/' || text[at - 1] == '(')
+        return true;
+  }
+  return false;
+}
+
+const Rule *ruleFor(StringRef kind) {
   static const Rules All = [] {
     Rules rules;
-    for (auto add : {addAnnotationRules, addElementwiseRules, addFunctionRules,
-                     addLayoutRules, addLookupRules, addLoopRules,
-                     addPerDeviceRules, addReductionRules, addSortingRules})
+    for (auto add : {addAnnotationRules, addCollectiveRules, addCustomCallRules,
+                     addElementwiseRules, addFunctionRules, addLayoutRules,
+                     addLookupRules, addLoopRules, addPerDeviceRules,
+                     addRandomRules, addReductionRules, addSortingRules})
       add(rules);
     return rules;
   }();
-  auto found = All.find(kindOf(op));
-  return found == All.end() || op->isRegistered() ? nullptr : &found->second;
+  auto found = All.find(kind);
+  return found == All.end() ? nullptr : &found->second;
+}
+
+const Rule *ruleFor(Operation *op) {
+  return op->isRegistered()            ? nullptr
+         : kindOf(op) == "custom_call" ? ruleFor(("@" + targetOf(op)).str())
+                                       : ruleFor(kindOf(op));
+}
+
+const Rule *Importer::choose(Operation *op) const {
+  auto isComplex = [&](Value value) { return complex.contains(value); };
+  return llvm::any_of(op->getOperands(), isComplex) ||
+                 llvm::any_of(op->getResults(), isComplex)
+             ? complexRuleFor(op)
+             : ruleFor(op);
+}
+
+void Importer::retype() {
+  auto visit = [&](Value value) {
+    auto tensor = dyn_cast<mlir::RankedTensorType>(value.getType());
+    auto pair =
+        tensor ? dyn_cast<mlir::ComplexType>(tensor.getElementType()) : nullptr;
+    if (pair && isa<mlir::FloatType>(pair.getElementType())) {
+      Dims sizes(tensor.getShape());
+      sizes.push_back(2);
+      value.setType(tensor.clone(sizes, pair.getElementType()));
+      complex.insert(value);
+    } else if (auto opaque = dyn_cast<mlir::OpaqueType>(value.getType());
+               opaque && opaque.getTypeData() == "token") {
+      value.setType(b.typeFor(DType::Bool, {}));
+      tokens.insert(value);
+    }
+  };
+  source.walk([&](Operation *op) {
+    llvm::for_each(op->getResults(), visit);
+    for (mlir::Region &region : op->getRegions())
+      llvm::for_each(region.getArguments(), visit);
+    if (auto function = dyn_cast<FuncOp>(op);
+        function && !function.empty() && !function.front().empty())
+      function.setType(
+          b.getFunctionType(function.front().getArgumentTypes(),
+                            function.front().back().getOperandTypes()));
+  });
 }
 
 mlir::InFlightDiagnostic Importer::fail(Operation *op) {
@@ -115,6 +173,54 @@ FuncOp Importer::calleeOf(Operation *op) const {
   return name ? symbols.lookup<FuncOp>(name.getAttr()) : nullptr;
 }
 
+Values Importer::build(Operation *op, ValueRange operands) {
+  if (FuncOp callee = calleeOf(op))
+    return run(callee.front(), operands);
+  TensorType type =
+      op->getNumResults() > 0 ? typeOf(op->getResult(0)) : TensorType();
+  if (lanes && !operands.empty())
+    type.shape = *lanes;
+  SourceOp source(*this, op, operands, type);
+  const Rule &rule = *choose(op);
+  auto has = [](int wanted, unsigned found) {
+    return wanted == Rule::Any || wanted == int(found);
+  };
+  if (!source.expect(has(rule.operands, op->getNumOperands()) &&
+                         has(rule.results, op->getNumResults()) &&
+                         has(rule.regions, op->getNumRegions()),
+                     "other numbers of operands, results or regions"))
+    return {};
+  if (lanes && rule.kind == Rule::Moves)
+    return operands;
+  if (lanes && rule.kind != Rule::Elementwise)
+    return source.refuse("a region of scalars that holds a " + kindOf(op));
+
+  mlir::Block *block = b.getInsertionBlock();
+  Operation *before = block->empty() ? nullptr : &block->back();
+  bool isPlace = kindOf(op) == "while" || kindOf(op) == "custom_call";
+  if (isPlace)
+    place.push_back(count);
+  Values results = rule.build(source);
+  place.pop_back_n(isPlace);
+  finish({before ? std::next(before->getIterator()) : block->begin(),
+          block->end()});
+  return results;
+}
+
+/// What follows may then trust every op's types. Those in regions have had
+/// their turn, and those that name axes must wait until their block is in the
+/// module.
+void Importer::finish(llvm::iterator_range<mlir::Block::iterator> made) {
+  for (Operation &op : made) {
+    if (!hasFailed && op.getNumRegions() == 0 && !op.hasAttr("axes") &&
+        !isa<ConstraintOp>(op))
+      hasFailed = failed(op.getName().verifyInvariants(&op));
+    // A constant may come to serve both passes.
+    if (isBackward && !isa<ConstantOp>(op))
+      op.setAttr(attr::Phase, b.getStringAttr(BackwardPhase));
+  }
+}
+
 void Importer::import(Operation *op) {
   Location outer = b.getLoc();
   if (mlir::LocationAttr line = pythonLineOf(op->getLoc()))
@@ -124,46 +230,16 @@ void Importer::import(Operation *op) {
              << MaxOps << " ops";
     return;
   }
-  Values operands = operandsOf(op, op->getOperands()), results;
-  TensorType type =
-      op->getNumResults() > 0 ? typeOf(op->getResult(0)) : TensorType();
-  if (lanes && !operands.empty())
-    type.shape = *lanes;
-  SourceOp source(*this, op, operands, type);
-  const Rule *rule = ruleFor(op);
-  auto has = [](int wanted, unsigned found) {
-    return wanted == Rule::Any || wanted == int(found);
-  };
-  mlir::Block *block = b.getInsertionBlock();
-  Operation *before = block->empty() ? nullptr : &block->back();
-
-  if (hasFailed)
-    return;
-  if (!rule)
-    results = run(calleeOf(op).front(), operands);
-  else if (!source.expect(has(rule->operands, op->getNumOperands()) &&
-                              has(rule->results, op->getNumResults()) &&
-                              has(rule->regions, op->getNumRegions()),
-                          "other numbers of operands, results or regions"))
-    return;
-  else if (lanes && rule->kind == Rule::Moves)
-    results = operands;
-  else if (lanes && rule->kind != Rule::Elementwise)
-    source.refuse("a region of scalars that holds a " + kindOf(op));
-  else
-    results = rule->build(source);
-
-  // What follows may then trust every op's types. Those in regions have had
-  // their turn, and those that name axes must wait until their block is in the
-  // module.
-  for (Operation &made : llvm::make_range(
-           before ? std::next(before->getIterator()) : block->begin(),
-           block->end()))
-    if (rule && !hasFailed && made.getNumRegions() == 0 &&
-        !made.hasAttr("axes") && !isa<ConstraintOp>(made))
-      hasFailed = failed(made.getName().verifyInvariants(&made));
+  llvm::SaveAndRestore restore(
+      isBackward, isBackward || isInTransform(op->getLoc(), "transpose"));
+  Values operands = operandsOf(op, op->getOperands());
+  if (isInTransform(op->getLoc(), "jvp"))
+    differentiated.insert_range(
+        llvm::make_filter_range(operands, llvm::IsaPred<mlir::BlockArgument>));
+  Values results = hasFailed ? Values() : build(op, operands);
   if (!hasFailed &&
-      source.expect(haveTypes(results, op->getResults()), "other result types"))
+      SourceOp(*this, op, {}, {})
+          .expect(haveTypes(results, op->getResults()), "other result types"))
     for (auto [original, value] : llvm::zip(op->getResults(), results))
       values[original] = value;
   b.setLoc(outer);

@@ -135,18 +135,24 @@ static Values sort(SourceOp &op) {
   });
 }
 
+Values takeLargest(SourceOp &op, Expr key, int64_t count, ArrayRef<Expr> from) {
+  absl::StatusOr<Expr> indices = buildLibraryOp(
+      op.b, "weft.top_k", isFloat(key.dtype()) ? totalOrderOf(op.b, key) : key,
+      {{"count", count}});
+  if (!indices.ok())
+    return op.refuse("a top_k of 2^31 elements or more");
+  return llvm::map_to_vector(from, [&](Expr x) -> Value {
+    return x ? takeAlong(op.b, x, *indices) : *indices;
+  });
+}
+
 static Values topK(SourceOp &op) {
   Expr x = op.x[0];
   int64_t last = x.shape().rank() - 1, count = op.number(op.get("k"));
   if (!op.expect(last >= 0 && count >= 0 && count <= x.shape()[last],
                  "a k within the last dimension"))
     return {};
-  absl::StatusOr<Expr> indices = buildLibraryOp(
-      op.b, "weft.top_k", isFloat(x.dtype()) ? totalOrderOf(op.b, x) : x,
-      {{"count", count}});
-  if (!indices.ok())
-    return op.refuse("a top_k of 2^31 elements or more");
-  return {takeAlong(op.b, x, *indices), *indices};
+  return takeLargest(op, x, count, {x, Expr()});
 }
 
 void addSortingRules(Rules &rules) {

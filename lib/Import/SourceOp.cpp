@@ -34,6 +34,14 @@ Attribute attributeOf(Operation *op, ArrayRef<StringRef> names) {
   return {};
 }
 
+StringRef targetOf(Operation *op) {
+  if (kindOf(op) != "custom_call")
+    return "";
+  ArrayRef<Attribute> unnamed = entriesOf(op->getDiscardableAttr(Unnamed));
+  return wordOf(unnamed.empty() ? attributeOf(op, {"call_target_name"})
+                                : unnamed[0]);
+}
+
 std::pair<StringRef, StringRef> comparisonOf(Operation *compare) {
   SmallVector<Attribute> words(entriesOf(compare->getDiscardableAttr(Unnamed)));
   words.append({attributeOf(compare, {"comparison_direction"}),

@@ -22,6 +22,8 @@ Attribute attributeOf(Operation *op, ArrayRef<StringRef> names);
 inline StringRef kindOf(Operation *op) {
   return op ? op->getName().stripDialect() : "";
 }
+/// Empty unless it is a custom call.
+StringRef targetOf(Operation *op);
 /// "GT", and "TOTALORDER" or the like if it says so.
 std::pair<StringRef, StringRef> comparisonOf(Operation *compare);
 
@@ -95,16 +97,19 @@ struct Rule {
   int results = 1, regions = 0;
 };
 
-/// By the op's name without its dialect.
+/// By the op's name without its dialect, or by "@" and a custom call's target.
 using Rules = llvm::StringMap<Rule>;
 
 void addAnnotationRules(Rules &rules);
+void addCollectiveRules(Rules &rules);
+void addCustomCallRules(Rules &rules);
 void addElementwiseRules(Rules &rules);
 void addFunctionRules(Rules &rules);
 void addLayoutRules(Rules &rules);
 void addLookupRules(Rules &rules);
 void addLoopRules(Rules &rules);
 void addPerDeviceRules(Rules &rules);
+void addRandomRules(Rules &rules);
 void addReductionRules(Rules &rules);
 void addSortingRules(Rules &rules);
 
@@ -114,6 +119,9 @@ Expr bitsOf(Builder &b, Expr x, bool isSigned = false);
 Expr fromBits(Builder &b, Expr bits, DType dtype);
 /// Integers in the order of IEEE's totalOrder, for floats.
 Expr totalOrderOf(Builder &b, Expr x);
+/// The elements of each of `from` at the `count` largest keys along the last
+/// dimension. A null one stands for their positions.
+Values takeLargest(SourceOp &op, Expr key, int64_t count, ArrayRef<Expr> from);
 /// An i32 from 0 to `limit`, or an i64 if that needs one.
 Expr clampIndex(Expr index, int64_t limit);
 

@@ -1,11 +1,11 @@
 #include "weft/Import/StableHlo.h"
 
-#include "Annotations.h"
-#include "Importer.h"
+#include "Meshes.h"
+#include "Ports.h"
+#include "Survey.h"
 #include "Syntax.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
-#include "llvm/ADT/MapVector.h"
 
 namespace weft::ir {
 
@@ -64,103 +64,10 @@ static std::string packBools(StringRef text) {
   return packed + text.str();
 }
 
-namespace {
-
-/// Finds all that the functions in use hold and Weft lacks.
-class Survey {
-public:
-  explicit Survey(Importer &importer) : importer(importer) {}
-
-  LogicalResult run(FuncOp main) {
-    functions.try_emplace(main, main.getLoc());
-    for (size_t i = 0; i < functions.size(); ++i) {
-      auto [function, call] = functions.getArrayRef()[i];
-      if (failed(visitRegions(function, call)))
-        return failure();
-    }
-    if (lacking.empty())
-      return success();
-    constexpr size_t MaxNotes = 12;
-    mlir::InFlightDiagnostic error = mlir::emitError(lacking.front().second);
-    error << "Weft cannot run "
-          << llvm::join(llvm::make_first_range(lacking), ", ");
-    for (const auto &[what, line] : lacking.getArrayRef().take_front(MaxNotes))
-      error.attachNote(line) << "the first use of " << what;
-    error.attachNote() << "help: leave these out of the function that is "
-                          "lowered, or write them with other ops";
-    return failure();
-  }
-
-private:
-  /// The ops in JAX's own helpers have no line but their call's.
-  static Location lineOf(Operation *op, Location call) {
-    mlir::LocationAttr own = pythonLineOf(op->getLoc());
-    return own ? Location(own) : call;
-  }
-
-  void noteTypes(mlir::TypeRange types, Location line) {
-    for (Type type : types) {
-      auto tensor = dyn_cast<mlir::RankedTensorType>(type);
-      Type element = tensor ? tensor.getElementType() : type;
-      std::string text;
-      llvm::raw_string_ostream stream(text);
-      if (fromMLIR(type))
-        continue;
-      if (isa<mlir::ComplexType>(element))
-        stream << "complex numbers";
-      else if (tensor && !tensor.hasStaticShape())
-        stream << "dynamic shapes";
-      else if (!tensor || tensor.getEncoding())
-        stream << "the type " << type;
-      else if (!fromMLIR(tensor.clone(ArrayRef<int64_t>())))
-        stream << "the type " << element;
-      else
-        stream << "the type " << type << " (the limits are " << Shape::MaxRank
-               << " dimensions and 2^48 elements)";
-      lacking.try_emplace(text, line);
-    }
-  }
-
-  LogicalResult visitRegions(Operation *owner, Location call) {
-    for (mlir::Region &region : owner->getRegions()) {
-      if (!region.hasOneBlock() || region.front().empty() ||
-          kindOf(&region.front().back()) != "return")
-        return importer.fail(owner)
-               << "expected a region of one block that ends in a return";
-      noteTypes(region.getArgumentTypes(), lineOf(owner, call));
-      for (Operation &op : llvm::drop_end(region.front())) {
-        Location line = lineOf(&op, call);
-        if (FuncOp callee = importer.calleeOf(&op))
-          functions.try_emplace(callee, line);
-        else if (kindOf(&op) == "custom_call")
-          lacking.try_emplace("the custom call " + targetOf(&op).str(), line);
-        else if (!ruleFor(&op))
-          lacking.try_emplace(op.getName().getStringRef().str(), line);
-        noteTypes(op.getResultTypes(), line);
-        if (failed(visitRegions(&op, line)))
-          return failure();
-      }
-    }
-    return success();
-  }
-
-  static StringRef targetOf(Operation *call) {
-    ArrayRef<Attribute> unnamed = entriesOf(call->getDiscardableAttr(Unnamed));
-    return wordOf(unnamed.empty() ? attributeOf(call, {"call_target_name"})
-                                  : unnamed[0]);
-  }
-
-  Importer &importer;
-  /// Both with the line of their first use.
-  llvm::MapVector<FuncOp, Location> functions;
-  llvm::MapVector<std::string, Location, llvm::StringMap<unsigned>> lacking;
-};
-
-} // namespace
-
 mlir::OwningOpRef<ModuleOp> importStableHlo(const std::string &text,
                                             const std::string &fileName,
-                                            MLIRContext *context) {
+                                            MLIRContext *context,
+                                            const Mesh &mesh) {
   loadDialects(context);
   auto source =
       mlir::parseSourceString<ModuleOp>(packBools(text), context, fileName);
@@ -172,7 +79,10 @@ mlir::OwningOpRef<ModuleOp> importStableHlo(const std::string &text,
     mlir::emitError(source->getLoc(), "expected a function called main");
     return {};
   }
-  if (failed(Survey(importer).run(main)) || failed(readMesh(importer)))
+  importer.retype();
+  importer.manualMesh = largestMesh(importer);
+  importer.mesh = mesh.axes().empty() ? importer.manualMesh : mesh;
+  if (importer.hasFailed || failed(survey(importer, main)))
     return {};
 
   Builder &b = importer.b;
@@ -181,11 +91,21 @@ mlir::OwningOpRef<ModuleOp> importStableHlo(const std::string &text,
                 : mlir::FileLineColLoc::get(context, fileName, 1, 1));
   mlir::OwningOpRef<ModuleOp> module = ModuleOp::create(b.getLoc());
   (*module)->setAttr(attr::Mesh, MeshAttr::get(context, importer.mesh));
+  (*module)->setAttr(attr::RaiseAttention, b.getUnitAttr());
   b.setInsertionPointToEnd(module->getBody());
-  auto function = FuncOp::create(b, "main", main.getFunctionType());
+  unsigned tokens = countTokens(main);
+  auto function = FuncOp::create(
+      b, "main",
+      b.getFunctionType(main.getArgumentTypes().drop_front(tokens),
+                        main.getResultTypes().drop_front(tokens)));
   b.setInsertionPointToEnd(function.addEntryBlock());
+  Values arguments;
+  while (arguments.size() < tokens)
+    arguments.push_back(b.constant({DType::Bool}, 0));
+  llvm::append_range(arguments, function.getArguments());
+  Values results = importer.run(main.front(), arguments);
   mlir::func::ReturnOp::create(
-      b, importer.run(main.front(), function.getArguments()));
+      b, ValueRange(results).drop_front(importer.hasFailed ? 0 : tokens));
   if (!importer.hasFailed)
     annotatePorts(importer, main, function);
   if (importer.hasFailed || failed(mlir::verify(*module)))

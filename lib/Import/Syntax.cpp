@@ -264,8 +264,8 @@ public:
     if (p.parseKeyword(&kind))
       return {};
     return llvm::is_contained({"comparison_direction", "comparison_type", "dot",
-                               "gather", "manual_axes", "mesh", "scatter",
-                               "sharding", "sharding_per_value"},
+                               "gather", "manual_axes", "mesh", "rng_algorithm",
+                               "scatter", "sharding", "sharding_per_value"},
                               kind)
                ? parseAtom(p)
                : p.getBuilder().getUnitAttr();

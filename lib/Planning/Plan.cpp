@@ -132,9 +132,9 @@ Plan Plan::of(const std::shared_ptr<const Executable> &executable,
 const Port *Plan::find(const std::string &name) const {
   for (const auto *ports :
        {&executable->inputs, &executable->outputs, &executable->namedValues})
-    if (auto found = std::ranges::find(*ports, name, &Port::name);
-        found != ports->end())
-      return &*found;
+    for (const Port &port : *ports)
+      if (port.name == name || port.label() == name)
+        return &port;
   return nullptr;
 }
 

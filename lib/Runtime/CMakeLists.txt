@@ -47,6 +47,9 @@ weft_add_layer(CudaRuntime SOURCES CUDA/Options.cpp ${sources} DEPENDS Runtime
 
 set(sources MPI/Absent.cpp)
 if(MPI_FOUND)
-  set(sources MPI/Join.cpp)
+  set(sources MPI/Join.cpp MPI/Loader.cpp)
+  set_source_files_properties(MPI/Loader.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+    COMPILE_DEFINITIONS "WEFT_MPI_LIBRARY=\"${WEFT_MPI_SONAME}\";WEFT_MPI_FOLDER=\"${WEFT_MPI_FOLDER}\"")
 endif()
-weft_add_layer(MpiRuntime SOURCES MPI/Launcher.cpp ${sources} DEPENDS Runtime LINK WeftMPI)
+weft_add_layer(MpiRuntime SOURCES MPI/Launcher.cpp ${sources} DEPENDS Runtime
+               LINK WeftMPIHeaders ${CMAKE_DL_LIBS})

@@ -19,6 +19,7 @@ public:
   std::shared_ptr<Backend> backend;
   DeviceRange local;
   std::unique_ptr<Program> program;
+  std::vector<Alias> wholeAliases;
 };
 
 struct Runtime::State {
@@ -173,8 +174,7 @@ absl::StatusOr<DeviceTensor> Runtime::place(const DeviceTensor &tensor,
                                             const Mesh &mesh,
                                             const Sharding &sharding,
                                             const StageMap &stages) {
-  if (tensor.mesh == mesh && tensor.sharding == sharding &&
-      tensor.stages == stages && state->owns(tensor))
+  if (isPlaced(tensor, mesh, sharding, stages))
     return tensor;
   WEFT_ASSIGN_OR_RETURN(DeviceRange local,
                         processes().shareOf(mesh.deviceCount()));
@@ -200,6 +200,26 @@ absl::StatusOr<DeviceTensor> Runtime::place(const DeviceTensor &tensor,
         return std::move(parts[std::ranges::find(own, box) - own.begin()]);
       },
       mesh, sharding, stages);
+}
+
+bool Runtime::isPlaced(const DeviceTensor &tensor, const Mesh &mesh,
+                       const Sharding &sharding, const StageMap &stages) const {
+  return tensor.mesh == mesh && tensor.sharding == sharding &&
+         tensor.stages == stages && state->owns(tensor);
+}
+
+/// The aliases whose output lies on the devices just as its input does.
+static std::vector<Alias> wholeAliasesOf(const Executable &executable) {
+  // In a pipeline, aliases number shards, not tensors.
+  if (executable.stages.size() > 1)
+    return {};
+  std::vector<Alias> whole = executable.stages[0].aliases;
+  std::erase_if(whole, [&](Alias alias) {
+    const Port &from = executable.inputs[alias.input],
+               &to = executable.outputs[alias.output];
+    return from.type != to.type || from.sharding != to.sharding;
+  });
+  return whole;
 }
 
 static absl::Status compareFingerprints(Processes &processes,
@@ -245,8 +265,10 @@ Runtime::load(std::shared_ptr<const Executable> executable) {
   WEFT_RETURN_IF_ERROR(state->allocator.checkRoom(
       "running " + executable->name, std::vector<int64_t>(local.count)));
   WEFT_ASSIGN_OR_RETURN(auto program, state->backend->load(*executable, local));
-  return std::make_shared<const LoadedExecutable>(LoadedExecutable{
-      std::move(executable), state->backend, local, std::move(program)});
+  std::vector whole = wholeAliasesOf(*executable);
+  return std::make_shared<const LoadedExecutable>(
+      LoadedExecutable{std::move(executable), state->backend, local,
+                       std::move(program), std::move(whole)});
 }
 
 static absl::Status
@@ -280,12 +302,27 @@ checkInputs(const Executable &executable,
 
 /// For each device of this process, its shards of all the tensors.
 static std::vector<std::vector<DeviceShard *>>
-shardsByDevice(std::vector<DeviceTensor> &tensors, DeviceRange local) {
+shardsByDevice(const std::vector<DeviceTensor *> &tensors, DeviceRange local) {
   std::vector<std::vector<DeviceShard *>> all(local.count);
-  for (DeviceTensor &tensor : tensors)
-    for (DeviceShard &shard : tensor.shards)
+  for (std::vector<DeviceShard *> &own : all)
+    own.reserve(tensors.size());
+  for (DeviceTensor *tensor : tensors)
+    for (DeviceShard &shard : tensor->shards)
       all[shard.device - local.first].push_back(&shard);
   return all;
+}
+
+static std::vector<DeviceTensor *> pointersTo(std::vector<DeviceTensor> &all) {
+  std::vector<DeviceTensor *> pointers(all.size());
+  std::ranges::transform(all, pointers.begin(),
+                         [](DeviceTensor &tensor) { return &tensor; });
+  return pointers;
+}
+
+static bool holdsItsBuffersAlone(const DeviceTensor &tensor) {
+  return std::ranges::all_of(tensor.shards, [](const DeviceShard &shard) {
+    return shard.buffer.use_count() == 1;
+  });
 }
 
 absl::StatusOr<std::vector<DeviceTensor>>
@@ -304,12 +341,18 @@ Runtime::run(const LoadedExecutable &loaded, std::vector<DeviceTensor> &inputs,
         absl::StrCat(status.message(), "\n  the largest temporaries take\n  ",
                      absl::StrJoin(largestTemporaries(executable), "\n  ")));
 
-  std::vector<DeviceTensor> outputs;
-  outputs.reserve(executable.outputs.size());
-  for (const Port &port : executable.outputs)
-    outputs.push_back(state->outline(port, executable.mesh, local));
-  std::vector given = shardsByDevice(inputs, local),
-              made = shardsByDevice(outputs, local);
+  // State that is overwritten becomes its result, which saves describing that.
+  std::vector<DeviceTensor> outputs(executable.outputs.size());
+  std::vector sources = pointersTo(outputs);
+  for (auto [input, output] : loaded.wholeAliases)
+    if (holdsItsBuffersAlone(inputs[input]))
+      sources[output] = &inputs[input];
+  for (size_t i = 0; i < outputs.size(); ++i)
+    if (sources[i] == &outputs[i])
+      outputs[i] =
+          state->outline(executable.outputs[i], executable.mesh, local);
+  std::vector given = shardsByDevice(pointersTo(inputs), local),
+              made = shardsByDevice(sources, local);
   auto aliasesOn = [&](int64_t device) -> const std::vector<Alias> & {
     return executable.stages[executable.stageOf(local.first + device)].aliases;
   };
@@ -337,6 +380,9 @@ Runtime::run(const LoadedExecutable &loaded, std::vector<DeviceTensor> &inputs,
     }
   }
   WEFT_RETURN_IF_ERROR(loaded.program->run(frames, times));
+  for (size_t i = 0; i < outputs.size(); ++i)
+    if (sources[i] != &outputs[i])
+      outputs[i] = std::move(*sources[i]);
   inputs.clear();
   return outputs;
 }

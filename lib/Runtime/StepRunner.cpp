@@ -1,6 +1,7 @@
 #include "StepRunner.h"
 
 #include "weft/Executable/Summary.h"
+#include "weft/Support/Interruption.h"
 #include "weft/Support/Status.h"
 
 #include <chrono>
@@ -61,6 +62,7 @@ absl::Status StepRunner::runSteps(absl::Span<const Frame> allFrames,
 /// Runs at most so many more steps of the stage's task.
 absl::Status StepRunner::advance(int stage, int64_t steps) {
   auto read = [&](const BufferRef &buffer, void *to) {
+    WEFT_RETURN_IF_ERROR(Interruption::check());
     return readControl(stage, buffer, to);
   };
   for (; steps > 0; --steps) {

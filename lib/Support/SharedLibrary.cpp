@@ -4,12 +4,21 @@
 #include <climits>
 #include <cstdlib>
 #include <dlfcn.h>
+#include <filesystem>
 
 namespace weft {
 
 std::string cudaToolkit() {
-  const char *home = std::getenv("CUDA_HOME");
-  return home ? home : WEFT_CUDA_TOOLKIT;
+  if (const char *home = std::getenv("CUDA_HOME"))
+    return home;
+  // In a wheel, this code lies two folders below the one that NVIDIA's are in.
+  Dl_info own{};
+  dladdr(reinterpret_cast<void *>(&cudaToolkit), &own);
+  std::filesystem::path wheels =
+      std::filesystem::path(own.dli_fname).parent_path() / "../../nvidia/cu13";
+  std::error_code absent;
+  return std::filesystem::exists(wheels / "nvvm", absent) ? wheels.string()
+                                                          : WEFT_CUDA_TOOLKIT;
 }
 
 SharedLibrary::SharedLibrary(const std::string &name)
@@ -17,8 +26,9 @@ SharedLibrary::SharedLibrary(const std::string &name)
   if (handle)
     return;
   std::string reason = dlerror();
-  // NVIDIA's installer has the first, and conda and pip the second.
-  for (const char *folder : {"/lib64/", "/lib/"})
+  // NVIDIA's installer has the first, conda the second, and pip the last three.
+  for (const char *folder :
+       {"/lib64/", "/lib/", "/../nccl/lib/", "/../cudnn/lib/"})
     if (!handle)
       handle = dlopen((cudaToolkit() + folder + name).c_str(), RTLD_NOW);
   if (!handle)

@@ -28,6 +28,24 @@ struct detail::Specialization {
   size_t timelineSteps = 0;
   /// Set by the first call.
   std::optional<Context> context;
+  /// What the donated arguments of a call at `donatedAt` become.
+  SourceLocation donatedAt;
+  std::vector<Tensor> spent;
+
+  void markDonated(const Call &call) {
+    if (SourceLocation line = call.site.resolve();
+        spent.empty() || line != donatedAt) {
+      donatedAt = line;
+      spent.clear();
+      for (const Leaf &leaf : call.arguments.leaves)
+        spent.push_back(TensorState{leaf.tensor->type(),
+                                    TensorState::Donated{leaf.path, line}}
+                            .wrap());
+    }
+    for (auto [i, leaf] : llvm::enumerate(call.arguments.leaves))
+      if (call.donated[i])
+        *leaf.tensor = spent[i];
+  }
 
   void record(std::vector<StepTime> times) {
     constexpr size_t MaxSteps = 100'000;
@@ -126,11 +144,12 @@ static absl::Status checkArguments(const Call &call,
 /// Everything but shardings that a compiled program depends on.
 static std::string keyOf(const Call &call, const Mesh &mesh) {
   std::string key = absl::StrCat(toString(mesh), ";", call.arguments.structure);
+  // An imported function takes only its own types.
   for (auto [i, leaf] : llvm::enumerate(call.arguments.leaves)) {
-    absl::StrAppend(&key, call.donated[i] ? "!" : ";",
-                    int(leaf.tensor->dtype()));
-    for (int64_t size : leaf.tensor->shape())
-      absl::StrAppend(&key, "x", size);
+    key += call.donated[i] ? '!' : ';';
+    if (!call.imported)
+      absl::StrAppend(&key, int(leaf.tensor->dtype()), "x",
+                      absl::StrJoin(leaf.tensor->shape(), "x"));
     for (const std::string &name : leaf.tensor->logicalAxes())
       absl::StrAppend(&key, ":", name.size(), name);
   }
@@ -170,15 +189,6 @@ static std::vector<std::string> describeArguments(const Call &call,
                      leaf.tensor->logicalAxes().empty() ? "" : " named ",
                      absl::StrJoin(leaf.tensor->logicalAxes(), ", ")));
   return lines;
-}
-
-static void markDonated(const Call &call) {
-  for (auto [i, leaf] : llvm::enumerate(call.arguments.leaves))
-    if (call.donated[i])
-      *leaf.tensor =
-          TensorState{leaf.tensor->type(),
-                      TensorState::Donated{leaf.path, call.site.resolve()}}
-              .wrap();
 }
 
 static std::vector<Tensor> inputsOf(const Specialization &known,
@@ -290,7 +300,7 @@ struct JitCache::State {
     WEFT_ASSIGN_OR_RETURN(
         auto outputs,
         ir::interpretModule(*target.program.owned.module, inputs));
-    markDonated(call);
+    target.markDonated(call);
     Contents contents;
     for (HostTensor &output : outputs)
       contents.emplace_back(
@@ -298,37 +308,58 @@ struct JitCache::State {
     return contents;
   }
 
-  absl::StatusOr<Contents> execute(Specialization &target,
-                                   const Call &call) const {
+  /// Takes the devices' tensors out of donated arguments that nothing shares,
+  /// once nothing can fail.
+  absl::StatusOr<std::vector<DeviceTensor>>
+  placeInputs(const Specialization &target, const Call &call) const {
     Runtime &runtime = options.context.runtime();
     const Executable &executable = *target.executable;
-    if (!target.loaded) {
-      WEFT_ASSIGN_OR_RETURN(target.loaded, runtime.load(target.executable));
-      target.context = options.context;
-      target.stepTotals.resize(options.profile ? executable.steps.size() : 0);
-    }
-    std::vector<DeviceTensor> inputs;
-    for (Tensor &input : inputsOf(target, call)) {
-      size_t i = inputs.size();
-      const Port &port = executable.inputs[i];
-      WEFT_ASSIGN_OR_RETURN(
-          inputs.emplace_back(),
-          placeOn(runtime, input, executable.mesh, port.sharding, port.stages));
+    std::vector<Tensor> given = inputsOf(target, call);
+    std::vector<DeviceTensor> inputs(given.size());
+    std::vector<std::pair<size_t, const DeviceTensor *>> unshared;
+    for (auto [i, input, port] : llvm::enumerate(given, executable.inputs)) {
+      bool isDonated = i < call.donated.size() && call.donated[i];
+      const auto *placed = contentOf<DeviceTensor>(input);
+      if (isDonated && placed && !target.verifier &&
+          TensorState::useCount(input) == 2 &&
+          runtime.isPlaced(*placed, executable.mesh, port.sharding,
+                           port.stages)) {
+        unshared.emplace_back(i, placed);
+        continue;
+      }
+      WEFT_ASSIGN_OR_RETURN(inputs[i], placeOn(runtime, input, executable.mesh,
+                                               port.sharding, port.stages));
       // State that moves to other stages is let go as it goes, not held twice.
-      if (i < call.donated.size() && call.donated[i] &&
-          input.mesh() == executable.mesh && input.stages() != port.stages)
+      if ((call.imported && !placed) ||
+          (isDonated && input.mesh() == executable.mesh &&
+           input.stages() != port.stages))
         input = *call.arguments.leaves[i].tensor =
             TensorState{port.type, inputs[i], input.logicalAxes()}.wrap();
     }
+    for (auto [i, placed] : unshared)
+      inputs[i] = std::move(*const_cast<DeviceTensor *>(placed));
+    return inputs;
+  }
 
+  absl::StatusOr<Contents> execute(Specialization &target,
+                                   const Call &call) const {
+    Runtime &runtime = options.context.runtime();
+    if (!target.loaded) {
+      WEFT_ASSIGN_OR_RETURN(target.loaded, runtime.load(target.executable));
+      target.context = options.context;
+      target.stepTotals.resize(options.profile ? target.executable->steps.size()
+                                               : 0);
+    }
+    WEFT_ASSIGN_OR_RETURN(std::vector inputs, placeInputs(target, call));
     if (target.verifier)
       WEFT_RETURN_IF_ERROR(target.verifier->check(runtime, inputs));
 
     // The caller's handles must let go first, or the buffers would look shared.
     std::vector<std::vector<std::string>> names;
+    names.reserve(inputs.size());
     for (const Leaf &leaf : call.arguments.leaves)
       names.push_back(leaf.tensor->logicalAxes());
-    markDonated(call);
+    target.markDonated(call);
     std::vector<StepTime> times;
     absl::StatusOr outputs =
         runtime.run(*target.loaded, inputs, options.profile ? &times : nullptr);
@@ -337,8 +368,10 @@ struct JitCache::State {
     if (outputs.ok())
       return Contents(std::make_move_iterator(outputs->begin()),
                       std::make_move_iterator(outputs->end()));
+    // A run that was stopped may have written over some of them.
     for (auto [i, leaf] : llvm::enumerate(call.arguments.leaves))
-      if (call.donated[i] && i < inputs.size())
+      if (call.donated[i] && i < inputs.size() &&
+          !absl::IsCancelled(outputs.status()))
         *leaf.tensor = TensorState{inputs[i].type, inputs[i], names[i]}.wrap();
     return outputs.status();
   }

@@ -80,4 +80,66 @@ absl::StatusOr<Tensor> place(const Tensor &x, const Mesh &mesh,
   return TensorState{x.type(), *std::move(placed), x.logicalAxes()}.wrap();
 }
 
+/// Whether each device needs only the rows of its own process.
+static bool staysLocal(const Sharding &sharding, const Shape &whole,
+                       int64_t devices, int processes) {
+  int64_t each = whole[0] / processes;
+  return devices % processes == 0 &&
+         llvm::all_of(llvm::seq(devices), [&](int64_t device) {
+           Box box = sharding.boxOf(whole, device);
+           int64_t first = device / (devices / processes) * each;
+           return box.start[0] >= first &&
+                  box.start[0] + box.shape[0] <= first + each;
+         });
+}
+
+static absl::StatusOr<Tensor> joinRows(const Tensor &rows, const Mesh &mesh,
+                                       const PartitionSpec &spec,
+                                       Processes &processes) {
+  const std::string purpose = "joining the processes' rows";
+  WEFT_RETURN_IF_ERROR(mesh.validate());
+  WEFT_ASSIGN_OR_RETURN(std::vector types,
+                        processes.allGather(purpose, toString(rows.type())));
+  if (auto other = llvm::find_if(
+          types, [&](const std::string &type) { return type != types[0]; });
+      other != types.end())
+    return invalidArgument("process 0 has the rows ", types[0],
+                           ", but process ", other - types.begin(), " has ",
+                           *other, "\nhelp: give each as many, of one type");
+  if (rows.rank() == 0)
+    return invalidArgument("expected rows, but found ", types[0]);
+  WEFT_ASSIGN_OR_RETURN(Sharding sharding, resolveFor(rows, spec, mesh));
+  int64_t each = rows.shape()[0];
+  TensorType type{rows.dtype(), rows.shape().with(0, each * processes.count())};
+  if (staysLocal(sharding, type.shape, mesh.deviceCount(), processes.count()))
+    return Tensor::deferred(type,
+                            [rows, first = each * processes.rank()](Box box) {
+                              box.start[0] -= first;
+                              return rows.read(box);
+                            });
+
+  WEFT_ASSIGN_OR_RETURN(HostTensor own, rows.toHost());
+  WEFT_ASSIGN_OR_RETURN(
+      std::vector parts,
+      processes.allGather(purpose,
+                          {reinterpret_cast<const char *>(own.bytes().data()),
+                           own.bytes().size()}));
+  HostTensor whole(type);
+  auto *next = reinterpret_cast<char *>(whole.bytes().data());
+  for (const std::string &part : parts)
+    next += part.copy(next, part.size());
+  return Tensor(std::move(whole));
+}
+
+absl::StatusOr<Tensor> placeRows(const Tensor &rows, const Mesh &mesh,
+                                 const PartitionSpec &spec,
+                                 const Context &context, Site site) {
+  if (std::optional error = whyNoData(rows, site))
+    return statusOf(*error);
+  absl::StatusOr whole = joinRows(rows, mesh, spec, context.processes());
+  if (!whole.ok())
+    return locate(whole.status(), site);
+  return place(whole->named(rows.logicalAxes()), mesh, spec, context, site);
+}
+
 } // namespace weft

@@ -54,6 +54,16 @@ bool ShardingPolicy::applyPathRules(const Leaf &leaf,
   return matched;
 }
 
+bool ShardingPolicy::applyImported(const Leaf &leaf,
+                                   const std::optional<PartitionSpec> &spec,
+                                   mlir::NamedAttrList &attributes) {
+  if (spec)
+    annotate(leaf, tracer.present(*spec),
+             {spec->dims.size(), {"its sharding in JAX", definition}},
+             attributes);
+  return spec.has_value();
+}
+
 bool ShardingPolicy::applyBatch(const Leaf &leaf,
                                 mlir::NamedAttrList &attributes) {
   auto name =

@@ -18,6 +18,8 @@ public:
       : options(options), tracer(tracer), definition(definition) {}
 
   bool applyPathRules(const Leaf &leaf, mlir::NamedAttrList &attributes);
+  bool applyImported(const Leaf &leaf, const std::optional<PartitionSpec> &spec,
+                     mlir::NamedAttrList &attributes);
   bool applyBatch(const Leaf &leaf, mlir::NamedAttrList &attributes);
   bool applyLogicalRules(const Leaf &leaf, mlir::NamedAttrList &attributes);
 

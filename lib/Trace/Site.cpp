@@ -6,9 +6,12 @@
 namespace weft {
 
 static thread_local std::optional<Site> pinnedSite;
+static thread_local std::optional<SourceLocation> pinnedLine;
 static thread_local std::string scopeName;
 
 SourceLocation Site::resolve() const {
+  if (pinnedLine)
+    return *pinnedLine;
   const std::source_location &place =
       pinnedSite ? pinnedSite->location : location;
   return {place.file_name(), int(place.line()), int(place.column())};
@@ -23,6 +26,11 @@ AttributeTo::~AttributeTo() {
   if (isOutermost)
     pinnedSite.reset();
 }
+
+AttributeToLine::AttributeToLine(SourceLocation line)
+    : outer(std::exchange(pinnedLine, std::move(line))) {}
+
+AttributeToLine::~AttributeToLine() { pinnedLine = std::move(outer); }
 
 detail::AttributeAnew::AttributeAnew() : outer(std::exchange(pinnedSite, {})) {}
 

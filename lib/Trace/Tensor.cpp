@@ -1,6 +1,7 @@
 #include "Tracer.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "weft/Runtime/Backend.h"
 
 #include <cstring>
 #include <ostream>
@@ -149,6 +150,17 @@ Tensor Tensor::named(std::vector<std::string> names, Site site) const {
   return State{state->type, state->content, std::move(names)}.wrap();
 }
 
+absl::Status Tensor::wait(Site site) const {
+  if (std::optional error = detail::whyNoData(*this, site))
+    return detail::statusOf(*error);
+  std::byte first{};
+  if (const auto *placed = contentOf<DeviceTensor>(*this))
+    for (const DeviceShard &shard : placed->shards)
+      if (shard.shape.elements() > 0)
+        WEFT_RETURN_IF_ERROR(shard.buffer->read({&first, 1}));
+  return absl::OkStatus();
+}
+
 absl::StatusOr<HostTensor> Tensor::read(const Box &box, Site site) const {
   if (std::optional error = detail::whyNoData(*this, site))
     return detail::statusOf(*error);
@@ -176,6 +188,22 @@ absl::StatusOr<HostTensor> Tensor::toHost(Site site) const {
     return detail::statusOf(*error);
   const auto *placed = contentOf<DeviceTensor>(*this);
   return placed ? Runtime::fetch(*placed) : read(Box::all(shape()), site);
+}
+
+absl::StatusOr<std::shared_ptr<const std::byte>>
+Tensor::borrow(Site site) const {
+  using Bytes = std::shared_ptr<const std::byte>;
+  // Every process must take part in gathering what any of them lacks.
+  if (const auto *placed = contentOf<DeviceTensor>(*this);
+      placed && placed->sharding.isReplicated() &&
+      (!placed->processes || placed->stages.parts.empty()))
+    for (const DeviceShard &shard : placed->shards)
+      if (shard.shape == shape() && shard.buffer->isOnHost())
+        return Bytes(shard.buffer,
+                     static_cast<std::byte *>(shard.buffer->address()));
+  WEFT_ASSIGN_OR_RETURN(HostTensor copy, toHost(site));
+  auto kept = std::make_shared<HostTensor>(std::move(copy));
+  return Bytes(kept, kept->bytes().data());
 }
 
 absl::Status Tensor::checkOneElement(Site site) const {

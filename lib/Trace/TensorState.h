@@ -40,6 +40,9 @@ struct TensorState {
   static const TensorState *of(const Tensor &tensor) {
     return tensor.state.get();
   }
+  static long useCount(const Tensor &tensor) {
+    return tensor.state.use_count();
+  }
 };
 
 template <class Kind>

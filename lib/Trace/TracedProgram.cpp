@@ -2,6 +2,7 @@
 
 #include "ShardingPolicy.h"
 #include "weft/Dialect/Stages.h"
+#include "weft/Trace/Imported.h"
 #include "llvm/ADT/StringMap.h"
 
 namespace weft::detail {
@@ -66,6 +67,20 @@ static void pinFollowers(FuncOp function) {
           port.value(), b.getAttr<ShardingAttr>(padded(spec.getValue()))));
     }
   }
+}
+
+/// JAX has no word for the batch. Weights and state come back, updated or as
+/// gradients, and a wrong guess costs only speed.
+static bool looksLikeBatch(const Leaf &leaf, bool isDonated,
+                           const mlir::NamedAttrList &attributes,
+                           const std::vector<Leaf> &results) {
+  auto spec =
+      llvm::cast_if_present<ShardingAttr>(attributes.get(attr::Sharding));
+  return spec && !isDonated && !spec.getValue().dims.empty() &&
+         !spec.getValue().dims[0].names.empty() &&
+         llvm::none_of(results, [&](const Leaf &result) {
+           return result.tensor->type() == leaf.tensor->type();
+         });
 }
 
 static void setModuleOptions(ModuleOp module, const JitOptions &options) {
@@ -175,16 +190,22 @@ absl::StatusOr<TracedProgram> traceProgram(const Call &call,
   auto function = cast<FuncOp>(program.owned.module->getBody()->front());
   mlir::Builder builder(function);
   bool hasGradient =
+           !tracer.parameters.empty() ||
            function.walk([](GradOp) { return mlir::WalkResult::interrupt(); })
                .wasInterrupted(),
        followsStages = pipelineOf(function).route.stages > 1 && !hasGradient;
+  const ImportedFunction *imported = call.imported;
   editPorts(function, [&](ir::Port port, mlir::NamedAttrList &attributes) {
     size_t i = port.index;
     if (port.isResult) {
       attributes.set(attr::Name, builder.getStringAttr(results[i].path));
       std::optional<size_t> tie =
           port.value().getDefiningOp<ConstraintOp>() ? std::nullopt : ties[i];
-      if (!policy.applyPathRules(results[i], attributes) && !tie)
+      if (!policy.applyPathRules(results[i], attributes) &&
+          !(imported &&
+            policy.applyImported(results[i], imported->results[i].sharding,
+                                 attributes)) &&
+          !tie)
         policy.applyLogicalRules(results[i], attributes);
       if (!tie || attributes.get(attr::Sharding))
         policy.applyStateSplit(results[i], attributes);
@@ -200,13 +221,21 @@ absl::StatusOr<TracedProgram> traceProgram(const Call &call,
     attributes.set(attr::Name, builder.getStringAttr(leaf.path));
     if (!isCaptured && call.donated[i])
       attributes.set(attr::Donated, builder.getUnitAttr());
-    bool byRule = policy.applyPathRules(leaf, attributes);
+    bool byRule =
+        policy.applyPathRules(leaf, attributes) ||
+        (imported && policy.applyImported(leaf, imported->arguments[i].sharding,
+                                          attributes));
     byRule = policy.applyBatch(leaf, attributes) || byRule ||
              policy.applyLogicalRules(leaf, attributes);
     program.placedByRule.push_back(byRule);
     if (const Sharding *own = shardingOn(*leaf.tensor, mesh); own && !byRule)
       policy.keep(leaf, *own, attributes);
     policy.applyStateSplit(leaf, attributes);
+    if (imported && options.batch.arguments.empty() &&
+        looksLikeBatch(leaf, call.donated[i], attributes, results))
+      attributes.set(attr::Batch, builder.getUnitAttr());
+    if (tracer.parameters.contains(i) && !attributes.get(attr::Batch))
+      attributes.set(attr::Parameter, builder.getUnitAttr());
     if (!followsStages)
       return;
     if (const StageMap &own =

@@ -32,6 +32,7 @@ public:
 
   static Tracer *current();
 
+  ir::ModuleOp module() const { return *owned.module; }
   mlir::Location locate(const SourceLocation &place);
   /// The builder, set to make ops for `site`.
   Builder &builderAt(Site site);
@@ -92,6 +93,8 @@ public:
   std::map<std::string, int> tapNames;
   /// The users' ops with a host function, by name.
   std::map<std::string, std::shared_ptr<const OpDefinition>> hostOps;
+  /// The arguments that an imported function has taken a gradient by.
+  std::set<size_t> parameters;
   /// The users' ops whose `backward` is being traced.
   std::set<const OpDefinition *> opsInBackward;
 

@@ -1,5 +1,8 @@
 weft_add_layer(Transforms MLIR
   SOURCES Phases.cpp SetTarget.cpp Simplify.cpp Statistics.cpp
+          Attention/AttentionBuilder.cpp Attention/Digits.cpp Attention/Letters.cpp
+          Attention/Polynomial.cpp Attention/RaiseAttention.cpp Attention/SoftmaxRegion.cpp
+          Attention/Visibility.cpp
           Autodiff/Autodiff.cpp Autodiff/BackwardRegions.cpp Autodiff/BackwardSweep.cpp
           Autodiff/ExpandPerDevice.cpp Autodiff/ExpandTransforms.cpp Autodiff/RoundActivations.cpp
           Autodiff/UniformityAnalysis.cpp Autodiff/Vectorize.cpp
@@ -19,7 +22,8 @@ weft_add_layer(Transforms MLIR
           Matmul/Padder.cpp Matmul/ProductReads.cpp Matmul/Rows.cpp
           Microbatch/BatchRoles.cpp Microbatch/LoopAccumulators.cpp Microbatch/Microbatch.cpp
           Microbatch/OptimizeAccumulators.cpp
-          Pipeline/AssignStages.cpp Pipeline/NumberOps.cpp Pipeline/PipelinedOps.cpp
+          Pipeline/AssignStages.cpp Pipeline/MatchGradients.cpp Pipeline/NumberOps.cpp
+          Pipeline/PipelinedOps.cpp
           Pipeline/ScanSplitter.cpp Pipeline/SplitStages.cpp Pipeline/StagePartitioner.cpp
           Pipeline/StagePlacement.cpp Pipeline/StagePrograms.cpp
           Spmd/AxisChooser.cpp Spmd/InsertReshards.cpp Spmd/NarrowReshards.cpp Spmd/Partition.cpp

@@ -13,8 +13,8 @@ void addPreparePhase(mlir::OpPassManager &passes, Uneven uneven) {
   for (auto create :
        {createCheckBranches, createCheckCarries, createCheckBarriers,
         createCheckAccumulators, createExpandPerDevice, createRoundActivations,
-        createAutodiff, createLiftTaps, createSimplify, createInferSplits,
-        createMicrobatch, createWatchFinite, createSimplify})
+        createAutodiff, createLiftTaps, createSimplify, createRaiseAttention,
+        createInferSplits, createMicrobatch, createWatchFinite, createSimplify})
     passes.addPass(create());
 }
 

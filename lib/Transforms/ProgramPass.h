@@ -5,6 +5,7 @@
 
 #include "weft/Dialect/ControlFlow.h"
 #include "weft/Dialect/Program.h"
+#include "weft/Support/Interruption.h"
 #include "weft/Transforms/Passes.h"
 #include "weft/Transforms/Statistics.h"
 
@@ -37,6 +38,8 @@ private:
   }
 
   void runOnOperation() final {
+    if (!Interruption::check().ok())
+      return this->signalPassFailure();
     std::optional<ProvenanceScope> provenance;
     if (needsProvenance(this->getOperation()))
       provenance.emplace(this->getOperation());

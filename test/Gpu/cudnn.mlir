@@ -23,7 +23,7 @@
 // RUN: env GPUSIM_FAULT=no-algorithm %{run} --attention=cudnn 2>&1 | FileCheck %s --check-prefix=ENGINE
 // ENGINE: cudnn.mlir:{{.*}} warning: cuDNN has no algorithm for this attention, so Weft's kernel runs
 // RUN: not %{run} --attention=flash 2>&1 | FileCheck %s --check-prefix=FLAG
-// FLAG: error: expected --attention to be auto, weft or cudnn, but found 'flash'
+// FLAG: error: expected the attention auto, weft or cudnn, but found 'flash'
 
 !t = tensor<1x2x1x8xbf16>
 !r = tensor<1x2x1xf32>

@@ -61,14 +61,14 @@ std::string withoutSpaces(std::string text) {
 TEST(Project, CodeInTheDocsComesFromTestedFiles) {
   std::string tested;
   for (const char *folder : {"docs/examples", "test"})
-    for (const fs::path &file : filesIn(folder, R"(\.cpp|\.txt|\.mlir)"))
+    for (const fs::path &file : filesIn(folder, R"(\.cpp|\.txt|\.mlir|\.py)"))
       tested += withoutSpaces(must(readFile(file)));
   std::vector pages = filesIn("docs", R"(\.md)");
   pages.push_back(root / "README.md");
   for (const fs::path &page : pages)
     for (const std::string &part :
          std::vector<std::string>(absl::StrSplit(must(readFile(page)), "```")))
-      for (std::string language : {"cpp\n", "cmake\n", "mlir\n"})
+      for (std::string language : {"cpp\n", "cmake\n", "mlir\n", "python\n"})
         EXPECT_TRUE(!part.starts_with(language) ||
                     tested.find(withoutSpaces(part.substr(language.size()))) !=
                         std::string::npos)

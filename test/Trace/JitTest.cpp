@@ -231,5 +231,23 @@ TEST(Jit, AnObserverSeesEachPassOnce) {
   EXPECT_THAT(fused, HasSubstr("weft.fusion"));
 }
 
+TEST(Jit, AnInterruptionStopsAnEndlessLoop) {
+  auto endless = jit([](const Tensor &x) {
+    return whileLoop([](const Tensor &y) { return y < 2; },
+                     [](const Tensor &y) { return sin(y); }, x);
+  });
+  Interruption interruption([] { return true; });
+  EXPECT_TRUE(
+      absl::IsCancelled(endless(Tensor::from<float>({1}, {})).status()));
+}
+
+TEST(Jit, NoDonationOverwritesBorrowedBytes) {
+  auto twice = jit([](const Tensor &x) { return x * 2; });
+  Tensor x = must(twice(Tensor::from<float>({1}, {1})));
+  std::shared_ptr bytes = must(x.borrow());
+  EXPECT_THAT(valuesOf(must(twice(std::move(x)))), ElementsAre(4));
+  EXPECT_EQ(*reinterpret_cast<const float *>(bytes.get()), 2);
+}
+
 } // namespace
 } // namespace weft::test

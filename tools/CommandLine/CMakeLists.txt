@@ -6,7 +6,3 @@ target_include_directories(WeftCommandLine PUBLIC .)
 target_link_libraries(WeftCommandLine PUBLIC WeftSupport absl::flags absl::flags_parse)
 set_source_files_properties(CommandLine.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
                             COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
-# Apart, since weft-run links no LLVM.
-add_library(WeftLlvmFailures STATIC LlvmFailures.cpp)
-weft_configure_target(WeftLlvmFailures ON)
-target_link_libraries(WeftLlvmFailures PUBLIC WeftCommandLine)

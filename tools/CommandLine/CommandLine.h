@@ -44,8 +44,7 @@ absl::StatusOr<Uneven> parseUneven(const std::string &text);
 /// A remark goes to standard output, as a note.
 void printWarning(const Diagnostic &warning);
 
-/// Makes LLVM's failures to get memory or threads end a tool with status 1.
-void exitOnLlvmFailures();
+/// Ends the tool with status 1.
 [[noreturn]] void exitWith(const char *message);
 
 } // namespace weft::tools

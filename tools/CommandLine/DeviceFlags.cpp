@@ -39,18 +39,6 @@ ABSL_FLAG(double, timeout, weft::CudaOptions().timeoutSeconds,
 
 namespace weft::tools {
 
-static absl::StatusOr<AttentionChoice>
-parseAttentionChoice(const std::string &name) {
-  if (name == "auto")
-    return AttentionChoice::Auto;
-  if (name == "weft")
-    return AttentionChoice::Weft;
-  if (name == "cudnn")
-    return AttentionChoice::Cudnn;
-  return invalidArgument(
-      "expected --attention to be auto, weft or cudnn, but found '", name, "'");
-}
-
 absl::StatusOr<DeviceFlags> readDeviceFlags(bool hasGpus) {
   using absl::GetFlag;
   WEFT_ASSIGN_OR_RETURN(MatmulChoice matmul,

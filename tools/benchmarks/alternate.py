@@ -5,6 +5,7 @@ import ctypes.util
 import json
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
 from dataclasses import asdict, replace
@@ -34,6 +35,8 @@ def start_peers(work: Work, cache: str) -> list[Contender]:
         command = [sys.executable, str(HERE / script), json.dumps(asdict(work))]
         return Contender(name, [*command, *mode], extra)
 
+    if work.in_flax:
+        return [start(f"Flax, {c}.jit", "step_flax.py", c) for c in ("weft", "jax")]
     peers = [start("JAX", "step_jax.py")]
     for mode in [] if work.axis else ["compiled", "eager"]:
         peers.append(start(f"PyTorch, {mode}", "step_torch.py", mode))
@@ -102,7 +105,11 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as cache:
             results[name] = compare(name, options.rounds, cache)
     if options.chart:
-        options.chart.write_text(draw(results))
+        options.chart.write_text(
+            draw({k: v for k, v in results.items() if not WORKS[k].in_flax})
+        )
+    if any(WORKS[name].in_flax for name in results):
+        subprocess.run([sys.executable, HERE / "call_overhead.py"], check=True)
 
 
 if __name__ == "__main__":

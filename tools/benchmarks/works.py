@@ -28,6 +28,8 @@ class Work:
     # Short steps are timed many at a time.
     repeats: int = 1
     target: str = "cpu"
+    # The peers are then one Flax model, through weft.jit and through jax.jit.
+    in_flax: bool = False
 
     @property
     def head_size(self) -> int:
@@ -100,6 +102,8 @@ WORKS = {
     ),
     "gpt2-fsdp": replace(GPT2, axis="fsdp"),
     "gpt2-tensor": replace(GPT2, axis="tensor"),
+    "gpt2-flax": replace(GPT2, batch=2, length=1024, in_flax=True),
+    "gpt2-flax-f32": replace(GPT2, batch=2, length=1024, in_flax=True, dtype="f32"),
 }
 
 

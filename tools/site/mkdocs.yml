@@ -13,6 +13,7 @@ validation:
 nav:
   - README.md
   - Learn:
+      - docs/python.md
       - docs/tutorial.md
       - docs/examples/starter/README.md
       - docs/guide.md

@@ -4,6 +4,7 @@
 #include "Paths.h"
 #include "absl/flags/flag.h"
 #include "weft/Compiler/Compiler.h"
+#include "weft/Compiler/FatalErrors.h"
 #include "weft/Executable/Format.h"
 #include "weft/Planning/Report.h"
 #include "weft/Support/File.h"
@@ -145,7 +146,7 @@ static absl::Status compileFile(const std::vector<std::string> &arguments) {
 }
 
 int main(int argc, char **argv) {
-  tools::exitOnLlvmFailures();
+  onFatalCompilerError(tools::exitWith);
   return tools::runTool(
       argc, argv,
       {"weft-compile PROGRAM.mlir -o PROGRAM.weft",

@@ -5,6 +5,7 @@
 #include "Notices.h"
 #include "Outputs.h"
 #include "Session.h"
+#include "weft/Compiler/FatalErrors.h"
 #include "weft/Planning/Report.h"
 #include "weft/Support/File.h"
 
@@ -183,6 +184,6 @@ static absl::Status start(const std::vector<std::string> &) {
 }
 
 int main(int argc, char **argv) {
-  tools::exitOnLlvmFailures();
+  onFatalCompilerError(tools::exitWith);
   return tools::runTool(argc, argv, tools::trainingHelp(), 0, start);
 }

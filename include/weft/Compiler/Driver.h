@@ -21,10 +21,11 @@ std::string reportAsFault(ModuleOp module);
 /// that nest too deep for the parser's stack.
 absl::StatusOr<std::string> checkedText(std::string_view bytes,
                                         const std::string &fileName);
-/// Reads a weft program, or imports a StableHLO one.
+/// Reads a weft program, or imports a StableHLO one, for `mesh` if that has
+/// axes.
 absl::StatusOr<mlir::OwningOpRef<ModuleOp>>
 parseProgram(std::string_view bytes, const std::string &fileName,
-             MLIRContext *context);
+             MLIRContext *context, const Mesh &mesh = {});
 
 /// These rewrite `module`.
 absl::Status prepareToInterpret(ModuleOp module,

@@ -38,10 +38,16 @@ inline constexpr llvm::StringLiteral Target = "weft.target";
 inline constexpr llvm::StringLiteral StateAxes = "weft.state_axes";
 /// On the module: asks for --weft-watch-finite.
 inline constexpr llvm::StringLiteral CheckFinite = "weft.check_finite";
+/// On the module: asks for --weft-raise-attention.
+inline constexpr llvm::StringLiteral RaiseAttention = "weft.raise_attention";
+/// On the module: a #weft.origin for each attention that stays in plain ops.
+inline constexpr llvm::StringLiteral Unfused = "weft.unfused";
 /// On a loop or a yield: the paths of its carries or values.
 inline constexpr llvm::StringLiteral Names = "weft.names";
 /// On an argument or result: its path.
 inline constexpr llvm::StringLiteral Name = "weft.name";
+/// On an imported argument or result, which has no weft.name: its path in JAX.
+inline constexpr llvm::StringLiteral Path = "weft.path";
 /// On an argument or result: a #weft.sharding. On an op: one for each result.
 inline constexpr llvm::StringLiteral Sharding = "weft.sharding";
 /// Beside a sharding: a #weft.origin for each dimension.
@@ -85,6 +91,8 @@ inline constexpr llvm::StringLiteral TapPrefix = "tap.",
 inline constexpr llvm::StringLiteral NoRule = "no rule";
 /// The label that accepts a 16-bit sum.
 inline constexpr llvm::StringLiteral RoundingAccepted = "rounding accepted";
+/// The label on the results of StableHLO, whose own derivative is unknown.
+inline constexpr llvm::StringLiteral DerivativeUnknown = "derivative unknown";
 
 /// How deep regions may nest as they are written, and once passes have added
 /// loops for microbatches and ring attention.

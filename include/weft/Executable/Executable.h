@@ -47,7 +47,12 @@ struct Port {
   /// One for each dimension.
   std::vector<Reason> reasons;
   StageMap stages;
+  /// Its path in JAX, if it is an imported program's and has a number for its
+  /// name.
+  std::string path;
 
+  /// What reports call it.
+  const std::string &label() const { return path.empty() ? name : path; }
   /// The sizes of the buffers of each device of a stage.
   std::vector<int64_t> buffersOn(int stage) const {
     std::vector<int64_t> sizes;
@@ -160,6 +165,8 @@ struct Executable {
   /// The warnings of partitioning and lowering, for a cached executable to
   /// repeat.
   std::vector<Diagnostic> warnings;
+  /// For reports: why each imported attention that stays in plain ops does so.
+  std::vector<Reason> unfusedAttention;
 
   int stageOf(int64_t device) const {
     return int(positionOf(device, pipeline.axis));

@@ -13,10 +13,11 @@ namespace weft::ir {
 bool isStableHlo(std::string_view text);
 
 /// Null, with errors in the context, if it is malformed or has ops that Weft
-/// lacks.
+/// lacks. If `mesh` has no axes, the module gets the text's largest.
 mlir::OwningOpRef<ModuleOp> importStableHlo(const std::string &text,
                                             const std::string &fileName,
-                                            MLIRContext *context);
+                                            MLIRContext *context,
+                                            const Mesh &mesh = {});
 
 } // namespace weft::ir
 

@@ -16,6 +16,8 @@ public:
 
   /// Where it lies in the device's address space.
   virtual void *address() const = 0;
+  /// Whether that is the host's.
+  virtual bool isOnHost() const { return false; }
   /// These copy to and from the start of the buffer.
   virtual absl::Status write(absl::Span<const std::byte> bytes) = 0;
   virtual absl::Status read(absl::Span<std::byte> bytes) const = 0;

@@ -63,6 +63,8 @@ public:
   absl::StatusOr<DeviceTensor> place(const DeviceTensor &tensor,
                                      const Mesh &mesh, const Sharding &sharding,
                                      const StageMap &stages = {});
+  bool isPlaced(const DeviceTensor &tensor, const Mesh &mesh,
+                const Sharding &sharding, const StageMap &stages = {}) const;
 
   /// Copies the whole tensor to the host, once it has been computed. If it is
   /// split over processes, all must call this.

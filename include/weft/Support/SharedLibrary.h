@@ -9,8 +9,8 @@
 
 namespace weft {
 
-/// Where the CUDA toolkit is: $CUDA_HOME, or else where it was when Weft was
-/// built.
+/// Where the CUDA toolkit is: $CUDA_HOME, or else NVIDIA's wheels beside Weft's
+/// own, or else where it was when Weft was built.
 std::string cudaToolkit();
 
 /// It stays loaded until the process ends.

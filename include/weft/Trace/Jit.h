@@ -10,6 +10,8 @@
 
 namespace weft {
 
+class ImportedFunction;
+
 namespace detail {
 
 /// Remembers whether the caller gave the argument up.
@@ -48,6 +50,9 @@ struct Call {
   /// For each leaf.
   std::vector<bool> donated;
   std::function<Traced(const Bind &)> trace;
+  /// Null unless the function is an imported one, whose leaves may come with
+  /// shardings.
+  const ImportedFunction *imported = nullptr;
 };
 
 /// What every Jitted does.

@@ -30,6 +30,13 @@ absl::StatusOr<Tensor> place(const Tensor &x, const Mesh &mesh,
                              const PartitionSpec &spec = {},
                              const Context &context = {}, Site site = {});
 
+/// The same, for the tensor that is each process's `rows` in turn, along the
+/// first dimension. All must call it, with rows of one type. Nothing is sent if
+/// each has the rows that its devices need.
+absl::StatusOr<Tensor> placeRows(const Tensor &rows, const Mesh &mesh,
+                                 const PartitionSpec &spec = {},
+                                 const Context &context = {}, Site site = {});
+
 } // namespace weft
 
 #endif // WEFT_TRACE_PLACEMENT_H

@@ -35,6 +35,19 @@ private:
   bool isOutermost;
 };
 
+/// The same for a line in another language, such as the Python that calls Weft.
+/// It comes before any AttributeTo.
+class AttributeToLine {
+public:
+  explicit AttributeToLine(SourceLocation line);
+  ~AttributeToLine();
+  AttributeToLine(const AttributeToLine &) = delete;
+  AttributeToLine &operator=(const AttributeToLine &) = delete;
+
+private:
+  std::optional<SourceLocation> outer;
+};
+
 namespace detail {
 /// While it lives, no outer AttributeTo counts. The library holds one while it
 /// calls the user's code back.

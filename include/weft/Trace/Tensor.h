@@ -90,12 +90,19 @@ public:
 
   Tensor astype(DType dtype, Site site = {}) const;
 
+  /// Until its devices in this process have computed it. Reading it waits too.
+  absl::Status wait(Site site = {}) const;
+
   /// A block of the array. This process must hold all of it.
   absl::StatusOr<HostTensor> read(const Box &box, Site site = {}) const;
 
   /// The whole array, gathered from its devices. If it is split over processes,
   /// all must call this.
   absl::StatusOr<HostTensor> toHost(Site site = {}) const;
+
+  /// The bytes of toHost, without a copy if a CPU device holds them whole. No
+  /// donation overwrites them while the pointer lives.
+  absl::StatusOr<std::shared_ptr<const std::byte>> borrow(Site site = {}) const;
 
   /// The elements in row-major order, cast to `T`.
   template <Element T>

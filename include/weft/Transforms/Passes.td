@@ -9,6 +9,7 @@ class Weft_Pass<string flag> : Pass<"weft-" # flag, "::mlir::ModuleOp"> {
   let dependentDialects = ["::weft::ir::WeftDialect"];
 }
 
+include "weft/Transforms/Attention.td"
 include "weft/Transforms/Autodiff.td"
 include "weft/Transforms/Buffers.td"
 include "weft/Transforms/Checks.td"

@@ -230,8 +230,8 @@ static std::string parameterCards(const Executable &executable) {
                      sizeOf(port.stages.axis);
     std::string stages =
         port.stages.parts.empty() ? "" : toString(port.stages) + "<br>";
-    StrAppend(&html, "<figure><b>", escape(port.name), "</b>\n", picture(port),
-              "<figcaption>", toString(port.type), " as ",
+    StrAppend(&html, "<figure><b>", escape(port.label()), "</b>\n",
+              picture(port), "<figcaption>", toString(port.type), " as ",
               escape(toString(describe(port.sharding, executable.mesh))),
               "<br>", stages,
               formatBytes(

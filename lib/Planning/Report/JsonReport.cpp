@@ -18,6 +18,8 @@ static Json toJson(const std::vector<Port> &ports, const Mesh &mesh) {
                    {"sharding", toString(describe(port.sharding, mesh))},
                    {"bytes_per_device", port.localBytes()},
                    {"chosen_by", reasons}});
+    if (!port.path.empty())
+      all.back()["path"] = port.path;
     for (auto [stage, begin, end] : port.stages.parts)
       all.back()["stages"].push_back(
           {{"stage", stage}, {"first_row", begin}, {"rows", end - begin}});
@@ -126,6 +128,9 @@ std::string jsonReport(const Plan &plan) {
                  {"launches", plan.launches},
                  {"bytes_moved_per_device", plan.bytesMoved},
                  {"plain_kernels", plainKernels(executable)}};
+  Json &unfused = report["unfused_attention"] = Json::array();
+  for (const auto &[why, location] : executable.unfusedAttention)
+    unfused.push_back({{"reason", why}, {"location", toString(location)}});
   if (plan.parameters > 0)
     report["parameters"] = plan.parameters;
   if (plan.prediction)

@@ -68,6 +68,8 @@ Table overview(const Plan &plan) {
   }
   for (const std::string &line : plainKernels(executable))
     rows.push_back({"slow", line});
+  for (const auto &[why, location] : executable.unfusedAttention)
+    rows.push_back({"unfused attention", toString(location) + ": " + why});
   return table;
 }
 
@@ -160,7 +162,7 @@ Table tensors(const std::string &title, const std::vector<Port> &ports,
     int64_t bytes = port.stages.parts.empty() ? port.localBytes() : 0;
     for (const StageMap::Part &part : port.stages.parts)
       bytes = std::max(bytes, port.bytesOn(part.stage));
-    std::vector<std::string> row = {port.name, toString(port.type),
+    std::vector<std::string> row = {port.label(), toString(port.type),
                                     toString(describe(port.sharding, mesh)),
                                     formatBytes(bytes), whySharded(port)};
     if (hasStages)

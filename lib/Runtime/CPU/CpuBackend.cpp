@@ -14,6 +14,7 @@
 #include "ThreadPool.h"
 #include "weft/Executable/Format.h"
 #include "weft/Support/Checksum.h"
+#include "weft/Support/Interruption.h"
 #include "weft/Support/Overloaded.h"
 
 #include "absl/strings/str_replace.h"
@@ -160,6 +161,7 @@ private:
   void *constantsOn(int64_t) const override { return constants->address(); }
 
   absl::Status runStep(int stage, size_t index) override {
+    WEFT_RETURN_IF_ERROR(Interruption::check());
     const Routine &routine = routines[index];
     const Step &step = executable.steps[index];
     const std::vector<int64_t> &members = devicesOf(stage);

@@ -47,6 +47,7 @@ public:
   ~Block() override { owner->giveBack(start, size); }
 
   void *address() const override { return start; }
+  bool isOnHost() const override { return true; }
   absl::Status write(absl::Span<const std::byte> bytes) override {
     std::ranges::copy(bytes, start);
     return absl::OkStatus();
@@ -66,7 +67,7 @@ private:
 };
 
 bool HostMemory::holds(const Buffer &buffer) {
-  return dynamic_cast<const Block *>(&buffer) != nullptr;
+  return typeid(buffer) == typeid(Block);
 }
 
 HostMemory::~HostMemory() {

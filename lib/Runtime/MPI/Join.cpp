@@ -7,11 +7,10 @@
 #include "weft/Runtime/MPI/Join.h"
 
 #include "Launcher.h"
+#include "Loader.h"
 #include "weft/Support/Status.h"
 
 #include "absl/strings/str_join.h"
-
-#include <mpi.h>
 
 #include <chrono>
 #include <mutex>
@@ -46,23 +45,17 @@ Library &library() {
   return *only;
 }
 
-bool isInitialized() {
-  int flag = 0;
-  MPI_Initialized(&flag);
-  return flag != 0;
-}
-
 /// A context may outlive MPI, which then must not be called.
 bool isFinalized() {
   int flag = 0;
-  MPI_Finalized(&flag);
+  WEFT_MPI(MPI_Finalized)(&flag);
   return flag != 0;
 }
 
 /// Finalizing waits for the others. Without it, the launcher ends them.
 void finalizeOnSuccess(int status, void *) {
   if (status == 0 && library().failure.ok() && !isFinalized())
-    MPI_Finalize();
+    WEFT_MPI(MPI_Finalize)();
 }
 
 absl::Status checkUsable() {
@@ -72,7 +65,8 @@ absl::Status checkUsable() {
         "MPI has been finalized\n  help: call MPI_Finalize after the last "
         "call that spans processes");
   if (int isMain = 0; !library().takesAnyThread &&
-                      MPI_Is_thread_main(&isMain) == MPI_SUCCESS && !isMain)
+                      WEFT_MPI(MPI_Is_thread_main)(&isMain) == MPI_SUCCESS &&
+                      !isMain)
     return absl::FailedPreconditionError(
         "this MPI takes calls only from the thread that started it\n  help: "
         "use Weft from that thread");
@@ -84,7 +78,7 @@ absl::Status check(int code) {
     return absl::OkStatus();
   std::array<char, MPI_MAX_ERROR_STRING> text{};
   int length = 0;
-  MPI_Error_string(code, text.data(), &length);
+  WEFT_MPI(MPI_Error_string)(code, text.data(), &length);
   return library().failure = absl::UnavailableError(absl::StrCat(
              "MPI failed, perhaps because a process died: ", text.data()));
 }
@@ -95,7 +89,7 @@ public:
   ~MpiProcesses() override {
     std::lock_guard lock(library().mutex);
     if (isConnected && checkUsable().ok())
-      MPI_Comm_free(&own);
+      WEFT_MPI(MPI_Comm_free)(&own);
   }
 
   int rank() override {
@@ -128,9 +122,9 @@ public:
                    int(topic % RollCallTag), own, &requests.emplace_back())));
       return absl::OkStatus();
     };
-    WEFT_RETURN_IF_ERROR(post(receives, MPI_Irecv));
+    WEFT_RETURN_IF_ERROR(post(receives, WEFT_MPI(MPI_Irecv)));
     size_t receiving = requests.size();
-    WEFT_RETURN_IF_ERROR(post(sends, MPI_Isend));
+    WEFT_RETURN_IF_ERROR(post(sends, WEFT_MPI(MPI_Isend)));
     return await(absl::MakeSpan(requests), receiving);
   }
 
@@ -158,15 +152,16 @@ private:
       size = mpi::launchedCount();
       return;
     }
-    if (int provided = 0; !isInitialized()) {
-      MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
+    if (int provided = 0; !mpi::wasInitialized()) {
+      WEFT_MPI(MPI_Init_thread)(nullptr, nullptr, MPI_THREAD_SERIALIZED,
+                                &provided);
       library().takesAnyThread = provided >= MPI_THREAD_SERIALIZED;
       on_exit(finalizeOnSuccess, nullptr);
     }
-    given = options.communicator ? MPI_Comm_f2c(*options.communicator)
+    given = options.communicator ? WEFT_MPI(MPI_Comm_f2c)(*options.communicator)
                                  : MPI_COMM_WORLD;
-    MPI_Comm_rank(given, &ownRank);
-    MPI_Comm_size(given, &size);
+    WEFT_MPI(MPI_Comm_rank)(given, &ownRank);
+    WEFT_MPI(MPI_Comm_size)(given, &size);
     if (options.communicator || size >= mpi::launchedCount())
       return;
     library().failure = absl::FailedPreconditionError(absl::StrCat(
@@ -182,10 +177,10 @@ private:
     if (isConnected)
       return absl::OkStatus();
     MPI_Request request = MPI_REQUEST_NULL;
-    WEFT_RETURN_IF_ERROR(check(MPI_Comm_idup(given, &own, &request)));
+    WEFT_RETURN_IF_ERROR(check(WEFT_MPI(MPI_Comm_idup)(given, &own, &request)));
     WEFT_RETURN_IF_ERROR(await({&request, 1}, 0));
     isConnected = true;
-    return check(MPI_Comm_set_errhandler(own, MPI_ERRORS_RETURN));
+    return check(WEFT_MPI(MPI_Comm_set_errhandler)(own, MPI_ERRORS_RETURN));
   }
 
   /// Splitting has no deadline, but connecting has shown that all are there. A
@@ -196,12 +191,12 @@ private:
     std::lock_guard lock(library().mutex);
     if (MPI_Comm neighbors = MPI_COMM_NULL;
         !askedLocalRank && connect().ok() &&
-        check(MPI_Comm_split_type(own, MPI_COMM_TYPE_SHARED, ownRank,
-                                  MPI_INFO_NULL, &neighbors))
+        check(WEFT_MPI(MPI_Comm_split_type)(own, MPI_COMM_TYPE_SHARED, ownRank,
+                                            MPI_INFO_NULL, &neighbors))
             .ok()) {
-      MPI_Comm_rank(neighbors, &askedLocalRank.emplace().index);
-      MPI_Comm_size(neighbors, &askedLocalRank->count);
-      MPI_Comm_free(&neighbors);
+      WEFT_MPI(MPI_Comm_rank)(neighbors, &askedLocalRank.emplace().index);
+      WEFT_MPI(MPI_Comm_size)(neighbors, &askedLocalRank->count);
+      WEFT_MPI(MPI_Comm_free)(&neighbors);
     }
     return askedLocalRank.value_or(LocalRank());
   }
@@ -210,8 +205,8 @@ private:
     for (Clock::time_point start = Clock::now();;) {
       int isDone = 0;
       WEFT_RETURN_IF_ERROR(
-          check(MPI_Testall(int(requests.size()), requests.data(), &isDone,
-                            MPI_STATUSES_IGNORE)));
+          check(WEFT_MPI(MPI_Testall)(int(requests.size()), requests.data(),
+                                      &isDone, MPI_STATUSES_IGNORE)));
       if (isDone)
         return absl::OkStatus();
       std::chrono::duration<double> waited = Clock::now() - start;
@@ -226,7 +221,7 @@ private:
     }
     for (MPI_Request &request : requests.first(receiving))
       if (request != MPI_REQUEST_NULL)
-        MPI_Cancel(&request);
+        WEFT_MPI(MPI_Cancel)(&request);
     if (isConnected)
       return callRoll(absl::StrCat("after ", options.timeoutSeconds, " s, "));
     return library().failure = absl::DeadlineExceededError(absl::StrCat(
@@ -237,7 +232,8 @@ private:
   bool hearsRollCall() const {
     int found = 0;
     if (isConnected)
-      MPI_Iprobe(MPI_ANY_SOURCE, RollCallTag, own, &found, MPI_STATUS_IGNORE);
+      WEFT_MPI(MPI_Iprobe)(MPI_ANY_SOURCE, RollCallTag, own, &found,
+                           MPI_STATUS_IGNORE);
     return found != 0;
   }
 
@@ -247,10 +243,10 @@ private:
     for (int peer = 0; peer < size; ++peer)
       if (MPI_Request request = MPI_REQUEST_NULL; peer != ownRank) {
         missing.insert(peer);
-        if (MPI_Isend(library().cause.data(), int(library().cause.size()),
-                      MPI_BYTE, peer, RollCallTag, own,
-                      &request) == MPI_SUCCESS)
-          MPI_Request_free(&request);
+        if (WEFT_MPI(MPI_Isend)(library().cause.data(),
+                                int(library().cause.size()), MPI_BYTE, peer,
+                                RollCallTag, own, &request) == MPI_SUCCESS)
+          WEFT_MPI(MPI_Request_free)(&request);
       }
     std::string heard;
     for (Clock::time_point end = Clock::now() + 1s; Clock::now() < end;
@@ -258,8 +254,9 @@ private:
       while (hearsRollCall()) {
         std::array<char, MaxCauseBytes + 1> cause = {};
         MPI_Status from;
-        if (MPI_Recv(cause.data(), MaxCauseBytes, MPI_BYTE, MPI_ANY_SOURCE,
-                     RollCallTag, own, &from) != MPI_SUCCESS)
+        if (WEFT_MPI(MPI_Recv)(cause.data(), MaxCauseBytes, MPI_BYTE,
+                               MPI_ANY_SOURCE, RollCallTag, own,
+                               &from) != MPI_SUCCESS)
           break;
         missing.erase(from.MPI_SOURCE);
         if (cause[0] != '\0')
@@ -299,9 +296,11 @@ private:
 } // namespace
 
 std::shared_ptr<Processes> joinProcesses(const ProcessOptions &options) {
-  if (options.join && (mpi::launchedCount() > 1 || isInitialized()))
-    return std::make_shared<MpiProcesses>(options);
-  return std::make_shared<Processes>();
+  if (!options.join || (mpi::launchedCount() == 1 && !mpi::wasInitialized()))
+    return std::make_shared<Processes>();
+  if (!mpi::load().ok())
+    return mpi::strangers(mpi::load());
+  return std::make_shared<MpiProcesses>(options);
 }
 
 } // namespace weft

@@ -41,6 +41,26 @@ std::optional<Processes::LocalRank> mpi::launchedLocalRank() {
   return std::nullopt;
 }
 
+namespace {
+class Strangers final : public Processes {
+public:
+  explicit Strangers(absl::Status why) : why(std::move(why)) {}
+
+  int count() override { return mpi::launchedCount(); }
+  absl::Status exchange(uint64_t, absl::Span<const Message>,
+                        absl::Span<const Message>) override {
+    return count() > 1 ? why : absl::OkStatus();
+  }
+
+private:
+  absl::Status why;
+};
+} // namespace
+
+std::shared_ptr<Processes> mpi::strangers(absl::Status why) {
+  return std::make_shared<Strangers>(std::move(why));
+}
+
 std::optional<Diagnostic> checkCoreBinding() {
   // One core shows as two where it has two hardware threads.
   constexpr int OneCore = 2;

@@ -13,6 +13,9 @@ int launchedCount();
 /// Nothing if the launcher does not say.
 std::optional<Processes::LocalRank> launchedLocalRank();
 
+/// The launcher's processes, which fail with `why` when they must communicate.
+std::shared_ptr<Processes> strangers(absl::Status why);
+
 } // namespace weft::mpi
 
 #endif // WEFT_RUNTIME_MPI_LAUNCHER_H

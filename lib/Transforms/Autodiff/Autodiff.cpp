@@ -43,7 +43,8 @@ static void removeMarks(Operation *op) {
                                            body.getOperations(), body.begin(),
                                            body.back().getIterator());
   } else if (isa<GradInputOp, StopGradientOp, CustomVjpOp>(op) ||
-             (name && name.getLabel() == RoundingAccepted) ||
+             (name && (name.getLabel() == RoundingAccepted ||
+                       name.getLabel() == DerivativeUnknown)) ||
              (tap && !tap.getValue())) {
     op->replaceAllUsesWith(op->getOperands().take_front(op->getNumResults()));
   } else {

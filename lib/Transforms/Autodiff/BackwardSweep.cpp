@@ -86,13 +86,26 @@ SmallVector<Operation *> BackwardSweep::findActiveOps(Operation *begin,
   return path;
 }
 
+static void warnOfLostDerivatives(NameOp result) {
+  mlir::InFlightDiagnostic warning = mlir::emitWarning(result.getLoc());
+  warning << "this gradient goes through StableHLO, which has lost any "
+             "stop_gradient, custom_jvp and custom_vjp that JAX had";
+  warning.attachNote() << "help: if there were none, set hasPlainDerivative; "
+                          "otherwise lower JAX's own gradient, and use that";
+}
+
 LogicalResult BackwardSweep::run(ArrayRef<Operation *> path) {
+  llvm::DenseSet<Location> warned;
   for (Operation *op : llvm::reverse(path)) {
     bool isReached = llvm::any_of(op->getResults(),
                                   [&](Value v) { return sums.contains(v); });
     auto tap = dyn_cast<TapOp>(op);
     if (!isReached && !tap)
       continue;
+    if (auto name = dyn_cast<NameOp>(op);
+        name && name.getLabel() == DerivativeUnknown &&
+        warned.insert(op->getLoc()).second)
+      warnOfLostDerivatives(name);
     setLoc(gradientLocation(op));
     if (activations)
       roundCotangents(op);

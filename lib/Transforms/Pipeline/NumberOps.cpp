@@ -1,6 +1,7 @@
 // Prepares a traced program for a pipeline, while it is still in the order that
 // it was written in.
 
+#include "MatchGradients.h"
 #include "ProgramPass.h"
 #include "weft/Dialect/Diagnostics.h"
 #include "weft/Dialect/Stages.h"
@@ -131,6 +132,7 @@ class NumberOps : public ProgramPass<impl::NumberOpsBase<NumberOps>,
             meshOf(function).axes()[pipeline.axis[0].meshAxis].name)) ||
         failed(numbering.run(function.front(), nullptr)))
       return failure();
+    matchGradients(function.front());
     if (numbering.marks.empty())
       return success();
     if (int needed = pipeline.route.chunks - 1; numbering.places < needed)

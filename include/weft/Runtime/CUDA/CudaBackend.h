@@ -31,6 +31,8 @@ enum class AttentionChoice : uint8_t {
   /// Weft's only where cuDNN cannot give the same result.
   Cudnn
 };
+/// Reads "auto", "weft" or "cudnn".
+absl::StatusOr<AttentionChoice> parseAttentionChoice(const std::string &name);
 
 struct CudaOptions {
   MatmulChoice matmul = MatmulChoice::Auto;

@@ -1,0 +1,75 @@
+"""The devices, threads and memory that programs run on."""
+
+import functools
+import os
+
+from weft import _core
+from weft._errors import give_warnings, refuse
+
+Path = str | os.PathLike[str]
+
+
+class Context:
+    """Most programs need none: `target` chooses one with these defaults.
+
+    `threads` is shared by all CPU devices, and 0 means one for each core.
+    `memory_limit` is in bytes a device. `cache` is a folder that keeps executables for
+    later processes, and `kernel_cache` one for which GPU kernels were fastest.
+    """
+
+    def __init__(
+        self,
+        target: str = "cpu",
+        *,
+        threads: int = 0,
+        memory_limit: int = 0,
+        deterministic: bool = False,
+        timeout: float = 600,
+        cache: Path = "",
+        kernel_cache: Path = "",
+        matmul: str = "auto",
+        attention: str = "auto",
+        cuda_graphs: bool = True,
+    ) -> None:
+        if min(threads, memory_limit) < 0 or not timeout > 0:
+            raise refuse(
+                "expected threads and memory_limit of at least 0, and a timeout above 0"
+            )
+        for_gpus = (kernel_cache, matmul, attention, cuda_graphs)
+        if target == "cpu" and for_gpus != ("", "auto", "auto", True):
+            raise refuse(
+                "kernel_cache, matmul, attention and cuda_graphs are for GPUs",
+                'leave them out, or choose the target "cuda"',
+            )
+        self.target = target
+        self._core = _core.Context(
+            target=target,
+            threads=threads,
+            memory_limit=memory_limit,
+            deterministic=deterministic,
+            timeout=timeout,
+            cache=os.fspath(cache),
+            kernel_cache=os.fspath(kernel_cache),
+            matmul=matmul,
+            attention=attention,
+            cuda_graphs=cuda_graphs,
+        )
+        give_warnings()
+
+    def memory_stats(self) -> dict[str, int]:
+        """`live_bytes`, `peak_bytes` and `allocations`, over this process's devices."""
+        return self._core.memory_stats()
+
+
+@functools.cache
+def default_context(target: str) -> Context:
+    return Context(target)
+
+
+def process_index() -> int:
+    """This process's place among those that mpirun or srun started."""
+    return default_context("cpu")._core.process_index()
+
+
+def process_count() -> int:
+    return default_context("cpu")._core.process_count()
