@@ -366,6 +366,8 @@ Runtime::run(const LoadedExecutable &loaded, std::vector<DeviceTensor> &inputs,
   std::vector<Frame> frames(local.count);
   for (int64_t device = 0; device < local.count; ++device) {
     Frame &frame = frames[device];
+    frame.inputs.reserve(given[device].size());
+    frame.outputs.reserve(made[device].size());
     frame.arena = state->arenas[device].first->address();
     for (const DeviceShard *shard : given[device])
       frame.inputs.push_back(shard->buffer->address());

@@ -6,7 +6,9 @@
 
 namespace weft {
 
-bool Sharding::isReplicated() const { return usedAxes().empty(); }
+bool Sharding::isReplicated() const {
+  return partial.empty() && std::ranges::all_of(dims, &Axes::empty);
+}
 
 Axes Sharding::usedAxes() const {
   Axes used = partial;

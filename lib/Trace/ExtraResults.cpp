@@ -9,8 +9,7 @@ ExtraResults::ExtraResults(ModuleOp module, size_t own) {
   for (size_t i = own; i < function.getNumResults(); ++i) {
     ir::Port port = ir::Port::result(function, i);
     if (port.name() != NonFiniteResult) {
-      taps.push_back(
-          {i, port.name().substr(TapPrefix.size()), port.globalType()});
+      taps.push_back({i, port.name().substr(TapPrefix.size())});
       continue;
     }
     for (auto site :
@@ -23,15 +22,13 @@ ExtraResults::ExtraResults(ModuleOp module, size_t own) {
   }
 }
 
-absl::Status
-ExtraResults::deliver(const std::vector<TensorState::Content> &results,
-                      const JitOptions &options) const {
+absl::Status ExtraResults::deliver(const std::vector<Tensor> &results,
+                                   const JitOptions &options) const {
   for (const Tap &tap : taps)
-    options.onTap(tap.name, TensorState{tap.type, results[tap.result]}.wrap());
+    options.onTap(tap.name, results[tap.result]);
   if (faults.empty())
     return absl::OkStatus();
-  WEFT_ASSIGN_OR_RETURN(
-      int fault, TensorState{{DType::I32}, results.back()}.wrap().item<int>());
+  WEFT_ASSIGN_OR_RETURN(int fault, results.back().item<int>());
   return fault < 0 ? absl::OkStatus() : statusOf(faults[fault]);
 }
 

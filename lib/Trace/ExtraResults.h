@@ -16,14 +16,13 @@ public:
   ExtraResults(ir::ModuleOp module, size_t own);
 
   /// Hands the taps over, and returns checkFinite's error if there is one.
-  absl::Status deliver(const std::vector<TensorState::Content> &results,
+  absl::Status deliver(const std::vector<Tensor> &results,
                        const JitOptions &options) const;
 
 private:
   struct Tap {
     size_t result;
     std::string name;
-    TensorType type;
   };
   std::vector<Tap> taps;
   /// What each value of the last result means; empty without checkFinite.

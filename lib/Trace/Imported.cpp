@@ -181,8 +181,8 @@ JittedImport::operator()(absl::Span<Tensor> arguments, Site site) const {
         "inside jit, call the imported function itself, not its jit");
   WEFT_ASSIGN_OR_RETURN(Call call, describe(arguments, site));
   std::vector<Tensor> results;
-  WEFT_RETURN_IF_ERROR(cache->run(call, [&](const void *traced) {
-    results = *static_cast<const std::vector<Tensor> *>(traced);
+  WEFT_RETURN_IF_ERROR(cache->run(call, [&](const void *) {
+    results.resize(function->results.size());
     FlatTree leaves;
     leaves.leaves.reserve(results.size());
     for (Tensor &result : results)

@@ -160,7 +160,7 @@ static std::string keyOf(const Call &call, const Mesh &mesh) {
 /// split should not be moved, unless an option says so.
 static bool suits(const Specialization &known, const Call &call,
                   const Mesh &mesh) {
-  if (!known.executable)
+  if (!known.executable || mesh.deviceCount() == 1)
     return true;
   for (auto [leaf, pin] : llvm::zip(call.arguments.leaves, known.program.pins))
     if (stagesOn(*leaf.tensor, mesh) != pin)
@@ -201,7 +201,7 @@ static std::vector<Tensor> inputsOf(const Specialization &known,
   return inputs;
 }
 
-using Contents = std::vector<TensorState::Content>;
+using Tensors = std::vector<Tensor>;
 
 struct JitCache::State {
   Mesh meshFor(const Call &call) const {
@@ -291,8 +291,8 @@ struct JitCache::State {
     lastArguments = std::move(arguments);
   }
 
-  static absl::StatusOr<Contents> interpret(Specialization &target,
-                                            const Call &call) {
+  static absl::StatusOr<Tensors> interpret(Specialization &target,
+                                           const Call &call) {
     std::vector<HostTensor> inputs;
     for (const Tensor &input : inputsOf(target, call)) {
       WEFT_ASSIGN_OR_RETURN(inputs.emplace_back(), input.toHost(call.site));
@@ -301,17 +301,17 @@ struct JitCache::State {
         auto outputs,
         ir::interpretModule(*target.program.owned.module, inputs));
     target.markDonated(call);
-    Contents contents;
+    Tensors results;
     for (HostTensor &output : outputs)
-      contents.emplace_back(
-          std::make_shared<const HostTensor>(std::move(output)));
-    return contents;
+      results.emplace_back(std::move(output));
+    return results;
   }
 
   /// Takes the devices' tensors out of donated arguments that nothing shares,
-  /// once nothing can fail.
+  /// once nothing can fail. What held them is left in `spare`.
   absl::StatusOr<std::vector<DeviceTensor>>
-  placeInputs(const Specialization &target, const Call &call) const {
+  placeInputs(const Specialization &target, const Call &call,
+              Tensors &spare) const {
     Runtime &runtime = options.context.runtime();
     const Executable &executable = *target.executable;
     std::vector<Tensor> given = inputsOf(target, call);
@@ -336,13 +336,16 @@ struct JitCache::State {
         input = *call.arguments.leaves[i].tensor =
             TensorState{port.type, inputs[i], input.logicalAxes()}.wrap();
     }
-    for (auto [i, placed] : unshared)
+    spare.reserve(executable.outputs.size());
+    for (auto [i, placed] : unshared) {
       inputs[i] = std::move(*const_cast<DeviceTensor *>(placed));
+      spare.push_back(std::move(given[i]));
+    }
     return inputs;
   }
 
-  absl::StatusOr<Contents> execute(Specialization &target,
-                                   const Call &call) const {
+  absl::StatusOr<Tensors> execute(Specialization &target,
+                                  const Call &call) const {
     Runtime &runtime = options.context.runtime();
     if (!target.loaded) {
       WEFT_ASSIGN_OR_RETURN(target.loaded, runtime.load(target.executable));
@@ -350,7 +353,9 @@ struct JitCache::State {
       target.stepTotals.resize(options.profile ? target.executable->steps.size()
                                                : 0);
     }
-    WEFT_ASSIGN_OR_RETURN(std::vector inputs, placeInputs(target, call));
+    Tensors results;
+    WEFT_ASSIGN_OR_RETURN(std::vector inputs,
+                          placeInputs(target, call, results));
     if (target.verifier)
       WEFT_RETURN_IF_ERROR(target.verifier->check(runtime, inputs));
 
@@ -365,9 +370,12 @@ struct JitCache::State {
         runtime.run(*target.loaded, inputs, options.profile ? &times : nullptr);
     if (!times.empty())
       target.record(std::move(times));
-    if (outputs.ok())
-      return Contents(std::make_move_iterator(outputs->begin()),
-                      std::make_move_iterator(outputs->end()));
+    if (outputs.ok()) {
+      results.resize(outputs->size());
+      for (auto [result, output] : llvm::zip(results, *outputs))
+        TensorState::refill(result, std::move(output));
+      return results;
+    }
     // A run that was stopped may have written over some of them.
     for (auto [i, leaf] : llvm::enumerate(call.arguments.leaves))
       if (call.donated[i] && i < inputs.size() &&
@@ -450,21 +458,20 @@ JitCache::run(const Call &call,
   WEFT_RETURN_IF_ERROR(checkArguments(call, whyNoData));
   WEFT_ASSIGN_OR_RETURN(auto target, state->specialize(call));
   std::unique_lock lock(target->mutex);
-  absl::StatusOr contents = target->executable
-                                ? state->execute(*target, call)
-                                : State::interpret(*target, call);
-  if (!contents.ok())
+  absl::StatusOr made = target->executable ? state->execute(*target, call)
+                                           : State::interpret(*target, call);
+  if (!made.ok())
     return target->executable &&
-                   diagnosticsOf(contents.status())[0].location.file.empty()
-               ? locate(contents.status(), call.site)
-               : contents.status();
+                   diagnosticsOf(made.status())[0].location.file.empty()
+               ? locate(made.status(), call.site)
+               : made.status();
   lock.unlock();
-  WEFT_RETURN_IF_ERROR(target->extras.deliver(*contents, state->options));
+  WEFT_RETURN_IF_ERROR(target->extras.deliver(*made, state->options));
   FlatTree result = copyResult(target->program.result.get());
-  for (auto [leaf, content] : llvm::zip(result.leaves, *contents))
-    *leaf.tensor = TensorState{leaf.tensor->type(), std::move(content),
-                               leaf.tensor->logicalAxes()}
-                       .wrap();
+  for (auto [leaf, tensor] : llvm::zip(result.leaves, *made)) {
+    const std::vector<std::string> &names = leaf.tensor->logicalAxes();
+    *leaf.tensor = names.empty() ? std::move(tensor) : tensor.named(names);
+  }
   return absl::OkStatus();
 }
 

@@ -36,6 +36,15 @@ struct TensorState {
     tensor.state = std::make_shared<TensorState>(std::move(*this));
     return tensor;
   }
+  /// Makes `tensor` hold `placed`. If it is not empty, nothing may share it.
+  static void refill(Tensor &tensor, DeviceTensor &&placed) {
+    if (tensor.empty())
+      tensor.state = std::make_shared<TensorState>();
+    auto &state = const_cast<TensorState &>(*tensor.state);
+    state.type = placed.type;
+    state.content = std::move(placed);
+    state.names.clear();
+  }
   /// Null for an empty tensor.
   static const TensorState *of(const Tensor &tensor) {
     return tensor.state.get();

@@ -9,10 +9,21 @@ namespace weft::python {
 using Code = nb::dlpack::dtype_code;
 using Bytes = nb::ndarray<const uint8_t, nb::c_contig, nb::device::cpu>;
 
+Handle &handleOf(nb::handle array) {
+  static auto *const Type =
+      reinterpret_cast<PyTypeObject *>(nb::type<Handle>().ptr());
+  if (!PyObject_TypeCheck(array.ptr(), Type) || !nb::inst_ready(array))
+    throw nb::type_error("expected a weft.Array");
+  return *nb::inst_ptr<Handle>(array);
+}
+
 nb::object wrap(Tensor tensor, nb::handle type, nb::handle arrayClass) {
   nb::object array = nb::inst_alloc(arrayClass);
   new (nb::inst_ptr<Handle>(array)) Handle{std::move(tensor), nb::borrow(type)};
   nb::inst_mark_ready(array);
+  // It can be in no cycle, so the collector need not visit each leaf.
+  if (PyObject_IS_GC(array.ptr()))
+    PyObject_GC_UnTrack(array.ptr());
   return array;
 }
 
@@ -165,7 +176,7 @@ void bindArrays(nb::module_ &module) {
     std::vector<PyObject *> types;
     types.reserve(leaves.size());
     for (nb::handle leaf : leaves)
-      types.push_back(nb::cast<const Handle &>(leaf).type.ptr());
+      types.push_back(handleOf(leaf).type.ptr());
     return nb::bytes(static_cast<const void *>(types.data()),
                      types.size() * sizeof(PyObject *));
   });

@@ -33,6 +33,8 @@ struct Handle {
   nb::object type;
 };
 
+/// As nb::cast, but quick enough for each leaf of each call.
+Handle &handleOf(nb::handle array);
 /// `arrayClass` is weft.Array.
 nb::object wrap(Tensor tensor, nb::handle type, nb::handle arrayClass);
 

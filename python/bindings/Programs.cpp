@@ -15,7 +15,7 @@ std::vector<Tensor> tensorsOf(const nb::list &arrays) {
   std::vector<Tensor> tensors;
   tensors.reserve(arrays.size());
   for (nb::handle array : arrays)
-    tensors.push_back(nb::cast<const Handle &>(array).tensor);
+    tensors.push_back(handleOf(array).tensor);
   return tensors;
 }
 

@@ -1,5 +1,6 @@
 """`weft.jit`."""
 
+import contextlib
 import functools
 import os
 import types
@@ -48,6 +49,8 @@ class _Call:
     statics: dict[int | str, Any]
     tree: Any
     leaves: list[Any]
+    # Which of those are not Weft's arrays.
+    others: list[int]
 
     def parts(self) -> list[tuple[int | str, Any]]:
         """Each argument's position or name, and its tree, in the order of the leaves."""
@@ -99,17 +102,17 @@ class Jitted(Generic[P, R]):
             )
         self._options = Options(**keywords)
         self._options.check(has_batch=bool(self._batch))
-        self._programs: dict[Any, list[Program]] = {}
+        self._programs: dict[Any, list[tuple[Any, Program]]] = {}
+        self._trees: list[Any] = []
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         call = self._flatten(args, kwargs)
-        others = _core.find_others(call.leaves, Array)
-        if others and any(isinstance(call.leaves[i], jax.core.Tracer) for i in others):
+        if any(isinstance(call.leaves[i], jax.core.Tracer) for i in call.others):
             return self._function(*args, **kwargs)
-        program, arrays = self._prepare(call, others)
+        program, arrays = self._prepare(call)
         if not program.has_run:
             # A warning that is made an error must come before anything is donated.
             self._compile(program, arrays)
@@ -241,7 +244,7 @@ class Jitted(Generic[P, R]):
     @property
     def compile_count(self) -> int:
         return sum(
-            p.core.compile_count() for each in self._programs.values() for p in each
+            p.core.compile_count() for each in self._programs.values() for _, p in each
         )
 
     def clear_cache(self) -> None:
@@ -257,8 +260,17 @@ class Jitted(Generic[P, R]):
             statics = {k: v for k, v in given if self._static.holds(k, len(args))}
             args = tuple(None if i in statics else x for i, x in enumerate(args))
             kwargs = {k: None if k in statics else x for k, x in kwargs.items()}
+        # Most functions see one tree, and to follow it is faster than to flatten.
+        if len(self._trees) == 1:
+            with contextlib.suppress(ValueError):
+                leaves = self._trees[0].flatten_up_to((args, kwargs))
+                others = _core.find_others(leaves, Array)
+                if jax.tree_util.all_leaves([leaves[i] for i in others]):
+                    return _Call(args, kwargs, statics, self._trees[0], leaves, others)
         leaves, tree = jax.tree_util.tree_flatten((args, kwargs))
-        return _Call(args, kwargs, statics, tree, leaves)
+        self._trees = [tree, *self._trees[:1]]
+        others = _core.find_others(leaves, Array)
+        return _Call(args, kwargs, statics, tree, leaves, others)
 
     def _paths(self, call: _Call) -> list[str]:
         name_of = self._signature.name_of
@@ -270,11 +282,9 @@ class Jitted(Generic[P, R]):
         advice = "name its argument in static_argnums, or take it out of the tree"
         return lend_at(lambda: self._paths(call)[index], call.leaves[index], advice)
 
-    def _prepare(
-        self, call: _Call, others: list[int] | None = None
-    ) -> tuple[Program, list[Array]]:
+    def _prepare(self, call: _Call) -> tuple[Program, list[Array]]:
         arrays, own = call.leaves.copy(), {}
-        for i in _core.find_others(arrays, Array) if others is None else others:
+        for i in call.others:
             if isinstance(
                 sharding := getattr(arrays[i], "sharding", None), NamedSharding
             ):
@@ -284,7 +294,8 @@ class Jitted(Generic[P, R]):
             (key, type(value), value) for key, value in call.statics.items()
         )
         settings = jax.config.read("jax_enable_x64"), jax.sharding.get_abstract_mesh()
-        key = (call.tree, _core.identify_types(arrays), statics, settings)
+        # Hashing a tree takes as long as comparing it, so the key has only its size.
+        key = (call.tree.num_nodes, _core.identify_types(arrays), statics, settings)
         try:
             known = self._programs.setdefault(key, [])
         except TypeError as error:
@@ -293,12 +304,16 @@ class Jitted(Generic[P, R]):
                 "use a tuple or a frozen dataclass",
             ) from None
         # A step's results take the place of JAX's arrays, and are sharded as they were.
-        for program in known:
-            if own.items() <= program.own_shardings.items():
+        for tree, program in known:
+            if (
+                tree is call.tree or tree == call.tree
+            ) and own.items() <= program.own_shardings.items():
                 break
         else:
-            known.insert(0, program := self._lower(call, arrays, self._options))
-        return program, arrays + program.captured
+            program = self._lower(call, arrays, self._options)
+            known.insert(0, (call.tree, program))
+        arrays += program.captured
+        return program, arrays
 
     def _lower(self, call: _Call, arrays: list[Array], options: Options) -> Program:
         count, statics, tree = len(call.args), call.statics, call.tree

@@ -2,7 +2,7 @@
 // RUN: weft-compile %s --topology=h100-4 --report=%t.txt > %t.log
 // RUN: FileCheck %s --check-prefix=REPORT < %t.txt
 
-// CHECK: module attributes {weft.mesh = #weft.mesh<data=2,model=2>}
+// CHECK: module attributes {weft.mesh = #weft.mesh<data=2,model=2>, weft.raise_attention}
 module @jit_step attributes {mhlo.num_partitions = 4 : i32} {
   sdy.mesh @mesh = <["data"=2, "model"=2]>
   // CHECK:      %arg0: tensor<8x8xf32> {weft.donated, weft.sharding = #weft.sharding<[-, model]>}

@@ -223,3 +223,11 @@ def test_threads_share_a_function():
     for thread in threads:
         thread.join()
     assert results == {i: [i**3] * 20 for i in (2, 3, 4)}
+
+
+def test_another_tree_compiles_again():
+    x = jnp.ones(2)
+    for first in ({"a": x}, [x, None]):
+        for second in ({"a": [x]}, {"b": x}, {"a": None}, [x, x], (x, None), x):
+            same = weft.jit(lambda tree: tree)
+            assert_close((same(first), same(second)), (first, second))

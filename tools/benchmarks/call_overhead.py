@@ -1,4 +1,4 @@
-"""Times a call that does next to nothing to each of 300 donated leaves."""
+"""Times calls that do next to nothing with a state of 300 donated leaves."""
 
 import statistics
 import time
@@ -12,36 +12,42 @@ import weft
 LAYERS, CALLS, ROUNDS = 100, 200, 15
 
 
-def increment(state: Any) -> Any:
+def one_kernel(state: Any) -> Any:
+    state[0]["a"] += 1
+    return state
+
+
+def a_kernel_for_each_leaf(state: Any) -> Any:
     return jax.tree.map(lambda x: x + 1, state)
 
 
-def seconds_of(step: Any, state: Any) -> tuple[float, Any]:
-    start = time.perf_counter()
-    for _ in range(CALLS):
-        state = step(state)
-    jax.block_until_ready(state)
-    return (time.perf_counter() - start) / CALLS, state
+class Loop:
+    def __init__(self, step: Any) -> None:
+        self.step = step
+        self.state = [{key: jnp.zeros(4) for key in "abc"} for _ in range(LAYERS)]
+        self.seconds: list[float] = []
+
+    def time_calls(self) -> None:
+        start = time.perf_counter()
+        for _ in range(CALLS):
+            self.state = self.step(self.state)
+        jax.block_until_ready(self.state)
+        self.seconds.append((time.perf_counter() - start) / CALLS)
 
 
 def main() -> None:
-    steps = {
-        "weft.jit": weft.jit(increment, donate_argnums=0),
-        "jax.jit": jax.jit(increment, donate_argnums=0),
-    }
-    states = {
-        name: [{key: jnp.zeros(4) for key in "abc"} for _ in range(LAYERS)]
-        for name in steps
-    }
-    times: dict[str, list[float]] = {name: [] for name in steps}
-    for _ in range(ROUNDS):
-        for name, step in steps.items():
-            seconds, states[name] = seconds_of(step, states[name])
-            times[name].append(seconds)
-    for name, seconds_each in times.items():
-        print(
-            f"A call of {name} with 300 leaves: {1e6 * statistics.median(seconds_each):.0f} us"
+    loops = {
+        f"{module.__name__}.jit, {step.__name__.replace('_', ' ')}": Loop(
+            module.jit(step, donate_argnums=0)
         )
+        for step in (one_kernel, a_kernel_for_each_leaf)
+        for module in (weft, jax)
+    }
+    for _ in range(ROUNDS):
+        for loop in loops.values():
+            loop.time_calls()
+    for name, loop in loops.items():
+        print(f"300 leaves, {name}: {1e6 * statistics.median(loop.seconds):.0f} us")
 
 
 if __name__ == "__main__":

@@ -16,12 +16,12 @@ def RaiseAttention : Weft_Pass<"raise-attention"> {
     ```mlir
     module attributes {weft.raise_attention} {
       func.func @main(%arg0: tensor<4x8xf32>) -> tensor<4x8xf32> {
-        %0 = weft.dot "qd,kd->qk" %arg0, %arg0 : tensor<4x8xf32>, tensor<4x8xf32> -> tensor<4x4xf32>
+        %0 = weft.dot "qd,kd->qk" %arg0, %arg0 : (tensor<4x8xf32>, tensor<4x8xf32>) -> tensor<4x4xf32>
         %1 = weft.exp %0 : tensor<4x4xf32>
         %2 = weft.reduce sum %1 dims [1] : tensor<4x4xf32> -> tensor<4xf32>
         %3 = weft.broadcast %2 dims [0] : tensor<4xf32> -> tensor<4x4xf32>
         %4 = weft.div %1, %3 : tensor<4x4xf32>
-        %5 = weft.dot "qk,kd->qd" %4, %arg0 : tensor<4x4xf32>, tensor<4x8xf32> -> tensor<4x8xf32>
+        %5 = weft.dot "qk,kd->qd" %4, %arg0 : (tensor<4x4xf32>, tensor<4x8xf32>) -> tensor<4x8xf32>
         return %5 : tensor<4x8xf32>
       }
     }

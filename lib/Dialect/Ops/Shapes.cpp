@@ -210,19 +210,27 @@ OpFoldResult TransposeOp::fold(FoldAdaptor adaptor) {
   return foldSplat(adaptor.getOperand(), getType());
 }
 
-/// A dot can write its result in any order.
+/// A dot can write its result in any order, also if that is then rounded, as
+/// JAX's gradients of 16-bit weights are.
 LogicalResult TransposeOp::canonicalize(TransposeOp op,
                                         PatternRewriter &rewriter) {
-  auto dot = op.getOperand().getDefiningOp<DotOp>();
-  if (!dot || !dot->hasOneUse())
+  auto cast = op.getOperand().getDefiningOp<ConvertOp>();
+  auto dot =
+      (cast ? cast.getOperand() : op.getOperand()).getDefiningOp<DotOp>();
+  if (!dot || !dot->hasOneUse() || !op.getOperand().hasOneUse())
     return failure();
   DotLabels labels = dot.labels();
   std::string before = labels.result;
   for (auto [label, dim] : llvm::zip(labels.result, op.getDims()))
     label = before[dim];
-  rewriter.replaceOp(op,
-                     DotOp::create(rewriter, dot.getLoc(), op.getType(),
-                                   labels.str(), dot.getLhs(), dot.getRhs()));
+  Value result =
+      DotOp::create(rewriter, dot.getLoc(),
+                    op.getType().clone(dot.getType().getElementType()),
+                    labels.str(), dot.getLhs(), dot.getRhs());
+  if (cast)
+    result = ConvertOp::create(rewriter, cast.getLoc(), op.getType(), result,
+                               cast.getPromoted());
+  rewriter.replaceOp(op, result);
   return success();
 }
 
