@@ -4,7 +4,7 @@ project(Weft VERSION 0.1.0 LANGUAGES C CXX
 
 option(WEFT_BUILD_TESTS "Build Weft's tests" ${PROJECT_IS_TOP_LEVEL})
 option(WEFT_CUDA "Build the CUDA back end, if the toolkit is there" ON)
-option(WEFT_PYTHON "Build the Python package, for Python_EXECUTABLE" ${SKBUILD})
+option(WEFT_PYTHON "Build the Python package, for Python_EXECUTABLE" OFF)
 option(WEFT_WERROR "Treat the compiler's warnings as errors" OFF)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
