@@ -34,8 +34,9 @@ weft_add_unit_test(Executable FormatTest.cpp InFlightTest.cpp)
 weft_add_unit_test(Planning PlanTest.cpp)
 weft_add_unit_test(Runtime RuntimeTest.cpp)
 weft_add_unit_test(Compiler CpuArithmeticTest.cpp CpuCodeTest.cpp DiskCacheTest.cpp)
-weft_add_unit_test(Conformance AttentionTest.cpp BitsTest.cpp CustomOpTest.cpp KernelTest.cpp
-                   LibraryOpTest.cpp LossTest.cpp PartitionTest.cpp PerDeviceTest.cpp)
+weft_add_unit_test(Conformance AttentionTest.cpp BitsTest.cpp CustomOpTest.cpp Float8Test.cpp
+                   KernelTest.cpp LibraryOpTest.cpp LossTest.cpp PartitionTest.cpp
+                   PerDeviceTest.cpp ProductsTest.cpp)
 weft_add_unit_test(Trace AbsentAxesTest.cpp ChecksTest.cpp ControlFlowTest.cpp DefineOpTest.cpp
                    ErrorsTest.cpp GradTest.cpp JitTest.cpp MicrobatchTest.cpp OpsTest.cpp
                    PipelineTest.cpp WarningsTest.cpp)
@@ -48,12 +49,12 @@ target_compile_definitions(ImportTests PRIVATE STABLEHLO_TESTDATA="${WEFT_STABLE
 add_test(NAME StableHloTestData COMMAND ImportTests --gtest_filter=StableHloTestData.*)
 set_tests_properties(StableHloTestData PROPERTIES SKIP_REGULAR_EXPRESSION "needs the programs")
 set_tests_properties(Import PROPERTIES ENVIRONMENT GTEST_FILTER=-StableHloTestData.*)
-weft_add_unit_test(NN LayersTest.cpp LoraTest.cpp)
+weft_add_unit_test(NN ExpertsTest.cpp LayersTest.cpp LoraTest.cpp VisionTest.cpp)
 weft_add_unit_test(Optim OptimizerTest.cpp)
 weft_add_unit_test(Checkpoint CheckpointTest.cpp)
 weft_add_unit_test(Data CorpusTest.cpp TokenFileTest.cpp)
-weft_add_unit_test(Models CountsTest.cpp GeneratorTest.cpp LayoutsTest.cpp PipelinedTest.cpp
-                   PrecisionTest.cpp PretrainedTest.cpp TrainerTest.cpp)
+weft_add_unit_test(Models CountsTest.cpp GeneratorTest.cpp LayoutsTest.cpp MixtralTest.cpp
+                   PipelinedTest.cpp PrecisionTest.cpp PretrainedTest.cpp TrainerTest.cpp)
 # Apart, so that a run without the download lists it as skipped.
 set(real Pretrained.TheReal*)
 add_test(NAME RealModels COMMAND ModelsTests --gtest_filter=${real} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -3,7 +3,7 @@ set(gpu_sources CUDA/CudaPrinter.cpp CUDA/EpilogueCode.cpp CUDA/Frame.cpp CUDA/G
                 CUDA/PlanAttention.cpp CUDA/PlanBuilder.cpp CUDA/PlanCall.cpp CUDA/PlanFusion.cpp
                 CUDA/PlanLibraryMatmul.cpp CUDA/PlanMatmul.cpp
                 CUDA/RowEmitter.cpp CUDA/ThreadEmitter.cpp CUDA/ThreadGroup.cpp
-                CUDA/TileEmitter.cpp)
+                CUDA/TiledMatmul.cpp CUDA/TileEmitter.cpp)
 if(WEFT_HAS_CUDA)
   list(APPEND gpu_sources CUDA/Nvptx.cpp CUDA/Nvrtc.cpp)
 else()

@@ -14,6 +14,11 @@ static bool mayRound(Operation *op) {
          (isa<ReshardOp>(op) && isPartial(op->getOperand(0)));
 }
 
+static bool chooses(Operation *op) {
+  auto composite = dyn_cast<CompositeOp>(op);
+  return composite && composite.getCallee() == "weft.top_k";
+}
+
 /// The op that a value is the finished sum of, or else its own.
 static Operation *sourceOf(Value value) {
   Operation *op = value.getDefiningOp();
@@ -33,11 +38,12 @@ static bool hasUsersKernel(Operation *op) {
 }
 
 static double toleranceFor(DType dtype) {
-  return dtype == DType::BF16  ? 0x1p-6
-         : dtype == DType::F16 ? 0x1p-9
-         : dtype == DType::F32 ? 1e-4
-         : dtype == DType::F64 ? 1e-11
-                               : 0;
+  return isFloat8(dtype)        ? 0x1p-2
+         : dtype == DType::BF16 ? 0x1p-6
+         : dtype == DType::F16  ? 0x1p-9
+         : dtype == DType::F32  ? 1e-4
+         : dtype == DType::F64  ? 1e-11
+                                : 0;
 }
 
 double toleranceFor(CompositeOp op) {
@@ -169,7 +175,8 @@ public:
   /// Gives a value of the type, in the block at hand, for the next probe.
   using Supply = llvm::function_ref<Value(Type)>;
 
-  Prober(bool everyOp, bool isTwin) : everyOp(everyOp), isTwin(isTwin) {}
+  Prober(bool everyOp, bool isTwin, bool followsSums = true)
+      : everyOp(everyOp), isTwin(isTwin), followsSums(followsSums) {}
 
   /// Returns what the block has to hand out.
   Values run(mlir::Block &block, Supply supply) {
@@ -188,7 +195,8 @@ public:
       directions.back() = 0;
       auto constant = dyn_cast<ConstantOp>(op);
       for (Value result : op->getResults().take_front(own))
-        if (!isPartial(result) && (mayRound(op) || (everyOp && !constant)))
+        if (!isPartial(result) &&
+            (mayRound(op) || chooses(op) || (everyOp && !constant)))
           handed.append(probe(result, supply));
       places.pop_back();
       directions.pop_back();
@@ -204,13 +212,14 @@ private:
     probes.push_back(
         {displayName(source).str() + describeScope(source->getLoc()),
          toSource(source->getLoc()), places, directions, toleranceFor(value),
-         floorFor(value, meshOf(source).deviceCount()),
-         hasUsersKernel(source)});
+         floorFor(value, meshOf(source).deviceCount()), hasUsersKernel(source),
+         chooses(source)});
     if (!isTwin)
       return {value};
     Builder b(value.getDefiningOp()->getNextNode());
     Value given = supply(value.getType());
-    value.replaceAllUsesWith(given);
+    if (followsSums || chooses(source))
+      value.replaceAllUsesWith(given);
     return {value, scaleOf(b, value)};
   }
 
@@ -273,7 +282,7 @@ private:
                 llvm::map_to_vector(handed, shardingOf));
   }
 
-  bool everyOp, isTwin;
+  bool everyOp, isTwin, followsSums;
   int64_t clock = 0;
   std::vector<int64_t> places;
   std::vector<int> directions;
@@ -309,7 +318,7 @@ std::vector<Probe> addProbes(FuncOp function, bool everyOp) {
   return probes;
 }
 
-void makeTwin(FuncOp function, bool everyOp) {
+void makeTwin(FuncOp function, bool everyOp, bool followsSums) {
   mlir::Block &body = function.front();
   // The further arguments would not have the attributes that the others do.
   function.removeArgAttrsAttr();
@@ -320,7 +329,9 @@ void makeTwin(FuncOp function, bool everyOp) {
         type.getContext(), body.getArgumentTypes(), {}));
     return argument;
   };
-  Values handed = Prober(everyOp, /*isTwin=*/true).run(body, supply), results;
+  Values handed =
+             Prober(everyOp, /*isTwin=*/true, followsSums).run(body, supply),
+         results;
   for (Builder b(&body.back()); Value own : body.back().getOperands())
     results.append({own, scaleOf(b, own)});
   results.append(handed);

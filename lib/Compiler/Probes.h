@@ -23,6 +23,8 @@ struct Probe {
   double floor = 0;
   /// Whether it may come from a user's kernel.
   bool isUsers = false;
+  /// Whether it says which elements are the largest, as a router does.
+  bool isChoice = false;
 };
 
 /// Gives the function a further result for each probe: for every op or, if not
@@ -33,8 +35,9 @@ std::vector<Probe> addProbes(FuncOp function, bool everyOp);
 /// Turns the same function into one for a single device. It has a further
 /// argument for each further probe, which later ops use. It returns two results
 /// for every probe: what it computes there, and the scale of that value's
-/// rounding errors.
-void makeTwin(FuncOp function, bool everyOp);
+/// rounding errors. Unless it `followsSums`, it uses only the arguments for
+/// choices.
+void makeTwin(FuncOp function, bool everyOp, bool followsSums = true);
 
 /// How far a composite's kernel may be from its body, as a part of the largest
 /// element.

@@ -131,9 +131,36 @@ struct Verifier::Trial {
   size_t ownResults = 0;
   bool isSplit = false;
   std::shared_ptr<const LoadedExecutable> sharded, twin;
+  /// The twin that makes its own sums. It is dropped once it has shown a tie.
+  std::shared_ptr<const LoadedExecutable> freeTwin;
+  std::optional<Diagnostic> tie;
+
+  absl::Status findTie(Runtime &runtime,
+                       const std::vector<DeviceTensor> &given) {
+    std::vector<DeviceTensor> inputs = given;
+    WEFT_ASSIGN_OR_RETURN(std::vector own, runtime.run(*freeTwin, inputs));
+    for (size_t i = 0; i < probes.size() && !tie; ++i) {
+      if (!probes[i].isChoice)
+        continue;
+      WEFT_ASSIGN_OR_RETURN(HostTensor alone, Runtime::fetch(own[2 * i]));
+      WEFT_ASSIGN_OR_RETURN(
+          HostTensor split,
+          Runtime::fetch(given[given.size() - probes.size() + i]));
+      if (alone != split)
+        tie = {
+            Diagnostic::Severity::Warning, probes[i].location,
+            "verify: a near tie in this topK falls differently on one device"};
+    }
+    if (tie) {
+      tie->help = {"this is no fault: both choices are right within rounding, "
+                   "but the results on two meshes will drift apart"};
+      freeTwin.reset();
+    }
+    return absl::OkStatus();
+  }
 
   absl::StatusOr<std::optional<Divergence>>
-  run(Runtime &runtime, const std::vector<DeviceTensor> &inputs) const {
+  run(Runtime &runtime, const std::vector<DeviceTensor> &inputs) {
     // The probes may move a pipeline's boundaries.
     std::vector<DeviceTensor> given;
     for (auto [input, port] : llvm::zip(inputs, ports)) {
@@ -149,6 +176,7 @@ struct Verifier::Trial {
           runtime.place(tensor, Mesh(),
                         Sharding::replicated(tensor.type.shape.rank())));
     }
+    std::vector<DeviceTensor> kept = given;
     WEFT_ASSIGN_OR_RETURN(std::vector expected, runtime.run(*twin, given));
     std::optional<Divergence> earliest;
     for (size_t i = 0; i < probes.size(); ++i) {
@@ -158,12 +186,16 @@ struct Verifier::Trial {
       WEFT_RETURN_IF_ERROR(
           Comparison(probes[i], found[i], value, scales).run(earliest));
     }
+    if (freeTwin && !earliest)
+      WEFT_RETURN_IF_ERROR(findTie(runtime, kept));
     return earliest;
   }
 };
 
-Verifier::Verifier(ModuleOp module, CompileOptions options)
-    : traced(module.clone()), options(std::move(options)) {
+Verifier::Verifier(ModuleOp module, CompileOptions options,
+                   DiagnosticSink onTie)
+    : traced(module.clone()), options(std::move(options)),
+      onTie(std::move(onTie)) {
   this->options.warnings = Warnings::Ignore;
 }
 
@@ -173,15 +205,24 @@ absl::StatusOr<std::unique_ptr<Verifier::Trial>>
 Verifier::prepare(Runtime &runtime, bool everyOp) {
   mlir::OwningOpRef<ModuleOp> sharded = traced->clone();
   WEFT_RETURN_IF_ERROR(reshardModule(*sharded, options));
-  mlir::OwningOpRef<ModuleOp> twin = sharded->clone();
+  mlir::OwningOpRef<ModuleOp> twin = sharded->clone(), freeTwin;
   auto function = cast<FuncOp>(sharded->getBody()->front());
   auto trial = std::make_unique<Trial>();
   trial->ownResults = function.getNumResults();
   trial->isSplit = meshOf(function).deviceCount() > 1;
   trial->probes = addProbes(function, everyOp);
+  if (onTie && !everyOp && trial->isSplit &&
+      llvm::any_of(trial->probes, std::mem_fn(&Probe::isChoice))) {
+    freeTwin = twin->clone();
+    makeTwin(cast<FuncOp>(freeTwin->getBody()->front()), everyOp,
+             /*followsSums=*/false);
+  }
   makeTwin(cast<FuncOp>(twin->getBody()->front()), everyOp);
-  for (auto [module, loaded] :
-       {std::pair(*sharded, &trial->sharded), {*twin, &trial->twin}}) {
+  for (auto [module, loaded] : {std::pair(*sharded, &trial->sharded),
+                                {*twin, &trial->twin},
+                                {*freeTwin, &trial->freeTwin}}) {
+    if (!module)
+      continue;
     WEFT_ASSIGN_OR_RETURN(Executable executable,
                           compileResharded(module, options));
     if (module == *sharded)
@@ -207,6 +248,8 @@ absl::Status Verifier::check(Runtime &runtime,
         "verify keeps the result of every sum, and that does not fit: ",
         found.status().message()));
   WEFT_ASSIGN_OR_RETURN(std::optional divergence, found);
+  if (std::optional tie = std::exchange(sums->tie, std::nullopt))
+    onTie(*tie);
   Processes alone, &processes = sums->isSplit ? runtime.processes() : alone;
   auto verdict = [&](const std::optional<Divergence> &own) {
     return processes.agree(

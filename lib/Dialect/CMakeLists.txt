@@ -6,5 +6,5 @@ weft_add_layer(Dialect MLIR
           Ops/Annotations.cpp Ops/Attention.cpp Ops/Collectives.cpp Ops/Composites.cpp
           Ops/Contractions.cpp Ops/ControlFlow.cpp Ops/Kernels.cpp Ops/Lookups.cpp
           Ops/Pointwise.cpp Ops/RingAttention.cpp Ops/Rules.cpp Ops/Shapes.cpp Ops/Slices.cpp
-  DEPENDS Hardware Schedule)
+  DEPENDS Executable)
 weft_add_entries(WeftDialect Library)

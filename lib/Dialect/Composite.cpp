@@ -81,12 +81,13 @@ bool runsKernel(CompositeOp op, bool isGpu, bool isDeterministic) {
   if (llvm::any_of(op.getInputs(), isEmpty) ||
       llvm::any_of(op.getOutputs(), isEmpty))
     return false;
+  // A library op also has a kernel that adds in order.
+  if (const LibraryOp *library = findLibraryOp(op.getCallee()))
+    return library->hasKernel(op, isGpu);
   // Replicas that added in different orders would drift apart.
   if (isGpu && sumsInAnyOrder(op) &&
       (isDeterministic || !op->hasAttr(attr::Unreplicated)))
     return false;
-  if (const LibraryOp *library = findLibraryOp(op.getCallee()))
-    return library->hasKernel(op, isGpu);
   return isGpu ? bool(op.getCudaAttr()) : op.getHost();
 }
 

@@ -118,6 +118,9 @@ absl::StatusOr<TensorType> inferAttention(const TensorType &q,
                            "and k [batch, keys, "
                            "keyHeads, size] of one dtype, but found ",
                            toString(q), " and ", toString(k));
+  if (isFloat8(q.dtype))
+    return invalidArgument("expected floats of at least 16 bits, but found ",
+                           toString(q));
   if (a[2] % b[2] != 0)
     return invalidArgument(a[2], " heads cannot share ", b[2],
                            " key heads evenly");

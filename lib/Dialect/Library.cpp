@@ -31,13 +31,20 @@ const LibraryOp *findLibraryOp(StringRef name) {
       .Default(nullptr);
 }
 
+bool isLibraryProduct(Operation *op) {
+  auto composite = dyn_cast<CompositeOp>(op);
+  const LibraryOp *library =
+      composite ? findLibraryOp(composite.getCallee()) : nullptr;
+  return library && library->isProduct();
+}
+
 absl::StatusOr<std::vector<TensorType>>
 inferLibraryOp(StringRef name, ArrayRef<TensorType> operands,
                const Options &options) {
   const LibraryOp *op = findLibraryOp(name);
   if (!op)
     return invalidArgument("there is no library op '", name.str(), "'");
-  WEFT_ASSIGN_OR_RETURN(NamedRule rule, NamedRule::parse(op->rule()));
+  WEFT_ASSIGN_OR_RETURN(NamedRule rule, NamedRule::parse(op->rule(options)));
   std::vector<Shape> shapes;
   for (const TensorType &operand : operands)
     shapes.push_back(operand.shape);
@@ -53,7 +60,7 @@ absl::StatusOr<Expr> buildLibraryOp(Builder &b, StringRef name,
           .status());
   const LibraryOp &library = *findLibraryOp(name);
   CompositeOp op = buildComposite(
-      b, name, *NamedRule::parse(library.rule()), operands,
+      b, name, *NamedRule::parse(library.rule(options)), operands,
       buildBlock(b, operands.getTypes(), [&](ValueRange arguments) {
         return library.define(b, arguments, options);
       }));

@@ -24,8 +24,9 @@ Type computeType(MLIRContext *context, DType dtype) {
 }
 
 Type storageType(MLIRContext *context, DType dtype) {
-  return isFloat(dtype) && dtype != DType::BF16 ? toMLIR(context, dtype)
-                                                : bitsOf(context, dtype);
+  return isFloat(dtype) && dtype != DType::BF16 && !isFloat8(dtype)
+             ? toMLIR(context, dtype)
+             : bitsOf(context, dtype);
 }
 
 Type shapedLike(Type like, Type element) {
@@ -101,7 +102,108 @@ static Value roundedBits(ScalarBuilder &b, Value value) {
   return replaceIf(b, test(b, FloatTest::UNO, value, 0), 0x7fc00000, rounded);
 }
 
+namespace {
+
+/// Converts 8-bit floats with integer ops, since few processors can do it. No
+/// step makes a subnormal f32, which a CPU would flush.
+class Float8Code {
+public:
+  Float8Code(ScalarBuilder &b, DType dtype)
+      : b(b), hasInfinity(dtype == DType::E5M2),
+        mantissa(propertiesOf(dtype).digits - 1), shift(23 - mantissa),
+        leastExponent(hasInfinity ? -14 : -6) {}
+
+  Value decode(Value stored) const {
+    Value bits = castTo<arith::ExtUIOp>(b, stored, b.getI32Type()),
+          size = with<arith::AndIOp>(b, bits, 0x7f),
+          moved = with<arith::ShLIOp>(b, size, shift);
+    Value small =
+        bitsOf(scaled(castTo<arith::SIToFPOp>(b, size, b.getF32Type()),
+                      leastExponent - mantissa));
+    Value magnitude =
+        select(test(b, IntTest::sge, size, hasInfinity ? 0x7c : 0x7f),
+               with<arith::OrIOp>(b, moved, Special),
+               select(test(b, IntTest::slt, size, 1 << mantissa), small,
+                      with<arith::AddIOp>(b, moved, rebias())));
+    return withSign(magnitude, with<arith::ShLIOp>(b, bits, 24));
+  }
+
+  Value encode(Value value) const {
+    Value bits = bitsOf(value), size = with<arith::AndIOp>(b, bits, 0x7fffffff);
+    Value small = castTo<arith::FPToSIOp>(
+        b, scaled(floatOf(size), mantissa - leastExponent), b.getI32Type());
+    Value normal =
+        with<arith::ShRUIOp>(b, with<arith::SubIOp>(b, size, rebias()), shift);
+    Value special =
+        hasInfinity
+            ? with<arith::AndIOp>(b, with<arith::ShRUIOp>(b, size, shift), 0x7f)
+            : integer(b, size.getType(), 0x7f);
+    Value magnitude = select(test(b, IntTest::sge, size, Special), special,
+                             select(isSubnormal(size), small, normal));
+    Value sign =
+        with<arith::AndIOp>(b, with<arith::ShRUIOp>(b, bits, 24), 0x80);
+    return castTo<arith::TruncIOp>(b, arith::OrIOp::create(b, magnitude, sign),
+                                   b.getI8Type());
+  }
+
+  Value round(Value value) const {
+    Value bits = bitsOf(value), size = with<arith::AndIOp>(b, bits, 0x7fffffff);
+    Value odd = with<arith::AndIOp>(b, with<arith::ShRUIOp>(b, size, shift), 1);
+    Value normal = with<arith::AndIOp>(
+        b,
+        arith::AddIOp::create(
+            b, with<arith::AddIOp>(b, size, (1 << (shift - 1)) - 1), odd),
+        -(1 << shift));
+    Value small =
+        bitsOf(scaled(math::RoundEvenOp::create(
+                          b, scaled(floatOf(size), mantissa - leastExponent)),
+                      leastExponent - mantissa));
+    auto largest = std::bit_cast<int32_t>(hasInfinity ? 57344.F : 448.F);
+    Value magnitude = replaceIf(b, test(b, IntTest::sgt, normal, largest),
+                                hasInfinity ? Special : QuietNan,
+                                select(isSubnormal(size), small, normal));
+    return withSign(
+        replaceIf(b, test(b, IntTest::sgt, size, Special), QuietNan, magnitude),
+        bits);
+  }
+
+private:
+  /// The exponent bits of an f32 that is not finite.
+  static constexpr int64_t Special = 0x7f800000, QuietNan = 0x7fc00000;
+
+  /// What an f32's exponent bits are ahead by.
+  int64_t rebias() const { return int64_t(126 + leastExponent) << 23; }
+  Value isSubnormal(Value size) const {
+    return test(b, IntTest::slt, size, rebias() + (1 << 23));
+  }
+  Value bitsOf(Value value) const {
+    return castTo<arith::BitcastOp>(b, value, b.getI32Type());
+  }
+  Value floatOf(Value bits) const {
+    return castTo<arith::BitcastOp>(b, bits, b.getF32Type());
+  }
+  Value scaled(Value value, int exponent) const {
+    return arith::MulFOp::create(
+        b, value, number(b, value.getType(), std::ldexp(1, exponent)));
+  }
+  Value select(Value condition, Value onTrue, Value onFalse) const {
+    return arith::SelectOp::create(b, condition, onTrue, onFalse);
+  }
+  Value withSign(Value magnitude, Value model) const {
+    return floatOf(arith::OrIOp::create(
+        b, magnitude, with<arith::AndIOp>(b, model, 0x80000000)));
+  }
+
+  ScalarBuilder &b;
+  bool hasInfinity;
+  int mantissa, shift, leastExponent;
+};
+
+} // namespace
+
 Value fromStorage(ScalarBuilder &b, Value stored, DType dtype) {
+  if (isFloat8(dtype))
+    return Float8Code(b, dtype).decode(stored);
   if (dtype == DType::Bool)
     return test(b, IntTest::ne, stored, 0);
   if (dtype == DType::F16)
@@ -139,6 +241,8 @@ static Value movedHalf(ScalarBuilder &b, Value value) {
 }
 
 Value toStorage(ScalarBuilder &b, Value value, DType dtype) {
+  if (isFloat8(dtype))
+    return Float8Code(b, dtype).encode(value);
   if (dtype == DType::Bool)
     return castTo<arith::ExtUIOp>(b, value, b.getI8Type());
   if (dtype == DType::F16) {
@@ -153,6 +257,8 @@ Value toStorage(ScalarBuilder &b, Value value, DType dtype) {
 }
 
 Value roundTo(ScalarBuilder &b, Value value, DType dtype) {
+  if (isFloat8(dtype))
+    return Float8Code(b, dtype).round(value);
   if (dtype == DType::F16)
     return fromStorage(b, toStorage(b, value, dtype), dtype);
   if (dtype != DType::BF16)

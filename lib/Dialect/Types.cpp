@@ -15,6 +15,9 @@ Type toMLIR(MLIRContext *context, DType dtype) {
     return b.getIntegerType(bits, /*isSigned=*/false);
   if (!isFloat(dtype))
     return b.getIntegerType(bits);
+  if (bits == 8)
+    return dtype == DType::E4M3 ? Type(b.getType<mlir::Float8E4M3FNType>())
+                                : b.getType<mlir::Float8E5M2Type>();
   if (bits == 16)
     return dtype == DType::F16 ? b.getF16Type() : b.getBF16Type();
   return bits == 32 ? b.getF32Type() : b.getF64Type();
@@ -36,11 +39,15 @@ static std::optional<DType> elementFromMLIR(Type type) {
     return DType::F64;
   if (type.isSignlessInteger(1))
     return DType::Bool;
-  for (int log = 0; log < 4; ++log) {
-    if (type.isSignlessInteger(8 << log))
-      return DType(int(DType::I8) + log);
-    if (type.isUnsignedInteger(8 << log))
-      return DType(int(DType::U8) + log);
+  if (isa<mlir::Float8E4M3FNType>(type))
+    return DType::E4M3;
+  if (isa<mlir::Float8E5M2Type>(type))
+    return DType::E5M2;
+  for (int bits : {32, 8, 16, 64}) {
+    if (type.isSignlessInteger(bits))
+      return narrowestDType(DTypeProperties::Signed, bits - 1);
+    if (type.isUnsignedInteger(bits))
+      return narrowestDType(DTypeProperties::Unsigned, bits);
   }
   return std::nullopt;
 }
@@ -126,11 +133,14 @@ DenseElementsAttr splatOf(RankedTensorType type, double value) {
 }
 
 DenseElementsAttr identityOf(RankedTensorType type, Combiner combiner) {
-  constexpr double Infinity = std::numeric_limits<double>::infinity();
+  // e4m3 has no infinity.
+  double top = dtypeOfType(type) == DType::E4M3
+                   ? 448
+                   : std::numeric_limits<double>::infinity();
   if (combiner == Combiner::Min)
-    return splatOf(type, Infinity);
+    return splatOf(type, top);
   if (combiner == Combiner::Max && dtypeOfType(type) != DType::Bool)
-    return splatOf(type, -Infinity);
+    return splatOf(type, -top);
   return splatOf(type, combiner == Combiner::Product ? 1 : 0);
 }
 

@@ -138,11 +138,11 @@ LogicalResult WeftDialect::verifyOperationAttribute(Operation *op,
        llvm::all_of(list, llvm::IsaPred<mlir::StringAttr>)) ||
       (name == attr::ReductionType && type &&
        (type.getValue().isBF16() || type.getValue().isF16())) ||
-      (name == attr::Unreplicated && sumsInAnyOrder(op)) ||
+      (name == attr::Unreplicated && (sumsInAnyOrder(op) || isa<CallOp>(op))) ||
       (name == attr::Prologue && isa<FusionOp>(op)) ||
       ((name == attr::CheckFinite || name == attr::RoundPartialSums ||
         name == attr::RoundActivations || name == attr::AllowTf32 ||
-        name == attr::RaiseAttention) &&
+        name == attr::RaiseAttention || name == attr::Fp8Matmuls) &&
        isa<ModuleOp>(op)) ||
       (name == attr::Unfused && isa<ModuleOp>(op) && list &&
        llvm::all_of(list, llvm::IsaPred<OriginAttr>)) ||

@@ -183,7 +183,7 @@ private:
          {operand},
          {{DType::I32, operand.shape}},
          {{"descending", descending}}};
-    if (operand.shape.validate().ok() && operand.dtype <= DType::F64)
+    if (operand.shape.validate().ok() && isKnown(operand.dtype))
       x.work.bytes = double(operand.bytes() + x.results[0].bytes());
   }
   void visit(KernelCheck &x) { (*this)(x.op, x.location, x.program); }

@@ -3,6 +3,7 @@
 #include "weft/Executable/AttentionSlots.h"
 #include "weft/Executable/CudnnAttention.h"
 #include "weft/Executable/Playback.h"
+#include "weft/Executable/Products.h"
 #include "weft/Executable/Summary.h"
 
 #include "weft/Support/Overloaded.h"
@@ -18,7 +19,7 @@ constexpr int64_t MaxBytes = Shape::MaxElements * 8;
 bool isBelow(int64_t index, size_t size) { return uint64_t(index) < size; }
 
 bool isValid(const TensorType &type) {
-  return type.dtype <= DType::F64 && type.shape.validate().ok();
+  return isKnown(type.dtype) && type.shape.validate().ok();
 }
 
 /// The bytes of a tensor, or -1 if there can be none such.
@@ -206,8 +207,8 @@ private:
   static bool fits(const AttentionStep &work, const Step &step) {
     Shape q = {work.batch, work.queries, work.heads, work.headSize},
           k = {work.batch, work.keys, work.keyHeads, work.headSize};
-    if (bytesOf(work.dtype, q) <= 0 || bytesOf(work.dtype, k) <= 0 ||
-        work.heads % work.keyHeads != 0)
+    if (isFloat8(work.dtype) || bytesOf(work.dtype, q) <= 0 ||
+        bytesOf(work.dtype, k) <= 0 || work.heads % work.keyHeads != 0)
       return false;
     AttentionSlots slots(work);
     if (std::ssize(step.operands) != slots.results ||
@@ -243,7 +244,7 @@ private:
       return buffer.bytes > 0 &&
              buffer.bytes == bytesOf(type.dtype, type.shape);
     };
-    return !call.operands.empty() && call.work.dtype <= DType::F64 &&
+    return !call.operands.empty() && isKnown(call.work.dtype) &&
            std::ranges::equal(call.operands, step.operands, holds) &&
            step.results.size() >= call.results.size() &&
            std::equal(call.results.begin(), call.results.end(),
@@ -275,6 +276,8 @@ private:
             },
             [&](const MatmulStep &work) {
               return has(2, 1) &&
+                     (all.target != Target::Cpu ||
+                      !isFloat8(work.operandType)) &&
                      (work.epilogue == -1 ||
                       isBelow(work.epilogue, all.code.kernels.size())) &&
                      fits(work, work.lhs, {work.m, work.k},
@@ -356,6 +359,11 @@ private:
             step.results.back().bytes >= step.operands[slots.lse].bytes);
   }
 
+  static bool convolves(const Step &step) {
+    const auto *call = std::get_if<CallStep>(&step.work);
+    return call && Convolution::of(*call);
+  }
+
   bool planFits(const Step &step) const {
     if (!isBelow(step.plan, all.gpu.plans.size()))
       return step.plan == -1;
@@ -368,12 +376,12 @@ private:
     using enum LaunchSequence::Kind;
     return !plan.routines.empty() && plan.routines[0].kind <= Plain &&
            plan.dtypes.size() == step.operands.size() + step.results.size() &&
-           std::ranges::all_of(
-               plan.dtypes, [](DType dtype) { return dtype <= DType::F64; }) &&
+           std::ranges::all_of(plan.dtypes, isKnown) &&
            areBuffers(plan.answers) &&
            std::ranges::all_of(
                plan.routines, [&](const LaunchSequence &routine) {
-                 return routine.kind <= Cudnn &&
+                 return routine.kind <= CudnnConvolution &&
+                        (routine.kind != CudnnConvolution || convolves(step)) &&
                         (routine.kind != Cudnn || suitsCudnn(step)) &&
                         (routine.kind != CublasLt ||
                          fits(routine.matmul, step, plan.dtypes)) &&

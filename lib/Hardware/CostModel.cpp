@@ -20,9 +20,11 @@ double flopsOf(const AttentionSizes &attention) {
 
 static double rateOf(const Work &work, const Chip &chip) {
   // Tensor cores take TF32 at half their 16-bit rate.
-  double peak = work.allowsTf32              ? chip.flops / 2
-                : byteWidth(work.dtype) == 2 ? chip.flops
-                                             : chip.f32Flops;
+  // fp8 is taken to run at that rate, which every chip can.
+  double peak = work.allowsTf32 ? chip.flops / 2
+                : byteWidth(work.dtype) == 2 || isFloat8(work.dtype)
+                    ? chip.flops
+                    : chip.f32Flops;
   return peak * (work.kind == Work::Kind::Attention ? chip.attentionEfficiency
                                                     : chip.matmulEfficiency);
 }

@@ -41,10 +41,11 @@ bool isInTransform(Location location, StringRef name) {
 const Rule *ruleFor(StringRef kind) {
   static const Rules All = [] {
     Rules rules;
-    for (auto add : {addAnnotationRules, addCollectiveRules, addCustomCallRules,
-                     addElementwiseRules, addFunctionRules, addLayoutRules,
-                     addLookupRules, addLoopRules, addPerDeviceRules,
-                     addRandomRules, addReductionRules, addSortingRules})
+    for (auto add :
+         {addAnnotationRules, addCollectiveRules, addCustomCallRules,
+          addElementwiseRules, addFunctionRules, addLayoutRules, addLookupRules,
+          addLoopRules, addPerDeviceRules, addProductRules, addRandomRules,
+          addReductionRules, addSortingRules})
       add(rules);
     return rules;
   }();

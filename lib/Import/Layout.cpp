@@ -167,57 +167,10 @@ static Values dynamicUpdate(SourceOp &op) {
   return {inside.select(update, op.x[0])};
 }
 
-static Values dot(SourceOp &op) {
-  std::array<std::string, 2> labels;
-  DotLabels all;
-  char next = 'A';
-  auto fresh = [&] {
-    return std::exchange(next, next == 'Z' ? 'a' : char(next + 1));
-  };
-  for (int side : {0, 1})
-    labels[side].resize(op.x[side].shape().rank());
-  for (std::string kind : {"batching", "contracting"}) {
-    std::array<Dims, 2> dims;
-    ArrayRef<Attribute> pair = entriesOf(op.get(kind + "_dims"));
-    for (int side : {0, 1})
-      dims[side] = op.dims(
-          pair.size() == 2
-              ? pair[side]
-              : fieldOf(op.get("dot_dimension_numbers"),
-                        (side ? "rhs_" : "lhs_") + kind + "_dimensions"),
-          std::ssize(labels[side]));
-    op.expect(dims[0].size() == dims[1].size(), "dimensions in pairs");
-    for (auto [left, right] : llvm::zip(dims[0], dims[1])) {
-      labels[0][left] = labels[1][right] = fresh();
-      all.result.append(kind == "batching", labels[0][left]);
-    }
-  }
-  for (std::string &side : labels)
-    for (char &label : side)
-      if (label == 0)
-        all.result += label = fresh();
-  all.lhs = labels[0];
-  all.rhs = labels[1];
-  absl::StatusOr<Shape> shape = inferDot(all, op.x[0].shape(), op.x[1].shape());
-  if (!op.expect(shape.ok() && *shape == op.type.shape, "shapes that agree"))
-    return {};
-
-  // 16-bit operands may stay so, as they are summed in f32.
-  DType given = op.x[0].dtype(), wanted = op.type.dtype,
-        used = wanted == DType::Bool ? DType::I32 : wanted;
-  if (given != op.x[1].dtype() && isFloat(wanted))
-    used = accumulatorOf(wanted);
-  else if (isFloat(given) &&
-           byteWidth(accumulatorOf(given)) >= byteWidth(wanted))
-    used = given;
-  return {op.b.dot(all, op.x[0].to(used), op.x[1].to(used)).to(wanted)};
-}
-
 void addLayoutRules(Rules &rules) {
   rules.insert({{"broadcast_in_dim", {broadcast, 1, Rule::Moves}},
                 {"concatenate", {concatenate, Rule::Any}},
                 {"constant", {constant, 0, Rule::Elementwise}},
-                {"dot_general", {dot, 2}},
                 {"dynamic_slice", {dynamicSlice, Rule::Any}},
                 {"dynamic_update_slice", {dynamicUpdate, Rule::Any}},
                 {"iota", {iota, 0}},

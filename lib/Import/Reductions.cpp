@@ -1,5 +1,6 @@
-// Reduce and reduce_window. A region that is none of Weft's combiners is
-// applied to whole tensors, in a tree that keeps the elements in order.
+// Reduce, reduce_window and select_and_scatter. A region that is none of Weft's
+// combiners is applied to whole tensors, in a tree that keeps the elements in
+// order.
 
 #include "SourceOp.h"
 #include "weft/Dialect/Library.h"
@@ -272,7 +273,96 @@ static Values reduceWindow(SourceOp &op) {
   return inits.empty() ? all : combine(op, inits, all);
 }
 
+/// The gradient of pooling. Each window finds the number of its chosen element,
+/// and each element then gathers from the windows that chose it, so nothing is
+/// scattered.
+static Values selectAndScatter(SourceOp &op) {
+  constexpr int64_t MaxWindow = 1024;
+  Builder &b = op.b;
+  Expr x = op.x[0], source = op.x[1];
+  Shape shape = x.shape(), windows = source.shape();
+  int rank = shape.rank();
+  Dims lengths = op.each(op.get("window_dimensions"), rank, 1),
+       strides = op.each(op.get("window_strides"), rank, 1),
+       padding = op.each(op.get("padding"), int64_t(2) * rank, 0), before,
+       ones(rank, 1);
+  Shape window(lengths.begin(), lengths.end()), padded;
+  for (int64_t d = 0; d < rank; ++d) {
+    before.push_back(padding[2 * d]);
+    padded.push_back(before[d] + shape[d] + padding[2 * d + 1]);
+    op.expect(windows.rank() == rank && std::min(lengths[d], strides[d]) > 0 &&
+                  windows[d] ==
+                      (padded[d] < lengths[d]
+                           ? 0
+                           : (padded[d] - lengths[d]) / strides[d] + 1),
+              "a source for each window");
+  }
+  std::optional combiner = op.combiner(1);
+  if (!op.expect(typeOf(op.x[2]) == TensorType{source.dtype()} &&
+                     op.body().back().getNumOperands() == 1 &&
+                     typeOf(op.body().back().getOperand(0)) ==
+                         TensorType{DType::Bool},
+                 "an initial value, and a region that chooses") ||
+      !op.fits(padded) || !op.fits(window))
+    return {};
+  if (!combiner || window.elements() > MaxWindow ||
+      llvm::any_of(padding, [](int64_t size) { return size < 0; }))
+    return op.refuse(
+        "a select_and_scatter with negative padding, windows of over 1,024 "
+        "elements, or a region that is no sum, product, max or min",
+        "for global pooling, use jnp.max");
+  if (windows.elements() == 0)
+    return {op.x[2].broadcast(shape)};
+
+  auto startOf = [&](int64_t number) {
+    Dims start;
+    for (auto [length, inner] : llvm::zip(window, window.strides()))
+      start.push_back(number / inner % length);
+    return start;
+  };
+  auto inPadding = [&](Expr value) {
+    return padded == shape
+               ? value
+               : b.make<PadOp>(b.typeFor(value.dtype(), padded), value,
+                               b.constant({value.dtype()}, 0), before, ones);
+  };
+  Expr elements = inPadding(x),
+       isReal = inPadding(b.constant({DType::Bool, shape}, 1)),
+       best = elements.slice(windows, startOf(0), strides),
+       none = b.constant({DType::I16, windows}, -1),
+       chosen = isReal.slice(windows, startOf(0), strides)
+                    .select(none.filled(0), none);
+  for (int64_t number = 1; number < window.elements(); ++number) {
+    Expr next = elements.slice(windows, startOf(number), strides);
+    Values keeps = op.runOnEach({best, next});
+    if (!op.ok())
+      return {};
+    Expr takes = b(keeps[0]).broadcast(windows).apply<NotOp>();
+    if (padded != shape)
+      takes =
+          takes.apply<OrOp>(chosen.equals(none))
+              .apply<AndOp>(isReal.slice(windows, startOf(number), strides));
+    best = takes.select(next, best);
+    chosen = takes.select(none.filled(double(number)), chosen);
+  }
+
+  Expr total = op.x[2].wide().broadcast(padded);
+  for (int64_t number = 0; number < window.elements(); ++number) {
+    auto spread = [&](Expr value, double fill) {
+      return b.make<PadOp>(b.typeFor(value.dtype(), padded), value,
+                           b.constant({value.dtype()}, fill), startOf(number),
+                           strides);
+    };
+    Expr winner = spread(chosen, -1),
+         wins = winner.equals(winner.filled(double(number)));
+    total =
+        wins.select(total.combine(*combiner, spread(source, 0).wide()), total);
+  }
+  return {total.slice(shape, before, ones).to(source.dtype())};
+}
+
 void addReductionRules(Rules &rules) {
+  rules["select_and_scatter"] = {selectAndScatter, 3, Rule::Other, 1, 2};
   rules["reduce"] = {reduce, Rule::Any, Rule::Other, Rule::Any, 1};
   rules["reduce_window"] = {reduceWindow, Rule::Any, Rule::Other, Rule::Any, 1};
 }

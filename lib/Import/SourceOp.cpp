@@ -134,8 +134,8 @@ Values SourceOp::runOnEach(ValueRange arguments, ValueRange wanted) {
   return importer.runOnEach(body(), arguments, wanted);
 }
 
-std::optional<Combiner> SourceOp::combiner() const {
-  mlir::Block &block = body();
+std::optional<Combiner> SourceOp::combiner(unsigned region) const {
+  mlir::Block &block = body(region);
   if (block.getNumArguments() != 2 || block.back().getNumOperands() != 1)
     return std::nullopt;
   Operation *step = block.back().getOperand(0).getDefiningOp();

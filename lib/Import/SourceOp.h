@@ -70,7 +70,7 @@ public:
   Values runOnEach(ValueRange arguments, ValueRange wanted = {});
   /// What the region does, if it only combines its two arguments in one of
   /// Weft's ways.
-  std::optional<Combiner> combiner() const;
+  std::optional<Combiner> combiner(unsigned region = 0) const;
 
   Importer &importer;
   Operation *op;
@@ -109,6 +109,7 @@ void addLayoutRules(Rules &rules);
 void addLookupRules(Rules &rules);
 void addLoopRules(Rules &rules);
 void addPerDeviceRules(Rules &rules);
+void addProductRules(Rules &rules);
 void addRandomRules(Rules &rules);
 void addReductionRules(Rules &rules);
 void addSortingRules(Rules &rules);

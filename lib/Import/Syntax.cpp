@@ -263,9 +263,10 @@ public:
     StringRef kind;
     if (p.parseKeyword(&kind))
       return {};
-    return llvm::is_contained({"comparison_direction", "comparison_type", "dot",
-                               "gather", "manual_axes", "mesh", "rng_algorithm",
-                               "scatter", "sharding", "sharding_per_value"},
+    return llvm::is_contained({"comparison_direction", "comparison_type",
+                               "conv", "dot", "gather", "manual_axes", "mesh",
+                               "ragged_dot", "rng_algorithm", "scatter",
+                               "sharding", "sharding_per_value"},
                               kind)
                ? parseAtom(p)
                : p.getBuilder().getUnitAttr();

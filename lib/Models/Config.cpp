@@ -40,9 +40,23 @@ absl::Status ModelConfig::validate() const {
     return invalidArgument("expected a dropout rate in [0, 1), but found ",
                            dropout);
   for (DType dtype : {precision.compute, precision.weights})
-    if (!isFloat(dtype))
-      return invalidArgument("expected a float dtype, but found ",
-                             toString(dtype));
+    if (!isFloat(dtype) || isFloat8(dtype))
+      return invalidArgument(
+          "expected a float dtype of at least 16 bits, but found ",
+          toString(dtype));
+  if (experts.count < 0 || experts.count > MaxSize || experts.shared < 0 ||
+      experts.shared > MaxSize ||
+      (experts.count > 0 &&
+       (experts.perToken < 1 || experts.perToken > experts.count)))
+    return invalidArgument("cannot choose ", experts.perToken, " of ",
+                           experts.count, " experts, beside ", experts.shared,
+                           " shared ones");
+  for (double number :
+       {experts.capacityFactor, experts.balanceLoss, experts.zLoss})
+    if (!std::isfinite(number) || number < 0)
+      return invalidArgument("expected a capacity factor and router losses of "
+                             "at least 0, but found ",
+                             number);
   return absl::OkStatus();
 }
 
@@ -92,6 +106,17 @@ nn::FeedForward Factory::mlp(bool gated, bool bias) {
   return nn::FeedForward::create(nextKey(), config.width, config.mlp,
                                  {gated, bias, nn::normal(Deviation),
                                   residual(), config.precision.weights});
+}
+
+nn::MixtureOfExperts Factory::experts() {
+  const ModelConfig::Experts &own = config.experts;
+  return nn::MixtureOfExperts::create(
+      nextKey(), config.width, config.mlp,
+      {own.count,
+       own.shared,
+       {.perToken = own.perToken, .capacityFactor = own.capacityFactor},
+       {true, false, nn::normal(Deviation), residual(),
+        config.precision.weights}});
 }
 
 Tensor Forward::nextKey() {

@@ -34,8 +34,11 @@ absl::StatusOr<Ranking> searchLayouts(const Recipe &recipe,
                                       const JitOptions &options,
                                       SearchOptions search) {
   WEFT_RETURN_IF_ERROR(recipe.validate());
-  if (search.axes.empty())
-    search.axes = {"stage", "data", "fsdp", "seq", "tensor"};
+  if (search.axes.empty()) {
+    search.axes = {"stage", "data", "fsdp", "expert", "seq", "tensor"};
+    if (recipe.model.experts.count == 0)
+      std::erase(search.axes, "expert");
+  }
   search.batch = recipe.batch;
   search.layers = recipe.model.layers;
   // The search must know which axes split the batch.

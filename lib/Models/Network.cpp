@@ -2,8 +2,8 @@
 
 #include "weft/Models/GptJ.h"
 #include "weft/Models/GptNeo.h"
-#include "weft/Models/Llama.h"
 #include "weft/Models/MaxText.h"
+#include "weft/Models/Mixtral.h"
 #include "weft/Models/T5.h"
 #include "weft/Trace/Jit.h"
 
@@ -30,16 +30,25 @@ static absl::StatusOr<Network> erase(Design design, const ModelConfig &config) {
                      weights.size(),
                      "\nhelp: merge any adapters first, with mergeLora"));
   };
-  return Network{design, config, weightsOf(prototype),
+  return Network{design,
+                 config,
+                 weightsOf(prototype),
                  [=](const Tensor &key) { return weightsOf(create(key)); },
-                 logits};
+                 logits,
+                 treeMatrices(prototype)};
 }
 
 absl::StatusOr<Network> Network::of(Design design, const ModelConfig &config) {
   WEFT_RETURN_IF_ERROR(config.validate());
+  if ((design == Design::Mixtral) != (config.experts.count > 0))
+    return invalidArgument(
+        design == Design::Mixtral
+            ? "expected at least one expert"
+            : "this model has no experts; moe-mini and mixtral-8x7b do");
   // In the order of Design.
-  constexpr std::array Designs = {erase<Gpt2>,  erase<GptNeo>,  erase<GptJ>,
-                                  erase<Llama>, erase<MaxText>, erase<T5>};
+  constexpr std::array Designs = {erase<Gpt2>,   erase<GptNeo>,  erase<GptJ>,
+                                  erase<Llama>,  erase<MaxText>, erase<T5>,
+                                  erase<Mixtral>};
   return Designs[size_t(design)](design, config);
 }
 
@@ -55,11 +64,17 @@ absl::StatusOr<JitOptions> withStandardAxes(JitOptions options) {
         options.rules.push_back({name, "tensor"});
     else if (axis.name == "seq")
       options.batch.sequenceAxes = "seq";
+    else if (axis.name == "expert")
+      options.rules.push_back({"expert", "expert"});
     else if (axis.name != "data" && axis.name != "stage")
-      return invalidArgument("expected the mesh axes data, fsdp, tensor, seq "
-                             "and stage, but found '",
-                             axis.name, "'");
+      return invalidArgument(
+          "expected the mesh axes data, fsdp, expert, tensor, seq "
+          "and stage, but found '",
+          axis.name, "'");
   }
+  // One all-to-all can take the last axis off the batch.
+  if (options.mesh.find("expert"))
+    options.batch.axes.names.emplace_back("expert");
   // A table of positions is meant to stay whole.
   if (options.mesh.find("tensor") && !options.mesh.find("fsdp"))
     options.rules.push_back({"embed", none});

@@ -22,8 +22,9 @@ absl::Status Recipe::validate() const {
   if (length > model.context)
     return invalidArgument("expected a sequence length of at most ",
                            model.context, ", but found ", length);
-  for (auto [name, count] :
-       {std::pair("steps", steps), {"warm-up steps", warmup}})
+  for (auto [name, count] : {std::pair("steps", steps),
+                             {"warm-up steps", warmup},
+                             {"decay steps", decaySteps.value_or(0)}})
     if (count < 0 || count > MaxSteps)
       return invalidArgument("expected 0 to ", MaxSteps, " ", name,
                              ", but found ", count);
@@ -56,6 +57,17 @@ static std::map<std::string, Recipe> allPresets() {
         1,
         3e-4};
   };
+  auto withExperts = [](Recipe recipe, int64_t count) {
+    recipe.design = Design::Mixtral;
+    recipe.model.experts.count = count;
+    return recipe;
+  };
+  Recipe llamaMini{Design::Llama, {4, 128, 4, 2, 32, 384}},
+      mixtral = withExperts(llama3(32, 4096, 32, 14336), 8);
+  mixtral.model.vocabulary = 32000;
+  mixtral.model.context = 32768;
+  mixtral.model.rotaryBase = 1e6;
+  mixtral.length = 4096;
   // A model is layers, width, heads, key heads, head size, MLP, vocabulary and
   // context.
   return {{"gpt-mini", {}},
@@ -66,7 +78,9 @@ static std::map<std::string, Recipe> allPresets() {
             256,
             1,
             6e-4}},
-          {"llama-mini", {Design::Llama, {4, 128, 4, 2, 32, 384}}},
+          {"llama-mini", llamaMini},
+          {"moe-mini", withExperts(llamaMini, 4)},
+          {"mixtral-8x7b", mixtral},
           {"llama3-8b", llama3(32, 4096, 32, 14336)},
           {"llama3-70b", llama3(80, 8192, 64, 28672)},
           {"t5-small", t5(6, 512, 8, 64, 2048)},

@@ -8,6 +8,7 @@
 #include "weft/Optim/Methods.h"
 #include "weft/Trace/Grad.h"
 #include "weft/Trace/Indexing.h"
+#include "weft/Trace/Inspection.h"
 #include "weft/Trace/Random.h"
 #include "weft/Trace/Reductions.h"
 
@@ -20,19 +21,32 @@ struct Trainer::Task {
   enum Stream : uint8_t { Initial, Dropout };
 
   Tensor logits(const Weights &weights, const TokenBatch &batch,
-                const Tensor &key) const {
-    return network.logits(weights, Forward(recipe.model, key), batch);
+                const Tensor &key, RouterTotals *routers = nullptr) const {
+    Forward forward(recipe.model, key);
+    forward.routers = routers;
+    return network.logits(weights, forward, batch);
   }
 
   Tensor keyFor(Stream stream) const {
     return foldIn(randomKey(recipe.seed), int(stream));
   }
 
+  Schedule schedule() const {
+    int every = recipe.updateEvery;
+    Decay decay{recipe.learningRate, recipe.warmup / every,
+                recipe.steps / every, recipe.learningRate / 10};
+    if (recipe.rateSchedule == Recipe::RateSchedule::Constant)
+      return constantSchedule(decay.peak, decay.warmup);
+    return recipe.rateSchedule == Recipe::RateSchedule::Cosine
+               ? cosineSchedule(decay)
+               : warmupStableDecaySchedule(
+                     decay,
+                     recipe.decaySteps.value_or(recipe.steps / 5) / every);
+  }
+
   Optimizer optimizer() const {
     int every = recipe.updateEvery;
-    Schedule rate =
-        cosineSchedule({recipe.learningRate, recipe.warmup / every,
-                        recipe.steps / every, recipe.learningRate / 10});
+    Schedule rate = schedule();
     Optimizer method =
         AdamW({.learningRate = rate,
                .beta2 = 0.99,
@@ -40,6 +54,12 @@ struct Trainer::Task {
                .decays = [](const std::string &path, const Tensor &) {
                  return path.ends_with("weight") || path.ends_with("table");
                }});
+    if (recipe.method == Recipe::Method::Muon)
+      method = Muon({.learningRate = rate,
+                     .weightDecay = recipe.weightDecay,
+                     .consistentRms = 0.2,
+                     .others = method,
+                     .matrices = network.matrices});
     if (recipe.method == Recipe::Method::Sgd)
       method = Sgd({.learningRate = rate, .momentum = 0.9});
     if (recipe.method == Recipe::Method::Adafactor)
@@ -74,12 +94,16 @@ struct Trainer::Task {
 
   Tensor loss(const Weights &weights, const TokenBatch &batch,
               const Tensor &key) const {
-    Tensor scores = logits(weights, batch, key),
+    RouterTotals routers;
+    Tensor scores = logits(weights, batch, key, &routers),
            losses = nn::crossEntropy(scores, batch.targets),
            counts = batch.targets >= 0;
     if (recipe.zLoss > 0)
       losses += where(counts, recipe.zLoss * nn::zLoss(scores), 0);
-    return sum(losses) / maximum(sum(counts), 1);
+    if (recipe.model.experts.capacityFactor > 0 && !routers.dropped.empty())
+      tap(DroppedTokens, routers.dropped);
+    Tensor average = sum(losses) / maximum(sum(counts), 1);
+    return routers.loss.empty() ? average : average + routers.loss;
   }
 
   StepResult step(const State &state, const TokenBatch &batch) const {
@@ -134,6 +158,7 @@ static JitOptions named(JitOptions options, const Recipe &recipe,
   } else if (hasBatch) {
     options.precision.roundActivations = precision.roundActivations;
     options.precision.allowTf32 = precision.allowTf32;
+    options.precision.fp8Matmuls = precision.fp8Matmuls;
   }
   options.name = std::move(name);
   options.names = std::move(arguments);

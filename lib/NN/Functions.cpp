@@ -40,6 +40,21 @@ Tensor geluTanh(const Tensor &x, Site site) {
   });
 }
 
+Tensor softplus(const Tensor &x, Site site) {
+  AttributeTo caller(site);
+  DType dtype = isFloat(x.dtype()) ? x.dtype() : DType::F32;
+  // One condition serves both terms, so that the gradient at 0 is right.
+  Tensor wide = x.astype(accumulatorOf(dtype)), isPositive = wide > 0;
+  return (where(isPositive, wide, 0) +
+          log1p(exp(where(isPositive, -wide, wide))))
+      .astype(dtype);
+}
+
+Tensor logSigmoid(const Tensor &x, Site site) {
+  AttributeTo caller(site);
+  return -softplus(-x.astype(isFloat(x.dtype()) ? x.dtype() : DType::F32));
+}
+
 Tensor dropout(const Tensor &key, const Tensor &x, double rate, Site site) {
   AttributeTo caller(site);
   if (std::isnan(rate) || rate < 0 || rate >= 1)

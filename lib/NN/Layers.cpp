@@ -39,7 +39,9 @@ Linear Linear::create(const Tensor &key, const Shape &in, const Shape &out,
   std::ranges::copy(out, std::back_inserter(shape));
   Linear layer{Tensor::abstract({options.dtype, shape}).named(options.names),
                {},
-               in.rank()};
+               in.rank(),
+               std::nullopt,
+               shape.rank()};
   if (!options.initializer)
     layer.weight = Tensor::invalid("Linear: expected an initializer");
   if (!layer.weight.ok())

@@ -1,2 +1,2 @@
-weft_add_layer(Optim SOURCES Clipping.cpp Combinators.cpp Methods.cpp Optimizer.cpp
+weft_add_layer(Optim SOURCES Clipping.cpp Combinators.cpp Methods.cpp Muon.cpp Optimizer.cpp
                Schedule.cpp DEPENDS Trace)

@@ -1,5 +1,6 @@
 #include "weft/Optim/Methods.h"
 
+#include "Moments.h"
 #include "weft/Trace/Creation.h"
 #include "weft/Trace/Reductions.h"
 
@@ -9,14 +10,6 @@
 namespace weft {
 
 constexpr detail::LibraryTransform Own;
-
-static Tensor rateAt(const Schedule &schedule, const Tensor &count) {
-  Tensor rate = schedule(count);
-  return rate.rank() == 0
-             ? rate
-             : Tensor::invalid("expected a scalar learning rate, but found " +
-                               toString(rate.type()));
-}
 
 Sgd::Sgd(const SgdOptions &options)
     : Optimizer(Own, [options](Updates &updates) {
@@ -44,14 +37,13 @@ static void updateAdamW(const AdamWOptions &options, Updates &updates) {
     meanSquare =
         options.beta2 * meanSquare + (1 - options.beta2) * square(leaf.value);
 
-    // 1 - beta^t, without the cancellation.
-    auto correction = [&](double beta) {
-      return -expm1((count + 1).astype(leaf.param.dtype()) * std::log(beta));
-    };
-    Tensor step = -rate.astype(leaf.param.dtype());
-    leaf.value =
-        step / correction(options.beta1) * mean /
-        (sqrt(meanSquare) * rsqrt(correction(options.beta2)) + options.epsilon);
+    DType dtype = leaf.param.dtype();
+    Tensor step = -rate.astype(dtype), steps = (count + 1).astype(dtype);
+    leaf.value = (options.nesterov
+                      ? step * lookAhead(mean, leaf.value, options.beta1, steps)
+                      : step / biasOf(options.beta1, steps) * mean) /
+                 (sqrt(meanSquare) * rsqrt(biasOf(options.beta2, steps)) +
+                  options.epsilon);
     if (options.weightDecay != 0 &&
         (!options.decays || options.decays(leaf.path, leaf.stored)))
       leaf.value += step * options.weightDecay * leaf.param;

@@ -61,17 +61,17 @@ void Updates::runIf(const Tensor &condition, const Optimizer &inner,
 }
 
 static Updates::Leaf leafFor(const std::string &path, const Tensor &param,
-                             const Tensor &gradient) {
+                             const Tensor &gradient, MatrixDims matrix) {
   DType wide = accumulatorOf(param.dtype());
-  return {path, param, param.astype(wide), gradient.astype(wide)};
+  return {path, param, param.astype(wide), gradient.astype(wide), matrix};
 }
 
-/// Stochastic rounding: one of the two nearest values of the 16-bit `dtype`,
+/// Stochastic rounding: one of the two nearest values of the narrow `dtype`,
 /// the more likely the nearer it is.
 static Tensor roundAtRandom(const Tensor &exact, DType dtype,
                             const Tensor &key) {
   Tensor nearest = exact.astype(dtype), near = nearest.astype(exact.dtype()),
-         bits = bitcast(nearest, DType::U16);
+         bits = bitcast(nearest, isFloat8(dtype) ? DType::U8 : DType::U16);
   // An exact value is its own neighbour: one step down from zero is a NaN.
   Tensor inward = where(abs(exact) < abs(near), bits - 1, bits),
          other =
@@ -97,7 +97,8 @@ Tensor Optimizer::initialize(const FlatTree &params,
   updates.isInitializing = true;
   for (const auto &[path, param] : params.leaves)
     if (isFloat(param->dtype()))
-      updates.leaves.push_back(leafFor(path, *param, *param));
+      updates.leaves.push_back(
+          leafFor(path, *param, *param, params.matrixOf(param)));
   updates.run(*this, "");
   slots = std::move(updates.initials);
   return zeros({}, DType::I32);
@@ -108,8 +109,8 @@ Tensor Optimizer::update(const FlatTree &params, const FlatTree &gradients,
   if (Tensor error = checkPaths(params); !error.empty())
     return error;
   std::map<std::string, Tensor *> byPath;
-  for (const auto &[path, param] : params.leaves)
-    byPath[path] = param;
+  for (const detail::Leaf &leaf : params.leaves)
+    byPath[leaf.path] = leaf.tensor;
 
   Updates updates;
   updates.current = slots;
@@ -121,8 +122,8 @@ Tensor Optimizer::update(const FlatTree &params, const FlatTree &gradients,
       return Tensor::invalid(absl::StrCat(
           "the gradient '", path, "', ", toString(gradient->type()),
           ", matches no float parameter of that path and shape"));
-    updates.leaves.push_back(
-        leafFor(path, param ? *param : *gradient, *gradient));
+    updates.leaves.push_back(leafFor(path, param ? *param : *gradient,
+                                     *gradient, params.matrixOf(param)));
   }
   updates.run(*this, "");
 

@@ -12,14 +12,13 @@ Schedule::Schedule(double value)
 Schedule::Schedule(const Tensor &value)
     : fn([=](const Tensor &) { return value; }) {}
 
-/// `remaining` falls from 1 to 0 as its argument goes from 0 to 1.
-static Schedule warmUpThen(const Decay &decay,
+/// `remaining` falls from 1 to 0 as its argument goes from 0 to 1, which it
+/// does from the update `start` on.
+static Schedule warmUpThen(const Decay &decay, int64_t start,
                            Tensor (*remaining)(const Tensor &)) {
   return [=](const Tensor &step) {
     Tensor progress =
-        clamp((step - decay.warmup) /
-                  std::max<int64_t>(decay.steps - decay.warmup, 1),
-              0, 1);
+        clamp((step - start) / std::max<int64_t>(decay.steps - start, 1), 0, 1);
     Tensor rising =
         decay.peak * (step + 1) / std::max<int64_t>(decay.warmup, 1);
     return where(step < decay.warmup, rising,
@@ -28,13 +27,22 @@ static Schedule warmUpThen(const Decay &decay,
 }
 
 Schedule cosineSchedule(const Decay &decay) {
-  return warmUpThen(decay, [](const Tensor &progress) {
+  return warmUpThen(decay, decay.warmup, [](const Tensor &progress) {
     return 0.5 * (1 + cos(std::numbers::pi * progress));
   });
 }
 
 Schedule linearSchedule(const Decay &decay) {
-  return warmUpThen(decay, [](const Tensor &progress) { return 1 - progress; });
+  return warmupStableDecaySchedule(decay, decay.steps);
+}
+
+Schedule warmupStableDecaySchedule(const Decay &decay, int64_t decaySteps) {
+  return warmUpThen(decay, std::max(decay.warmup, decay.steps - decaySteps),
+                    [](const Tensor &progress) { return 1 - progress; });
+}
+
+Schedule constantSchedule(double peak, int64_t warmup) {
+  return linearSchedule({peak, warmup, warmup, peak});
 }
 
 } // namespace weft

@@ -48,7 +48,8 @@ public:
     if (const GpuLibraryMatmul &call = routine.matmul;
         routine.kind == LaunchSequence::Kind::CublasLt)
       add({0, 1, call.bias, call.addend}, {call.output, call.sums});
-    if (routine.kind == LaunchSequence::Kind::Cudnn) {
+    if (routine.kind == LaunchSequence::Kind::Cudnn ||
+        routine.kind == LaunchSequence::Kind::CudnnConvolution) {
       std::vector<int> read(step.operands.size());
       std::iota(read.begin(), read.end(), 0);
       add(read, plan.answers);

@@ -2,6 +2,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
+#include "weft/Executable/Products.h"
 #include "weft/Support/Status.h"
 
 #include <algorithm>
@@ -107,6 +108,31 @@ static void addStages(Plan &plan) {
           (event.end - event.start) / times.seconds;
 }
 
+static void addExperts(Plan &plan) {
+  const Executable &executable = *plan.executable;
+  std::vector<double> counts = runCounts(executable);
+  for (const Stage &stage : executable.stages) {
+    Plan::ExpertCost worst, balanced;
+    for (int64_t i = stage.firstStep; i < stage.endStep; ++i) {
+      const auto *call = std::get_if<CallStep>(&executable.steps[i].work);
+      std::optional dot = call ? RaggedDot::of(*call) : std::nullopt;
+      if (!dot)
+        continue;
+      int64_t rowBytes = dot->batch.elements() * dot->shards *
+                         std::max(dot->inputs, dot->outputs) *
+                         byteWidth(dot->dtype);
+      for (auto [cost, rows] :
+           {std::pair(&worst, dot->rows), {&balanced, dot->balancedRows}}) {
+        cost->flops += counts[i] * dot->flops(rows);
+        cost->bufferBytes = std::max(cost->bufferBytes, rows * rowBytes);
+      }
+    }
+    if (worst.flops > plan.worstRouting.flops)
+      std::tie(plan.worstRouting, plan.balancedRouting) =
+          std::pair(worst, balanced);
+  }
+}
+
 Plan Plan::of(const std::shared_ptr<const Executable> &executable,
               double compileSeconds, const std::optional<Topology> &topology) {
   Plan plan{executable, compileSeconds, summarize(*executable)};
@@ -125,6 +151,7 @@ Plan Plan::of(const std::shared_ptr<const Executable> &executable,
                      plan.weightBytes - plan.batchBytes - plan.stateBytes;
   addTemporaries(plan);
   addCollectives(plan);
+  addExperts(plan);
   plan.countLaunches();
   return plan;
 }

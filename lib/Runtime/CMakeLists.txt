@@ -39,7 +39,7 @@ if(WEFT_HAS_CUDA)
               CUDA/Profiler.cpp CUDA/Teardown.cpp CUDA/WarmUp.cpp
               CUDA/Autotuner/Autotuner.cpp CUDA/Autotuner/CandidateRunner.cpp
               CUDA/Autotuner/ChoiceCache.cpp
-              CUDA/Vendor/CudnnGraph.cpp CUDA/Vendor/LibraryAttention.cpp
+              CUDA/Vendor/CudnnCall.cpp CUDA/Vendor/CudnnGraph.cpp CUDA/Vendor/CudnnSteps.cpp
               CUDA/Vendor/LibraryMatmul.cpp)
 endif()
 weft_add_layer(CudaRuntime SOURCES CUDA/Options.cpp ${sources} DEPENDS Runtime

@@ -22,7 +22,7 @@ bool isIdentifier(std::string_view name) {
 std::map<std::string, int64_t> BoundRule::sizes() const {
   std::map<std::string, int64_t> all;
   for (size_t f = 0; f < words.size(); ++f) {
-    if (words[f] == NamedRule::Anonymous)
+    if (words[f] == NamedRule::Anonymous || NamedRule::isShifted(words[f]))
       continue;
     all.try_emplace(isIdentifier(words[f]) ? words[f] : RowCount, 1)
         .first->second *= rule.factors[f].size;
@@ -47,7 +47,9 @@ static absl::StatusOr<std::vector<Words>> parseSide(const std::string &text) {
         absl::StrSplit(part, absl::ByAnyChar(" \t\r\n"), absl::SkipEmpty()));
     for (int i = mapsIn(words), first = i; i < std::ssize(words); ++i) {
       const std::string &word = words[i];
-      if (word == NamedRule::Rows ? i > first : !isIdentifier(word))
+      if (word == NamedRule::Rows
+              ? i > first
+              : !isIdentifier(word.substr(NamedRule::isShifted(word))))
         return invalidArgument("expected a name, '_' or a leading '...' in the "
                                "rule, but found '",
                                word, "'");
@@ -126,7 +128,10 @@ public:
       if (word == NamedRule::Anonymous || !known.contains(word))
         known[word] = {name, sizes, addFactors(word, sizes)};
       const Use &use = known[word];
-      if (use.sizes != sizes)
+      if (NamedRule::isShifted(word)) {
+        int64_t &size = bound.rule.factors[use.dims[0][0]].size;
+        size = std::max(size, sizes[0]);
+      } else if (use.sizes != sizes)
         return invalidArgument("'", word, "' is ", toString(use.sizes), " in ",
                                use.tensor, ", but ", toString(sizes), " in ",
                                name);

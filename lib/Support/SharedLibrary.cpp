@@ -21,16 +21,24 @@ std::string cudaToolkit() {
                                                           : WEFT_CUDA_TOOLKIT;
 }
 
-SharedLibrary::SharedLibrary(const std::string &name)
-    : handle(dlopen(name.c_str(), RTLD_NOW)) {
-  if (handle)
-    return;
-  std::string reason = dlerror();
+static void *openInToolkit(const std::string &name) {
   // NVIDIA's installer has the first, conda the second, and pip the last three.
   for (const char *folder :
        {"/lib64/", "/lib/", "/../nccl/lib/", "/../cudnn/lib/"})
-    if (!handle)
-      handle = dlopen((cudaToolkit() + folder + name).c_str(), RTLD_NOW);
+    if (void *handle =
+            dlopen((cudaToolkit() + folder + name).c_str(), RTLD_NOW))
+      return handle;
+  return nullptr;
+}
+
+SharedLibrary::SharedLibrary(const std::string &name, First first)
+    : handle(first == First::Toolkit ? openInToolkit(name) : nullptr) {
+  if (!handle)
+    handle = dlopen(name.c_str(), RTLD_NOW);
+  if (handle)
+    return;
+  std::string reason = dlerror();
+  handle = openInToolkit(name);
   if (!handle)
     firstError = absl::NotFoundError(reason);
 }

@@ -67,6 +67,8 @@ static std::vector<LaunchSequence::Kind> forcedBy(const CudaOptions &options) {
     kinds.push_back(LaunchSequence::Kind::CublasLt);
   if (options.attention == AttentionChoice::Cudnn)
     kinds.push_back(LaunchSequence::Kind::Cudnn);
+  if (options.convolution == ConvolutionChoice::Cudnn)
+    kinds.push_back(LaunchSequence::Kind::CudnnConvolution);
   return kinds;
 }
 
@@ -255,7 +257,13 @@ struct JitCache::State {
         CompileOptions unobserved = settings;
         unobserved.sink = nullptr;
         unobserved.onPass = nullptr;
-        verifier = std::make_unique<ir::Verifier>(*owned.module, unobserved);
+        DiagnosticSink onTie = [context =
+                                    options.context](const Diagnostic &tie) {
+          context.report(tie);
+        };
+        verifier = std::make_unique<ir::Verifier>(
+            *owned.module, unobserved,
+            options.warnings == Warnings::Ignore ? nullptr : onTie);
       }
       WEFT_ASSIGN_OR_RETURN(Executable compiled,
                             ir::compileModule(*owned.module, settings));

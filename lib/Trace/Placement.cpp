@@ -55,6 +55,27 @@ void endStage(const std::vector<int64_t> &iterations, Site site) {
     ir::EndStageOp::create(tracer->builderAt(site), iterations);
 }
 
+MeshUse MeshUse::current() {
+  Tracer *tracer = Tracer::current();
+  if (!tracer || !tracer->deviceAxes.empty())
+    return {};
+  const Mesh &mesh = tracer->mesh;
+  return {mesh, presentIn(mesh, tracer->batchAxes),
+          presentIn(mesh, tracer->sequenceAxes),
+          presentIn(mesh, AxisNames(tracer->stageAxis)), tracer->rules};
+}
+
+int64_t MeshUse::sizeOf(const AxisNames &axes) const {
+  return weft::sizeOf(resolve(axes, mesh).value_or(Axes()));
+}
+
+PartitionSpec MeshUse::specFor(const std::vector<std::string> &names) const {
+  std::vector<const LogicalRule *> applied;
+  PartitionSpec spec = presentIn(mesh, applyRules(rules, names, applied));
+  spec.dims.resize(names.size());
+  return spec;
+}
+
 static absl::StatusOr<DeviceTensor> placeData(const Tensor &x, const Mesh &mesh,
                                               const PartitionSpec &spec,
                                               Runtime &runtime) {

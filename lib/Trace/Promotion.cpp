@@ -7,16 +7,28 @@ namespace weft::detail {
 using namespace ir;
 
 absl::StatusOr<DType> promoteTypes(DType a, DType b) {
-  if (a > b)
-    std::swap(a, b);
-  if (a == DType::F16 && b == DType::BF16)
-    return DType::F32;
-  if (!isSignedInteger(a) || !isUnsignedInteger(b))
-    return b;
-  if (b == DType::U64)
-    return invalidArgument("no integer dtype holds both ", toString(a),
-                           " and u64\nhelp: cast one with astype");
-  return std::max(a, DType(int(DType::I16) + int(b) - int(DType::U8)));
+  if (a == b)
+    return a;
+  if (a == DType::Bool || b == DType::Bool)
+    return a == DType::Bool ? b : a;
+  if (isFloat8(a) || isFloat8(b))
+    return invalidArgument("cannot mix ", toString(a), " and ", toString(b),
+                           ": an 8-bit float never promotes\nhelp: cast one "
+                           "with astype");
+  if (isFloat(a) != isFloat(b))
+    return isFloat(a) ? a : b;
+  if (propertiesOf(a).kind == propertiesOf(b).kind)
+    // Of f16 and bf16, neither holds the other.
+    return byteWidth(a) == byteWidth(b)  ? DType::F32
+           : byteWidth(a) > byteWidth(b) ? a
+                                         : b;
+  if (std::optional both = narrowestDType(
+          DTypeProperties::Signed,
+          std::max(propertiesOf(a).digits, propertiesOf(b).digits)))
+    return *both;
+  return invalidArgument("no integer dtype holds both ",
+                         toString(isSignedInteger(a) ? a : b),
+                         " and u64\nhelp: cast one with astype");
 }
 
 Expr promoteTo(Builder &b, Expr value, DType dtype) {

@@ -98,6 +98,8 @@ static void setModuleOptions(ModuleOp module, const JitOptions &options) {
     module->setAttr(attr::RoundActivations, b.getUnitAttr());
   if (options.precision.allowTf32)
     module->setAttr(attr::AllowTf32, b.getUnitAttr());
+  if (options.precision.fp8Matmuls)
+    module->setAttr(attr::Fp8Matmuls, b.getUnitAttr());
   if (options.lossChunkTokens > 0)
     module->setAttr(attr::ChunkTokens,
                     b.getI64IntegerAttr(options.lossChunkTokens));

@@ -13,6 +13,7 @@ static std::atomic<uint64_t> traceCount = 0;
 
 Tracer::Tracer(Mesh mesh, const JitOptions &options, Site site)
     : mesh(std::move(mesh)), stageAxis(options.pipeline.axis),
+      batchAxes(options.batch.axes), sequenceAxes(options.batch.sequenceAxes),
       rules(options.rules), absentAxes(options.absentAxes),
       outer(std::exchange(currentTracer, this)), id(++traceCount),
       owned{createContext()},

@@ -78,6 +78,7 @@ public:
 
   const Mesh mesh;
   const std::string stageAxis;
+  const AxisNames batchAxes, sequenceAxes;
   const std::vector<LogicalRule> rules;
   const AbsentAxes absentAxes;
   /// The logical axes that any tensor has had.

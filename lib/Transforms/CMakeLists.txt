@@ -19,7 +19,7 @@ weft_add_layer(Transforms MLIR
           Matmul/AttachPrologues.cpp Matmul/ChooseEpilogue.cpp Matmul/ChunkLogits.cpp
           Matmul/Epilogue.cpp Matmul/FormMatmuls.cpp Matmul/Joiner.cpp Matmul/LegalizeDots.cpp
           Matmul/LossRegion.cpp Matmul/MergeDots.cpp Matmul/MinCut.cpp Matmul/PadDots.cpp
-          Matmul/Padder.cpp Matmul/ProductReads.cpp Matmul/Rows.cpp
+          Matmul/Padder.cpp Matmul/ProductReads.cpp Matmul/QuantizeMatmuls.cpp Matmul/Rows.cpp
           Microbatch/BatchRoles.cpp Microbatch/LoopAccumulators.cpp Microbatch/Microbatch.cpp
           Microbatch/OptimizeAccumulators.cpp
           Pipeline/AssignStages.cpp Pipeline/MatchGradients.cpp Pipeline/NumberOps.cpp

@@ -14,7 +14,8 @@ void addPreparePhase(mlir::OpPassManager &passes, Uneven uneven) {
        {createCheckBranches, createCheckCarries, createCheckBarriers,
         createCheckAccumulators, createExpandPerDevice, createRoundActivations,
         createAutodiff, createLiftTaps, createSimplify, createRaiseAttention,
-        createInferSplits, createMicrobatch, createWatchFinite, createSimplify})
+        createQuantizeMatmuls, createInferSplits, createMicrobatch,
+        createWatchFinite, createSimplify})
     passes.addPass(create());
 }
 

@@ -75,6 +75,8 @@ static auto toDlpack(const Handle &self, bool isComplex, bool copies,
   Code code = isComplex                ? Code::Complex
               : dtype == DType::Bool   ? Code::Bool
               : dtype == DType::BF16   ? Code::Bfloat
+              : dtype == DType::E4M3   ? Code::Float8_E4M3FN
+              : dtype == DType::E5M2   ? Code::Float8_E5M2
               : isFloat(dtype)         ? Code::Float
               : isSignedInteger(dtype) ? Code::Int
                                        : Code::UInt;
@@ -85,10 +87,19 @@ static auto toDlpack(const Handle &self, bool isComplex, bool copies,
       copies);
 }
 
-/// NumPy has no bfloat16 of its own, so those come as u16s, with true.
+/// Floats that NumPy lacks come as unsigned integers, with their dtype's name.
 static auto fromDlpack(const nb::ndarray<nb::ro, nb::device::cpu> &given) {
   using View = nb::ndarray<nb::numpy, nb::ro>;
-  bool isBf16 = given.dtype().code == uint8_t(Code::Bfloat);
+  static const std::map<Code, DType> Foreign = {
+      {Code::Bfloat, DType::BF16},
+      {Code::Float8_E4M3FN, DType::E4M3},
+      {Code::Float8_E5M2, DType::E5M2}};
+  nb::dlpack::dtype dtype = given.dtype();
+  std::string name;
+  if (auto found = Foreign.find(Code(dtype.code)); found != Foreign.end()) {
+    name = toString(found->second);
+    dtype.code = uint8_t(Code::UInt);
+  }
   std::vector<size_t> shape(given.shape_ptr(),
                             given.shape_ptr() + given.ndim());
   using Kept = std::decay_t<decltype(given)>;
@@ -96,9 +107,8 @@ static auto fromDlpack(const nb::ndarray<nb::ro, nb::device::cpu> &given) {
     delete static_cast<Kept *>(own);
   });
   return std::pair(View(given.data(), shape.size(), shape.data(), owner,
-                        given.stride_ptr(),
-                        isBf16 ? nb::dtype<uint16_t>() : given.dtype()),
-                   isBf16);
+                        given.stride_ptr(), dtype),
+                   name);
 }
 
 static void bindHandle(nb::module_ &module) {
@@ -149,14 +159,14 @@ static void bindHandle(nb::module_ &module) {
                  nb::dtype<uint8_t>(), /*copies=*/false);
            })
       .def("_dlpack", toDlpack)
-      .def("_join_rows", [](Handle &self, const Handle &rows, const Axes &mesh,
-                            const Spec &spec, const Context &context,
-                            const Line &line) {
-        // The function that takes them says whether they may be uneven.
-        self.tensor = call(line, [&, own = rows.tensor] {
-          return placeRows(own, toMesh(mesh), padded(toSpec(spec)), context);
-        });
-      });
+      .def("_join_rows",
+           [](Handle &self, const Handle &rows, const Axes &mesh,
+              const Spec &spec, const Context &context, const Line &line) {
+             // The function that takes them says whether they may be uneven.
+             self.tensor = call(line, [&, own = rows.tensor] {
+               return placeRows(own, toMesh(mesh), padded(spec), context);
+             });
+           });
 }
 
 void bindArrays(nb::module_ &module) {

@@ -23,8 +23,6 @@ using Axes = std::vector<std::pair<std::string, int64_t>>;
 
 Mesh toMesh(const Axes &axes);
 Axes fromMesh(const Mesh &mesh);
-AxisNames toNames(const std::vector<std::string> &names);
-PartitionSpec toSpec(const Spec &dims);
 
 /// The base of weft.Array.
 struct Handle {

@@ -21,18 +21,6 @@ Axes fromMesh(const Mesh &mesh) {
   return axes;
 }
 
-AxisNames toNames(const std::vector<std::string> &names) {
-  AxisNames axes;
-  axes.names.assign(names.begin(), names.end());
-  return axes;
-}
-
-PartitionSpec toSpec(const Spec &dims) {
-  PartitionSpec spec;
-  std::ranges::transform(dims, std::back_inserter(spec.dims), toNames);
-  return spec;
-}
-
 static void bindContext(nb::module_ &module) {
   nb::class_<Context>(module, "Context")
       .def(
@@ -41,13 +29,13 @@ static void bindContext(nb::module_ &module) {
              int64_t memoryLimit, bool deterministic, double timeout,
              const std::string &cache, const std::string &kernelCache,
              const std::string &matmul, const std::string &attention,
-             bool graphs) {
+             const std::string &convolution, bool graphs) {
             new (self) Context(
                 {.target = check(parseTarget(target)),
                  .deterministic = deterministic,
                  .cuda = {check(parseMatmulChoice(matmul)), timeout,
                           kernelCache, check(parseAttentionChoice(attention)),
-                          graphs},
+                          graphs, check(parseConvolutionChoice(convolution))},
                  .threads = threads,
                  .memoryLimit = memoryLimit,
                  .cacheDirectory = cache,
@@ -56,7 +44,7 @@ static void bindContext(nb::module_ &module) {
           },
           "target"_a, "threads"_a, "memory_limit"_a, "deterministic"_a,
           "timeout"_a, "cache"_a, "kernel_cache"_a, "matmul"_a, "attention"_a,
-          "cuda_graphs"_a)
+          "convolution"_a, "cuda_graphs"_a)
       .def(
           "process_index",
           [](Context &self) { return self.processes().rank(); },
@@ -87,16 +75,16 @@ void bindOptions(nb::module_ &module) {
              int64_t microbatches, const std::string &pipelineAxis,
              const std::string &schedule, int chunks,
              const std::optional<std::string> &topology, bool pads,
-             bool allowsTf32, int64_t lossChunkTokens, bool checksFinite,
-             bool verifies, bool profiles) {
+             bool allowsTf32, bool fp8Matmuls, int64_t lossChunkTokens,
+             bool checksFinite, bool verifies, bool profiles) {
             JitOptions options{
                 .mesh = toMesh(mesh),
-                .batch = {batch, toNames(batchAxes), microbatches,
-                          toNames(sequenceAxes)},
+                .batch = {batch, batchAxes, microbatches, sequenceAxes},
                 .pipeline = {pipelineAxis,
                              check(parsePipelineSchedule(schedule)), chunks},
                 .uneven = pads ? Uneven::Pad : Uneven::Reject,
-                .precision = {.allowTf32 = allowsTf32},
+                .precision = {.allowTf32 = allowsTf32,
+                              .fp8Matmuls = fp8Matmuls},
                 .checkFinite = checksFinite,
                 .verify = verifies,
                 .name = name,
@@ -104,7 +92,7 @@ void bindOptions(nb::module_ &module) {
                 .profile = profiles,
                 .lossChunkTokens = lossChunkTokens};
             for (const auto &[pattern, spec] : rules)
-              options.shardings.emplace_back(pattern, toSpec(spec));
+              options.shardings.emplace_back(pattern, spec);
             if (topology)
               options.pipeline.machine = check(Topology::find(*topology));
             new (self) JitOptions(std::move(options));
@@ -112,7 +100,8 @@ void bindOptions(nb::module_ &module) {
           "name"_a, "context"_a, "mesh"_a, "rules"_a, "batch"_a, "batch_axes"_a,
           "sequence_axes"_a, "microbatches"_a, "pipeline_axis"_a, "schedule"_a,
           "chunks"_a, "topology"_a.none(), "pads"_a, "allow_tf32"_a,
-          "loss_chunk_tokens"_a, "check_finite"_a, "verify"_a, "profile"_a);
+          "fp8_matmuls"_a, "loss_chunk_tokens"_a, "check_finite"_a, "verify"_a,
+          "profile"_a);
 }
 
 } // namespace weft::python

@@ -134,7 +134,7 @@ void bindPrograms(nb::module_ &module) {
     ImportedFunction::Leaf &leaf = leaves.at(index);
     leaf.path = path;
     if (spec)
-      leaf.sharding = toSpec(*spec);
+      leaf.sharding = PartitionSpec(*spec);
     return leaf;
   };
   using namespace nb::literals;

@@ -212,8 +212,8 @@ def _needs_dlpack(leaf: Any) -> bool:
 def _from_dlpack(leaf: Any) -> NDArray[Any]:
     is_on_host = leaf.__dlpack_device__()[0] == _HOST[0]
     capsule = leaf.__dlpack__() if is_on_host else leaf.__dlpack__(dl_device=_HOST)
-    data, is_bf16 = _core.from_dlpack(capsule)
-    return data.view(jnp.bfloat16) if is_bf16 else data
+    data, dtype = _core.from_dlpack(capsule)
+    return data.view(DTYPES[dtype]) if dtype else data
 
 
 def lend(leaf: Any) -> Array:

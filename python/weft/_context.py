@@ -29,16 +29,18 @@ class Context:
         kernel_cache: Path = "",
         matmul: str = "auto",
         attention: str = "auto",
+        convolution: str = "auto",
         cuda_graphs: bool = True,
     ) -> None:
         if min(threads, memory_limit) < 0 or not timeout > 0:
             raise refuse(
                 "expected threads and memory_limit of at least 0, and a timeout above 0"
             )
-        for_gpus = (kernel_cache, matmul, attention, cuda_graphs)
-        if target == "cpu" and for_gpus != ("", "auto", "auto", True):
+        for_gpus = (kernel_cache, matmul, attention, convolution, cuda_graphs)
+        if target == "cpu" and for_gpus != ("", "auto", "auto", "auto", True):
             raise refuse(
-                "kernel_cache, matmul, attention and cuda_graphs are for GPUs",
+                "kernel_cache, matmul, attention, convolution and cuda_graphs "
+                "are for GPUs",
                 'leave them out, or choose the target "cuda"',
             )
         self.target = target
@@ -52,6 +54,7 @@ class Context:
             kernel_cache=os.fspath(kernel_cache),
             matmul=matmul,
             attention=attention,
+            convolution=convolution,
             cuda_graphs=cuda_graphs,
         )
         give_warnings()

@@ -26,6 +26,7 @@ class Context:
         kernel_cache: str,
         matmul: str,
         attention: str,
+        convolution: str,
         cuda_graphs: bool,
     ) -> None: ...
     def process_index(self) -> int: ...
@@ -49,6 +50,7 @@ class Options:
         topology: str | None,
         pads: bool,
         allow_tf32: bool,
+        fp8_matmuls: bool,
         loss_chunk_tokens: int,
         check_finite: bool,
         verify: bool,
@@ -75,7 +77,7 @@ class Handle:
         self, rows: Handle, mesh: _Axes, spec: _Spec, context: Context, line: _Line, /
     ) -> None: ...
 
-def from_dlpack(capsule: Any, /) -> tuple[NDArray[Any], bool]: ...
+def from_dlpack(capsule: Any, /) -> tuple[NDArray[Any], str]: ...
 def find_others(leaves: list[Any], array_class: type, /) -> list[int]: ...
 def identify_types(leaves: list[Any], /) -> bytes: ...
 

@@ -28,6 +28,7 @@ class Keywords(TypedDict, total=False):
     target: str | None
     context: Context | None
     allow_tf32: bool
+    fp8_matmuls: bool
     loss_chunk_tokens: int
     check_finite: bool
     profile: bool
@@ -48,6 +49,7 @@ class Options:
     target: str | None = None
     context: Context | None = None
     allow_tf32: bool = False
+    fp8_matmuls: bool = False
     loss_chunk_tokens: int = 0
     check_finite: bool = False
     profile: bool = False
@@ -116,6 +118,7 @@ class Options:
             topology=None if self.topology is None else os.fspath(self.topology),
             pads=self.uneven == "pad",
             allow_tf32=self.allow_tf32,
+            fp8_matmuls=self.fp8_matmuls,
             loss_chunk_tokens=self.loss_chunk_tokens,
             check_finite=self.check_finite,
             verify=verify,

@@ -16,6 +16,8 @@ _STORED = {
     **{f"{k}{bits}": f"{k}{bits // 8}" for k in "iu" for bits in (8, 16, 32, 64)},
     **{f"f{bits}": f"f{bits // 8}" for bits in (16, 32, 64)},
     "bf16": jnp.bfloat16,
+    "f8_e4m3": jnp.float8_e4m3fn,
+    "f8_e5m2": jnp.float8_e5m2,
 }
 DTYPES: dict[str, np.dtype[Any]] = {
     name: np.dtype(dtype) for name, dtype in _STORED.items()

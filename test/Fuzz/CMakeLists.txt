@@ -6,7 +6,8 @@ set_source_files_properties(WrongRule.cpp PROPERTIES COMPILE_DEFINITIONS WEFT_WR
 
 add_executable(FuzzTests GenerateOps.cpp GenerateRegions.cpp Generator.cpp RandomProgramTest.cpp
                          GenerateAttention.cpp GenerateLoss.cpp WrongRuleTest.cpp
-                         GenerateKernels.cpp GenerateLayers.cpp $<TARGET_OBJECTS:FuzzTools>)
+                         GenerateKernels.cpp GenerateLayers.cpp GenerateProducts.cpp
+                         $<TARGET_OBJECTS:FuzzTools>)
 target_link_libraries(FuzzTests PRIVATE WeftTrace GTest::gmock GTest::gtest_main)
 target_link_options(FuzzTests PRIVATE LINKER:--wrap=${wrapped})
 weft_configure_test_program(FuzzTests)

@@ -177,7 +177,7 @@ Tensor Generator::lookUpAlong(const Tensor &x, int64_t dim) {
 Tensor Generator::step(const Tensor &x) {
   if (depth < 2 && x.shape().elements() <= 600 && below(5) == 0)
     return region(x);
-  switch (below(x.rank() > 0 ? 25 : 11)) {
+  switch (below(x.rank() > 0 ? 27 : 11)) {
   case 0:
     return tame(x * partner(x.shape()));
   case 1:
@@ -210,6 +210,10 @@ Tensor Generator::step(const Tensor &x) {
     return below(3) ? transpose(x, permutation(x.rank())) : transposeTiles(x);
   case 14:
     return below(2) ? throughNothing(x) : function(x);
+  case 15:
+    return slide(x);
+  case 16:
+    return below(3) ? multiplyGroups(x) : throughFloat8(x);
   default:
     auto along =
         oneOf(std::vector{&Generator::reduceAlong, &Generator::moveAlong,

@@ -60,6 +60,11 @@ private:
   Tensor contract(const Tensor &x);
   Tensor attend(const Tensor &x);
   Tensor attendMerged(const Tensor &x);
+  /// A new tensor of this shape that depends on `x`.
+  Tensor operandFrom(const Tensor &x, const Shape &shape);
+  Tensor slide(const Tensor &x);
+  Tensor multiplyGroups(const Tensor &x);
+  Tensor throughFloat8(const Tensor &x);
   Tensor throughNothing(const Tensor &x);
   Tensor reduceAlong(const Tensor &x, int64_t dim);
   Tensor moveAlong(const Tensor &x, int64_t dim);

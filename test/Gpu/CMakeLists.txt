@@ -20,7 +20,8 @@ add_custom_command(OUTPUT CutlassGemm.ptx CutlassGemm.launch
 
 weft_add_test_program(GpuTests AutotunerTest.cpp CudnnTest.cpp FlashTest.cpp FusionTest.cpp
                       GraphTest.cpp LaunchesTest.cpp MatmulTest.cpp ModelsTest.cpp
-                      RuntimeTest.cpp SimulatorTest.cpp Tf32Test.cpp CutlassGemm.ptx)
+                      ProductsTest.cpp RuntimeTest.cpp SimulatorTest.cpp Tf32Test.cpp
+                      CutlassGemm.ptx)
 target_link_libraries(GpuTests PRIVATE GTest::gtest_main GpuSimDriver)
 set_source_files_properties(SimulatorTest.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_DEFINITIONS CUTLASS_GEMM="${CMAKE_CURRENT_BINARY_DIR}/CutlassGemm")

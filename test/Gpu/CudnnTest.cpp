@@ -30,7 +30,7 @@ protected:
     auto compiled = jit(c, {.mesh = mesh, .context = Context(context)});
     int64_t before = 0;
     for (int call = 0; call < 2; ++call) {
-      before = simulation().libraryAttentions;
+      before = simulation().cudnnCalls;
       simulation().counts = {};
       Tensors actual = must(compiled(inputs));
       for (size_t i = 0; i < expected.size(); ++i) {
@@ -40,7 +40,7 @@ protected:
         EXPECT_TRUE(replicasAgree(actual[i]));
       }
     }
-    return simulation().libraryAttentions - before;
+    return simulation().cudnnCalls - before;
   }
 
   AttentionChoice choice = AttentionChoice::Cudnn;

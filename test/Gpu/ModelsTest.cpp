@@ -76,6 +76,19 @@ INSTANTIATE_TEST_SUITE_P(, GpuTraining,
                          ::testing::Values(Design::Gpt2, Design::Llama,
                                            Design::T5));
 
+TEST(GpuPipeline, ExpertsMatchOneCpu) {
+  Recipe recipe{Design::Mixtral, {2, 16, 2, 2, 8, 32, 64, 16}, 4, 8};
+  recipe.model.experts.count = 4;
+  History one = train(recipe, {}, 2);
+  for (auto [mesh, microbatches] :
+       {std::pair("expert=4", 1), {"stage=2,expert=2", 2}}) {
+    recipe.microbatches = microbatches;
+    JitOptions options = optionsFor(mesh);
+    options.context = gpus();
+    expectSame(train(recipe, options, 2), one, 1e-5);
+  }
+}
+
 TEST(GpuPipeline, T5MatchesOneCpuOverTenSteps) {
   Recipe recipe{Design::T5, {1, 16, 2, 2, 8, 32, 96, 16, true, 0.1}, 6, 16};
   recipe.warmup = 0;

@@ -108,6 +108,38 @@ Tensors twoAxes() {
                     {none})};
 }
 
+using Product = std::function<Tensor(const Tensors &)>;
+
+Tensors withGradients(const Product &product, const Tensors &operands) {
+  auto [y, pullback] = vjp(product, operands);
+  Tensors results = pullback(noise(8, y.shape(), y.dtype()));
+  results.push_back(y);
+  return results;
+}
+
+Product convolution(const ConvOptions &options) {
+  return [=](const Tensors &x) { return conv(x[0], x[1], options); };
+}
+
+/// The groups are uneven, and fill about half of the rows, or nearly all.
+Product raggedProduct(bool isFull) {
+  return [=](const Tensors &x) {
+    int64_t groups = x[1].shape()[0], share = x[0].shape()[1] / groups;
+    return raggedDot(x[0], x[1],
+                     randomInt(randomKey(7), {x[0].shape()[0], groups},
+                               isFull ? share - 8 : 0, share + 1));
+  };
+}
+
+Tensors float8() {
+  Tensor x = optimizationBarrier(
+             randomInt(randomKey(0), {272, 160}, -9000, 9000) / 32.0),
+         w = noise(1, {160, 144}, DType::E4M3);
+  return {x.astype(DType::E5M2),
+          matmul(noise(2, x.shape(), DType::E4M3), w, DType::F32),
+          x.astype(DType::E4M3)};
+}
+
 class CaseMaker {
 public:
   /// `cpu` and `gpu` are one function on the two targets.
@@ -183,6 +215,26 @@ public:
         });
   }
 
+  void checkProduct(const std::string &name, const Product &product,
+                    DType dtype, const Shape &x, const Shape &weights) {
+    checkFunction(absl::StrCat(name, "-", toString(dtype)),
+                  dtype == DType::F32 ? 1e-5 : 1e-2, [=] {
+                    return withGradients(product, {noise(0, x, dtype),
+                                                   noise(1, weights, dtype)});
+                  });
+  }
+
+  /// With both gradients, each of which takes `flops` too.
+  void timeProduct(const std::string &name, const Product &product,
+                   const Shape &x, const Shape &weights, double flops) {
+    const Tensors operands = {Tensor::abstract({DType::BF16, x}),
+                              Tensor::abstract({DType::BF16, weights})};
+    time(name, {x.begin(), x.end()}, 3 * flops,
+         jit([&](const Tensors &in) { return withGradients(product, in); },
+             {.context = gpus})
+             .compile(operands));
+  }
+
   void checkStep(const std::string &name, Design design, DType dtype,
                  const std::string &mesh) {
     // An odd vocabulary is padded, unless the mesh splits it.
@@ -190,6 +242,7 @@ public:
         design, {1, 64, 4, 2, 16, 128, mesh.empty() ? 253 : 96, 32}, 4, 24};
     recipe.model.precision = {.compute = dtype, .roundActivations = true};
     recipe.method = Recipe::Method::Sgd;
+    recipe.model.experts.count = design == Design::Mixtral ? 4 : 0;
     recipe.microbatches = mesh.starts_with("stage") ? 4 : 1;
     status.Update([&]() -> absl::Status {
       WEFT_ASSIGN_OR_RETURN(Trainer cpu, Trainer::create(recipe, {}));
@@ -214,12 +267,14 @@ public:
                        .flops = flops});
   }
 
-  void timeMatmul(int64_t m, int64_t n, int64_t k) {
-    auto fn = jit([](const Tensor &a, const Tensor &b) { return matmul(a, b); },
+  void timeMatmul(int64_t m, int64_t n, int64_t k, DType dtype = DType::BF16) {
+    auto fn = jit([](const Tensor &a,
+                     const Tensor &b) { return matmul(a, b, DType::BF16); },
                   {.context = gpus});
-    const Tensor a = Tensor::abstract({DType::BF16, {m, k}}),
-                 b = Tensor::abstract({DType::BF16, {k, n}});
-    time("matmul", {m, n, k}, 2 * double(m * n * k), fn.compile(a, b));
+    const Tensor a = Tensor::abstract({dtype, {m, k}}),
+                 b = Tensor::abstract({dtype, {k, n}});
+    time(isFloat8(dtype) ? "matmul-fp8" : "matmul", {m, n, k},
+         2 * double(m * n * k), fn.compile(a, b));
   }
 
   /// Causal, so half the scores count. The gradient counts as five products.
@@ -291,6 +346,19 @@ void addFullCases(CaseMaker &make) {
   make.checkAttention(F16, 200, 64, true);
   make.checkAttention(BF16, 200, 128, true);
   make.checkAttention(F32, 100, 20, true);
+  for (DType dtype : {BF16, F32}) {
+    make.checkProduct("convolution", convolution({{2}, Padding::Same}), dtype,
+                      {4, 24, 23, 32}, {3, 3, 32, 72});
+    make.checkProduct("ragged-dot", raggedProduct(false), dtype, {2, 600, 72},
+                      {5, 72, 136});
+  }
+  make.checkProduct(
+      "convolution-grouped",
+      convolution({.pads = {{2, 1}}, .dilations = {2}, .groups = 2}), F16,
+      {3, 17, 12, 6}, {3, 2, 3, 10});
+  make.checkFunction("float8", 1e-3, float8);
+  make.checkStep("mixtral", Design::Mixtral, F32, "");
+  make.checkStep("mixtral", Design::Mixtral, F32, "expert=2");
   make.checkStep("gpt2", Design::Gpt2, F32, "");
   make.checkStep("gpt2", Design::Gpt2, BF16, "");
   make.checkStep("llama", Design::Llama, BF16, "");
@@ -305,6 +373,12 @@ void addFullCases(CaseMaker &make) {
 
   make.timeMatmul(8192, 8192, 8192);
   make.timeMatmul(8192, 3072, 768);
+  make.timeMatmul(8192, 8192, 8192, E4M3);
+  make.timeProduct("convolution", convolution({.padding = Padding::Same}),
+                   {256, 28, 28, 128}, {3, 3, 128, 128},
+                   2.0 * 256 * 28 * 28 * 9 * 128 * 128);
+  make.timeProduct("ragged-dot", raggedProduct(true), {2, 8192, 4096},
+                   {8, 4096, 4096}, 2.0 * 2 * 8 * 1020 * 4096 * 4096);
   make.timeAttention(8, 1024, 12, 64);
   make.timeAttention(2, 8192, 16, 128);
 

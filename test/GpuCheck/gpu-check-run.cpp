@@ -152,13 +152,16 @@ static absl::Status runCases(const std::vector<std::string> &arguments) {
   std::map<std::string, Runtime> runtimes;
   for (const auto &[choice, options] : std::map<std::string, CudaOptions>{
            {"weft",
-            {.matmul = MatmulChoice::Weft, .attention = AttentionChoice::Weft}},
+            {.matmul = MatmulChoice::Weft,
+             .attention = AttentionChoice::Weft,
+             .convolution = ConvolutionChoice::Weft}},
            {"cublaslt",
             {.matmul = MatmulChoice::CublasLt,
              .attention = AttentionChoice::Weft}},
            {"cudnn",
             {.matmul = MatmulChoice::Weft,
-             .attention = AttentionChoice::Cudnn}},
+             .attention = AttentionChoice::Cudnn,
+             .convolution = ConvolutionChoice::Cudnn}},
            {"auto", {}}})
     runtimes.try_emplace(choice, createCudaBackend(options, sink));
   WEFT_ASSIGN_OR_RETURN(Devices devices, runtimes.at("weft").open(1));
@@ -173,7 +176,8 @@ static absl::Status runCases(const std::vector<std::string> &arguments) {
       if ((choice == "cublaslt" &&
            !offers(executable, LaunchSequence::Kind::CublasLt)) ||
           (choice == "cudnn" &&
-           !offers(executable, LaunchSequence::Kind::Cudnn)) ||
+           !offers(executable, LaunchSequence::Kind::Cudnn) &&
+           !offers(executable, LaunchSequence::Kind::CudnnConvolution)) ||
           (choice == "auto" && action == "check"))
         continue;
       absl::StatusOr<std::string> outcome = "skipped: too few GPUs";

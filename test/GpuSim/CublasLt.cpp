@@ -5,6 +5,7 @@
 #include "System.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <cublasLt.h>
 #include <numeric>
@@ -33,7 +34,10 @@ struct Layout {
   int32_t batch = 1;
   int64_t stride = 0;
 
-  int64_t width() const { return type == CUDA_R_32F ? 4 : 2; }
+  bool isFloat8() const {
+    return type == CUDA_R_8F_E4M3 || type == CUDA_R_8F_E5M2;
+  }
+  int64_t width() const { return type == CUDA_R_32F ? 4 : isFloat8() ? 1 : 2; }
   char halfKind() const { return type == CUDA_R_16F ? 'h' : 'n'; }
   bool operator==(const Layout &) const = default;
 
@@ -90,6 +94,19 @@ cublasStatus_t set(T &field, const void *value, size_t size) {
   return CUBLAS_STATUS_SUCCESS;
 }
 
+float decode(const Layout &layout, uint32_t bits) {
+  if (layout.type == CUDA_R_32F)
+    return std::bit_cast<float>(bits);
+  if (!layout.isFloat8())
+    return decodeHalf(layout.halfKind(), bits);
+  if (layout.type == CUDA_R_8F_E5M2)
+    return decodeHalf('h', bits << 8);
+  // As the low bits of an f16's exponent, whose bias is 8 more.
+  return (bits & 0x7f) == 0x7f
+             ? NAN
+             : 256 * decodeHalf('h', (bits & 0x80) << 8 | (bits & 0x7f) << 7);
+}
+
 /// One matrix of a batch in floats, column by column or else row by row.
 std::vector<float> load(int device, uint64_t start, const Layout &layout,
                         int64_t matrix, bool byColumns = true) {
@@ -100,8 +117,7 @@ std::vector<float> load(int device, uint64_t start, const Layout &layout,
       uint32_t bits = 0;
       std::memcpy(&bits, column + i * layout.width(), layout.width());
       values[byColumns ? j * layout.rows + i : i * layout.columns + j] =
-          layout.type == CUDA_R_32F ? std::bit_cast<float>(bits)
-                                    : decodeHalf(layout.halfKind(), bits);
+          decode(layout, bits);
     }
   }
   return values;
@@ -153,6 +169,14 @@ struct Problem {
   /// The rules for a bias gradient's operand are those that the real library
   /// logs. A batch would need a stride for the gradient.
   bool isSupported() const {
+    // 8-bit floats need Ada, the depth innermost, and columns of 16 bytes. Only
+    // one may be e5m2.
+    if (a.isFloat8() &&
+        (simulation().architecture < 89 || isPlain(0) || !isPlain(1) ||
+         a.leading % 16 != 0 || b.leading % 16 != 0 || d.leading % 4 != 0 ||
+         a.type == CUDA_R_8F_E5M2 || d.type != CUDA_R_32F ||
+         !has(CUBLASLT_EPILOGUE_DEFAULT)))
+      return false;
     return a.type == b.type && c.type == d.type &&
            (d.type == CUDA_R_32F || d.type == a.type) &&
            (!operation.usesTf32 || a.type == CUDA_R_32F) &&

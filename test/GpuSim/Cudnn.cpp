@@ -41,6 +41,31 @@ const Rule &ruleFor(Attribute name) {
       {PointwiseOpB, link(Kind::PointwiseOp)},
       {PointwiseOpT, link(Kind::PointwiseOp)},
       {PointwiseOpY, link(Kind::PointwiseOp)},
+      {ConvolutionComputeType, {Kind::Convolution, Type::DataType}},
+      {ConvolutionMethod, {Kind::Convolution, Type::ConvolutionMode}},
+      {ConvolutionRank, {Kind::Convolution, Type::Int64}},
+      {ConvolutionDilations, {Kind::Convolution, Type::Int64, 2}},
+      {ConvolutionStrides, {Kind::Convolution, Type::Int64, 2}},
+      {ConvolutionPaddingAfter, {Kind::Convolution, Type::Int64, 2}},
+      {ConvolutionPaddingBefore, {Kind::Convolution, Type::Int64, 2}},
+      {ConvolutionOpAlpha, {Kind::ConvolutionOp, Type::Float}},
+      {ConvolutionOpBeta, {Kind::ConvolutionOp, Type::Float}},
+      {ConvolutionOpHow, link(Kind::ConvolutionOp)},
+      {ConvolutionOpW, link(Kind::ConvolutionOp)},
+      {ConvolutionOpX, link(Kind::ConvolutionOp)},
+      {ConvolutionOpY, link(Kind::ConvolutionOp)},
+      {InputGradientOpAlpha, {Kind::InputGradientOp, Type::Float}},
+      {InputGradientOpBeta, {Kind::InputGradientOp, Type::Float}},
+      {InputGradientOpHow, link(Kind::InputGradientOp)},
+      {InputGradientOpW, link(Kind::InputGradientOp)},
+      {InputGradientOpX, link(Kind::InputGradientOp)},
+      {InputGradientOpY, link(Kind::InputGradientOp)},
+      {WeightGradientOpAlpha, {Kind::WeightGradientOp, Type::Float}},
+      {WeightGradientOpBeta, {Kind::WeightGradientOp, Type::Float}},
+      {WeightGradientOpHow, link(Kind::WeightGradientOp)},
+      {WeightGradientOpW, link(Kind::WeightGradientOp)},
+      {WeightGradientOpX, link(Kind::WeightGradientOp)},
+      {WeightGradientOpY, link(Kind::WeightGradientOp)},
       {GraphHandle, {Kind::Graph, Type::Handle}},
       {GraphOps, {Kind::Graph, Type::Descriptor, 0}},
       {TensorAlignment, {Kind::Tensor, Type::Int64}},
@@ -233,7 +258,7 @@ Status cudnnBackendExecute(Handle handle, Descriptor plan, Descriptor pack) {
         made.node(PlanEngineConfig).node(HeuristicGraph), bound, device);
     stream->add([=, workspace = bound.get<uint64_t>(VariantPackWorkspace)] {
       System &s = simulation();
-      ++s.libraryAttentions;
+      ++s.cudnnCalls;
       run();
       // The engine's part is its own, so no tensor may lie there.
       std::fill_n(s.memory.find(device, workspace, WorkspaceBytes).write(),

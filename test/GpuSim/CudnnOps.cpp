@@ -44,10 +44,13 @@ void forEachIndex(const Index &sizes, Body body) {
 struct Ports {
   explicit Ports(const Node &op) {
     for (Attribute name : {PointwiseOpX, PointwiseOpB, PointwiseOpT, MatmulOpA,
-                           MatmulOpB, ReductionOpX, ReshapeOpX})
+                           MatmulOpB, ReductionOpX, ReshapeOpX, ConvolutionOpX,
+                           ConvolutionOpW, InputGradientOpY, InputGradientOpW,
+                           WeightGradientOpY, WeightGradientOpX})
       if (op.has(name))
         operands.push_back(&op.node(name));
-    for (Attribute name : {PointwiseOpY, MatmulOpC, ReductionOpY, ReshapeOpY})
+    for (Attribute name : {PointwiseOpY, MatmulOpC, ReductionOpY, ReshapeOpY,
+                           ConvolutionOpY, InputGradientOpX, WeightGradientOpW})
       if (op.has(name))
         result = &op.node(name);
     if (!result || operands.empty())
@@ -56,6 +59,72 @@ struct Ports {
 
   std::vector<const Node *> operands;
   const Node *result = nullptr;
+};
+
+/// A convolution or a gradient of one, with the sizes of its three tensors.
+struct Windows {
+  using Pair = std::array<int64_t, 2>;
+
+  static bool describes(const Node &op) {
+    return op.kind >= Kind::ConvolutionOp && op.kind <= Kind::InputGradientOp;
+  }
+
+  /// Each kind of op has its attributes in one order: alpha, beta, how, w, x,
+  /// y.
+  explicit Windows(const Node &op) {
+    auto nth = [&](int offset) {
+      return Attribute(offset + int(op.kind == Kind::ConvolutionOp
+                                        ? ConvolutionOpAlpha
+                                    : op.kind == Kind::InputGradientOp
+                                        ? InputGradientOpAlpha
+                                        : WeightGradientOpAlpha));
+    };
+    const Node &how = op.node(nth(2));
+    if (op.get<float>(nth(0)) != 1 || op.get<float>(nth(1)) != 0 ||
+        how.get<int64_t>(ConvolutionRank) != 2 ||
+        how.get<ConvolutionMode>(ConvolutionMethod) !=
+            ConvolutionMode::CrossCorrelation ||
+        how.get<DataType>(ConvolutionComputeType) != DataType::F32)
+      throw Fault(
+          "only plain cross-correlations that sum in f32 are simulated");
+    w = sizesOf(op.node(nth(3)));
+    x = sizesOf(op.node(nth(4)));
+    y = sizesOf(op.node(nth(5)));
+    strides = how.get<Pair>(ConvolutionStrides);
+    dilations = how.get<Pair>(ConvolutionDilations);
+    before = how.get<Pair>(ConvolutionPaddingBefore);
+    after = how.get<Pair>(ConvolutionPaddingAfter);
+  }
+
+  bool fit() const {
+    for (int d : {0, 1})
+      if (std::min(before[d], after[d]) < 0 ||
+          y[d + 2] != 1 + (x[d + 2] + before[d] + after[d] -
+                           (w[d + 2] - 1) * dilations[d] - 1) /
+                              strides[d])
+        return false;
+    return x[0] == y[0] && y[1] == w[0] && x[1] % w[1] == 0 &&
+           w[0] % (x[1] / w[1]) == 0;
+  }
+
+  /// Calls `body` with the indices into y, x and w of each product.
+  template <class Body>
+  void forEachTerm(Body body) const {
+    int64_t perGroup = w[0] / (x[1] / w[1]);
+    forEachIndex(y, [&](const Index &o) {
+      forEachIndex({1, w[1], w[2], w[3]}, [&](const Index &k) {
+        Index i = {o[0], o[1] / perGroup * w[1] + k[1]};
+        for (int d : {0, 1})
+          i[d + 2] =
+              o[d + 2] * strides[d] + k[d + 2] * dilations[d] - before[d];
+        if (std::min(i[2], i[3]) >= 0 && i[2] < x[2] && i[3] < x[3])
+          body(o, i, Index{o[1], k[1], k[2], k[3]});
+      });
+    });
+  }
+
+  Index w, x, y;
+  Pair strides, dilations, before, after;
 };
 
 /// Only the heads may be grouped; another size is kept, or is 1.
@@ -249,6 +318,18 @@ private:
     if (op.kind == Kind::ReductionOp)
       return reduce(op.node(ReductionOpHow), *in[0], sizes);
     Values y(sizes);
+    if (Windows::describes(op)) {
+      Windows(op).forEachTerm(
+          [&](const Index &o, const Index &i, const Index &k) {
+            if (op.kind == Kind::ConvolutionOp)
+              y.at(o) += in[0]->at(i) * in[1]->at(k);
+            else if (op.kind == Kind::InputGradientOp)
+              y.at(i) += in[0]->at(o) * in[1]->at(k);
+            else
+              y.at(k) += in[0]->at(o) * in[1]->at(i);
+          });
+      return y;
+    }
     if (op.kind == Kind::ReshapeOp) {
       forEachIndex(sizes, [&](const Index &i) {
         y.at(i) = in[0]->at({i[0], i[1], i[3], i[2]});
@@ -303,6 +384,11 @@ private:
 void checkGraph(const Node &graph) {
   std::set<int64_t> seen;
   for (const auto &op : graph.at(GraphOps).nodes) {
+    if (Windows::describes(*op)) {
+      if (!Windows(*op).fit())
+        throw Fault("the sizes of a convolution's tensors do not fit");
+      continue;
+    }
     Ports ports(*op);
     for (const Node *operand : ports.operands)
       if (seen.insert(idOf(*operand)).second) {

@@ -95,7 +95,7 @@ struct System {
   int64_t launches = 0, libraryMatmuls = 0, collectives = 0;
   /// Of cuBLASLt's matmuls, those by its second algorithm.
   int64_t splitMatmuls = 0;
-  int64_t libraryAttentions = 0;
+  int64_t cudnnCalls = 0;
   /// The most work that a kernel has found ahead of it in its stream.
   size_t longestQueue = 0;
   /// Whether any kernel has been queued.

@@ -116,12 +116,7 @@ private:
   std::vector<std::string> inputTypes, checked, checkedTypes;
 };
 
-int digitsOf(DType dtype) {
-  return dtype == DType::F64   ? 53
-         : dtype == DType::F32 ? 24
-         : dtype == DType::F16 ? 11
-                               : 8;
-}
+int digitsOf(DType dtype) { return propertiesOf(dtype).digits; }
 
 double unitInLastPlace(double value, DType dtype) {
   int least = dtype == DType::F64 ? -1022 : dtype == DType::F16 ? -14 : -126;
@@ -208,19 +203,9 @@ TEST(StableHloTestData, GivesTheExpectedValuesWholeAndSharded) {
     if (path.extension() == ".mlir")
       paths.insert(path);
   std::mt19937 random(9);
-  size_t refused = 0;
   for (const std::string &path : paths) {
     std::string text = must(readFile(path));
     Program program(text);
-    // docs/jax.md lists these among what Weft lacks.
-    if (std::vector lacking =
-            matchesOf(text, R"(stablehlo\.(convolution|select_and_scatter))");
-        !lacking.empty()) {
-      EXPECT_THAT(errorOf(compile(program.text(nullptr), path)),
-                  HasSubstr("Weft cannot run " + lacking[0]));
-      ++refused;
-      continue;
-    }
     ASSERT_FALSE(program.comparisons.empty()) << path;
     for (int round = 0; round <= cases(1); ++round) {
       SCOPED_TRACE(path + (round > 0 ? ", sharded" : ""));
@@ -228,8 +213,7 @@ TEST(StableHloTestData, GivesTheExpectedValuesWholeAndSharded) {
           expectRight(program, path, round > 0 ? &random : nullptr));
     }
   }
-  std::cout << paths.size() - refused << " programs ran, and " << refused
-            << " were refused\n";
+  std::cout << paths.size() << " programs ran\n";
 }
 
 } // namespace

@@ -109,5 +109,13 @@ TEST(Layers, InitializersAndDropoutHaveTheirVariances) {
               ::testing::Each(::testing::DoubleNear(1, 0.02)));
 }
 
+TEST(Functions, SoftplusNeitherOverflowsNorKinks) {
+  Tensor x = Tensor::from({-200.F, 0.F, 200.F}, {3});
+  EXPECT_TENSOR(nn::softplus(x[1]), "f32[]", std::log(2));
+  EXPECT_TENSOR(nn::logSigmoid(x), "f32[3]", -200, -std::log(2), 0);
+  EXPECT_TENSOR(grad([](const Tensor &v) { return sum(nn::softplus(v)); })(x),
+                "f32[3]", 0, 0.5, 1);
+}
+
 } // namespace
 } // namespace weft::test

@@ -37,21 +37,28 @@ TrainState<Params> descend(const Optimizer &optimizer, int steps,
 }
 
 std::map<std::string, Optimizer> methods() {
-  return {{"sgd", Sgd({0.1})},
-          {"momentum", Sgd({0.1, 0.9})},
-          {"adam", Adam({0.1})},
-          {"adamw",
-           AdamW({.learningRate = 0.1,
-                  .weightDecay = 0.1,
-                  .decays = [](const std::string &,
-                               const Tensor &p) { return p.rank() > 1; }})},
-          {"adafactor", Adafactor({.learningRate = 0.1, .minFactoredSize = 4})},
-          {"clipped", chain({clipping(1), Sgd({[](const Tensor &step) {
-                               return where(
-                                   step < 3, cosineSchedule({0.1, 4})(step),
-                                   cosineSchedule({0.1, 3, 9, 0.01})(step));
-                             }})})},
-          {"multi", multiSteps(Adam({0.1}), 3)}};
+  return {
+      {"sgd", Sgd({0.1})},
+      {"momentum", Sgd({0.1, 0.9})},
+      {"adam", Adam({0.1})},
+      {"adamw",
+       AdamW({.learningRate = 0.1,
+              .weightDecay = 0.1,
+              .decays = [](const std::string &,
+                           const Tensor &p) { return p.rank() > 1; }})},
+      {"adafactor", Adafactor({.learningRate = 0.1, .minFactoredSize = 4})},
+      {"clipped", chain({clipping(1), Sgd({[](const Tensor &step) {
+                           return where(
+                               step < 3, cosineSchedule({0.1, 4})(step),
+                               cosineSchedule({0.1, 3, 9, 0.01})(step));
+                         }})})},
+      {"multi", multiSteps(Adam({0.1}), 3)},
+      {"muon", Muon({.learningRate = 0.1,
+                     .weightDecay = 0.1,
+                     .matrices = {{"matrix", {0, 1}}, {"narrow", {0, 1}}}})},
+      {"muon_stack", Muon({.learningRate = 0.1,
+                           .consistentRms = 0.2,
+                           .matrices = {{"stack", {1, 1}}}})}};
 }
 
 /// The parameters start near 1, which is what the tolerance is relative to.
@@ -285,6 +292,34 @@ TEST(Optimizer, RoundingAZeroMakesNoNaN) {
   };
   EXPECT_THAT(valuesOf(must(jit(step, {.checkFinite = true})())),
               ElementsAre(0, 0));
+}
+
+TEST(Optimizer, MuonKnowsALayersInputs) {
+  auto stateOf = [](const auto &create) {
+    return jit([&] { return Muon({}).init(create()); })();
+  };
+  auto layer = [] {
+    return nn::MultiHeadAttention::create(randomKey(0), 8,
+                                          {.heads = 2, .bias = true});
+  };
+  auto state = must(stateOf(layer));
+  EXPECT_EQ(treeMatrices(state.params).at("output.weight").inputs, 2);
+  EXPECT_TRUE(state.optimizer.contains("momentum.query.weight"));
+  EXPECT_TRUE(state.optimizer.contains("others.mean.query.bias"));
+  EXPECT_EQ(treeMatrices(must(jit([&] {
+              return treeStack(std::vector{layer(), layer()});
+            })()))
+                .at("query.weight")
+                .stacked,
+            1);
+  EXPECT_THAT(errorOf(stateOf([] { return ones({2, 2}); })),
+              HasSubstr("no parameter is a layer's weight"));
+}
+
+TEST(Optimizer, SchedulesThatStay) {
+  EXPECT_TENSOR(constantSchedule(4, 2)(arange(4)), "f32[4]", 2, 4, 4, 4);
+  EXPECT_TENSOR(warmupStableDecaySchedule({4, 2, 6, 1}, 2)(arange(8)), "f32[8]",
+                2, 4, 4, 4, 4, 2.5, 1, 1);
 }
 
 } // namespace

@@ -12,6 +12,7 @@ shapes = {"bias": (6,), "matrix": (8, 6), "narrow": (8, 2), "stack": (6, 2, 6)}
 start = {name: random.normal(size=shape).astype("f4") for name, shape in shapes.items()}
 matrices = {name: name != "bias" for name in shapes}
 schedule = optax.warmup_cosine_decay_schedule(0.025, 0.1, 3, 9, 0.01)
+only_stack = dict.fromkeys(shapes) | {"stack": optax.contrib.MuonDimensionNumbers(1, 2)}
 
 optimizers = {
     "sgd": optax.sgd(0.1),
@@ -21,6 +22,10 @@ optimizers = {
     "adafactor": optax.adafactor(0.1, min_dim_size_to_factor=4),
     "clipped": optax.chain(optax.clip_by_global_norm(1), optax.sgd(schedule)),
     "multi": optax.MultiSteps(optax.adam(0.1), 3),
+    "muon": optax.contrib.muon(0.1, weight_decay=0.1),
+    "muon_stack": optax.contrib.muon(
+        0.1, consistent_rms=0.2, muon_weight_dimension_numbers=only_stack
+    ),
 }
 
 recorded = {f"start.{name}": value for name, value in start.items()}

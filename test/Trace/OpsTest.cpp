@@ -185,5 +185,21 @@ TEST(Random, DistributionsHaveTheirMoments) {
     EXPECT_NEAR(must(error.item<double>()), 0, 0.01) << number;
 }
 
+TEST(Ops, PositionsTailsAndTriangles) {
+  Tensor x = Tensor::from({1, 2, 3, 4, 5, 6}, {2, 3});
+  EXPECT_TENSOR(x[-1][0], "i32[]", 4);
+  EXPECT_TENSOR(slice(x, 1, -2), "i32[2, 2]", 2, 3, 5, 6);
+  EXPECT_TENSOR(tril(x), "i32[2, 3]", 1, 0, 0, 4, 5, 0);
+  EXPECT_TENSOR(triu(x, 1), "i32[2, 3]", 0, 2, 3, 0, 0, 6);
+  EXPECT_THAT(errorOf(jit([&] { return x[2]; })()),
+              AllOf(HasSubstr("OpsTest.cpp"), HasSubstr("has no position 2")));
+}
+
+TEST(Ops, ShardingsComeFromVectors) {
+  std::vector<std::vector<std::string>> dims = {{"a", "b"}, {}, {"c"}};
+  EXPECT_EQ(toString(PartitionSpec(dims)), "[(a, b), -, c]");
+  EXPECT_EQ(toString(PartitionSpec(dims[0])), "[a, b]");
+}
+
 } // namespace
 } // namespace weft::test

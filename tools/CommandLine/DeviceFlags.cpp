@@ -30,6 +30,8 @@ ABSL_FLAG(std::string, matmul, "auto",
           "on GPUs: weft, cublaslt, or auto for the faster");
 ABSL_FLAG(std::string, attention, "auto",
           "on GPUs: weft, cudnn, or auto for the faster");
+ABSL_FLAG(std::string, convolution, "auto",
+          "on GPUs: weft, cudnn, or auto for the faster");
 ABSL_FLAG(std::string, kernel_cache, usualKernelCache(),
           "a folder that keeps which GPU kernels were fastest; empty for none");
 ABSL_FLAG(bool, cuda_graphs, weft::CudaOptions().graphs,
@@ -45,12 +47,15 @@ absl::StatusOr<DeviceFlags> readDeviceFlags(bool hasGpus) {
                         parseMatmulChoice(GetFlag(FLAGS_matmul)));
   WEFT_ASSIGN_OR_RETURN(AttentionChoice attention,
                         parseAttentionChoice(GetFlag(FLAGS_attention)));
+  WEFT_ASSIGN_OR_RETURN(ConvolutionChoice convolution,
+                        parseConvolutionChoice(GetFlag(FLAGS_convolution)));
   if (GetFlag(FLAGS_threads) < 0 || !(GetFlag(FLAGS_timeout) > 0))
     return invalidArgument(
         "--threads cannot be negative, and --timeout must be more than 0");
   for (auto [name, isSet] :
        {std::pair("matmul", matmul != MatmulChoice::Auto),
         {"attention", attention != AttentionChoice::Auto},
+        {"convolution", convolution != ConvolutionChoice::Auto},
         {"cuda-graphs", !GetFlag(FLAGS_cuda_graphs)},
         {"kernel-cache", GetFlag(FLAGS_kernel_cache) != usualKernelCache()}})
     if (isSet && !hasGpus)
@@ -62,7 +67,8 @@ absl::StatusOr<DeviceFlags> readDeviceFlags(bool hasGpus) {
                       .timeoutSeconds = GetFlag(FLAGS_timeout),
                       .cacheDirectory = GetFlag(FLAGS_kernel_cache),
                       .attention = attention,
-                      .graphs = GetFlag(FLAGS_cuda_graphs)}};
+                      .graphs = GetFlag(FLAGS_cuda_graphs),
+                      .convolution = convolution}};
 }
 
 } // namespace weft::tools

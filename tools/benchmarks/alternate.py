@@ -22,6 +22,9 @@ MATMUL_SIDE = 4096
 
 
 def start_weft(name: str, work: Work, cache: str) -> Contender:
+    if work.takes_images:
+        script = [sys.executable, str(HERE / "step_flax.py")]
+        return Contender(name, [*script, json.dumps(asdict(work)), "weft"], {})
     return Contender(
         name, [str(BIN / "bench-step"), json.dumps(asdict(work)), cache], {}
     )
@@ -37,7 +40,10 @@ def start_peers(work: Work, cache: str) -> list[Contender]:
 
     if work.in_flax:
         return [start(f"Flax, {c}.jit", "step_flax.py", c) for c in ("weft", "jax")]
-    peers = [start("JAX", "step_jax.py")]
+    if work.experts:
+        return [start("PyTorch, eager", "step_torch.py", "eager")]
+    jax = ["step_flax.py", "jax"] if work.takes_images else ["step_jax.py"]
+    peers = [start("JAX", *jax)]
     for mode in [] if work.axis else ["compiled", "eager"]:
         peers.append(start(f"PyTorch, {mode}", "step_torch.py", mode))
     return peers
@@ -71,8 +77,6 @@ def compare(name: str, rounds: int, cache: str) -> dict[str, float]:
             contender.step(1 if contender is limit else work.repeats)
     for contender in everyone:
         contender.stop()
-    cached = start_weft("Weft", work, cache)
-    cached.stop()
 
     for each in [weft, *peers]:
         print(
@@ -81,6 +85,10 @@ def compare(name: str, rounds: int, cache: str) -> dict[str, float]:
             f"| {ratio_of(each, weft):.2f} | {each.peak_bytes / 2**30:.2f} "
             f"| {each.compile_seconds:.2f} |"
         )
+    if work.takes_images:
+        return {}
+    cached = start_weft("Weft", work, cache)
+    cached.stop()
     if work.axis:
         note = f"{ratio_of(weft, limit):.2f} times one device's step"
     else:
@@ -105,8 +113,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as cache:
             results[name] = compare(name, options.rounds, cache)
     if options.chart:
+        dense = {k: v for k, v in results.items() if v and not WORKS[k].experts}
         options.chart.write_text(
-            draw({k: v for k, v in results.items() if not WORKS[k].in_flax})
+            draw({k: v for k, v in dense.items() if not WORKS[k].in_flax})
         )
     if any(WORKS[name].in_flax for name in results):
         subprocess.run([sys.executable, HERE / "call_overhead.py"], check=True)

@@ -12,9 +12,10 @@ using nlohmann::json;
 
 static Recipe recipeFor(const json &work) {
   Recipe recipe{
-      work["design"] == "t5"      ? Design::T5
-      : work["design"] == "llama" ? Design::Llama
-                                  : Design::Gpt2,
+      work["design"] == "t5"        ? Design::T5
+      : work["design"] == "mixtral" ? Design::Mixtral
+      : work["design"] == "llama"   ? Design::Llama
+                                    : Design::Gpt2,
       {work["layers"], work["width"], work["heads"], work["key_heads"],
        int64_t(work["width"]) / int64_t(work["heads"]), work["mlp"],
        work["vocabulary"], work["context"], work["biases"], work["dropout"]},
@@ -23,6 +24,7 @@ static Recipe recipeFor(const json &work) {
   recipe.model.precision.compute =
       work["dtype"] == "bf16" ? DType::BF16 : DType::F32;
   recipe.model.precision.roundActivations = true;
+  recipe.model.experts.count = work["experts"];
   recipe.learningRate = 6e-4;
   recipe.warmup = 0;
   return recipe;

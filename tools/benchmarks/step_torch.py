@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from vision_torch import ImageModel
 from works import Work, buckets_of, serve
 
 
@@ -56,7 +57,7 @@ class Model:
     def attend(self, name: str, parts: Any, **options: Any) -> Any:
         work = self.work
         q, k, v = (part.transpose(1, 2) for part in parts)
-        if work.design == "llama":
+        if work.design in ("llama", "mixtral"):
             q, k = self.turn(q), self.turn(k)
         mixed = F.scaled_dot_product_attention(
             *(q, k, v),
@@ -71,11 +72,27 @@ class Model:
         hidden = self.linear(name + ".up", x)
         if self.work.design == "gpt2":
             hidden = F.gelu(hidden, approximate="tanh")
-        elif self.work.design == "llama":
+        elif self.work.design in ("llama", "mixtral"):
             hidden = F.silu(self.linear(name + ".gate", x)) * hidden
         else:
             hidden = self.drop(F.relu(hidden))
         return self.drop(self.linear(name + ".down", hidden))
+
+    def experts(self, name: str, x: Any) -> Any:
+        """A loop over the experts, as in Transformers' Mixtral."""
+        count, rows = self.work.experts, x.flatten(0, 1)
+        shares = self.linear(name + ".router", x).float().softmax(-1)
+        gates, choices = shares.flatten(0, 1).topk(2)
+        gates = gates / gates.sum(-1, keepdim=True)
+        chosen = F.one_hot(choices, count).view(len(x), -1, count).float().mean(1)
+        balance = count * (chosen * shares.mean(1)).sum(-1).mean()
+        self.router_loss = self.router_loss + 0.01 / self.work.layers * balance
+        total = torch.zeros_like(rows)
+        for expert in range(count):
+            tokens, places = torch.where(choices == expert)
+            y = self.mlp(f"{name}.expert{expert}", rows[tokens])
+            total.index_add_(0, tokens, y * gates[tokens, places, None])
+        return total.view_as(x)
 
     def stack(self, stack: str, tokens: Any, encoded: Any = None) -> Any:
         work = self.work
@@ -97,10 +114,12 @@ class Model:
                 q = self.heads(layer + ".cross.q", self.norm(layer + ".cross", x))
                 kv = self.heads(layer + ".cross.kv", encoded).chunk(2, 2)
                 x = x + self.attend(layer + ".cross", [q, *kv])
-            x = x + self.mlp(layer + ".mlp", self.norm(layer + ".mlp", x))
+            mlp = self.experts if work.experts else self.mlp
+            x = x + mlp(layer + ".mlp", self.norm(layer + ".mlp", x))
         return self.drop(self.norm(stack, x))
 
     def loss(self, inputs: Any, targets: Any) -> Any:
+        self.router_loss: Any = 0
         if self.work.design == "t5":
             late = F.pad(targets[:, :-1], (1, 0))
             x = self.stack("decoder", late, self.stack("encoder", inputs))
@@ -108,19 +127,27 @@ class Model:
         else:
             x = self.stack("decoder", inputs)
         logits = self.linear("head" if "head" in self.params else "tokens", x)
-        return F.cross_entropy(logits.flatten(0, 1), targets.flatten())
+        return (
+            F.cross_entropy(logits.flatten(0, 1), targets.flatten()) + self.router_loss
+        )
 
 
 def main(description: str, mode: str) -> None:
     work = Work(**json.loads(description))
     torch.set_default_device(work.target)
-    model = Model(work)
+    model = ImageModel(work) if work.takes_images else Model(work)
     params = list(model.params.values())
     inputs = torch.randint(work.vocabulary, (work.batch, work.length))
     targets = torch.randint(work.vocabulary, (work.batch, work.targets or work.length))
+    if work.takes_images:
+        inputs = torch.randn(work.batch, work.length, work.length, 3).movedim(3, 1)
+        targets = targets[:, 0]
     groups = [
-        {"params": [p for p in params if p.dim() == rank], "weight_decay": decay}
-        for rank, decay in [(2, 0.1), (1, 0.0)]
+        {
+            "params": [p for p in params if (p.dim() > 1) == decays],
+            "weight_decay": decay,
+        }
+        for decays, decay in [(True, 0.1), (False, 0.0)]
     ]
     optimizer = torch.optim.AdamW(groups, lr=6e-4, betas=(0.9, 0.99), fused=True)
     forward = torch.compile(model.loss) if mode == "compiled" else model.loss

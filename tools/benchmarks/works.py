@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,12 @@ class Work:
     target: str = "cpu"
     # The peers are then one Flax model, through weft.jit and through jax.jit.
     in_flax: bool = False
+    # Each token goes through two of them.
+    experts: int = 0
+
+    @property
+    def takes_images(self) -> bool:
+        return self.design in ("vit", "resnet")
 
     @property
     def head_size(self) -> int:
@@ -47,7 +54,7 @@ class Work:
 
         if self.design == "gpt2":
             shapes["positions"] = (self.context, width)
-        if self.design == "llama":
+        if self.design in ("llama", "mixtral"):
             add("head", width, self.vocabulary)
         for stack in ["encoder", "decoder"] if self.design == "t5" else ["decoder"]:
             add(f"{stack}.norm", width)
@@ -63,10 +70,13 @@ class Work:
                     add(f"{layer}.cross.kv", width, 2 * keys)
                     add(f"{layer}.cross.out", width, width)
                 add(f"{layer}.mlp.norm", width)
-                add(f"{layer}.mlp.up", width, self.mlp)
-                add(f"{layer}.mlp.down", self.mlp, width)
-                if self.design == "llama":
-                    add(f"{layer}.mlp.gate", width, self.mlp)
+                if self.experts:
+                    add(f"{layer}.mlp.router", width, self.experts)
+                for mlp in [f"mlp.expert{i}" for i in range(self.experts)] or ["mlp"]:
+                    add(f"{layer}.{mlp}.up", width, self.mlp)
+                    add(f"{layer}.{mlp}.down", self.mlp, width)
+                    if self.design in ("llama", "mixtral"):
+                        add(f"{layer}.{mlp}.gate", width, self.mlp)
         return shapes
 
     def operations(self) -> float:
@@ -76,10 +86,11 @@ class Work:
         for name, shape in self.shapes().items():
             rows = self.length if "encoder" in name or name.endswith(".kv") else late
             is_lookup = name.endswith(("positions", "buckets")) or (
-                name == "tokens" and self.design == "llama"
+                name == "tokens" and self.design in ("llama", "mixtral")
             )
             if len(shape) == 2 and not is_lookup:
-                total += 6 * rows * shape[0] * shape[1]
+                share = 2 / self.experts if "expert" in name else 1
+                total += 6 * share * rows * shape[0] * shape[1]
             if name.endswith("out"):
                 keys = late / 2 if "decoder" in name and "self" in name else self.length
                 total += 12 * rows * keys * self.width
@@ -91,6 +102,8 @@ class Work:
         return 0.02 / (2 * self.layers) ** 0.5 if writes_stream else 0.02
 
 
+# The channels into and out of each of ResNet-18's blocks.
+RESNET_BLOCKS = list(pairwise([64, 64, 64, 128, 128, 256, 256, 512, 512]))
 GPT2 = Work("gpt2", 12, 768, 12, 12, 3072, 50257, 1024, 4, 256, "bf16", biases=True)
 WORKS = {
     "gpt2": GPT2,
@@ -104,6 +117,10 @@ WORKS = {
     "gpt2-tensor": replace(GPT2, axis="tensor"),
     "gpt2-flax": replace(GPT2, batch=2, length=1024, in_flax=True),
     "gpt2-flax-f32": replace(GPT2, batch=2, length=1024, in_flax=True, dtype="f32"),
+    "moe": Work("mixtral", 4, 512, 8, 4, 1536, 256, 512, 4, 512, "bf16", experts=8),
+    # The vocabulary is the number of classes, and the length an image's side.
+    "vit-s": Work("vit", 12, 384, 6, 6, 1536, 1000, 0, 16, 224, "bf16"),
+    "resnet-18": Work("resnet", 0, 0, 0, 0, 0, 1000, 0, 16, 224, "bf16"),
 }
 
 

@@ -20,6 +20,8 @@ nav:
       - docs/names.md
   - Use:
       - docs/training.md
+      - docs/experts.md
+      - docs/convolution.md
       - docs/sharding.md
       - docs/pipelines.md
       - docs/planning.md

@@ -31,6 +31,18 @@ ABSL_FLAG(Size, kv_heads, {},
           "key and value heads; by default in proportion to --heads");
 ABSL_FLAG(Size, mlp, {},
           "the MLP's hidden size; by default in proportion to --width");
+ABSL_FLAG(Size, experts, {}, "the MLPs that each block chooses among");
+ABSL_FLAG(Size, experts_per_token, {},
+          "how many of those a token goes through");
+ABSL_FLAG(Size, shared_experts, {},
+          "further MLPs, which every token goes through");
+ABSL_FLAG(absl::optional<double>, capacity_factor, {},
+          "the most that an expert takes of a sequence, in even shares; by "
+          "default no token is dropped");
+ABSL_FLAG(absl::optional<double>, balance_loss, {},
+          "the weight of the experts' balance loss; by default 0.01");
+ABSL_FLAG(absl::optional<double>, router_z_loss, {},
+          "the weight of the routers' z-loss; by default 0");
 ABSL_FLAG(Size, vocab, {}, "the number of different tokens");
 ABSL_FLAG(Size, seq, {}, "tokens in each example");
 ABSL_FLAG(Size, batch, {}, "examples in each step, over all devices");
@@ -54,6 +66,8 @@ ABSL_FLAG(std::string, dtype, "", "of activations: f32, bf16, f16 or f64");
 ABSL_FLAG(std::string, param_dtype, "", "of parameters");
 ABSL_FLAG(std::string, reduction_dtype, "",
           "of the sums of gradients over devices and microbatches");
+ABSL_FLAG(std::string, matmul_dtype, "",
+          "fp8 for large matmuls in 8 bits; --dtype is then bf16 by default");
 ABSL_FLAG(bool, round_partial_sums, false,
           "sum activations over the tensor axis in --dtype, not f32");
 ABSL_FLAG(bool, round_activations, true,
@@ -62,16 +76,22 @@ ABSL_FLAG(bool, round_activations, true,
 ABSL_FLAG(bool, tf32, false,
           "on GPUs, let f32 matmuls round their operands to TF32");
 ABSL_FLAG(std::string, optimizer, "adamw",
-          "adamw, adafactor, or sgd with momentum 0.9");
+          "adamw, adafactor, muon, or sgd with momentum 0.9");
 ABSL_FLAG(int, update_every, 1,
           "steps whose gradients are averaged for one update");
 ABSL_FLAG(absl::optional<double>, lr, {}, "the peak learning rate");
 ABSL_FLAG(int64_t, warmup, 100, "steps until the peak learning rate");
-ABSL_FLAG(absl::optional<double>, weight_decay, {}, "AdamW's, of the matrices");
+ABSL_FLAG(std::string, lr_schedule, "cosine",
+          "after the warm-up: cosine, constant, or wsd to stay and then fall");
+ABSL_FLAG(Size, decay_steps, {},
+          "the last steps, in which wsd falls; by default a fifth");
+ABSL_FLAG(absl::optional<double>, weight_decay, {},
+          "AdamW's or Muon's, of the matrices");
 ABSL_FLAG(double, clip, 1, "the largest gradient norm; 0 for no clipping");
 
 ABSL_FLAG(std::string, mesh, "",
-          "sizes of data, fsdp, tensor, seq and stage, as in data=2,tensor=2; "
+          "sizes of data, fsdp, expert, tensor, seq and stage, as in "
+          "data=2,tensor=2; "
           "or auto, for the layout predicted fastest on --topology");
 ABSL_FLAG(absl::optional<int>, layouts, {},
           "how many of the best layouts --mesh=auto lists; by default 5");
@@ -117,23 +137,28 @@ using absl::GetFlag;
 using models::Recipe;
 
 Help trainingHelp() {
-  return {"weft-train --model=gpt-mini --data=FILE --mesh=data=2,tensor=2",
-          {{"Model",
-            "model init-from layers width heads kv-heads mlp vocab dropout"},
-           {"Data", "data batch seq steps seed"},
-           {"Optimizer", "optimizer lr warmup weight-decay clip update-every"},
-           {"Precision", "dtype param-dtype reduction-dtype round-activations "
-                         "round-partial-sums tf32"},
-           {"Parallelism", "mesh uneven shard-optimizer schedule chunks"},
-           {"Saving memory", "microbatches remat loss-chunk"},
-           {"Outputs", "metrics eval-every eval-batches sample export "
-                       "checkpoint-dir checkpoint-every checkpoint-keep"},
-           {"Planning", "dry-run topology report layouts exhaustive"},
-           {"Devices", "target threads matmul attention cuda-graphs "
-                       "deterministic timeout cache kernel-cache"},
-           {"Debugging", "verify check-finite profile emit-ir"}},
-          absl::StrCat("Presets:\n  ",
-                       absl::StrJoin(models::presetNames(), " "), R"(
+  return {
+      "weft-train --model=gpt-mini --data=FILE --mesh=data=2,tensor=2",
+      {{"Model",
+        "model init-from layers width heads kv-heads mlp vocab dropout"},
+       {"Experts", "experts experts-per-token shared-experts capacity-factor "
+                   "balance-loss router-z-loss"},
+       {"Data", "data batch seq steps seed"},
+       {"Optimizer", "optimizer lr warmup lr-schedule decay-steps weight-decay "
+                     "clip update-every"},
+       {"Precision",
+        "dtype param-dtype matmul-dtype reduction-dtype round-activations "
+        "round-partial-sums tf32"},
+       {"Parallelism", "mesh uneven shard-optimizer schedule chunks"},
+       {"Saving memory", "microbatches remat loss-chunk"},
+       {"Outputs", "metrics eval-every eval-batches sample export "
+                   "checkpoint-dir checkpoint-every checkpoint-keep"},
+       {"Planning", "dry-run topology report layouts exhaustive"},
+       {"Devices", "target threads matmul attention convolution cuda-graphs "
+                   "deterministic timeout cache kernel-cache"},
+       {"Debugging", "verify check-finite profile emit-ir"}},
+      absl::StrCat("Presets:\n  ", absl::StrJoin(models::presetNames(), " "),
+                   R"(
 
 Examples:
   Train a small GPT on four CPU devices, and resume it if it is stopped:
@@ -165,6 +190,21 @@ static absl::Status choose(T &value, const absl::Flag<std::string> &flag,
   return absl::OkStatus();
 }
 
+static absl::Status readExperts(models::ModelConfig::Experts &experts) {
+  for (const char *flag : {"experts", "experts-per-token", "shared-experts",
+                           "capacity-factor", "balance-loss", "router-z-loss"})
+    if (experts.count == 0 && wasGiven(flag))
+      return invalidArgument(
+          "--", flag, " needs a model with experts, such as --model=moe-mini");
+  experts = {GetFlag(FLAGS_experts).value_or(experts.count),
+             GetFlag(FLAGS_experts_per_token).value_or(experts.perToken),
+             GetFlag(FLAGS_shared_experts).value_or(experts.shared),
+             GetFlag(FLAGS_capacity_factor).value_or(experts.capacityFactor),
+             GetFlag(FLAGS_balance_loss).value_or(experts.balanceLoss),
+             GetFlag(FLAGS_router_z_loss).value_or(experts.zLoss)};
+  return absl::OkStatus();
+}
+
 static absl::Status readModel(models::ModelConfig &model) {
   auto scaled = [](int64_t size, int64_t after, int64_t before) {
     return std::max<int64_t>(
@@ -186,7 +226,12 @@ static absl::Status readModel(models::ModelConfig &model) {
   model.layers = GetFlag(FLAGS_layers).value_or(model.layers);
   model.vocabulary = GetFlag(FLAGS_vocab).value_or(model.vocabulary);
   model.dropout = GetFlag(FLAGS_dropout).value_or(model.dropout);
+  WEFT_RETURN_IF_ERROR(readExperts(model.experts));
 
+  WEFT_RETURN_IF_ERROR(
+      choose(model.precision.fp8Matmuls, FLAGS_matmul_dtype, {{"fp8", true}}));
+  if (model.precision.fp8Matmuls)
+    model.precision.compute = DType::BF16;
   std::map<std::string, DType> floats;
   for (DType dtype : {DType::F32, DType::BF16, DType::F16, DType::F64})
     floats[toString(dtype)] = dtype;
@@ -242,9 +287,20 @@ static absl::StatusOr<Recipe> readRecipe() {
   using enum Recipe::Method;
   WEFT_ASSIGN_OR_RETURN(Recipe recipe, readStart());
   WEFT_RETURN_IF_ERROR(readModel(recipe.model));
-  WEFT_RETURN_IF_ERROR(
-      choose(recipe.method, FLAGS_optimizer,
-             {{"adamw", AdamW}, {"adafactor", Adafactor}, {"sgd", Sgd}}));
+  WEFT_RETURN_IF_ERROR(choose(recipe.method, FLAGS_optimizer,
+                              {{"adamw", AdamW},
+                               {"adafactor", Adafactor},
+                               {"sgd", Sgd},
+                               {"muon", Muon}}));
+  using enum Recipe::RateSchedule;
+  WEFT_RETURN_IF_ERROR(choose(recipe.rateSchedule, FLAGS_lr_schedule,
+                              {{"cosine", Cosine},
+                               {"constant", Constant},
+                               {"wsd", WarmupStableDecay}}));
+  if (GetFlag(FLAGS_decay_steps) && recipe.rateSchedule != WarmupStableDecay)
+    return invalidArgument("--decay-steps needs --lr-schedule=wsd");
+  if (Size steps = GetFlag(FLAGS_decay_steps))
+    recipe.decaySteps = *steps;
   recipe.length = GetFlag(FLAGS_seq).value_or(recipe.length);
   recipe.model.context = std::max(recipe.model.context, recipe.length);
   recipe.batch = GetFlag(FLAGS_batch).value_or(recipe.batch);
@@ -369,6 +425,9 @@ absl::StatusOr<TrainSettings> readFlags() {
   if (!settings.exportDir.empty())
     WEFT_RETURN_IF_ERROR(settings.model.checkSavable());
   WEFT_ASSIGN_OR_RETURN(settings.options, readOptions(settings.recipe));
+  settings.options.onTap =
+      [last = settings.droppedTokens](const std::string &,
+                                      const Tensor &count) { *last = count; };
   settings.isFirst = settings.options.context.processes().rank() == 0;
   settings.options.pipeline.machine = settings.topology;
   if (searchesLayouts())

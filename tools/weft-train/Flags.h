@@ -28,6 +28,8 @@ struct TrainSettings {
   models::Pretrained model;
   /// Only the first process prints and writes files.
   bool isFirst = true;
+  /// Those of the last step, if the experts have a capacity.
+  std::shared_ptr<Tensor> droppedTokens = std::make_shared<Tensor>();
 
   void warn(const std::string &message,
             std::vector<std::string> help = {}) const {

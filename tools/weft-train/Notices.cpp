@@ -19,6 +19,12 @@ static void reportLayoutFlags(const TrainSettings &settings) {
       settings.note(StrCat("--", flag, " does nothing without ", what));
   };
   bool isNarrow = byteWidth(precision.compute) == 2;
+  bool hasExperts = settings.recipe.model.experts.count > 0;
+  if (splits("expert") && !hasExperts)
+    settings.note(
+        "the model has no experts, so the expert axis only splits the batch");
+  if (precision.fp8Matmuls && hasExperts)
+    settings.note("the experts' matmuls stay in --dtype, and not in fp8");
   needs("schedule", splits("stage"), "a stage axis");
   needs("shard-optimizer", splits("data") || splits("seq"),
         "a data or seq axis");
@@ -43,8 +49,9 @@ static void reportTrainingFlags(const TrainSettings &settings) {
     needs(flag, !settings.checkpointDir.empty(), "--checkpoint-dir");
   needs("eval-batches", settings.evalEvery > 0, "--eval-every");
   needs("weight-decay",
-        recipe.method == Recipe::Method::AdamW || recipe.weightDecay == 0,
-        "--optimizer=adamw");
+        recipe.method == Recipe::Method::AdamW ||
+            recipe.method == Recipe::Method::Muon || recipe.weightDecay == 0,
+        "--optimizer=adamw or muon");
   if (int64_t left = recipe.steps % recipe.updateEvery; left > 0)
     settings.warn(
         StrCat("the last ",
@@ -63,6 +70,9 @@ static void reportTrainingFlags(const TrainSettings &settings) {
         {"checkpoint-dir", settings.checkpointDir}})
     if (wasGiven(flag) && folder.empty())
       settings.note(StrCat("--", flag, " is empty, so it saves nothing"));
+  if (recipe.decaySteps > std::max<int64_t>(recipe.steps - recipe.warmup, 0))
+    settings.note("--decay-steps reaches into the --warmup, so the rate falls "
+                  "only once that is over");
   if (recipe.steps > 0 && recipe.warmup > recipe.steps)
     settings.note(StrCat("the run ends within its --warmup of ", recipe.warmup,
                          " steps, so the rate stays below --lr"));
@@ -101,6 +111,7 @@ absl::Status inTermsOfFlags(const absl::Status &status) {
                               {"axis 'embed'", "--width"},
                               {"axis 'heads'", "--heads"},
                               {"axis 'key_heads'", "--kv-heads"},
+                              {"axis 'expert'", "--experts"},
                               {"axis 'mlp'", "--mlp"},
                               {"axis 'vocab'", "--vocab"}})
       if (error.message.find(rule) != std::string::npos)

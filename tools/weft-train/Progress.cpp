@@ -77,7 +77,7 @@ void Progress::record(const std::string &fields) {
 }
 
 void Progress::trained(int64_t step, double loss, double gradientNorm,
-                       double seconds) {
+                       double seconds, std::optional<int64_t> droppedTokens) {
   ++recentSteps;
   recentSeconds += seconds;
   recentLoss += loss;
@@ -99,8 +99,11 @@ void Progress::trained(int64_t step, double loss, double gradientNorm,
     recentSeconds = recentLoss = 0;
   }
   record(absl::StrFormat(
-      R"("step": %d, "loss": %s, "grad_norm": %s, "seconds": %s)", step,
-      number(loss), number(gradientNorm), number(seconds)));
+      R"("step": %d, "loss": %s, "grad_norm": %s, "seconds": %s%s)", step,
+      number(loss), number(gradientNorm), number(seconds),
+      droppedTokens
+          ? absl::StrFormat(R"(, "dropped_tokens": %d)", *droppedTokens)
+          : ""));
 }
 
 void Progress::evaluated(int64_t step, double loss) {

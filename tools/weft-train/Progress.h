@@ -6,6 +6,7 @@
 #include "absl/status/status.h"
 
 #include <fstream>
+#include <optional>
 
 namespace weft::tools {
 
@@ -24,7 +25,8 @@ public:
   /// Training goes on if the metrics cannot be written. This tells of that.
   const absl::Status &status() const { return failure; }
 
-  void trained(int64_t step, double loss, double gradientNorm, double seconds);
+  void trained(int64_t step, double loss, double gradientNorm, double seconds,
+               std::optional<int64_t> droppedTokens);
   void evaluated(int64_t step, double loss);
   /// Leaves the terminal at the start of a line.
   void endLine();

@@ -56,6 +56,18 @@ RunRecord RunRecord::of(const TrainSettings &settings, const Corpus &corpus) {
                    {"weight-decay", exact(recipe.weightDecay)},
                    {"dropout", exact(recipe.model.dropout)},
                    {"dtype", toString(recipe.model.precision.compute)}};
+  constexpr std::array Schedules = {"cosine", "constant", "wsd"};
+  record.values["lr-schedule"] = Schedules[size_t(recipe.rateSchedule)];
+  record.values["matmul-dtype"] =
+      recipe.model.precision.fp8Matmuls ? "fp8" : "(none)";
+  if (recipe.rateSchedule == models::Recipe::RateSchedule::WarmupStableDecay)
+    record.values["decay-steps"] =
+        recipe.decaySteps ? StrCat(*recipe.decaySteps) : "(a fifth)";
+  if (const auto &experts = recipe.model.experts; experts.count > 0)
+    record.values.insert({{"experts-per-token", StrCat(experts.perToken)},
+                          {"capacity-factor", exact(experts.capacityFactor)},
+                          {"balance-loss", exact(experts.balanceLoss)},
+                          {"router-z-loss", exact(experts.zLoss)}});
   if (!settings.exportDir.empty())
     record.values["export"] = describeFolder(settings.exportDir);
   return record;
@@ -70,6 +82,8 @@ RunRecord RunRecord::parse(const std::string &text) {
   for (const std::string &line : absl::MakeSpan(lines).subspan(2))
     record.values.insert(
         std::pair<std::string, std::string>(absl::StrSplit(line, '=')));
+  // Version 0.1 had no other.
+  record.values.try_emplace("lr-schedule", "cosine");
   return record;
 }
 
@@ -137,7 +151,9 @@ absl::Status RunRecord::follow(const RunRecord &earlier,
                            "' is not what the checkpoint was trained on"));
     // To train a run further is usual.
     else if (name == "steps")
-      settings.note(change + ", so the rate now decays until then");
+      settings.note(change + (values["lr-schedule"] == "constant"
+                                  ? ""
+                                  : ", so the rate now decays until then"));
     else
       settings.warn(change);
   }

@@ -120,7 +120,11 @@ private:
     WEFT_ASSIGN_OR_RETURN(double norm, result.gradientNorm.item<double>());
     std::chrono::duration<double> elapsed =
         std::chrono::steady_clock::now() - start;
-    progress.trained(++done, loss, norm, elapsed.count());
+    std::optional<int64_t> dropped;
+    if (!settings.droppedTokens->empty()) {
+      WEFT_ASSIGN_OR_RETURN(dropped, settings.droppedTokens->item<int64_t>());
+    }
+    progress.trained(++done, loss, norm, elapsed.count(), dropped);
     isEvaluated = false;
     overflows += !std::isfinite(norm) && state.optimizer.contains("lossScale");
     if (!std::isfinite(loss))

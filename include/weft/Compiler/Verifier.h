@@ -4,6 +4,10 @@
 // of a sum can flip a comparison, or the sign of an Adam update. So the sharded
 // program hands out the result of every sum, and the one-device program goes on
 // from those. Each op is then judged on the same operands.
+//
+// That hides a near tie in a topK, which those last bits can turn. So a program
+// with one also runs on one device from its own sums, and a choice that then
+// differs is reported as a tie.
 
 #ifndef WEFT_COMPILER_VERIFIER_H
 #define WEFT_COMPILER_VERIFIER_H
@@ -16,7 +20,7 @@ namespace weft::ir {
 class Verifier {
 public:
   /// Copies the traced `module`, whose context must outlive the verifier.
-  Verifier(ModuleOp module, CompileOptions options);
+  Verifier(ModuleOp module, CompileOptions options, DiagnosticSink onTie = {});
   ~Verifier();
 
   /// The inputs must be sharded like those of the module's executable.
@@ -29,6 +33,7 @@ private:
 
   mlir::OwningOpRef<ModuleOp> traced;
   CompileOptions options;
+  DiagnosticSink onTie;
   std::unique_ptr<Trial> sums;
 };
 

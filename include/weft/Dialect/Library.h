@@ -28,7 +28,7 @@ public:
   virtual ~LibraryOp() = default;
 
   /// See NamedRule.h. The operands fit it before any other method is called.
-  virtual const char *rule() const = 0;
+  virtual std::string rule(const Options &options) const = 0;
   /// Returns the types of the results, or the error for the user.
   virtual absl::StatusOr<std::vector<TensorType>>
   infer(ArrayRef<TensorType> operands, const Options &options) const = 0;
@@ -51,19 +51,26 @@ public:
   /// Whether the op of a sum of operands is the sum of the ops.
   virtual bool isLinear() const { return false; }
 
+  /// Whether it is a sum of products of its first two operands. Zeros then add
+  /// nothing to it, and under the option `narrow` its kernel rounds the sums to
+  /// the operands' dtype.
+  virtual bool isProduct() const { return false; }
+
   /// A word of the rule that the definition works along, but that `localize`
-  /// can split all the same.
+  /// can split all the same, as it can the words that start with '~'.
   virtual StringRef shiftedWord() const { return {}; }
-  /// Builds one device's results, if the factor of that word is split. The op
-  /// already has that device's types.
-  virtual Values localize(CompositeOp /*op*/, const Locality & /*where*/,
-                          int /*factor*/) const {
+  /// Builds one device's results, if such a word is split. The op already has
+  /// that device's types.
+  virtual Values localize(CompositeOp /*op*/,
+                          const Locality & /*where*/) const {
     return {};
   }
 };
 
 /// Null if there is none of this name.
 const LibraryOp *findLibraryOp(StringRef name);
+/// Whether it is a composite whose library op `isProduct`.
+bool isLibraryProduct(Operation *op);
 
 /// Checks the operands, and returns the types of the op's results.
 absl::StatusOr<std::vector<TensorType>>

@@ -30,6 +30,8 @@ inline constexpr llvm::StringLiteral RoundActivations =
     "weft.round_activations";
 /// On the module: GPUs may round the operands of f32 matmuls to TF32.
 inline constexpr llvm::StringLiteral AllowTf32 = "weft.allow_tf32";
+/// On the module: asks for --weft-quantize-matmuls.
+inline constexpr llvm::StringLiteral Fp8Matmuls = "weft.fp8_matmuls";
 /// On the module: the most rows in a chunk of --weft-chunk-logits.
 inline constexpr llvm::StringLiteral ChunkTokens = "weft.chunk_tokens";
 /// On the module: the #weft.target that it is lowered for.

@@ -10,10 +10,10 @@ namespace weft::ir {
 
 using ScalarBuilder = mlir::ImplicitLocOpBuilder;
 
-/// Integers are signless. 16-bit floats are held as f32s that they can
+/// Integers are signless. Narrow floats are held as f32s that they can
 /// represent, so results do not depend on what was fused.
 Type computeType(MLIRContext *context, DType dtype);
-/// What memory holds: i8 for bools, and i16 for bf16.
+/// What memory holds: i8 for bools and 8-bit floats, and i16 for bf16.
 Type storageType(MLIRContext *context, DType dtype);
 /// `element`, or a vector of it if `like` is one.
 Type shapedLike(Type like, Type element);

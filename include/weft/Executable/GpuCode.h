@@ -53,7 +53,9 @@ struct LaunchSequence {
     /// cuBLASLt does `matmul` before the launches.
     CublasLt,
     /// cuDNN does the step's attention before the launches.
-    Cudnn
+    Cudnn,
+    /// cuDNN does the step's convolution.
+    CudnnConvolution
   };
 
   Kind kind = Kind::Weft;

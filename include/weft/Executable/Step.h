@@ -64,7 +64,7 @@ struct MatmulStep {
     bool isWide = false;
   };
 
-  /// f32 or bf16; on a GPU also f16. The result is f32.
+  /// f32 or bf16; on a GPU also f16 and the 8-bit floats. The result is f32.
   DType operandType = DType::F32;
   std::vector<int64_t> batch;
   int64_t m = 0, n = 0, k = 0;

@@ -7,8 +7,8 @@
 #define WEFT_MODELS_CONFIG_H
 
 #include "weft/Data/Corpus.h"
+#include "weft/NN/Experts.h"
 #include "weft/NN/Functions.h"
-#include "weft/NN/Transformer.h"
 #include "weft/Trace/Precision.h"
 
 namespace weft::models {
@@ -41,6 +41,15 @@ struct ModelConfig {
   /// In Llama, lookups of this token give its row no gradient. T5's decoder
   /// reads it in place of a masked target.
   std::optional<int64_t> padToken;
+  /// Mixtral only. Each expert has `mlp` hidden values.
+  struct Experts {
+    int64_t count = 0, perToken = 2, shared = 0;
+    /// As in nn::RoutingOptions. Generation drops no token.
+    double capacityFactor = 0;
+    /// What the means over the layers of these two count for in the loss.
+    double balanceLoss = 0.01, zLoss = 0;
+  };
+  Experts experts;
 
   absl::Status validate() const;
 };
@@ -60,6 +69,7 @@ public:
   nn::RmsNorm rmsNorm(double usualEpsilon = 1e-6) const;
   nn::MultiHeadAttention attention(bool bias = false, bool outputBias = false);
   nn::FeedForward mlp(bool gated, bool bias);
+  nn::MixtureOfExperts experts();
 
 private:
   nn::Initializer residual() const;
@@ -79,6 +89,15 @@ struct Decoding {
   std::vector<Tensor> cache;
   /// How many of those this pass has reached.
   size_t used = 0;
+};
+
+/// What a pass leaves of its routers, over all layers. Both are empty if it has
+/// none.
+struct RouterTotals {
+  /// What they add to the loss.
+  Tensor loss;
+  /// How many choices of an expert were over capacity.
+  Tensor dropped;
 };
 
 /// One pass through a model. Dropout applies only if there is a key.
@@ -117,6 +136,8 @@ public:
   Forward round(const Tensor &index);
 
   const ModelConfig config;
+  /// Is filled in, if it is set.
+  RouterTotals *routers = nullptr;
 
 private:
   Tensor nextKey();

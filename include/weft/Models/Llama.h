@@ -9,6 +9,18 @@
 
 namespace weft::models {
 
+/// Causal self-attention with rotary positions.
+inline Tensor attendWithRotary(Forward &forward,
+                               const nn::MultiHeadAttention &attention,
+                               const Tensor &x) {
+  nn::RotaryOptions turn{.base = forward.config.rotaryBase.value_or(500000),
+                         .positions = forward.positionsOf(x),
+                         .scaling = forward.config.rotaryScaling};
+  return attention.output(forward.attend(nn::rotary(attention.query(x), turn),
+                                         nn::rotary(attention.key(x), turn),
+                                         attention.value(x)));
+}
+
 struct Llama {
   struct Block {
     nn::RmsNorm attentionNorm, mlpNorm;
@@ -17,14 +29,7 @@ struct Llama {
     WEFT_FIELDS(attentionNorm, mlpNorm, attention, mlp)
 
     Tensor operator()(Forward &forward, Tensor x) const {
-      nn::RotaryOptions turn{.base = forward.config.rotaryBase.value_or(500000),
-                             .positions = forward.positionsOf(x),
-                             .scaling = forward.config.rotaryScaling};
-      Tensor h = attentionNorm(x);
-      Tensor attended = forward.attend(nn::rotary(attention.query(h), turn),
-                                       nn::rotary(attention.key(h), turn),
-                                       attention.value(h));
-      x += forward.drop(attention.output(attended));
+      x += forward.drop(attendWithRotary(forward, attention, attentionNorm(x)));
       return x + forward.drop(mlp(mlpNorm(x), nn::silu));
     }
   };

@@ -29,6 +29,8 @@ struct Network {
   std::function<Weights(const Tensor &key)> create;
   std::function<Tensor(const Weights &, const Forward &, const TokenBatch &)>
       logits;
+  /// For Muon, since paths alone do not say which weights are a layer's.
+  std::map<std::string, MatrixDims> matrices;
 };
 
 /// Adds the rules and batch axes that give the axes of `options.mesh` their
@@ -36,6 +38,7 @@ struct Network {
 ///
 ///   data     splits the batch
 ///   fsdp     splits the batch, and each parameter along "embed"
+///   expert   splits the experts, and elsewhere the batch
 ///   tensor   splits the heads, the MLP and the vocabulary
 ///   seq      splits each example's sequence
 ///   stage    holds a run of the layers

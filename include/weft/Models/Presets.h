@@ -8,19 +8,21 @@
 
 namespace weft::models {
 
-enum class Design : uint8_t { Gpt2, GptNeo, GptJ, Llama, MaxText, T5 };
+enum class Design : uint8_t { Gpt2, GptNeo, GptJ, Llama, MaxText, T5, Mixtral };
 
 struct Recipe {
-  enum class Method : uint8_t { AdamW, Adafactor, Sgd };
+  enum class Method : uint8_t { AdamW, Adafactor, Sgd, Muon };
+  enum class RateSchedule : uint8_t { Cosine, Constant, WarmupStableDecay };
 
   Design design = Design::Gpt2;
   ModelConfig model;
   int64_t batch = 12, length = 64, microbatches = 1;
-  /// The rate warms up, and then falls along a cosine to a tenth at `steps`.
+  /// The rate warms up, and then falls to a tenth at `steps`, as `rateSchedule`
+  /// says.
   double learningRate = 1e-3;
   int64_t warmup = 100, steps = 2000;
   Method method = Method::AdamW;
-  /// The decay of the weight matrices and tables, under AdamW.
+  /// The decay of the weight matrices and tables, under AdamW and Muon.
   double weightDecay = 0.1;
   /// The largest norm of the gradients; 0 leaves them as they are.
   double clip = 1;
@@ -30,6 +32,9 @@ struct Recipe {
   uint64_t seed = 0;
   /// The one that it was published on, if any.
   Mesh publishedMesh;
+  RateSchedule rateSchedule = RateSchedule::Cosine;
+  /// Under WarmupStableDecay; by default the last fifth of the steps.
+  std::optional<int64_t> decaySteps;
 
   absl::Status validate() const;
 };

@@ -22,13 +22,18 @@ public:
     WEFT_FIELDS(state, loss, gradientNorm)
   };
 
+  /// If experts have a capacity, each step passes JitOptions::onTap the number
+  /// of tokens that they dropped, under this name.
+  static constexpr const char *DroppedTokens = "dropped_tokens";
+
   /// `options` gives the mesh, rules, batch axes and context; the trainer names
   /// the arguments "state" and "batch", and takes the microbatches and
   /// precision from the recipe.
   static absl::StatusOr<Trainer> create(const Recipe &recipe,
                                         const JitOptions &options);
 
-  /// Inside jit: the mean loss of a batch's targets, z-loss included.
+  /// Inside jit: the mean loss of a batch's targets, z-loss and the routers'
+  /// losses included.
   Tensor loss(const Weights &weights, const TokenBatch &batch,
               const Tensor &dropoutKey = {}) const;
 

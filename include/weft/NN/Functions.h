@@ -14,6 +14,10 @@ Tensor gelu(const Tensor &x, Site site = {});
 /// The approximation that GPT-2 uses.
 Tensor geluTanh(const Tensor &x, Site site = {});
 
+/// log(1 + exp(x)) and log(sigmoid(x)), without overflow.
+Tensor softplus(const Tensor &x, Site site = {});
+Tensor logSigmoid(const Tensor &x, Site site = {});
+
 /// Zeroes a fraction `rate` of the elements, and scales the rest to keep the
 /// mean.
 Tensor dropout(const Tensor &key, const Tensor &x, double rate, Site site = {});

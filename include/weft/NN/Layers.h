@@ -29,7 +29,12 @@ struct Linear {
     WEFT_FIELDS(down, up, scale);
   };
   std::optional<Adapter> lora;
-  WEFT_FIELDS(weight, bias, inputRank, lora);
+  /// If not 0, the weight's further dimensions are those of a stack of layers.
+  int weightRank = 0;
+  WEFT_FIELDS(weight, bias, inputRank, lora, weightRank);
+  MatrixDims weftMatrix() const {
+    return {weightRank > 0 ? weight.rank() - weightRank : 0, inputRank};
+  }
 
   static Linear create(const Tensor &key, int64_t in, int64_t out,
                        const LinearOptions &options = {}, Site site = {});

@@ -35,6 +35,8 @@ struct AdamWOptions {
   double beta1 = 0.9, beta2 = 0.999, epsilon = 1e-8;
   double weightDecay = 0.01;
   Mask decays;
+  /// Whether the mean looks one step ahead, as in NAdam.
+  bool nesterov = false;
 };
 
 /// Adam with decoupled weight decay.
@@ -56,6 +58,26 @@ struct AdafactorOptions {
 
 struct Adafactor : Optimizer {
   explicit Adafactor(const AdafactorOptions &options);
+};
+
+struct MuonOptions {
+  Schedule learningRate = 2e-2;
+  double momentum = 0.95, weightDecay = 0;
+  /// If not 0, each matrix's update has about this root mean square before the
+  /// rate. With 0.2, it can share AdamW's rate.
+  double consistentRms = 0;
+  int newtonSchulzSteps = 5;
+  /// For the other parameters. By default NAdam, at the same rate.
+  std::optional<Optimizer> others;
+  /// Adds to, or overrides, what the tree's layers say. See treeMatrices.
+  std::map<std::string, MatrixDims> matrices;
+};
+
+/// Orthogonalizes the momentum of each layer's weight, unless that has the
+/// logical axis "vocab". Matrices of one shape are shared out among the
+/// devices.
+struct Muon : Optimizer {
+  explicit Muon(const MuonOptions &options);
 };
 
 } // namespace weft

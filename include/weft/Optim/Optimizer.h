@@ -38,6 +38,7 @@ public:
     /// The gradient at first, in at least f32; at the end, what is added to the
     /// parameter.
     Tensor value;
+    MatrixDims matrix;
   };
   /// A leaf that is removed leaves its parameter as it is.
   std::vector<Leaf> leaves;

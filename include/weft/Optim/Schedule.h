@@ -37,6 +37,10 @@ struct Decay {
 
 Schedule cosineSchedule(const Decay &decay);
 Schedule linearSchedule(const Decay &decay);
+/// Stays at the peak, and falls in a line over only the last `decaySteps`.
+Schedule warmupStableDecaySchedule(const Decay &decay, int64_t decaySteps);
+/// Rises as a Decay does, and then stays.
+Schedule constantSchedule(double peak, int64_t warmup = 0);
 
 } // namespace weft
 

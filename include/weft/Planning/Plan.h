@@ -74,8 +74,18 @@ struct Plan {
   /// that it writes, as if no cache held anything between them.
   int64_t bytesMoved = 0;
 
-  /// Sets those two. A GPU step counts as its routine of a `forced` kind if it
-  /// has one, and otherwise as its default.
+  /// The ragged dots of the busiest device.
+  struct ExpertCost {
+    /// The operations of all of them in one run, and the largest one's rows.
+    double flops = 0;
+    int64_t bufferBytes = 0;
+  };
+  /// Memory is planned for the worst routing, and times are predicted for the
+  /// balanced one. Both are zero without experts.
+  ExpertCost worstRouting, balancedRouting;
+
+  /// Sets `launches` and `bytesMoved`. A GPU step counts as its routine of a
+  /// `forced` kind if it has one, and otherwise as its default.
   void countLaunches(absl::Span<const LaunchSequence::Kind> forced = {});
 
   /// The argument, result or named value, or null.

@@ -5,6 +5,9 @@
 // Dimensions with one word have one size, and can be split together. "..." is
 // any number of leading dimensions, the rows. "_" is a dimension of any size,
 // which is never split. vmap puts "#0", "#1" and so on in front.
+//
+// In a library op, "~h" is a dimension that elements move along, such as an
+// image's height. Its size may differ from tensor to tensor.
 
 #ifndef WEFT_SHARDING_NAMEDRULE_H
 #define WEFT_SHARDING_NAMEDRULE_H
@@ -34,6 +37,7 @@ struct NamedRule {
   std::string str() const;
 
   static bool isMapped(const std::string &word) { return word[0] == '#'; }
+  static bool isShifted(const std::string &word) { return word[0] == '~'; }
   /// How many vmaps it has been through.
   int mapCount() const;
   /// Whether a kernel can take the dimensions of vmap for more rows.

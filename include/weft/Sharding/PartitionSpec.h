@@ -5,6 +5,7 @@
 
 #include "weft/Support/Combiner.h"
 
+#include <concepts>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -45,6 +46,9 @@ struct AxisNames {
   AxisNames(const char *name) : names{AxisName(name)} {}
   AxisNames(std::string name) : names{AxisName(std::move(name))} {}
   AxisNames(std::initializer_list<AxisName> names) : names(names) {}
+  template <std::convertible_to<AxisName> Name>
+  AxisNames(const std::vector<Name> &names)
+      : names(names.begin(), names.end()) {}
 
   bool operator==(const AxisNames &) const = default;
 };
@@ -65,6 +69,11 @@ struct PartitionSpec {
 
   PartitionSpec() = default;
   PartitionSpec(std::initializer_list<AxisNames> dims) : dims(dims) {}
+  /// One element for each dimension. Write `PartitionSpec(dims)`, since braces
+  /// would put all the names on the first.
+  template <std::convertible_to<AxisNames> Dim>
+  PartitionSpec(const std::vector<Dim> &dims)
+      : dims(dims.begin(), dims.end()) {}
 
   bool operator==(const PartitionSpec &) const = default;
 };

@@ -16,8 +16,9 @@ std::string cudaToolkit();
 /// It stays loaded until the process ends.
 class SharedLibrary {
 public:
-  /// Looks where the system's loader does, and then in the CUDA toolkit.
-  explicit SharedLibrary(const std::string &name);
+  enum class First : bool { System, Toolkit };
+  /// Looks where the system's loader does, and in the CUDA toolkit.
+  explicit SharedLibrary(const std::string &name, First first = First::System);
 
   /// Loads `name` from this library's folder, if it is there. A library that
   /// opens another by name alone then finds it, wherever the two lie.

@@ -20,6 +20,24 @@ Tensor einsum(std::string_view signature, const std::vector<Tensor> &operands,
 Tensor matmul(const Tensor &a, const Tensor &b, std::optional<DType> dtype = {},
               Site site = {});
 
+struct RaggedDotOptions {
+  /// The result's; by default that of the promoted operands.
+  std::optional<DType> dtype;
+  /// How many of the rows the groups are expected to hold, for predicted times.
+  /// By default all.
+  int64_t balancedRows = 0;
+};
+
+/// Multiplies each group of rows by a matrix of its own. `x` is [..., rows,
+/// in], `weights` are [groups, in, out], and `sizes` are integers [...,
+/// groups]. The groups follow each other from the first row, and later rows
+/// give zeros.
+///
+/// The weights may also be [shards, groups, in, out]. The last of the other
+/// operands' leading dimensions then picks the shard.
+Tensor raggedDot(const Tensor &x, const Tensor &weights, const Tensor &sizes,
+                 const RaggedDotOptions &options = {}, Site site = {});
+
 /// A query sees the keys that every mask allows. One that sees none gets zeros.
 struct AttentionOptions {
   /// Query i sees keys 0 to i.

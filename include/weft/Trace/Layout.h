@@ -23,9 +23,16 @@ Tensor swapDims(const Tensor &x, int64_t a, int64_t b, Site site = {});
 /// bounds count from the end; bounds out of range are an error.
 Tensor slice(const Tensor &x, int64_t dim, int64_t start, int64_t stop,
              int64_t step = 1, Site site = {});
+/// The same, up to the end.
+Tensor slice(const Tensor &x, int64_t dim, int64_t start, Site site = {});
 /// Adds `before` and `after` copies of the scalar `fill` along `dim`.
 Tensor pad(const Tensor &x, int64_t dim, int64_t before, int64_t after,
            const Operand &fill = 0, Site site = {});
+
+/// These keep what lies on and below, or on and above, a diagonal of the last
+/// two dimensions, and put zeros elsewhere. Diagonal 1 is above the main one.
+Tensor tril(const Tensor &x, int64_t diagonal = 0, Site site = {});
+Tensor triu(const Tensor &x, int64_t diagonal = 0, Site site = {});
 
 Tensor concatenate(const std::vector<Tensor> &parts, int64_t dim,
                    Site site = {});

@@ -3,6 +3,7 @@
 #ifndef WEFT_TRACE_PLACEMENT_H
 #define WEFT_TRACE_PLACEMENT_H
 
+#include "weft/Sharding/Rules.h"
 #include "weft/Trace/Context.h"
 #include "weft/Trace/Tensor.h"
 
@@ -24,6 +25,22 @@ Tensor shardLike(const Tensor &x, const Tensor &model, Site site = {});
 /// among them. In a scan, the places are those after so many `iterations`, or
 /// after every iteration.
 void endStage(const std::vector<int64_t> &iterations = {}, Site site = {});
+
+/// What a jit's options make of its mesh, for code that lays its own work out.
+/// Axes that the mesh lacks are left out of every list.
+struct MeshUse {
+  /// It has no axes outside jit, or inside a shardMap.
+  static MeshUse current();
+
+  /// How many parts the axes cut a dimension into.
+  int64_t sizeOf(const AxisNames &axes) const;
+  /// What the rules give dimensions of these names: one entry for each.
+  PartitionSpec specFor(const std::vector<std::string> &names) const;
+
+  Mesh mesh;
+  AxisNames batch, sequence, stage;
+  std::vector<LogicalRule> rules;
+};
 
 /// Outside jit: copies `x` to the devices of `mesh`.
 absl::StatusOr<Tensor> place(const Tensor &x, const Mesh &mesh,

@@ -28,8 +28,13 @@ struct Precision {
   /// When this is given to jit, GPUs may round the operands of f32 matmuls to
   /// TF32's 10 bits of mantissa, which tensor cores take.
   bool allowTf32 = false;
+  /// When this is given to jit, large matmuls of activations, or of their
+  /// gradients, with weights run in e4m3. Each token has a scale, and each
+  /// weight has one. The gradients of weights, logits and experts keep their
+  /// dtype.
+  bool fp8Matmuls = false;
   WEFT_FIELDS(weights, compute, reduction, roundPartialSums, roundActivations,
-              allowTf32)
+              allowTf32, fp8Matmuls)
 
   /// Inside jit: the tree with its floats cast. Integers stay.
   template <class T>

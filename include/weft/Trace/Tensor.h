@@ -90,6 +90,16 @@ public:
 
   Tensor astype(DType dtype, Site site = {}) const;
 
+  struct Position {
+    template <std::integral T>
+    Position(T index, Site site = {}) : index(int64_t(index)), site(site) {}
+    int64_t index;
+    Site site;
+  };
+  /// Inside jit: one slice along the first dimension, which it loses. A
+  /// negative position counts from the end.
+  Tensor operator[](Position position) const;
+
   /// Until its devices in this process have computed it. Reading it waits too.
   absl::Status wait(Site site = {}) const;
 

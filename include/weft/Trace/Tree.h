@@ -26,6 +26,14 @@
 
 namespace weft {
 
+/// How a layer's weight is a matrix: its dimensions are so many of a stack, so
+/// many of the input, and then those of the output.
+struct MatrixDims {
+  int stacked = 0;
+  /// 0 for a tensor that is no such weight.
+  int inputs = 0;
+};
+
 namespace detail {
 
 struct Leaf {
@@ -60,6 +68,10 @@ public:
   /// Refuses two leaves at one path, which map keys with dots can bring about.
   absl::Status checkPaths() const;
 
+  MatrixDims matrixOf(const Tensor *leaf) const {
+    return matrices.contains(leaf) ? matrices.at(leaf) : MatrixDims();
+  }
+
   std::vector<Leaf> leaves;
   /// Equal for trees of one type that differ only in their tensors.
   std::string structure;
@@ -93,6 +105,11 @@ private:
       std::apply(
           [&](const auto &...fields) { (add(fields, nextName(names)), ...); },
           node.weftFields());
+      if constexpr (requires {
+                      node.weftMatrix();
+                      &node.weight;
+                    })
+        matrices[&node.weight] = node.weftMatrix();
     } else if constexpr (requires {
                            node.has_value();
                            *node;
@@ -132,6 +149,7 @@ private:
   static std::string nameOf(int64_t key) { return std::to_string(key); }
 
   std::string path;
+  std::map<const Tensor *, MatrixDims> matrices;
 };
 
 using LeafFunction = std::function<Tensor(const std::string &path,
@@ -203,6 +221,18 @@ std::vector<std::pair<std::string, Node *>> treeFind(T &tree) {
   };
   walk.add(tree, "");
   return found;
+}
+
+/// The weights of the tree's layers, by path. A struct is a layer if it has a
+/// `weight`, and a method `weftMatrix` that returns its MatrixDims.
+template <class T>
+std::map<std::string, MatrixDims> treeMatrices(const T &tree) {
+  std::map<std::string, MatrixDims> matrices;
+  detail::FlatTree flat(tree);
+  for (const detail::Leaf &leaf : flat.leaves)
+    if (MatrixDims dims = flat.matrixOf(leaf.tensor); dims.inputs > 0)
+      matrices[leaf.path] = dims;
+  return matrices;
 }
 
 /// How many elements the tensors have together.

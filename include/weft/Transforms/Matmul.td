@@ -254,3 +254,37 @@ def AttachPrologues : Weft_Pass<"attach-prologues"> {
     ```
   }];
 }
+
+def QuantizeMatmuls : Weft_Pass<"quantize-matmuls"> {
+  let summary = "Under `weft.fp8_matmuls`, run the dots of activations and weights in e4m3";
+  let description = [{
+    Needs the one-device program with its gradients, so that no mesh and no microbatch
+    changes a scale. Each row of the activations is scaled so that its largest element
+    is 448, and so is the weight as a whole. The product is scaled back.
+
+    A weight is an argument other than the batch, perhaps cast or rearranged. One that
+    gives logits, or has a side of under 32, is left as it is.
+
+    Before:
+
+    ```mlir
+    module attributes {weft.fp8_matmuls} {
+      func.func @main(%arg0: tensor<4x32xf32> {weft.batch}, %arg1: tensor<32x32xf32>)
+          -> tensor<4x32xf32> {
+        %0 = weft.dot "ik,kj->ij" %arg0, %arg1 : (tensor<4x32xf32>, tensor<32x32xf32>)
+            -> tensor<4x32xf32>
+        return %0 : tensor<4x32xf32>
+      }
+    }
+    ```
+
+    After:
+
+    ```mlir
+    ...
+    %18 = weft.dot "ik,kj->ij" %8, %17 : (tensor<4x32xf8E4M3FN>, tensor<32x32xf8E4M3FN>)
+        -> tensor<4x32xf32>
+    ...
+    ```
+  }];
+}

@@ -26,7 +26,9 @@ namespace {
   X(nvrtcGetPTX)
 
 struct Nvrtc {
-  SharedLibrary library{absl::StrCat("libnvrtc.so.", CUDA_VERSION / 1000)};
+  /// It should be of the same toolkit as libdevice.
+  SharedLibrary library{absl::StrCat("libnvrtc.so.", CUDA_VERSION / 1000),
+                        SharedLibrary::First::Toolkit};
 #define WEFT_DECLARE(name) decltype(&::name) name = nullptr;
   WEFT_NVRTC_FUNCTIONS(WEFT_DECLARE)
 

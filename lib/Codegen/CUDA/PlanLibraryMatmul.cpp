@@ -54,7 +54,7 @@ private:
   bool extend(GpuLibraryMatmul &next, Operation *op, Value value) const {
     if (isa<ReshapeOp>(op))
       return true;
-    if (dtypeOf(value) != DType::F32)
+    if (dtypeOf(value) != DType::F32 || isFloat8(epilogue.step.operandType))
       return false;
     if (isa<ConvertOp>(op))
       return dtypeOf(op->getResult(0)) == epilogue.step.operandType &&

@@ -8,7 +8,7 @@ namespace weft::ir {
 namespace {
 
 class PrefixSum final : public LibraryOp {
-  const char *rule() const override { return "... n -> ... n"; }
+  std::string rule(const Options &) const override { return "... n -> ... n"; }
 
   absl::StatusOr<std::vector<TensorType>>
   infer(ArrayRef<TensorType> operands, const Options &) const override {
@@ -65,8 +65,8 @@ class PrefixSum final : public LibraryOp {
   StringRef shiftedWord() const override { return "n"; }
 
   /// Each device sums its own shard, and adds the totals of those before it.
-  Values localize(CompositeOp op, const Locality &where,
-                  int factor) const override {
+  Values localize(CompositeOp op, const Locality &where) const override {
+    int factor = where.rule.operands[0].back()[0];
     Builder b(op);
     HaloExchange devices(b, where.mesh, where.axes[factor]);
     Expr terms = b(op.getOperand(0));

@@ -7,7 +7,7 @@ namespace weft::ir {
 namespace {
 
 class TopK final : public LibraryOp {
-  const char *rule() const override { return "... n -> ... _"; }
+  std::string rule(const Options &) const override { return "... n -> ... _"; }
 
   absl::StatusOr<std::vector<TensorType>>
   infer(ArrayRef<TensorType> operands, const Options &options) const override {

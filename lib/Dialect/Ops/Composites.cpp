@@ -71,14 +71,18 @@ static absl::Status checkComposite(CompositeOp op) {
   if (CudaKernelAttr kernel = op.getCudaAttr())
     WEFT_RETURN_IF_ERROR(countBlocks(kernel, bound.sizes()).status());
   if (!isLibraryName(op.getCallee()))
-    return absl::OkStatus();
+    return llvm::any_of(bound.words, NamedRule::isShifted)
+               ? invalidArgument(
+                     "only Weft's own ops may have a '~' in their rule")
+               : absl::OkStatus();
   NamedRule own = rule;
   for (NamedRule::Words &words :
        llvm::concat<NamedRule::Words>(own.operands, own.results))
     std::erase_if(words, NamedRule::isMapped);
-  if (const LibraryOp *library = findLibraryOp(op.getCallee());
-      library && own.str() != NamedRule::parse(library->rule())->str())
-    return invalidArgument("expected the rule \"", library->rule(), "\"");
+  if (const LibraryOp *library = findLibraryOp(op.getCallee()))
+    if (std::string wanted = library->rule(Options(op.getOptionsAttr()));
+        own.str() != NamedRule::parse(wanted)->str())
+      return invalidArgument("expected the rule \"", wanted, "\"");
   return checkLibraryOp(op.getCallee(), unmapped(op.getInputs(), rule.operands),
                         unmapped(op.getOutputs(), rule.results),
                         op.getOptionsAttr());
@@ -119,12 +123,13 @@ FactorRule CompositeOp::factorRule() {
   const LibraryOp *library = hooksOf(*this, named);
   BoundRule bound = *bindRule(named, getOperandTypes(), getResultTypes());
   FactorRule &rule = bound.rule;
-  rule.allowsPadding = false;
+  rule.allowsPadding = isLibraryProduct(*this);
   for (int f = 0; f < std::ssize(rule.factors); ++f) {
     auto hasFactor = [&](const FactorRule::Dims &dims) {
       return llvm::is_contained(dims, FactorRule::Dim{f});
     };
-    if (library && library->shiftedWord() == bound.words[f])
+    if (library && (library->shiftedWord() == bound.words[f] ||
+                    NamedRule::isShifted(bound.words[f])))
       rule.factors[f].kind = Shifted;
     else if (maySplit(*this, bound.words[f]))
       rule.factors[f].kind =
@@ -136,7 +141,7 @@ FactorRule CompositeOp::factorRule() {
 Values CompositeOp::localize(const Locality &where) {
   for (int f = 0; f < std::ssize(where.rule.factors); ++f)
     if (where.isShifted(f))
-      return findLibraryOp(getCallee())->localize(*this, where, f);
+      return findLibraryOp(getCallee())->localize(*this, where);
   adoptTypes(*this);
   return {};
 }

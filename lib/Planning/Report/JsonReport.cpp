@@ -131,6 +131,11 @@ std::string jsonReport(const Plan &plan) {
   Json &unfused = report["unfused_attention"] = Json::array();
   for (const auto &[why, location] : executable.unfusedAttention)
     unfused.push_back({{"reason", why}, {"location", toString(location)}});
+  for (auto [name, cost] : {std::pair("worst", plan.worstRouting),
+                            {"balanced", plan.balancedRouting}})
+    if (cost.flops > 0)
+      report["experts"][name] = {{"flops", cost.flops},
+                                 {"buffer_bytes", cost.bufferBytes}};
   if (plan.parameters > 0)
     report["parameters"] = plan.parameters;
   if (plan.prediction)

@@ -43,6 +43,13 @@ Table overview(const Plan &plan) {
   rows.push_back({isPipeline ? "the busiest device runs" : "each device runs",
                   StrCat(plan.launches, " launches, which read and write ",
                          formatBytes(plan.bytesMoved))});
+  for (auto [name, cost] :
+       {std::pair("experts, worst routing", plan.worstRouting),
+        {"experts, balanced", plan.balancedRouting}})
+    if (cost.flops > 0)
+      rows.push_back(
+          {name, StrFormat("%.4g GFLOP a step, on buffers of up to %s",
+                           cost.flops / 1e9, formatBytes(cost.bufferBytes))});
   if (const auto &prediction = plan.prediction) {
     const Chip &chip = prediction->topology.chip;
     rows.push_back({"fits " + prediction->topology.name,

@@ -23,21 +23,23 @@ static Routine callHost(const CallStep &call, const HostFunction &function) {
           }};
 }
 
-absl::StatusOr<Routine> prepareCall(const CallStep &call, int threads,
+absl::Status unsuited(const CallStep &call) {
+  return invalidArgument(
+      "the CPU's kernel for '", call.name, "' does not take ",
+      toString(call.operands[0]),
+      "\nhelp: the op's hasKernel must be false for what its kernel lacks");
+}
+
+absl::StatusOr<Routine> prepareCall(const CallStep &call,
+                                    const Machine &machine,
                                     const HostFunctions &functions) {
   static const std::map<std::string, decltype(&prepareArgsort)> Library = {
 #define WEFT_ENTRY(Stem, name) {name, prepare##Stem},
 #include "Entries.inc"
 #undef WEFT_ENTRY
   };
-  if (auto entry = Library.find(call.name); entry != Library.end()) {
-    if (std::optional routine = entry->second(call, threads))
-      return *std::move(routine);
-    return invalidArgument(
-        "the CPU's kernel for '", call.name, "' does not take ",
-        toString(call.operands[0]),
-        "\nhelp: the op's hasKernel must be false for what its kernel lacks");
-  }
+  if (auto entry = Library.find(call.name); entry != Library.end())
+    return entry->second(call, machine);
   if (call.name.starts_with("weft."))
     return absl::NotFoundError(
         absl::StrCat("this Weft has no CPU kernel for '", call.name,

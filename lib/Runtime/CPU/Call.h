@@ -4,19 +4,29 @@
 #ifndef WEFT_RUNTIME_CPU_CALL_H
 #define WEFT_RUNTIME_CPU_CALL_H
 
-#include "Routine.h"
+#include "KernelDispatch.h"
 #include "weft/Executable/HostFunction.h"
 
 namespace weft::cpu {
 
-/// `threads` is how many threads each device can count on. The routine refers
-/// to `call` and `functions`.
-absl::StatusOr<Routine> prepareCall(const CallStep &call, int threads,
+/// What a call's kernel has to work with.
+struct Machine {
+  /// How many each device can count on.
+  int threads;
+  const KernelDispatch &kernels;
+};
+
+/// The routine refers to `call` and `functions`.
+absl::StatusOr<Routine> prepareCall(const CallStep &call,
+                                    const Machine &machine,
                                     const HostFunctions &functions);
 
-/// Each returns nothing if the call's types or options do not suit its kernel.
+/// The error for a call whose types or options do not suit its kernel.
+absl::Status unsuited(const CallStep &call);
+
 #define WEFT_ENTRY(Stem, name)                                                 \
-  std::optional<Routine> prepare##Stem(const CallStep &call, int threads);
+  absl::StatusOr<Routine> prepare##Stem(const CallStep &call,                  \
+                                        const Machine &machine);
 #include "Entries.inc"
 #undef WEFT_ENTRY
 

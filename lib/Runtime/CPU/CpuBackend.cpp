@@ -138,8 +138,8 @@ private:
               return kernels.prepare(work);
             },
             [&](const CallStep &work) -> Result {
-              Result routine =
-                  prepareCall(work, threads, executable.hostFunctions);
+              Result routine = prepareCall(work, {threads, kernels},
+                                           executable.hostFunctions);
               return routine.ok() ? routine : errorAt(step, routine.status());
             },
             [](const LoopStep &) -> Result { return Routine(); },

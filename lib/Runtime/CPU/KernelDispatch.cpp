@@ -6,22 +6,25 @@ namespace weft::cpu {
   namespace name {                                                             \
   Routine prepareMatmul(const Matmul &matmul, bool hasPairs);                  \
   Routine prepareAttention(const AttentionStep &step, bool hasPairs);          \
+  void roundAll(const float *from, BFloat16 *to, int64_t count);               \
   }
 WEFT_DECLARE_ISA(baseline)
 WEFT_DECLARE_ISA(avx2)
 WEFT_DECLARE_ISA(avx512)
 
 KernelDispatch::KernelDispatch(const CpuOptions &options)
-    : choice(options.matmul), product(baseline::prepareMatmul),
-      attention(baseline::prepareAttention) {
+    : round(baseline::roundAll), choice(options.matmul),
+      product(baseline::prepareMatmul), attention(baseline::prepareAttention) {
 #if defined(__x86_64__)
   if (options.maxVectorBits >= 512 && hostSupports("x86-64-v4")) {
     product = avx512::prepareMatmul;
     attention = avx512::prepareAttention;
+    round = avx512::roundAll;
     hasPairs = __builtin_cpu_supports("avx512bf16");
   } else if (options.maxVectorBits >= 256 && hostSupports("x86-64-v3")) {
     product = avx2::prepareMatmul;
     attention = avx2::prepareAttention;
+    round = avx2::roundAll;
   }
 #endif
 }

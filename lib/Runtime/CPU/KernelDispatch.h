@@ -17,6 +17,9 @@ public:
     return attention(step, hasPairs);
   }
 
+  bool multipliesBf16() const { return hasPairs; }
+  void (*round)(const float *from, BFloat16 *to, int64_t count);
+
 private:
   CpuOptions::Matmul choice;
   /// Whether the CPU has bf16 dot products.

@@ -2,42 +2,15 @@
 
 #include "Matmul.h"
 
-#include "absl/strings/str_cat.h"
-#include "weft/Support/Half.h"
+#include "OneDnn.h"
+#include "weft/Support/Status.h"
 
-#include <dlfcn.h>
 #include <map>
-#include <oneapi/dnnl/dnnl.hpp>
 
 namespace weft::cpu {
 namespace {
 
-/// Keeps oneDNN's OpenMP, if it has one, from starting threads of its own.
-class SingleThreaded {
-public:
-  SingleThreaded() {
-    if (Get && Set) {
-      saved = Get();
-      Set(1);
-    }
-  }
-  ~SingleThreaded() {
-    if (saved > 1)
-      Set(saved);
-  }
-
-private:
-  static inline auto *const Get =
-      reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "omp_get_max_threads"));
-  static inline auto *const Set = reinterpret_cast<void (*)(int)>(
-      dlsym(RTLD_DEFAULT, "omp_set_num_threads"));
-  int saved = 1;
-};
-
-const dnnl::engine &engine() {
-  static const dnnl::engine Engine(dnnl::engine::kind::cpu, 0);
-  return Engine;
-}
+constexpr const char *Multiplying = "multiply matrices";
 
 /// An operand of a piece. One that is wide is first rounded into scratch.
 class Operand {
@@ -117,11 +90,6 @@ private:
   dnnl::matmul primitive;
 };
 
-absl::Status failure(const dnnl::error &error) {
-  return absl::InternalError(
-      absl::StrCat("oneDNN could not multiply matrices: ", error.what()));
-}
-
 } // namespace
 
 bool libraryUsesAmx() {
@@ -132,29 +100,23 @@ bool libraryUsesAmx() {
 absl::StatusOr<Routine> prepareLibraryMatmul(const Matmul &matmul) {
   Routine routine{matmul.pieces(), matmul.cost()};
   std::map<std::pair<int64_t, int64_t>, Product> products;
-  try {
-    SingleThreaded guard;
+  WEFT_RETURN_IF_ERROR(callOneDnn(Multiplying, [&] {
     for (auto size : matmul.sizes()) {
       auto entry = products.try_emplace(size, matmul.step, size.first,
                                         size.second, matmul.sumsPitch);
       routine.scratchBytes =
           std::max(routine.scratchBytes, entry.first->second.scratchBytes());
     }
-  } catch (const dnnl::error &error) {
-    return failure(error);
-  }
+  }));
   int64_t sumsOffset = (routine.scratchBytes + 63) / 64 * 64;
   routine.scratchBytes = sumsOffset + matmul.sumsScratchBytes();
-  routine.run = [matmul, sumsOffset,
-                 products = std::move(products)](const Task &task) {
-    SingleThreaded guard;
+  routine.run = [matmul, sumsOffset, products = std::move(products)](
+                    const Task &task) -> absl::Status {
     Matmul::Piece piece = matmul.pieceOf(task);
     Matmul::Sums sums = matmul.sumsOf(task, piece, task.scratch + sumsOffset);
-    try {
+    WEFT_RETURN_IF_ERROR(callOneDnn(Multiplying, [&] {
       products.at({piece.m, piece.n}).run(task, piece, sums.data);
-    } catch (const dnnl::error &error) {
-      return failure(error);
-    }
+    }));
     constexpr int64_t Rows = 8;
     Matmul::Epilogue epilogue(matmul, task);
     for (int64_t i = 0, stride = matmul.step.result.row;

@@ -13,7 +13,7 @@
 #include "weft/Runtime/CUDA/CudaBackend.h"
 
 #include "CUDA/Autotuner/Autotuner.h"
-#include "CUDA/Vendor/LibraryAttention.h"
+#include "CUDA/Vendor/CudnnSteps.h"
 #include "Collectives.h"
 #include "GpuMemory.h"
 #include "GraphCache.h"
@@ -91,7 +91,7 @@ private:
     WEFT_RETURN_IF_ERROR(
         expectDriver(driver().version, executable.gpu.driverVersion));
     WEFT_RETURN_IF_ERROR(deviceSet->use(0).status());
-    WEFT_RETURN_IF_ERROR(reviewAttention(*deviceSet, executable));
+    WEFT_RETURN_IF_ERROR(reviewCudnnSteps(*deviceSet, executable));
     return deviceSet->forEach(devices, [&](int64_t d, Gpu &gpu) {
       // Loading and connecting can wait for the GPU, and need its memory.
       WEFT_RETURN_IF_ERROR(releaseSpare(*deviceSet, d));

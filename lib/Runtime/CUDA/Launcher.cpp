@@ -1,6 +1,6 @@
 #include "Launcher.h"
 
-#include "CUDA/Vendor/LibraryAttention.h"
+#include "CUDA/Vendor/CudnnSteps.h"
 #include "CUDA/Vendor/LibraryMatmul.h"
 
 #include <bit>
@@ -12,7 +12,9 @@ const Library *libraryOf(const LaunchSequence &routine) {
   case LaunchSequence::Kind::CublasLt:
     return &cublasLtLibrary;
   case LaunchSequence::Kind::Cudnn:
-    return &cudnnLibrary;
+    return &cudnnAttention;
+  case LaunchSequence::Kind::CudnnConvolution:
+    return &cudnnConvolution;
   default:
     return nullptr;
   }

@@ -15,15 +15,25 @@ absl::StatusOr<MatmulChoice> parseMatmulChoice(const std::string &name) {
       "expected the matmul auto, weft or cublaslt, but found '", name, "'");
 }
 
-absl::StatusOr<AttentionChoice> parseAttentionChoice(const std::string &name) {
+static absl::StatusOr<AttentionChoice>
+parseCudnnChoice(const char *work, const std::string &name) {
   if (name == "auto")
     return AttentionChoice::Auto;
   if (name == "weft")
     return AttentionChoice::Weft;
   if (name == "cudnn")
     return AttentionChoice::Cudnn;
-  return invalidArgument(
-      "expected the attention auto, weft or cudnn, but found '", name, "'");
+  return invalidArgument("expected the ", work,
+                         " auto, weft or cudnn, but found '", name, "'");
+}
+
+absl::StatusOr<AttentionChoice> parseAttentionChoice(const std::string &name) {
+  return parseCudnnChoice("attention", name);
+}
+
+absl::StatusOr<ConvolutionChoice>
+parseConvolutionChoice(const std::string &name) {
+  return parseCudnnChoice("convolution", name);
 }
 
 } // namespace weft

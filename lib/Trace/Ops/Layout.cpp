@@ -135,6 +135,44 @@ Tensor concatenate(const std::vector<Tensor> &parts, int64_t dim, Site site) {
       });
 }
 
+Tensor slice(const Tensor &x, int64_t dim, int64_t start, Site site) {
+  return slice(x, dim, start, x.shape()[dim], 1, site);
+}
+
+Tensor Tensor::operator[](Position position) const {
+  return traceOp(
+      "operator[]", *this, position.site,
+      [&](Builder &, ArrayRef<Expr> in) -> Result {
+        int64_t size = rank() > 0 ? shape()[0] : 0, index = position.index;
+        if (index < -size || index >= size)
+          return invalidArgument(toString(type()), " has no position ", index);
+        return in[0]
+            .slice(0, index < 0 ? index + size : index, 1)
+            .reshape(ir::splice(shape(), 0, 1, {}));
+      });
+}
+
+static Tensor keepTriangle(const char *name, const Tensor &x,
+                           ir::Predicate side, int64_t diagonal, Site site) {
+  return traceOp(name, x, site, [&](Builder &b, ArrayRef<Expr> in) -> Result {
+    if (x.rank() < 2)
+      return invalidArgument("expected matrices, but found ",
+                             toString(x.type()));
+    Expr column = b.iota(DType::I64, x.shape(), x.rank() - 1),
+         offset = column - b.iota(DType::I64, x.shape(), x.rank() - 2);
+    Expr isKept = offset.compare(side, offset.filled(double(diagonal)));
+    return isKept.select(in[0], in[0].filled(0));
+  });
+}
+
+Tensor tril(const Tensor &x, int64_t diagonal, Site site) {
+  return keepTriangle("tril", x, ir::Predicate::LE, diagonal, site);
+}
+
+Tensor triu(const Tensor &x, int64_t diagonal, Site site) {
+  return keepTriangle("triu", x, ir::Predicate::GE, diagonal, site);
+}
+
 Tensor stack(const std::vector<Tensor> &parts, int64_t dim, Site site) {
   std::vector<Tensor> slabs;
   slabs.reserve(parts.size());

@@ -66,11 +66,10 @@ static Tensor toFraction(const Tensor &bits, DType dtype) {
   if (!isFloat(dtype))
     return Tensor::invalid("random: expected a float dtype, but found " +
                            toString(dtype));
-  int digits = int(llvm::APFloat::semanticsPrecision(
-      dtype == DType::F64   ? llvm::APFloat::IEEEdouble()
-      : dtype == DType::F32 ? llvm::APFloat::IEEEsingle()
-      : dtype == DType::F16 ? llvm::APFloat::IEEEhalf()
-                            : llvm::APFloat::BFloat()));
+  if (isFloat8(dtype))
+    return Tensor::invalid("random: cannot draw " + toString(dtype) +
+                           "\nhelp: draw a wider float, and cast it");
+  int digits = propertiesOf(dtype).digits;
   return shiftRight(bits, 64 - digits)
              .astype(digits < 32 ? DType::I32 : DType::I64)
              .astype(dtype) *

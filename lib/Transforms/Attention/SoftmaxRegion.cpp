@@ -472,7 +472,8 @@ private:
 
 std::optional<Attention> analyze(DotOp scores, unsigned keySide, ExpOp exp) {
   Letters letters(scores);
-  if (!isFloat(dtypeOf(scores)) || shapeOf(scores).elements() == 0)
+  if (!isFloat(dtypeOf(scores)) || isFloat8(dtypeOf(scores.getLhs())) ||
+      shapeOf(scores).elements() == 0)
     return std::nullopt;
   Sizes sizes = letters.assignAsScores(keySide);
   if (sizes[Key] < 2 || sizes[Depth] < 2)

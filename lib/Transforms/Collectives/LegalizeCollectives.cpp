@@ -20,14 +20,15 @@ static Expr bitcast(Builder &b, Expr value, DType dtype) {
   return b.make<BitcastOp>(b.typeFor(dtype, value.shape()), value);
 }
 
-/// NCCL has no bools or 16-bit integers, and its min and max drop a NaN.
+/// NCCL has no bools or 16-bit integers, sums 8-bit floats only on some GPUs,
+/// and its min and max drop a NaN.
 template <class Op>
 static void legalizeDType(Op op) {
   DType dtype = dtypeOf(op);
   Combiner combiner = op.getCombiner();
   bool picksFloat = isFloat(dtype) &&
                     (combiner == Combiner::Max || combiner == Combiner::Min);
-  if (!picksFloat && dtype != DType::Bool &&
+  if (!picksFloat && dtype != DType::Bool && !isFloat8(dtype) &&
       !(isInteger(dtype) && byteWidth(dtype) == 2))
     return;
 
@@ -42,7 +43,9 @@ static void legalizeDType(Op op) {
                    combiner == Combiner::Max ? Combiner::Min : Combiner::Max);
     wire = value.equals(value).select(orderBits(b, bits), winner);
   } else {
-    wire = value.to(dtype == DType::Bool ? DType::U8 : DType::I32);
+    wire = value.to(dtype == DType::Bool ? DType::U8
+                    : isFloat(dtype)     ? DType::F32
+                                         : DType::I32);
   }
   auto copy = cast<Op>(b.clone(*op));
   copy.setOperand(wire);

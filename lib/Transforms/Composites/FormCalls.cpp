@@ -24,6 +24,30 @@ static CallOp buildCall(Builder &b, StringRef callee, ValueRange inputs,
   return call;
 }
 
+/// Has a product's kernel round its sums, if they are only rearranged and then
+/// rounded to the operands' dtype.
+static void narrowResult(CompositeOp op) {
+  DType dtype = dtypeOf(op.getOperand(0));
+  Values chain = {op.getResult(0)};
+  while (chain.back().hasOneUse() &&
+         isa<ReshapeOp, TransposeOp>(*chain.back().user_begin()))
+    chain.push_back(chain.back().user_begin()->getResult(0));
+  auto users = llvm::to_vector(chain.back().getUsers());
+  if (dtype == dtypeOf(chain[0]) || !llvm::all_of(users, [&](Operation *user) {
+        return isa<ConvertOp>(user) && dtypeOf(user->getResult(0)) == dtype;
+      }))
+    return;
+  for (Value value : chain)
+    value.setType(toMLIR(op.getContext(), {dtype, shapeOf(value)}));
+  for (Operation *user : users) {
+    user->getResult(0).replaceAllUsesWith(chain.back());
+    user->erase();
+  }
+  Options options(op.getOptionsAttr());
+  options.values["narrow"] = 1;
+  op.setOptionsAttr(options.toAttribute(op.getContext()));
+}
+
 namespace {
 
 /// A kernel knows nothing of vmap. The examples become more rows if they can,
@@ -45,6 +69,8 @@ public:
     made.setRule(rule.str());
     if (isGpu)
       made.setCudaAttr(op.getCudaAttr());
+    if (Attribute mark = op->getAttr(attr::Unreplicated))
+      made->setAttr(attr::Unreplicated, mark);
     return made.getResults();
   }
 
@@ -101,6 +127,8 @@ private:
       return inlineBody(op);
     }
     tally("composites that run a kernel");
+    if (isLibraryProduct(op))
+      narrowResult(op);
     op->replaceAllUsesWith(Caller(op, isGpu).call(
         namedRuleOf(op), op.getInputs(), op->getResultTypes(), op.work()));
     op.erase();

@@ -26,7 +26,10 @@ static void inferSplits(CompositeOp op) {
   BoundRule bound =
       *bindRule(rule, op->getOperandTypes(), op->getResultTypes());
   llvm::SetVector<StringRef> words(llvm::from_range, bound.words);
-  words.remove(NamedRule::Anonymous);
+  words.remove_if([](StringRef word) {
+    return word == StringRef(NamedRule::Anonymous) ||
+           NamedRule::isShifted(word.str());
+  });
   // No dimension at all is as good as one that splits.
   if (llvm::is_contained(rule.results[0], NamedRule::Rows))
     words.insert(NamedRule::Rows);

@@ -147,10 +147,12 @@ static Expr asMatrixProduct(Builder &b, const Contraction &c, Expr lhs,
                             Expr rhs) {
   std::string batch = c.batch(), m = c.rows(), n = c.columns(), k = c.depth();
   DotLabels labels = c.labels;
-  if (!Contraction::fits(labels.lhs, m, k))
+  // cuBLASLt takes 8-bit floats only with the depth innermost.
+  bool isNarrow = isFloat8(lhs.dtype());
+  if (isNarrow || !Contraction::fits(labels.lhs, m, k))
     labels.lhs = batch + m + k;
-  if (!Contraction::fits(labels.rhs, k, n))
-    labels.rhs = batch + k + n;
+  if (isNarrow || !Contraction::fits(labels.rhs, k, n))
+    labels.rhs = batch + (isNarrow ? n + k : k + n);
   if (!Contraction::fits(labels.result, m, n))
     labels.result = batch + m + n;
   lhs = lhs.transpose(positions(labels.lhs, c.labels.lhs));
@@ -161,18 +163,19 @@ static Expr asMatrixProduct(Builder &b, const Contraction &c, Expr lhs,
 
 LogicalResult LegalizeDots::runOn(FuncOp function) {
   for (DotOp dot : allOps<DotOp>(function)) {
-    bool widens =
-        !targetOf(function).isGpu() && dtypeOf(dot.getLhs()) == DType::F16;
-    if (!widens && asMatmul(dot))
+    DType dtype = dtypeOf(dot.getLhs()), used = dtype;
+    if (!targetOf(function).isGpu())
+      used = dtype == DType::F16 ? DType::F32
+             : isFloat8(dtype)   ? DType::BF16
+                                 : dtype;
+    if (used == dtype && !isFloat8(dtype) && asMatmul(dot))
       continue;
     Contraction c(dot);
     Builder b(dot);
     Expr lhs = b(dot.getLhs()).reshape(c.shapeFor(c.labels.lhs));
     Expr rhs = b(dot.getRhs()).reshape(c.shapeFor(c.labels.rhs));
-    if (widens) {
-      lhs = lhs.wide();
-      rhs = rhs.wide();
-    }
+    lhs = lhs.to(used);
+    rhs = rhs.to(used);
     Expr result = dtypeOf(dot) == DType::F32 && c.isMatrixProduct()
                       ? asMatrixProduct(b, c, lhs, rhs)
                       : asSumOfProducts(c, lhs, rhs);

@@ -18,6 +18,10 @@ static LogicalResult refuse(Operation *op, StringRef why,
                      << (isBackward
                              ? "make the loss linear in its sums over the batch"
                              : "keep the examples independent until the loss");
+  if (statistic || isBackward)
+    error.attachNote()
+        << "help: a statistic can be taken for each sequence or group instead, "
+           "as in GroupNorm and the experts' balance loss";
   return error;
 }
 

@@ -9,7 +9,7 @@
 
 #include "BatchRoles.h"
 #include "ProgramPass.h"
-#include "weft/Dialect/Composite.h"
+#include "weft/Dialect/Library.h"
 #include "weft/Dialect/Stages.h"
 
 namespace weft::ir {
@@ -343,7 +343,7 @@ bool inlineSumsOverExamples(FuncOp function, const BatchRoles &roles) {
           return llvm::any_of(
               values, [&](Value v) { return roles.of(v).kind == kind; });
         };
-        return has(op.getInputs(), Role::Split) &&
+        return !isLibraryProduct(op) && has(op.getInputs(), Role::Split) &&
                has(op.getOutputs(), Role::Partial);
       });
   for (CompositeOp op : summing) {

@@ -11,7 +11,7 @@
 #include "NarrowReshards.h"
 #include "ProgramPass.h"
 #include "Replication.h"
-#include "weft/Dialect/Builder.h"
+#include "weft/Dialect/Library.h"
 
 namespace weft::ir {
 
@@ -252,10 +252,12 @@ private:
     Operation *source = value.getDefiningOp();
     while (!shardingOf(source->getOperand(0)).partial.empty())
       source = source->getOperand(0).getDefiningOp();
-    return isa<DotOp>(source) && isFloat(dtypeOf(value)) &&
-                   function->getParentOp()->hasAttr(attr::RoundPartialSums)
-               ? dtypeOf(source->getOperand(0))
-               : dtypeOf(value);
+    if (!(isa<DotOp>(source) || isLibraryProduct(source)) ||
+        !isFloat(dtypeOf(value)) ||
+        !function->getParentOp()->hasAttr(attr::RoundPartialSums))
+      return dtypeOf(value);
+    DType operands = dtypeOf(source->getOperand(0));
+    return isFloat8(operands) ? DType::BF16 : operands;
   }
 
   static Value convert(Value value, DType dtype, Operation *before) {
@@ -290,12 +292,13 @@ private:
     return copy;
   }
 
-  /// An argument other than the batch, perhaps cast or rearranged. It is
-  /// gathered for each use, but only once for a remat's second pass and
+  /// An argument other than the batch, perhaps cast, quantized or rearranged.
+  /// It is gathered for each use, but only once for a remat's second pass and
   /// gradient.
   bool isWeight(Value value) const {
     Operation *op = value.getDefiningOp();
-    while (op && op->getNumOperands() == 1)
+    bool isQuantized = isFloat8(dtypeOf(value));
+    while (op && (op->getNumOperands() == 1 || (isQuantized && isa<MulOp>(op))))
       op = op->getOperand(0).getDefiningOp();
     return (!op || (isa<BarrierOp>(op) && !isBackward(op))) &&
            chooser.batch.of(value) == 0;

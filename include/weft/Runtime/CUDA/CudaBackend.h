@@ -34,6 +34,11 @@ enum class AttentionChoice : uint8_t {
 /// Reads "auto", "weft" or "cudnn".
 absl::StatusOr<AttentionChoice> parseAttentionChoice(const std::string &name);
 
+/// Convolutions have the same choices. cuDNN takes those of 16-bit floats.
+using ConvolutionChoice = AttentionChoice;
+absl::StatusOr<ConvolutionChoice>
+parseConvolutionChoice(const std::string &name);
+
 struct CudaOptions {
   MatmulChoice matmul = MatmulChoice::Auto;
   /// GPUs that communicate are given up on if one wait for them takes longer. A
@@ -45,6 +50,7 @@ struct CudaOptions {
   AttentionChoice attention = AttentionChoice::Auto;
   /// Replays each stretch of steps that needs no host as one CUDA graph.
   bool graphs = true;
+  ConvolutionChoice convolution = ConvolutionChoice::Auto;
 };
 
 /// A process's devices are the GPUs that the driver shows, in order, from the

@@ -61,6 +61,33 @@ struct f16 {
   }
 };
 
+/// Only read. Each value is also a bf16's.
+struct f8_e4m3 {
+  u8 bits;
+
+  operator f32() const {
+    u32 size = bits & 0x7f, sign = u32(bits & 0x80) << 24;
+    // The exponent's bias is 120 less than an f32's.
+    f32 value = bitCast<f32>(sign | size << 20) * 0x1p120F;
+    return size == 0x7f ? bitCast<f32>(0x7fc00000U) : value;
+  }
+};
+
+/// Only read. It is the upper half of an f16.
+struct f8_e5m2 {
+  u8 bits;
+
+  operator f32() const { return bitCast<f16>(u16(bits << 8)); }
+};
+
+/// Where an element of a tile comes from. One that is not real is zero, and its
+/// address is not read.
+template <class T>
+struct Source {
+  const T *at;
+  bool isReal;
+};
+
 template <int Count>
 struct BufferList {
   void *at[Count];

@@ -12,7 +12,7 @@ constexpr int Side = Size / 4 / Patches;
 constexpr int Pitch = Size + 4;
 
 /// An operand's tile, which shared memory holds as [depth][Size].
-template <i64 Step, i64 DepthStep>
+template <i64 DepthStep>
 struct Panel {
   static constexpr int Share = Size * TileK / Threads;
   f32 *tile;
@@ -21,15 +21,13 @@ struct Panel {
   static u32 indexOf(u32 at) { return DepthStep == 1 ? at / TileK : at % Size; }
   static u32 depthOf(u32 at) { return DepthStep == 1 ? at % TileK : at / Size; }
 
-  /// `sourceOf` says which row or column from `from` an index of the tile is.
+  /// `sourceOf` takes a row or column of the product, and a depth.
   template <class SourceOf>
-  void fetch(const f32 *from, i64 count, i64 depth, SourceOf sourceOf) {
+  void fetch(SourceOf sourceOf) {
     UNROLL for (int i = 0; i < Share; ++i) {
       u32 at = i * Threads + threadIdx.x;
-      next[i] =
-          indexOf(at) < count && depthOf(at) < depth
-              ? from[sourceOf(indexOf(at)) * Step + depthOf(at) * DepthStep]
-              : 0;
+      Source<f32> source = sourceOf(indexOf(at), depthOf(at));
+      next[i] = source.isReal ? *source.at : 0;
     }
   }
 
@@ -49,19 +47,18 @@ inline u32 spread(u32 thread, int i) {
 extern "C" __global__ void __launch_bounds__(Threads)
     weftExactMatmul(Buffers buffers) {
   BlockTask task(buffers);
-  Panel<LhsRow, LhsColumn> lhs{sharedAt<f32>(0)};
-  Panel<RhsColumn, RhsRow> rhs{lhs.tile + TileK * Pitch};
+  Panel<LhsColumn> lhs{sharedAt<f32>(0)};
+  Panel<RhsRow> rhs{lhs.tile + TileK * Pitch};
   u32 y = threadIdx.x / Side, x = threadIdx.x % Side;
   f32 sums[4 * Patches][4 * Patches] = {};
 
   auto fetch = [&] {
-    lhs.fetch(task.lhs, task.rows, task.depth, [](u32 row) { return row; });
-    rhs.fetch(task.rhs, task.columns, task.depth,
-              [&](u32 column) { return task.rhsColumn(column); });
+    lhs.fetch([&](u32 row, u32 k) { return task.lhsAt(row, k); });
+    rhs.fetch([&](u32 column, u32 k) { return task.rhsAt(k, column); });
   };
   fetch();
 #pragma unroll 1
-  for (u32 iteration = 0; iteration < BlockTask::Iterations; ++iteration) {
+  for (u32 iteration = 0; iteration < task.iterations; ++iteration) {
     lhs.publish();
     rhs.publish();
     __syncthreads();

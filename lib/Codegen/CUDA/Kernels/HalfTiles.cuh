@@ -44,30 +44,39 @@ struct Tile {
 
   /// The whole block calls it. What lies past `rows` and `columns` becomes
   /// zero.
-  template <bool IsAligned = true>
   void fill(const Operand *from, i64 pitch, i64 rows, i64 columns) const {
-    gather<IsAligned>(
-        [=](u32 row, u32 column) { return from + row * pitch + column; }, rows,
-        columns);
+    gather<true>([=](u32 row, u32 column) {
+      return Source<Operand>{from + row * pitch + column,
+                             row < rows && column < columns};
+    });
   }
 
-  /// The same, where `addressOf(row, column)` gives each run of 8.
-  template <bool IsAligned, class AddressOf>
-  void gather(AddressOf addressOf, i64 rows, i64 columns) const {
+  /// The same, where `sourceOf(row, column)` gives each element. If they are
+  /// aligned, the first of a run of 8 stands for all.
+  template <bool IsAligned, class SourceOf>
+  void gather(SourceOf sourceOf) const {
     UNROLL for (u32 first = 0; first < Rows * Chunks; first += Threads) {
       u32 row = first / Chunks + threadIdx.x / Chunks,
           chunk = threadIdx.x % Chunks;
       if (first + Threads > Rows * Chunks && row >= Rows)
         return;
-      const Operand *source = addressOf(row, chunk * 8);
-      if constexpr (IsAligned) {
-        copyAsync(offsetOf(row, chunk), source,
-                  row < rows && chunk * 8 < columns);
+      auto source = sourceOf(row, chunk * 8);
+      if constexpr (IsAligned && sizeof *source.at == 2) {
+        copyAsync(offsetOf(row, chunk), source.at, source.isReal);
       } else {
         u32 words[4] = {};
-        UNROLL for (int i = 0; i < 8;
-                    ++i) if (row < rows && chunk * 8 + i < columns)
-            words[i / 2] |= u32(source[i].bits) << i % 2 * 16;
+        if constexpr (IsAligned) {
+          if (source.isReal) {
+            auto run = load<8>(source.at);
+            UNROLL for (int i = 0; i < 8; ++i) words[i / 2] |= bitsOf(run.at[i])
+                                                               << i % 2 * 16;
+          }
+        } else {
+          UNROLL for (int i = 0; i < 8;
+                      ++i) if (auto one = sourceOf(row, chunk * 8 + i);
+                               one.isReal) words[i / 2] |= bitsOf(*one.at)
+                                                           << i % 2 * 16;
+        }
         *sharedAt<uint4>(offsetOf(row, chunk)) = {words[0], words[1], words[2],
                                                   words[3]};
       }
@@ -94,6 +103,15 @@ struct Tile {
   }
 
 private:
+  /// An 8-bit float becomes a bf16.
+  template <class T>
+  static u32 bitsOf(T element) {
+    if constexpr (sizeof(T) == 2)
+      return element.bits;
+    else
+      return bitCast<u32>(f32(element)) >> 16;
+  }
+
   /// This lane's row of the four matrices at a corner, if the second of them
   /// lies below the first, or beside it.
   u32 down(u32 row, u32 column) const {

@@ -1,4 +1,5 @@
-// A matmul of bf16 or f16 on tensor cores.
+// A matmul of bf16 or f16 on tensor cores. 8-bit floats become bf16 on their
+// way in.
 //
 // Tiles of both operands flow through a ring of `Stages` in shared memory. Each
 // warp loads the next 16 of depth into registers while it multiplies the last.
@@ -24,22 +25,14 @@ struct Stage {
         rhs{lhs.start + LhsTile::Bytes} {}
 
   void fillFrom(BlockTask &task) const {
-    if constexpr (LhsIsTransposed)
-      lhs.fill<LhsIsAligned>(task.lhs, LhsColumn, task.depth, task.rows);
-    else
-      lhs.fill<LhsIsAligned>(task.lhs, LhsRow, task.rows, task.depth);
-    if constexpr (RhsIsTransposed)
-      rhs.gather<RhsIsAligned>(
-          [&](u32 k, u32 n) {
-            return task.rhs + i64(k) * RhsRow + task.rhsColumn(n);
-          },
-          task.depth, task.columns);
-    else
-      rhs.gather<RhsIsAligned>(
-          [&](u32 n, u32 k) {
-            return task.rhs + task.rhsColumn(n) * RhsColumn + k;
-          },
-          task.columns, task.depth);
+    lhs.gather<LhsIsAligned>([&](u32 row, u32 column) {
+      return LhsIsTransposed ? task.lhsAt(column, row)
+                             : task.lhsAt(row, column);
+    });
+    rhs.gather<RhsIsAligned>([&](u32 row, u32 column) {
+      return RhsIsTransposed ? task.rhsAt(row, column)
+                             : task.rhsAt(column, row);
+    });
     commitCopies();
     task.advance();
   }
@@ -125,7 +118,7 @@ extern "C" __global__ void __launch_bounds__(Threads)
   Slice slices[2];
   slices[0].loadFrom(Stage(0), 0);
 #pragma unroll 1
-  for (u32 iteration = 0; iteration < BlockTask::Iterations; ++iteration) {
+  for (u32 iteration = 0; iteration < task.iterations; ++iteration) {
     UNROLL for (int i = 0; i < Slices; ++i) {
       bool isLast = i + 1 == Slices;
       if (isLast)

@@ -6,7 +6,7 @@
 
 /// An operand's tile, which lies as it does in global memory. An index runs
 /// along the product's rows or columns.
-template <int Size, i64 Step, i64 DepthStep, bool IsAligned, bool DepthIsInner>
+template <int Size, bool IsAligned, bool DepthIsInner>
 struct Panel {
   static constexpr u32 Inner = DepthIsInner ? TileK : Size;
   /// The padding spreads a fragment's elements over all banks.
@@ -18,9 +18,9 @@ struct Panel {
     return start + 4 * (DepthIsInner ? index * Pitch + k : k * Pitch + index);
   }
 
-  /// `sourceOf` says which row or column from `from` an index of the tile is.
+  /// `sourceOf` takes an index and a depth.
   template <class SourceOf>
-  void fill(const f32 *from, i64 count, i64 depth, SourceOf sourceOf) const {
+  void fill(SourceOf sourceOf) const {
     constexpr u32 Width = IsAligned ? 4 : 1;
 #pragma unroll 8
     for (u32 first = 0; first < Size * TileK; first += Threads * Width) {
@@ -28,11 +28,11 @@ struct Panel {
           inner = at % Inner;
       u32 index = DepthIsInner ? outer : inner,
           k = DepthIsInner ? inner : outer;
-      const f32 *source = from + sourceOf(index) * Step + k * DepthStep;
+      Source<f32> source = sourceOf(index, k);
       if constexpr (IsAligned)
-        copyAsync(offsetOf(index, k), source, index < count && k < depth);
+        copyAsync(offsetOf(index, k), source.at, source.isReal);
       else
-        copyWordAsync(offsetOf(index, k), source, index < count && k < depth);
+        copyWordAsync(offsetOf(index, k), source.at, source.isReal);
     }
   }
 
@@ -47,8 +47,8 @@ struct Panel {
   }
 };
 
-using LhsPanel = Panel<TileM, LhsRow, LhsColumn, LhsIsAligned, LhsColumn == 1>;
-using RhsPanel = Panel<TileN, RhsColumn, RhsRow, RhsIsAligned, RhsColumn != 1>;
+using LhsPanel = Panel<TileM, LhsIsAligned, LhsColumn == 1>;
+using RhsPanel = Panel<TileN, RhsIsAligned, RhsColumn != 1>;
 
 struct Stage {
   LhsPanel lhs;
@@ -59,9 +59,8 @@ struct Stage {
         rhs{lhs.start + LhsPanel::Bytes} {}
 
   void fillFrom(BlockTask &task) const {
-    lhs.fill(task.lhs, task.rows, task.depth, [](u32 row) { return row; });
-    rhs.fill(task.rhs, task.columns, task.depth,
-             [&](u32 column) { return task.rhsColumn(column); });
+    lhs.fill([&](u32 row, u32 k) { return task.lhsAt(row, k); });
+    rhs.fill([&](u32 column, u32 k) { return task.rhsAt(k, column); });
     commitCopies();
     task.advance();
   }
@@ -99,7 +98,7 @@ extern "C" __global__ void __launch_bounds__(Threads)
 
   Sums sums = {};
 #pragma unroll 1
-  for (u32 iteration = 0; iteration < BlockTask::Iterations; ++iteration) {
+  for (u32 iteration = 0; iteration < task.iterations; ++iteration) {
     // After this barrier, every warp is done with the stage that is refilled.
     awaitCopies<Stages - 2>();
     Stage(iteration + Stages - 1).fillFrom(task);

@@ -20,16 +20,19 @@ static Routine sumRows(const CallStep &call, int threads) {
   });
 }
 
-std::optional<Routine> preparePrefixSum(const CallStep &call, int threads) {
+absl::StatusOr<Routine> preparePrefixSum(const CallStep &call,
+                                         const Machine &machine) {
   const auto &[dtype, shape] = call.operands[0];
   if (call.operands.size() != 1 || call.results != call.operands ||
       shape.rank() == 0 || byteWidth(dtype) < 4)
-    return std::nullopt;
+    return unsuited(call);
   // Signed integers wrap as unsigned ones do.
-  return dtype == DType::F32     ? sumRows<float, double>(call, threads)
-         : dtype == DType::F64   ? sumRows<double, long double>(call, threads)
-         : byteWidth(dtype) == 4 ? sumRows<uint32_t, uint32_t>(call, threads)
-                                 : sumRows<uint64_t, uint64_t>(call, threads);
+  return dtype == DType::F32 ? sumRows<float, double>(call, machine.threads)
+         : dtype == DType::F64
+             ? sumRows<double, long double>(call, machine.threads)
+         : byteWidth(dtype) == 4
+             ? sumRows<uint32_t, uint32_t>(call, machine.threads)
+             : sumRows<uint64_t, uint64_t>(call, machine.threads);
 }
 
 } // namespace weft::cpu

@@ -22,21 +22,23 @@ static void selectLargest(const T *values, int32_t length,
   std::ranges::sort(heap, precedes);
 }
 
-std::optional<Routine> prepareTopK(const CallStep &call, int threads) {
+absl::StatusOr<Routine> prepareTopK(const CallStep &call,
+                                    const Machine &machine) {
   const auto &[dtype, shape] = call.operands[0];
   int64_t count = call.option("count").value_or(0);
   if (call.operands.size() != 1 || shape.rank() == 0 || shape[-1] > INT32_MAX ||
       count > shape[-1] ||
       call.results != std::vector{TensorType{
                           DType::I32, shape.with(shape.rank() - 1, count)}})
-    return std::nullopt;
+    return unsuited(call);
   auto length = int32_t(shape[-1]);
   return dispatch(dtype, [&]<class T>(T) {
-    return forEachRow(call, threads, 4, [=](const Task &task, int64_t row) {
-      selectLargest(
-          task.buffer<T>(0) + row * length, length,
-          absl::MakeSpan(task.buffer<int32_t>(1) + row * count, count));
-    });
+    return forEachRow(
+        call, machine.threads, 4, [=](const Task &task, int64_t row) {
+          selectLargest(
+              task.buffer<T>(0) + row * length, length,
+              absl::MakeSpan(task.buffer<int32_t>(1) + row * count, count));
+        });
   });
 }
 

@@ -195,4 +195,9 @@ Routine prepareMatmul(const Matmul &matmul, bool hasPairs) {
              : routineFor<Singles<float>>(matmul);
 }
 
+void roundAll(const float *from, BFloat16 *to, int64_t count) {
+  for (int64_t i = 0; i < count; i += Lanes<float>)
+    storeAs<float>(to + i, loadSome(from + i, count - i), count - i);
+}
+
 WEFT_END_ISA
