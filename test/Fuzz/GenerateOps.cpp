@@ -177,7 +177,7 @@ Tensor Generator::lookUpAlong(const Tensor &x, int64_t dim) {
 Tensor Generator::step(const Tensor &x) {
   if (depth < 2 && x.shape().elements() <= 600 && below(5) == 0)
     return region(x);
-  switch (below(x.rank() > 0 ? 27 : 11)) {
+  switch (below(x.rank() > 0 ? 28 : 11)) {
   case 0:
     return tame(x * partner(x.shape()));
   case 1:
@@ -200,6 +200,7 @@ Tensor Generator::step(const Tensor &x) {
   case 7:
     return below(2) ? total(x) : normalize(x);
   case 8:
+  case 17:
     return function(x);
   case 9:
     return below(2) ? bitwise(x)

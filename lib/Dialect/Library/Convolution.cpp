@@ -182,6 +182,15 @@ class ConvolutionOp final : public ProductOp<Convolution> {
   /// cuDNN's gradients may add with atomics.
   SumOrder sumOrder() const override { return SumOrder::Open; }
 
+  /// oneDNN works along an image's rows. Where those are short and the channels
+  /// many, one matmul of the gathered windows is faster.
+  static bool isSmallAndDeep(const Convolution &c) {
+    constexpr int64_t ManyChannels = 128;
+    const auto &[h, w] = c.axes;
+    return c.inputs >= ManyChannels && c.form != Inputs && h.output > 1 &&
+           w.output < (c.form == Weights ? 16 : 8);
+  }
+
   /// Windows that tile the image make a plain matmul, which can have an
   /// epilogue. On a GPU, a depthwise convolution is too thin for a matmul's
   /// tiles.
@@ -189,6 +198,8 @@ class ConvolutionOp final : public ProductOp<Convolution> {
     Convolution c = sizesOf(op);
     if (llvm::all_of(c.axes, std::mem_fn(&Convolution::Axis::isTiling)) ||
         !llvm::all_of(c.axes, std::mem_fn(&Convolution::Axis::isUsual)))
+      return false;
+    if (!isGpu && isSmallAndDeep(c))
       return false;
     bool hasDType = c.dtype == DType::F32 || c.dtype == DType::BF16 ||
                     (isGpu && c.dtype == DType::F16);
