@@ -29,7 +29,9 @@ static Expr buildRagged(SourceOp &op, ProductForm form, Expr first, Expr second,
   auto inOneShard = [](Expr value) {
     return value.reshape(splice(value.shape(), 0, 0, 1));
   };
+  // A negative size would make groups overlap.
   sizes = inOneShard(sizes.to(DType::I32));
+  sizes = sizes.apply<MaxOp>(sizes.filled(0));
   Expr ends = *buildLibraryOp(op.b, "weft.prefix_sum", sizes);
   DType used = operandTypeOf(op);
   first = inOneShard(first.to(used));

@@ -84,8 +84,7 @@ public:
       : use(MeshUse::current()), expertAxes(use.specFor({"expert"}).dims[0]),
         batch(choices.shape()[0]), perToken(choices.shape()[2]),
         parts(dividing(use.sizeOf(use.sequence), choices.shape()[1])),
-        tokens(choices.shape()[1] / parts),
-        shards(dividing(use.sizeOf(expertAxes), experts)),
+        tokens(choices.shape()[1] / parts), shards(use.sizeOf(expertAxes)),
         groups(experts / shards),
         rows(std::min(tokens * std::min(perToken, groups), capacity * groups)) {
     Tensor flat = reshape(choices, {batch, parts, tokens * perToken}),
@@ -186,6 +185,13 @@ static Tensor checkInput(const MixtureOfExperts &layer, const Tensor &x,
   if (routing.perToken < 1 || routing.perToken > router.shape()[1])
     return refuse("cannot choose ", routing.perToken, " of ", router.shape()[1],
                   " experts");
+  MeshUse use = MeshUse::current();
+  if (AxisNames axes = use.specFor({"expert"}).dims[0];
+      router.shape()[1] % use.sizeOf(axes) != 0)
+    return refuse("cannot share ", router.shape()[1], " experts out over ",
+                  toString(axes), "=", use.sizeOf(axes),
+                  "\nhelp: use an axis that divides them, and give the other "
+                  "devices to data or fsdp");
   if (!std::isfinite(routing.capacityFactor) || routing.capacityFactor < 0)
     return refuse("expected a capacity factor of at least 0, but found ",
                   routing.capacityFactor);

@@ -7,7 +7,7 @@ module @jit_step attributes {mhlo.num_partitions = 4 : i32} {
   sdy.mesh @mesh = <["data"=2, "model"=2]>
   // CHECK:      %arg0: tensor<8x8xf32> {weft.donated, weft.sharding = #weft.sharding<[-, model]>}
   // CHECK-SAME: %arg1: tensor<4x8xf32> {weft.batch, weft.sharding = #weft.sharding<[data, -]>}
-  // CHECK-SAME: {weft.like = 0 : i64}
+  // CHECK-SAME: {weft.like = 0 : i64, weft.path = "result"}
   func.func public @main(%w: tensor<8x8xf32> {jax.buffer_donor = true, sdy.sharding = #sdy.sharding<@mesh, [{}, {"model"}p1]>},
                          %x: tensor<4x8xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"data"}, {}]>}) -> (tensor<8x8xf32> {jax.result_info = "result"}) {
     // CHECK: weft.pin {{.*}} data dim 0

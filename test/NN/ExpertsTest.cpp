@@ -98,6 +98,15 @@ TEST(Experts, AWholeBatchsBalanceNamesTheWayOutOfMicrobatches) {
             HasSubstr("for each sequence or group")));
 }
 
+TEST(Experts, AreNeverGathered) {
+  JitOptions options = on("expert=3");
+  options.uneven = Uneven::Pad;
+  EXPECT_THAT(errorOf(jit(routed, options)
+                          .compile(layerWith({}),
+                                   Tensor::abstract({DType::F32, {3, 6, 8}}))),
+              HasSubstr("cannot share 4 experts out over expert=3"));
+}
+
 TEST(Experts, VerifyNamesATie) {
   std::vector<std::string> said;
   JitOptions options{.mesh = {{"x", 2}},

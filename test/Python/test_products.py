@@ -56,7 +56,10 @@ def test_float8_operands_multiply():
 def test_the_option_runs_a_jax_step_in_fp8():
     weights, x = [normal(32, 64) / 6, normal(64, 32) / 8], normal(16, 32)
     step = jax.grad(lambda w, x: (jnp.tanh(x @ w[0]) @ w[1]).var())
-    found, wanted = weft.jit(step, fp8_matmuls=True)(weights, x), step(weights, x)
+    with pytest.warns(Warning, match="no matmul runs in fp8"):
+        assert_close(weft.jit(step, fp8_matmuls=True)(weights, x), step(weights, x))
+    found = weft.jit(step, fp8_matmuls=True, batch_argnums=1)(weights, x)
+    wanted = step(weights, x)
     assert_close(found, wanted, 0.1)
     with pytest.raises(AssertionError):
         assert_close(found, wanted, 1e-3)

@@ -12,6 +12,8 @@ from works import Work, buckets_of, serve
 
 
 class Model:
+    router_loss: Any
+
     def __init__(self, work: Work) -> None:
         self.work = work
         self.params: dict[str, Any] = {}
@@ -119,7 +121,7 @@ class Model:
         return self.drop(self.norm(stack, x))
 
     def loss(self, inputs: Any, targets: Any) -> Any:
-        self.router_loss: Any = 0
+        self.router_loss = 0
         if self.work.design == "t5":
             late = F.pad(targets[:, :-1], (1, 0))
             x = self.stack("decoder", late, self.stack("encoder", inputs))

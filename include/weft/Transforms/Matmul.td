@@ -282,7 +282,7 @@ def QuantizeMatmuls : Weft_Pass<"quantize-matmuls"> {
 
     ```mlir
     ...
-    %18 = weft.dot "ik,kj->ij" %8, %17 : (tensor<4x32xf8E4M3FN>, tensor<32x32xf8E4M3FN>)
+    %22 = weft.dot "ik,kj->ij" %8, %19 : (tensor<4x32xf8E4M3FN>, tensor<32x32xf8E4M3FN>)
         -> tensor<4x32xf32>
     ...
     ```

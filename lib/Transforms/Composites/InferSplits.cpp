@@ -3,7 +3,7 @@
 // wrong result.
 
 #include "ProgramPass.h"
-#include "weft/Dialect/Composite.h"
+#include "weft/Dialect/Library.h"
 
 namespace weft::ir {
 
@@ -38,7 +38,7 @@ static void inferSplits(CompositeOp op) {
       continue;
     words.remove(word);
     tally("dimensions of composites that stay whole");
-    if (word == NamedRule::Rows)
+    if (word == NamedRule::Rows && !findLibraryOp(op.getCallee()))
       (mlir::emitWarning(op.getLoc())
        << "'" << op.getCallee()
        << "' cannot be split along '...', since its reference does not treat "

@@ -3,6 +3,7 @@
 
 #include "LossRegion.h"
 #include "ProgramPass.h"
+#include "weft/Analysis/BatchDims.h"
 #include "weft/Dialect/Builder.h"
 
 namespace weft::ir {
@@ -122,32 +123,22 @@ class QuantizeMatmuls
     return module->hasAttr(attr::Fp8Matmuls);
   }
 
-  /// Unless the batch is named, only a gradient tells weights from inputs.
-  static llvm::DenseSet<Value> weightsOf(FuncOp function) {
-    std::vector ports = Port::argumentsOf(function);
-    auto anyHas = [&](StringRef name) {
-      return llvm::any_of(ports, [&](Port port) { return port.get(name); });
-    };
-    bool onlyParameters = anyHas(attr::Parameter) && !anyHas(attr::Batch);
-    llvm::DenseSet<Value> weights;
-    for (Port port : ports)
-      if (onlyParameters ? bool(port.get(attr::Parameter))
-                         : !port.get(attr::Batch))
-        weights.insert(port.value());
-    return weights;
-  }
-
   LogicalResult runOn(FuncOp function) override {
     if (!function->getParentOp()->hasAttr(attr::Fp8Matmuls))
       return success();
-    llvm::DenseSet<Value> weights = weightsOf(function), heads;
+    llvm::DenseSet<Value> weights, heads;
+    for (Port port : Port::argumentsOf(function))
+      if (!port.get(attr::Batch))
+        weights.insert(port.value());
+    BatchDims batch(function);
     SmallVector<Projection> projections;
     for (DotOp dot : allOps<DotOp>(function)) {
       std::array arguments = {argumentBehind(dot.getLhs()),
                               argumentBehind(dot.getRhs())};
       bool isRhs = weights.contains(arguments[1]);
       if (dtypeOf(dot) != DType::F32 || isFloat8(dtypeOf(dot.getLhs())) ||
-          weights.contains(arguments[0]) == isRhs)
+          weights.contains(arguments[0]) == isRhs ||
+          batch.of(dot->getOperand(!isRhs)) == 0)
         continue;
       projections.push_back({dot, isRhs, arguments[isRhs]});
       if (!isBackward(dot) && LossRegion(dot).hasSoftmax())
