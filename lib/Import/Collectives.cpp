@@ -202,9 +202,12 @@ static Values collective(SourceOp &op, StringRef splitName,
                  "groups that hold every device"))
     return {};
   Exchange how;
-  if (op.op->getNumRegions() > 0 && !(how.combiner = op.combiner()))
-    return op.refuse(
-        "a collective that is no sum, product, minimum or maximum");
+  if (op.op->getNumRegions() > 0) {
+    how.combiner = op.combiner();
+    if (!how.combiner)
+      return op.refuse(
+          "a collective that is no sum, product, minimum or maximum");
+  }
   int64_t ways = groups.getType().getDimSize(1);
   std::optional axes = axesOf(devices, ways, op.importer.manualAxes);
   std::optional<Neighbours> group;

@@ -1,6 +1,7 @@
 #include "Shrink.h"
 
 #include "weft/Compiler/Driver.h"
+#include "weft/Dialect/ControlFlow.h"
 #include "weft/Dialect/Program.h"
 #include "weft/Support/File.h"
 #include "weft/Support/Safetensors.h"
@@ -73,6 +74,33 @@ static void returnOnly(FuncOp function, Value value) {
       value.getContext(), function.getArgumentTypes(), value.getType()));
 }
 
+/// Replaces the loop by a copy of its body for each slice.
+static void unroll(ScanOp scan) {
+  Builder b(scan);
+  auto length = int64_t(scan.getLength());
+  size_t carries = scan.getInits().size();
+  Values values(scan.getInits());
+  ValueRange stacked = scan->getResults().drop_front(carries);
+  std::vector stacks(stacked.size(), Values(length));
+  for (int64_t step = 0; step < length; ++step) {
+    int64_t i = scan.getReverse() ? length - 1 - step : step;
+    for (Value x : scan.getXs()) {
+      Shape slice = shapeOf(scan.getBody()->getArgument(values.size()));
+      values.push_back(b(x).slice(0, i, 1).reshape(slice));
+    }
+    mlir::IRMapping mapping;
+    values = cloneBody(b, *scan.getBody(), values, mapping);
+    for (auto [stack, y, result] :
+         llvm::zip(stacks, llvm::drop_begin(values, carries), stacked))
+      stack[i] = b(y).reshape(shapeOf(result).with(0, 1));
+    values.resize(carries);
+  }
+  for (auto [stack, result] : llvm::zip(stacks, stacked))
+    values.push_back(b.make<ConcatenateOp>(result.getType(), stack, 0));
+  scan->replaceAllUsesWith(values);
+  scan.erase();
+}
+
 namespace {
 
 /// Tries edits on copies, and keeps those after which the program still fails.
@@ -88,6 +116,14 @@ public:
     attempt([](ModuleOp copy) {
       return bool(copy->removeAttr(attr::Microbatches));
     });
+    do
+      removeOps();
+    while (openLoop());
+    return std::move(best);
+  }
+
+private:
+  void removeOps() {
     for (size_t before = SIZE_MAX;
          std::exchange(before, opsOf(*module).size()) >
          opsOf(*module).size();) {
@@ -95,10 +131,21 @@ public:
       forEachResult([&](Value value) { return feed(value); });
       forEachResult([&](Value value) { return bypass(value); });
     }
-    return std::move(best);
   }
 
-private:
+  /// Only values outside loops can be returned or fed.
+  bool openLoop() {
+    for (auto [i, op] : llvm::enumerate(opsOf(*module)))
+      if (auto scan = dyn_cast<ScanOp>(op);
+          scan && scan.getLength() > 0 && isa<FuncOp>(op->getParentOp()) &&
+          attempt([&](ModuleOp copy) {
+            unroll(cast<ScanOp>(opsOf(copy)[i]));
+            return true;
+          }))
+        return true;
+    return false;
+  }
+
   bool attempt(llvm::function_ref<bool(ModuleOp)> edit) {
     Module copy = module->clone();
     inputs = best.inputs;

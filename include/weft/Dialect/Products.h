@@ -38,7 +38,7 @@ protected:
   static std::string ruleOf(const Options &options,
                             std::vector<std::string> tensors) {
     auto result = tensors.begin() + std::clamp<int64_t>(options["form"], 0, 2);
-    std::string last = *result;
+    std::string last = std::move(*result);
     tensors.erase(result);
     return llvm::join(tensors, ", ") + " -> " + last;
   }
