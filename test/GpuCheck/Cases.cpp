@@ -124,7 +124,8 @@ Product convolution(const ConvOptions &options) {
 /// The groups are uneven, and fill about half of the rows, or nearly all.
 Product raggedProduct(bool isFull) {
   return [=](const Tensors &x) {
-    int64_t groups = x[1].shape()[0], share = x[0].shape()[1] / groups;
+    int64_t groups = x[1].shape()[0];
+    auto share = int32_t(x[0].shape()[1] / groups);
     return raggedDot(x[0], x[1],
                      randomInt(randomKey(7), {x[0].shape()[0], groups},
                                isFull ? share - 8 : 0, share + 1));

@@ -139,7 +139,7 @@ private:
     if (!hides)
       return sum;
     Expr zeros = b.constant({wide, form.shape}, 0);
-    return visible(own).select(sum ? sum : zeros, zeros.filled(-INFINITY));
+    return visible(own).select(sum ? sum : zeros, zeros.filled(-HUGE_VAL));
   }
 
   /// Padding gets a segment that nothing shares.
