@@ -96,7 +96,7 @@ def test_a_barrier_of_mixed_dtypes():
         ({"mesh": {"x": 0}}, "expected a mesh"),
         ({"mesh": 4}, "expected a mesh"),
         ({"microbatches": 2}, "batch_argnums"),
-        ({"microbatches": 0, "batch_argnums": 0}, "microbatches"),
+        ({"microbatches": 0, "batch_argnums": 0}, "at least one microbatch"),
         ({"schedule": "fifo", "mesh": {"stage": 2}}, "1f1b"),
         ({"schedule": "gpipe", "mesh": {"data": 2}}, "no axis 'stage'"),
         ({"target": "tpu"}, "tpu"),

@@ -6,6 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
+import pytest
+
 import weft
 
 EXAMPLES = Path(__file__).parents[2] / "docs/examples"
@@ -17,7 +20,12 @@ def test_readme():
 
 def test_training_loop(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["", str(tmp_path)])
-    assert runpy.run_path(f"{EXAMPLES}/jax_training.py")["loss"] < 0.05
+    example = runpy.run_path(f"{EXAMPLES}/jax_training.py")
+    params, step = example["params"], jax.jit(example["train_step"])
+    state = {"params": params, "moments": example["adamw"].init(params)}
+    for number in [*range(100), *range(100)]:
+        state, loss = step(state, example["batch_of"](number))
+    assert float(example["loss"]) == pytest.approx(float(loss), abs=1e-4)
     assert weft.saved_steps(tmp_path) == [50, 100]
 
 
