@@ -10,10 +10,10 @@ using namespace weft;
 static absl::Status train(const ImportedFunction &function,
                           std::vector<Tensor> state,
                           const std::vector<Tensor> &batches) {
-  auto step = jit(function, {.mesh = {{"data", 2}},
-                             .batch = {.arguments = {"arg1"},
-                                       .axes = {"data"},
-                                       .microbatches = 2}});
+  auto step = jit(
+      function,
+      {.mesh = {{"data", 2}},
+       .batch = {.arguments = {"arg1"}, .axes = {"data"}, .microbatches = 2}});
   for (const Tensor &batch : batches) {
     state.push_back(batch);
     WEFT_ASSIGN_OR_RETURN(state, step(absl::MakeSpan(state)));

@@ -26,10 +26,9 @@ TEST(Imported, KeepsPathsAndDonation) {
 }
 
 TEST(Imported, TakesMeshesMicrobatchesAndVerify) {
-  JittedImport step =
-      jit(descent(), {.mesh = {{"data", 2}},
-                      .batch = {{"arg1"}, {"data"}, 2},
-                      .verify = true});
+  JittedImport step = jit(descent(), {.mesh = {{"data", 2}},
+                                      .batch = {{"arg1"}, {"data"}, 2},
+                                      .verify = true});
   Tensors arguments = {scalar(1), batch};
   EXPECT_THAT(valuesOf(must(step(absl::MakeSpan(arguments)))[1]),
               ElementsAre(6));
