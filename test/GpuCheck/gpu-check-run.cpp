@@ -23,6 +23,7 @@
 ABSL_FLAG(
     std::string, record, "",
     "the kernel cache in which to record that the Hopper kernels have passed");
+ABSL_FLAG(unsigned, seconds, 120, "after how long a case counts as hung");
 
 using namespace weft;
 
@@ -233,11 +234,10 @@ static Outcome attempt(const Case &each, const Executable &executable,
 /// A fault on a GPU spoils its whole process, so this one never opens the
 /// driver.
 static Outcome inOwnProcess(absl::FunctionRef<Outcome()> body) {
-  constexpr int Seconds = 120;
   std::cout << std::flush;
   pid_t child = fork();
   if (child == 0) {
-    alarm(Seconds);
+    alarm(absl::GetFlag(FLAGS_seconds));
     _exit(body());
   }
   int status = 0;
