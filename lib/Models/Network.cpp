@@ -178,7 +178,7 @@ absl::StatusOr<JitOptions> withStandardAxes(JitOptions options) {
           axis.name, "'");
   }
   // One all-to-all can take the last axis off the batch.
-  if (options.mesh.find("expert"))
+  if (options.mesh.find("expert") && !options.autoShard)
     options.batch.axes.names.emplace_back("expert");
   // A table of positions is meant to stay whole.
   if (options.mesh.find("tensor") && !options.mesh.find("fsdp"))

@@ -1,9 +1,9 @@
 // Each sequence sorts its own tokens by expert, into one buffer for each shard
 // of the experts:
 //
-//   [batch, parts, tokens, width]         split by batch and by parts of a
-//   sequence [batch, parts, shards, rows, width]   sorted, and split alike the
-//   same                              split by shards: an all-to-all
+//   [batch, parts, tokens, width]        split by batch and by parts
+//   [batch, parts, shards, rows, width]  sorted, and split alike
+//   the same                             split by shards: an all-to-all
 //
 // So examples stay independent, and every shape is known before the routing is.
 
@@ -73,6 +73,19 @@ static Tensor permuteRows(const Tensor &x, const Tensor &indices,
       [](const Tensor &back, const Tensor &d) { return takeRows(d, back); }, x);
 }
 
+/// No rewrite could find the buffers later. So without a rule, they suit the
+/// last spare axis that divides the experts, and the solver may split them.
+static int64_t shardsOf(int64_t experts, const AxisNames &axes,
+                        const MeshUse &use) {
+  if (axes.names.empty())
+    for (auto axis = use.spare.names.rbegin(); axis != use.spare.names.rend();
+         ++axis)
+      if (int64_t size = use.sizeOf(AxisNames(axis->name));
+          size > 1 && experts % size == 0)
+        return size;
+  return use.sizeOf(axes);
+}
+
 namespace {
 
 /// Where each choice of an expert goes, and how it comes back.
@@ -84,8 +97,8 @@ public:
       : use(MeshUse::current()), expertAxes(use.specFor({"expert"}).dims[0]),
         batch(choices.shape()[0]), perToken(choices.shape()[2]),
         parts(dividing(use.sizeOf(use.sequence), choices.shape()[1])),
-        tokens(choices.shape()[1] / parts), shards(use.sizeOf(expertAxes)),
-        groups(experts / shards),
+        tokens(choices.shape()[1] / parts),
+        shards(shardsOf(experts, expertAxes, use)), groups(experts / shards),
         rows(std::min(tokens * std::min(perToken, groups), capacity * groups)) {
     Tensor flat = reshape(choices, {batch, parts, tokens * perToken}),
            order = argsort(flat);
@@ -158,7 +171,7 @@ private:
   }
 
   Tensor lying(const Tensor &x, const PartitionSpec &spec) const {
-    return shards > 1 ? constrain(x, padded(spec)) : x;
+    return use.sizeOf(expertAxes) > 1 ? constrain(x, padded(spec)) : x;
   }
 
   MeshUse use;

@@ -115,6 +115,8 @@ private:
   void estimate(const Candidates &chosen);
   void learn(Candidate &candidate, const absl::StatusOr<CostEstimate> &whole);
   void planInFull(const Candidates &chosen);
+  void noteFasterOrder(const Candidate &candidate, const Job &job);
+  void add(std::vector<Arrangement> layouts);
 
   std::string whatItNeeds(const Candidate &first);
   absl::Status describeMiss(const Candidate &nearest) const;
@@ -124,6 +126,8 @@ private:
   const SearchOptions &search;
   const Planner &planner;
   std::vector<Candidate> all;
+  /// They join `all` between rounds.
+  std::vector<Arrangement> reordered;
   /// The least that a whole plan has cost, as a part of its bound.
   Cost trust = {1, 1};
   /// The same for the time of pipelines alone.
@@ -139,15 +143,20 @@ private:
 Search::Search(const JitOptions &options, const SearchOptions &search,
                const Planner &planner, std::vector<Arrangement> layouts)
     : options(options), search(search), planner(planner) {
-  std::vector<std::pair<std::array<int64_t, 4>, size_t>> places;
+  add(std::move(layouts));
+}
+
+void Search::add(std::vector<Arrangement> layouts) {
   for (Arrangement &next : layouts) {
-    places.emplace_back(complexityOf(next), all.size());
     size_t first = !all.empty() && all.back().layout.mesh == next.layout.mesh
                        ? all.back().firstSibling
                        : all.size();
     all.push_back({std::move(next), first});
     all[first].endSibling = all.size();
   }
+  std::vector<std::pair<std::array<int64_t, 4>, size_t>> places;
+  for (const Candidate &candidate : all)
+    places.emplace_back(complexityOf(candidate), places.size());
   std::ranges::sort(places);
   for (size_t i = 0; i < all.size(); ++i) {
     all[i].endSibling = all[all[i].firstSibling].endSibling;
@@ -318,6 +327,20 @@ Candidates Search::chooseToEstimate(const Candidates &order, size_t wanted) {
   return chosen;
 }
 
+/// The solver gives an axis its use, so no one order suits every step.
+void Search::noteFasterOrder(const Candidate &candidate, const Job &job) {
+  if (!options.autoShard || !job.plan.ok() || !job.plan->prediction->fasterMesh)
+    return;
+  Mesh mesh =
+      inOrderOf(candidate.layout.mesh, *job.plan->prediction->fasterMesh);
+  auto hasIt = [&](const Arrangement &other) {
+    return other.layout.mesh == mesh;
+  };
+  if (std::ranges::any_of(all, hasIt) || std::ranges::any_of(reordered, hasIt))
+    return;
+  addLayouts(mesh, options, search, reordered);
+}
+
 void Search::estimate(const Candidates &chosen) {
   std::vector<Job> jobs;
   std::vector<size_t> starts = {0};
@@ -329,10 +352,12 @@ void Search::estimate(const Candidates &chosen) {
     starts.push_back(jobs.size());
   }
   work(jobs);
-  for (size_t i = 0; i < chosen.size(); ++i)
+  for (size_t i = 0; i < chosen.size(); ++i) {
+    noteFasterOrder(*chosen[i], jobs[starts[i + 1] - 1]);
     learn(*chosen[i],
           estimateWhole({&jobs[starts[i]], starts[i + 1] - starts[i]},
                         *chosen[i], search.layers, chosen[i]->estimate));
+  }
 }
 
 void Search::learn(Candidate &candidate,
@@ -372,6 +397,9 @@ void Search::planInFull(const Candidates &chosen) {
   work(jobs);
   for (size_t i = 0; i < chosen.size(); ++i) {
     Candidate &candidate = *chosen[i];
+    // A copy takes the stages to be outermost.
+    if (candidate.stages == 1)
+      noteFasterOrder(candidate, jobs[i]);
     candidate.basis = Basis::WholePlan;
     candidate.refusal = jobs[i].plan.status();
     if (!candidate.refusal.ok())
@@ -416,6 +444,8 @@ absl::StatusOr<Ranking> Search::run() {
   if (!search.exhaustive)
     startFromOneDevice();
   for (size_t misses = 0;;) {
+    if (!reordered.empty())
+      add(std::exchange(reordered, {}));
     reportProgress();
     Candidates order = inOrder();
     bool mayFit = !order.empty() && excessOf(*order[0]) == 0;

@@ -68,9 +68,8 @@ static void addMeshes(std::vector<Mesh::Dimension> &axes, size_t first,
 
 static int64_t ceilDivide(int64_t a, int64_t b) { return (a - 1) / b + 1; }
 
-static void addLayouts(const Mesh &mesh, const JitOptions &options,
-                       const SearchOptions &search,
-                       std::vector<Arrangement> &all) {
+void addLayouts(const Mesh &mesh, const JitOptions &options,
+                const SearchOptions &search, std::vector<Arrangement> &all) {
   auto sizeOf = [&](const std::string &name) {
     std::optional<int> axis = mesh.find(name);
     return axis ? mesh.axes()[*axis].size : 1;
@@ -145,6 +144,15 @@ listLayouts(const JitOptions &options, const SearchOptions &search) {
           " layouts\n  help: search fewer axes, or fix the microbatches");
   }
   return all;
+}
+
+Mesh inOrderOf(const Mesh &mesh, const Mesh &order) {
+  std::vector<Mesh::Dimension> axes = mesh.axes();
+  auto next = order.axes().begin();
+  for (Mesh::Dimension &axis : axes)
+    if (order.find(axis.name))
+      axis = *next++;
+  return Mesh(axes);
 }
 
 std::array<int64_t, 4> complexityOf(const Arrangement &arrangement) {

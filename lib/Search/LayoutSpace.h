@@ -27,6 +27,13 @@ struct Arrangement {
 absl::StatusOr<std::vector<Arrangement>>
 listLayouts(const JitOptions &options, const SearchOptions &search);
 
+/// Those of one mesh.
+void addLayouts(const Mesh &mesh, const JitOptions &options,
+                const SearchOptions &search, std::vector<Arrangement> &all);
+
+/// `mesh`, in which the axes that `order` has too trade places to follow it.
+Mesh inOrderOf(const Mesh &mesh, const Mesh &order);
+
 /// Less for the simpler of two layouts.
 std::array<int64_t, 4> complexityOf(const Arrangement &arrangement);
 

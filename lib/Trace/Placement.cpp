@@ -60,9 +60,17 @@ MeshUse MeshUse::current() {
   if (!tracer || !tracer->deviceAxes.empty())
     return {};
   const Mesh &mesh = tracer->mesh;
-  return {mesh, presentIn(mesh, tracer->batchAxes),
-          presentIn(mesh, tracer->sequenceAxes),
-          presentIn(mesh, AxisNames(tracer->stageAxis)), tracer->rules};
+  MeshUse use{mesh, presentIn(mesh, tracer->batchAxes),
+              presentIn(mesh, tracer->sequenceAxes),
+              presentIn(mesh, AxisNames(tracer->stageAxis)), tracer->rules};
+  if (!tracer->autoShard)
+    return use;
+  for (const Mesh::Dimension &axis : mesh.axes())
+    use.spare.names.emplace_back(axis.name);
+  for (const AxisNames &taken : {use.batch, use.sequence, use.stage})
+    for (const AxisName &axis : taken.names)
+      std::erase(use.spare.names, AxisName(axis.name));
+  return use;
 }
 
 int64_t MeshUse::sizeOf(const AxisNames &axes) const {

@@ -15,8 +15,8 @@ Tracer::Tracer(Mesh mesh, const JitOptions &options, Site site)
     : mesh(std::move(mesh)), stageAxis(options.pipeline.axis),
       batchAxes(options.batch.axes), sequenceAxes(options.batch.sequenceAxes),
       rules(options.rules), absentAxes(options.absentAxes),
-      outer(std::exchange(currentTracer, this)), id(++traceCount),
-      owned{createContext()},
+      autoShard(options.autoShard), outer(std::exchange(currentTracer, this)),
+      id(++traceCount), owned{createContext()},
       builder(mlir::UnknownLoc::get(owned.context.get()), owned.context.get()) {
   owned.module = ModuleOp::create(builderAt(site).getLoc());
   if (!this->mesh.axes().empty())

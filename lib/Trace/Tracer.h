@@ -81,6 +81,7 @@ public:
   const AxisNames batchAxes, sequenceAxes;
   const std::vector<LogicalRule> rules;
   const AbsentAxes absentAxes;
+  const bool autoShard;
   /// The logical axes that any tensor has had.
   std::set<std::string> logicalAxes;
   /// Device tensors that the code used without being passed them. They are the

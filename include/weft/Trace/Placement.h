@@ -40,6 +40,9 @@ struct MeshUse {
   Mesh mesh;
   AxisNames batch, sequence, stage;
   std::vector<LogicalRule> rules;
+  /// Under JitOptions::autoShard, the other axes. Only the solver gives them a
+  /// use.
+  AxisNames spare;
 };
 
 /// Outside jit: copies `x` to the devices of `mesh`.

@@ -77,6 +77,11 @@ public:
         setShardings(op, llvm::map_to_vector(op->getResults(), targetOf));
     for (auto [op, node] : graph.ops)
       op->setAttr(attr::Strategy, toAttribute(op, {chosen[node]}));
+    // Otherwise it might follow its operand, and send all the copies.
+    for (BroadcastOp op : allOps<BroadcastOp>(function))
+      if (FactorAxes made = targetOf(op).dims;
+          chooser.canRun(chooser.ruleOf(op), made))
+        op->setAttr(attr::Strategy, toAttribute(op, {made}));
 
     Usage total = usageOf(chosen);
     std::map<int, mlir::ArrayAttr> reasons;

@@ -146,11 +146,19 @@ void Pricing::addRoute(const ShardingGraph::Flow &flow) {
   counts.sums += count * share / (hasBatch ? 1 : outermost);
 }
 
+/// Transfers come in bursts, so the links stand idle during about half of the
+/// kernels' time, however much waits to be sent.
+static Usage ofKernels(double seconds) {
+  constexpr double IdleShare = 0.5;
+  return {seconds, IdleShare * seconds};
+}
+
 Usage Pricing::usageOf(int index, const FactorAxes &axes) const {
   Usage usage;
   for (const auto &[site, whole] : divisible[index]) {
     auto shards = double(sizeOf(graph.shardingAt(site, axes).usedAxes()));
-    usage += {whole.busySeconds / shards, 0, whole.bytes / shards};
+    usage += ofKernels(whole.busySeconds / shards);
+    usage.bytes += whole.bytes / shards;
   }
   const auto &[rule, op, fixed] = graph.nodes[index];
   if (!op)
@@ -167,7 +175,7 @@ Usage Pricing::usageOf(int index, const FactorAxes &axes) const {
     Work work = costed.work();
     work.flops /= double(sizeOf(Sharding{axes}.usedAxes()));
     work.bytes = bytes;
-    usage.busySeconds += runs[index] * costs.secondsOf(work);
+    usage += ofKernels(runs[index] * costs.secondsOf(work));
   }
   // At worst, a whole shard goes to a neighbour.
   for (auto [factor, own] : llvm::zip(rule.factors, axes))
@@ -188,6 +196,14 @@ static CollectiveKind collectiveOf(ReshardStep::Kind kind) {
                                      : CollectiveKind::Permute;
 }
 
+/// A collective cuts and joins along the first dimension that is not 1. Any
+/// other takes a copy.
+static bool takesCopy(const ReshardStep &step, const Shape &result) {
+  return llvm::any_of(
+      llvm::seq(std::max<int64_t>({step.splitDim, step.joinDim, 0})),
+      [&](int64_t dim) { return result[dim] > 1 || dim == step.splitDim; });
+}
+
 Usage Pricing::usageOf(const Route &route, const Counts &counts,
                        const Sharding &from, const Sharding &to) const {
   // The first gather and the last sum of a step have nothing to hide behind.
@@ -201,14 +217,12 @@ Usage Pricing::usageOf(const Route &route, const Counts &counts,
     return sharding.localShape(shape).elements() *
            (isSum ? route.sumWidth : route.width);
   };
-  auto first = llvm::find_if(shape, [](int64_t size) { return size > 1; }) -
-               shape.begin();
   Usage usage;
   int64_t bytes = bytesOf(from);
   for (const ReshardStep &step : planReshard(usable, from, to)) {
     int64_t before = std::exchange(bytes, bytesOf(step.result));
     if (step.kind == ReshardStep::Kind::Slice) {
-      usage.busySeconds += count * costs.secondsToMove(2 * double(bytes));
+      usage += ofKernels(count * costs.secondsToMove(2 * double(bytes)));
       continue;
     }
     CollectiveKind kind = collectiveOf(step.kind);
@@ -217,11 +231,9 @@ Usage Pricing::usageOf(const Route &route, const Counts &counts,
                     {patternOf(kind), step.axes,
                      double(bytesSent(kind, sizeOf(step.axes), before, {}))});
     usage += {route.isHidden ? ExposedShare * seconds : seconds, seconds};
-    // A collective cuts and joins along the first dimension. Any other takes a
-    // copy.
-    if (std::max(step.splitDim, step.joinDim) > first)
-      usage.busySeconds +=
-          count * costs.secondsToMove(2 * double(std::max(before, bytes)));
+    if (takesCopy(step, step.result.localShape(shape)))
+      usage += ofKernels(
+          count * costs.secondsToMove(2 * double(std::max(before, bytes))));
   }
   return usage;
 }
