@@ -67,6 +67,13 @@ JitOptions on(const std::string &mesh, int64_t microbatches = 1) {
           .absentAxes = AbsentAxes::HaveSizeOne};
 }
 
+JitOptions automatic(const std::string &mesh) {
+  return {.names = {"layer", "x"},
+          .mesh = must(Mesh::parse(mesh)),
+          .batch = {{"x"}, "data"},
+          .autoShard = true};
+}
+
 TEST(Experts, GiveTheDenseResultOnAnyMesh) {
   std::mt19937 random(0);
   Tensor x = randomTensor(random, {DType::F32, {12, 6, 8}});
@@ -80,7 +87,7 @@ TEST(Experts, GiveTheDenseResultOnAnyMesh) {
               routing.capacityFactor > 0);
     for (const JitOptions &options :
          {on(""), on("expert=4", 2), on("data=2,expert=2,tensor=2"),
-          on("expert=2,seq=2", 3)}) {
+          on("expert=2,seq=2", 3), automatic("data=2,model=2")}) {
       auto found =
           treeLeaves(must(jit(withGradients(routed), options)(layer, x)));
       for (size_t i = 0; const auto &[path, leaf] : treeLeaves(wanted))
@@ -88,6 +95,30 @@ TEST(Experts, GiveTheDenseResultOnAnyMesh) {
             << toString(options.mesh) << " " << path;
     }
   }
+}
+
+TEST(Experts, TheSolverSharesLargeOnesOutWithNoRule) {
+  Layer layer = must(jit([] {
+                       return Layer::create(randomKey(0), 4096, 14336, {8});
+                     }).evalShape());
+  Tensor x = Tensor::abstract({DType::BF16, {32, 2048, 4096}});
+  auto step = [](const Layer &own, const Tensor &input) {
+    return grad([&](const Layer &at) {
+      return sum(square(routed(at, input).output));
+    })(own);
+  };
+  Topology machine = must(Topology::named("h100-32"));
+  auto planWith = [&](const JitOptions &options) {
+    return must(jit(step, options).plan(machine, layer, x));
+  };
+  JitOptions byRule = on("data=4,expert=8");
+  byRule.warnings = Warnings::Ignore;
+  Plan found = planWith(automatic("data=4,model=8"));
+  EXPECT_LE(found.prediction->seconds,
+            1.02 * planWith(byRule).prediction->seconds);
+  EXPECT_THAT(toString(describe(found.find("layer.experts.up.weight")->sharding,
+                                found.executable->mesh)),
+              ::testing::StartsWith("[model"));
 }
 
 TEST(Experts, AWholeBatchsBalanceNamesTheWayOutOfMicrobatches) {

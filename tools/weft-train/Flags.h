@@ -9,6 +9,10 @@
 #include "weft/Models/Pretrained.h"
 #include "weft/Models/Trainer.h"
 
+ABSL_DECLARE_FLAG(std::string, adapter);
+ABSL_DECLARE_FLAG(bool, dry_run);
+ABSL_DECLARE_FLAG(std::string, profile);
+
 namespace weft::tools {
 
 struct TrainSettings {
