@@ -1,6 +1,7 @@
 #include "weft/Analysis/OpCosts.h"
 
 #include "weft/Analysis/Materialization.h"
+#include "weft/Dialect/OpFacts.h"
 #include "weft/Dialect/Stages.h"
 
 namespace weft::ir {
@@ -62,8 +63,11 @@ static Traffic trafficOf(Collective op) {
 }
 
 double OpCosts::secondsOf(Operation *op, bool isStored) const {
-  if (auto costed = dyn_cast<Costed>(op))
-    return weft::secondsOf(costed.work(), chip);
+  if (auto costed = dyn_cast<Costed>(op)) {
+    Work work = costed.work();
+    work.instructions = instructionsIn(op);
+    return weft::secondsOf(work, chip);
+  }
   if (auto collective = dyn_cast<Collective>(op))
     return weft::secondsOf(trafficOf(collective), assignment, chip);
   if (isControlFlow(op))
@@ -74,9 +78,11 @@ double OpCosts::secondsOf(Operation *op, bool isStored) const {
   // A typical fusion reads one and a half times what it stores. A value that
   // stays in registers adds little to its kernel, and no launch.
   auto bytes = double(typeOf(op->getResult(0)).bytes());
-  return isStored
-             ? weft::secondsOf(Work{.bytes = 2.5 * bytes}, chip)
-             : 0.05 * bytes / (chip.memoryBandwidth * chip.memoryEfficiency);
+  Work work{.bytes = (isStored ? 2.5 : 0.05) * bytes,
+            .instructions = instructionsIn(op)};
+  Chip inKernel = chip;
+  inKernel.kernelSeconds = 0;
+  return weft::secondsOf(work, isStored ? chip : inKernel);
 }
 
 } // namespace weft::ir

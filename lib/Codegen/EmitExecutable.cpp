@@ -309,6 +309,7 @@ private:
       return addBranches(branch, step);
     if (!describeWork(op, step))
       return op->emitOpError("cannot run on a device as it is");
+    step.instructions = instructionsIn(op);
     executable.steps.push_back(std::move(step));
     generator.add(op, executable);
     return success();

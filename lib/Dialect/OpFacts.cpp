@@ -35,6 +35,19 @@ Work workOfBody(Operation *op) {
   return total;
 }
 
+double instructionsIn(Operation *op) {
+  // A 16-bit float is computed in f32, rounded and widened again.
+  constexpr int Rounding = 3;
+  double total = 0;
+  op->walk([&](Pointwise inner) {
+    TensorType type = typeOf(inner->getResult(0));
+    bool rounds =
+        isFloat(type.dtype) && byteWidth(type.dtype) < 4 && !inner.keepsBits();
+    total += double(type.shape.elements()) * (inner.cost() + rounds * Rounding);
+  });
+  return total;
+}
+
 bool isHeavy(Operation *op) {
   auto costed = dyn_cast<Costed>(op);
   return costed ? costed.isHeavy() : isControlFlow(op);

@@ -10,7 +10,7 @@ namespace weft {
 namespace {
 
 constexpr std::string_view Magic = "WEFTEXEC";
-constexpr uint64_t Version = 5;
+constexpr uint64_t Version = 6;
 
 /// Writes or reads values, so that each struct's layout is stated once.
 class Archive {
@@ -203,6 +203,7 @@ private:
   }
   void visit(Step &x) {
     (*this)(x.work, x.operands, x.results, x.location, x.plan);
+    since(6, x.instructions);
   }
   void visit(Executable &x) {
     (*this)(x.name, x.target, x.mesh, x.inputs, x.outputs, x.stages, x.pipeline,

@@ -32,8 +32,11 @@ static double rateOf(const Work &work, const Chip &chip) {
 double secondsOf(const Work &work, const Chip &chip) {
   if (work.bytes == 0)
     return 0;
+  double arithmetic = work.flops / rateOf(work, chip);
+  if (chip.instructionRate > 0)
+    arithmetic += work.instructions / chip.instructionRate;
   return chip.kernelSeconds +
-         std::max(work.flops / rateOf(work, chip),
+         std::max(arithmetic,
                   work.bytes / (chip.memoryBandwidth * chip.memoryEfficiency));
 }
 

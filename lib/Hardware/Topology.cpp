@@ -166,6 +166,8 @@ absl::Status Topology::validate() const {
   if (!isRate(chip.flops) || !isRate(chip.f32Flops) ||
       !isRate(chip.memoryBandwidth))
     return refuse("flops, f32_flops and memory_bandwidth of at least 1");
+  if (chip.instructionRate != 0 && !isRate(chip.instructionRate))
+    return refuse("an instruction_rate of 0, or of at least 1");
   if (chip.reservedBytes < 0 || chip.memoryBytes <= chip.reservedBytes)
     return refuse(
         "more memory_bytes than reserved_bytes, and at least 0 of those");

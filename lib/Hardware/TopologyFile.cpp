@@ -31,6 +31,7 @@ static void forEachField(Chip &chip, Visit visit) {
   visit("kernel_seconds", chip.kernelSeconds);
   visit("collective_seconds", chip.collectiveSeconds);
   visit("multiprocessors", chip.multiprocessors);
+  visit("instruction_rate", chip.instructionRate);
 }
 
 template <class Visit>

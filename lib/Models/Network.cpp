@@ -159,6 +159,8 @@ absl::StatusOr<Weights> placeWeights(Weights weights, const ModelConfig &config,
 
 absl::StatusOr<JitOptions> withStandardAxes(JitOptions options) {
   size_t given = options.rules.size();
+  bool placesExperts =
+      std::ranges::count(options.rules, "expert", &LogicalRule::name) > 0;
   for (const Mesh::Dimension &axis : options.mesh.axes()) {
     if (axis.name == "data" || axis.name == "fsdp")
       options.batch.axes.names.emplace_back(axis.name);
@@ -178,7 +180,7 @@ absl::StatusOr<JitOptions> withStandardAxes(JitOptions options) {
           axis.name, "'");
   }
   // One all-to-all can take the last axis off the batch.
-  if (options.mesh.find("expert") && !options.autoShard)
+  if (options.mesh.find("expert") && (!options.autoShard || placesExperts))
     options.batch.axes.names.emplace_back("expert");
   // A table of positions is meant to stay whole.
   if (options.mesh.find("tensor") && !options.mesh.find("fsdp"))

@@ -73,17 +73,22 @@ static Tensor permuteRows(const Tensor &x, const Tensor &indices,
       [](const Tensor &back, const Tensor &d) { return takeRows(d, back); }, x);
 }
 
-/// No rewrite could find the buffers later. So without a rule, they suit the
-/// last spare axis that divides the experts, and the solver may split them.
+/// No rewrite could find the buffers later. So without a rule, they suit a
+/// spare axis that divides the experts, and the solver may split them.
 static int64_t shardsOf(int64_t experts, const AxisNames &axes,
                         const MeshUse &use) {
-  if (axes.names.empty())
-    for (auto axis = use.spare.names.rbegin(); axis != use.spare.names.rend();
-         ++axis)
-      if (int64_t size = use.sizeOf(AxisNames(axis->name));
-          size > 1 && experts % size == 0)
-        return size;
-  return use.sizeOf(axes);
+  int64_t shards = use.sizeOf(axes);
+  if (std::ranges::count(use.rules, "expert", &LogicalRule::name) > 0)
+    return shards;
+  for (const AxisName &axis : use.spare.names) {
+    int64_t size = use.sizeOf(AxisNames(axis.name));
+    if (size == 1 || experts % size != 0)
+      continue;
+    shards = size;
+    if (axis.name == "expert")
+      break;
+  }
+  return shards;
 }
 
 namespace {

@@ -32,10 +32,13 @@ Work workOf(const Executable &executable, const Step &step) {
   double bytes = bytesOf(executable, step);
   if (const auto *matmul = std::get_if<MatmulStep>(&step.work))
     return {
-        Work::Kind::Matmul, matmul->operandType, matmul->allowsTf32,
+        Work::Kind::Matmul,
+        matmul->operandType,
+        matmul->allowsTf32,
         2 * double(Shape(matmul->batch).elements() * matmul->m * matmul->n) *
             double(matmul->k),
-        bytes};
+        bytes,
+        step.instructions};
   if (const auto *attention = std::get_if<AttentionStep>(&step.work))
     return {Work::Kind::Attention, attention->dtype, false,
             flopsOf({.heads = attention->batch * attention->heads,
@@ -49,7 +52,7 @@ Work workOf(const Executable &executable, const Step &step) {
             bytes};
   if (const auto *call = std::get_if<CallStep>(&step.work))
     return call->work;
-  return {.bytes = bytes};
+  return {.bytes = bytes, .instructions = step.instructions};
 }
 
 static std::optional<Traffic> trafficOf(const Executable &executable,

@@ -11,6 +11,7 @@
 #include "weft/Trace/Transforms.h"
 
 #include <chrono>
+#include <cmath>
 
 namespace weft {
 namespace {
@@ -33,9 +34,8 @@ public:
                 .context = context},
         devices(devices) {}
 
-  /// The median of a few runs, after one that warms up.
-  absl::StatusOr<double> secondsOf(const Probe &probe) const {
-    constexpr int Runs = 7;
+  /// The mean time of runs that fill `duration`, after one that warms up.
+  absl::StatusOr<double> secondsOf(const Probe &probe, double duration) const {
     // Tensor cores draw less power on zeros, and then run faster.
     std::vector<int64_t> sizes = {devices};
     sizes.insert(sizes.end(), probe.type.shape.begin(), probe.type.shape.end());
@@ -44,34 +44,41 @@ public:
     };
     WEFT_ASSIGN_OR_RETURN(Tensor x, jit(fill, options)());
     auto run = jit([&](const Tensor &y) { return probe.kernel(y); }, options);
-    std::vector<double> times;
-    for (int i = 0; i <= Runs; ++i) {
+    auto meanOf = [&](int runs) -> absl::StatusOr<double> {
       auto start = std::chrono::steady_clock::now();
-      WEFT_ASSIGN_OR_RETURN(Tensor y, run(x));
-      WEFT_RETURN_IF_ERROR(y.wait());
-      times.push_back(std::chrono::duration<double>(
-                          std::chrono::steady_clock::now() - start)
-                          .count());
-    }
-    std::ranges::sort(times.begin() + 1, times.end());
-    // Every process must go on to the same sizes.
-    WEFT_ASSIGN_OR_RETURN(
-        std::vector all, options.context.processes().allGather(
-                             "calibrating", absl::StrCat(times[1 + Runs / 2])));
-    return std::stod(all[0]);
+      for (int i = 0; i < runs; ++i) {
+        WEFT_ASSIGN_OR_RETURN(Tensor y, run(x));
+        WEFT_RETURN_IF_ERROR(y.wait());
+      }
+      std::chrono::duration<double> time =
+          std::chrono::steady_clock::now() - start;
+      // Every process must go on to the same sizes and counts.
+      WEFT_ASSIGN_OR_RETURN(
+          std::vector all,
+          options.context.processes().allGather(
+              "calibrating", absl::StrCat(time.count() / runs)));
+      return std::stod(all[0]);
+    };
+    WEFT_RETURN_IF_ERROR(meanOf(1).status());
+    WEFT_ASSIGN_OR_RETURN(double seconds, meanOf(2));
+    return seconds >= duration ? seconds
+                               : meanOf(int(std::ceil(duration / seconds)));
   }
 
   /// Doubles the size until the time is long enough to tell, or the size is as
   /// large as in a real step.
-  absl::StatusOr<double>
-  rateOf(int64_t size, int64_t most,
-         const std::function<Probe(int64_t size)> &probeOf) const {
-    constexpr double LongEnough = 0.02;
+  absl::StatusOr<double> rateOf(
+      int64_t size, int64_t most,
+      const std::function<absl::StatusOr<Probe>(int64_t size)> &probeOf) const {
+    // A chip holds its best rate only for moments.
+    constexpr double LongEnough = 0.02, Sustained = 0.5;
     for (;; size *= 2) {
-      Probe probe = probeOf(size);
-      WEFT_ASSIGN_OR_RETURN(double seconds, secondsOf(probe));
-      if (seconds >= LongEnough || size >= most)
-        return probe.amount / seconds;
+      WEFT_ASSIGN_OR_RETURN(Probe probe, probeOf(size));
+      WEFT_ASSIGN_OR_RETURN(double seconds, secondsOf(probe, 0));
+      if (seconds < LongEnough && size < most)
+        continue;
+      WEFT_ASSIGN_OR_RETURN(seconds, secondsOf(probe, Sustained));
+      return probe.amount / seconds;
     }
   }
 
@@ -84,8 +91,8 @@ public:
         x = optimizationBarrier(step(x));
       return x;
     };
-    WEFT_ASSIGN_OR_RETURN(double seconds,
-                          secondsOf({{DType::F32, {8}}, chain}));
+    WEFT_ASSIGN_OR_RETURN(double seconds, secondsOf({{DType::F32, {8}}, chain},
+                                                    /*duration=*/0.02));
     return seconds / Count;
   }
 
@@ -117,6 +124,22 @@ Probe attentionOf(int64_t length) {
           flops + flopsOf(sizes)};
 }
 
+/// Activations in a row, so that their arithmetic outlasts their traffic.
+absl::StatusOr<Probe> arithmeticOf(int64_t size) {
+  auto kernel = [](Tensor x) {
+    for (int i = 0; i < 4; ++i)
+      x = x * (1 + tanh(x + x * x * x)) / 4;
+    return x;
+  };
+  Probe probe{{DType::BF16, {size}}, kernel, 0};
+  WEFT_ASSIGN_OR_RETURN(Plan plan,
+                        jit(kernel).plan(Topology::nominal(false, 1),
+                                         Tensor::abstract(probe.type)));
+  for (const Step &step : plan.executable->steps)
+    probe.amount += step.instructions;
+  return probe;
+}
+
 Tensor allReduce(const Tensor &x) { return x + sum(x, 0, KeepDims::Yes); }
 
 } // namespace
@@ -134,7 +157,8 @@ absl::StatusOr<Topology> calibrate(const Context &context, int64_t devices) {
                     .chip.reservedBytes,
             .matmulEfficiency = 1,
             .memoryEfficiency = 1,
-            .linkEfficiency = 1};
+            .linkEfficiency = 1,
+            .multiprocessors = found.multiprocessors};
   WEFT_ASSIGN_OR_RETURN(
       chip.flops,
       calibrator.rateOf(64, 8192, std::bind_front(matmulOf, DType::BF16)));
@@ -150,6 +174,8 @@ absl::StatusOr<Topology> calibrate(const Context &context, int64_t devices) {
                                        [](const Tensor &x) { return x + 1; },
                                        8 * double(size)};
                         }));
+  WEFT_ASSIGN_OR_RETURN(chip.instructionRate,
+                        calibrator.rateOf(1 << 16, Longest, arithmeticOf));
   WEFT_ASSIGN_OR_RETURN(
       chip.kernelSeconds,
       calibrator.latencyOf([](const Tensor &x) { return x + 1; }));

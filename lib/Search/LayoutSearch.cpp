@@ -331,8 +331,12 @@ Candidates Search::chooseToEstimate(const Candidates &order, size_t wanted) {
 void Search::noteFasterOrder(const Candidate &candidate, const Job &job) {
   if (!options.autoShard || !job.plan.ok() || !job.plan->prediction->fasterMesh)
     return;
-  Mesh mesh =
-      inOrderOf(candidate.layout.mesh, *job.plan->prediction->fasterMesh);
+  // A copy takes the stages to be outermost, so they stay there.
+  std::vector<Mesh::Dimension> order = job.plan->prediction->fasterMesh->axes();
+  std::erase_if(order, [&](const Mesh::Dimension &axis) {
+    return axis.name == options.pipeline.axis;
+  });
+  Mesh mesh = inOrderOf(candidate.layout.mesh, Mesh(order));
   auto hasIt = [&](const Arrangement &other) {
     return other.layout.mesh == mesh;
   };
@@ -397,9 +401,7 @@ void Search::planInFull(const Candidates &chosen) {
   work(jobs);
   for (size_t i = 0; i < chosen.size(); ++i) {
     Candidate &candidate = *chosen[i];
-    // A copy takes the stages to be outermost.
-    if (candidate.stages == 1)
-      noteFasterOrder(candidate, jobs[i]);
+    noteFasterOrder(candidate, jobs[i]);
     candidate.basis = Basis::WholePlan;
     candidate.refusal = jobs[i].plan.status();
     if (!candidate.refusal.ok())

@@ -67,8 +67,11 @@ MeshUse MeshUse::current() {
     return use;
   for (const Mesh::Dimension &axis : mesh.axes())
     use.spare.names.emplace_back(axis.name);
-  for (const AxisNames &taken : {use.batch, use.sequence, use.stage})
-    for (const AxisName &axis : taken.names)
+  std::vector taken = {use.batch, use.sequence, use.stage};
+  for (const LogicalRule &rule : use.rules)
+    taken.push_back(rule.axes);
+  for (const AxisNames &axes : taken)
+    for (const AxisName &axis : axes.names)
       std::erase(use.spare.names, AxisName(axis.name));
   return use;
 }

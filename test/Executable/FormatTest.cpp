@@ -45,11 +45,13 @@ TEST(Format, AnOldFileIsWrittenAgainInTheNewestVersionWithItsNewFields) {
         })->work);
   };
   EXPECT_FALSE(std::exchange(exactMatmulOf(executable).allowsTf32, true));
+  EXPECT_EQ(std::exchange(executable.steps[0].instructions, 12), 0);
 
   std::string bytes = serialize(executable);
-  EXPECT_EQ(bytes[VersionByte], 5);
+  EXPECT_EQ(bytes[VersionByte], 6);
   Executable again = must(deserialize(bytes));
   EXPECT_TRUE(exactMatmulOf(again).allowsTf32);
+  EXPECT_EQ(again.steps[0].instructions, 12);
   EXPECT_TRUE(serialize(again) == bytes);
 }
 
@@ -64,8 +66,8 @@ TEST(Format, AFileIsReadOnlyAsItsOwnVersion) {
   EXPECT_THAT(errorAs(current, 1), HasSubstr("compile the program again"));
   EXPECT_THAT(errorAs(current, 0), HasSubstr("damaged"));
   EXPECT_THAT(
-      errorAs(current, 6),
-      HasSubstr("6, but this Weft reads versions up to 5; upgrade Weft"));
+      errorAs(current, 7),
+      HasSubstr("7, but this Weft reads versions up to 6; upgrade Weft"));
 }
 
 } // namespace

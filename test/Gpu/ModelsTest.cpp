@@ -157,7 +157,9 @@ TEST_P(TrueSize, EveryKernelAssemblesAndOursDoNotSpill) {
   auto assembleFor = [&](int architecture) {
     for (const GpuKernel &kernel : step.executable().gpu.kernels) {
       bool isForHopper = absl::StrContains(kernel.ptx, ".target sm_90a");
-      if (isForHopper && architecture != 90)
+      // Only a long run assembles sm_80's kernels for Hopper too.
+      if (isForHopper ? architecture != 90
+                      : architecture == 90 && cases(1) == 1)
         continue;
       gpusim::Assembly assembly = gpusim::assemble(kernel.ptx, architecture);
       // That is all that ptxas says when it serializes a kernel's wgmmas.

@@ -19,6 +19,11 @@ TEST(CostModel, TheSlowerOfArithmeticAndMemoryDecides) {
   EXPECT_EQ(secondsOf(Work{Matmul, DType::F32, true, 500, 2}, chip), 21);
   EXPECT_EQ(secondsOf(Work{Attention, DType::F16, false, 500, 2}, chip), 21);
   EXPECT_EQ(secondsOf(Work(), chip), 0);
+
+  Work withEpilogue{Matmul, DType::BF16, false, 500, 2, /*instructions=*/60};
+  EXPECT_EQ(secondsOf(withEpilogue, chip), 11);
+  chip.instructionRate = 20;
+  EXPECT_EQ(secondsOf(withEpilogue, chip), 14);
 }
 
 TEST(CostModel, AttentionCountsTheKeysThatItsMaskLeaves) {

@@ -45,6 +45,8 @@ TEST(Topology, AFileMayChangeANamedOneAndIsChecked) {
            {R"({"like": "h100-8", "chip": {"flop": 1}})", "has no 'flop'"},
            {R"({"like": "h100-8", "chip": {"flops": "many"}})",
             "to be a number"},
+           {R"({"like": "h100-8", "chip": {"instruction_rate": -1}})",
+            "an instruction_rate of 0, or of at least 1"},
            {R"({"like": "h100-8", "levels": [{"size": 1e18, "bandwidth": 1}]})",
             "at most"},
            {R"({"like": "h100-8", "levels": []})", "1 to 6 levels"}})

@@ -32,9 +32,13 @@ TEST_P(Pipelined, EveryCountAndScheduleGivesTheOneDeviceResult) {
   Recipe recipe = small(GetParam(), GetParam() == Design::T5 ? 2 : 4);
   History one = train(recipe, {}, 10);
   for (int stages : {2, 3, 4})
-    for (int microbatches : {1, 3, 8})
+    for (int place = 0; int microbatches : {1, 3, 8}) {
+      ++place;
       for (PipelineSchedule schedule :
            {OneForwardOneBackward, GPipe, Interleaved, ZeroBubble}) {
+        // A third of the grid still holds every pair of two of its choices.
+        if (cases(1) == 1 && (stages + place + int(schedule)) % 3 != 0)
+          continue;
         JitOptions options = optionsFor(absl::StrCat("stage=", stages));
         options.pipeline.schedule = schedule;
         recipe.microbatches = microbatches;
@@ -42,6 +46,7 @@ TEST_P(Pipelined, EveryCountAndScheduleGivesTheOneDeviceResult) {
                                   " microbatches, ", toString(schedule)));
         expectSame(train(recipe, options, 10), one, 1e-4);
       }
+    }
   for (auto [mesh, schedule, microbatches] :
        {std::tuple("stage=2,data=2,tensor=2", OneForwardOneBackward, 3),
         {"data=2,stage=3,tensor=2", Interleaved, 8},

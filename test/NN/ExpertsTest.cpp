@@ -1,4 +1,5 @@
 #include "Tensors.h"
+#include "absl/strings/match.h"
 
 namespace weft::test {
 namespace {
@@ -119,6 +120,23 @@ TEST(Experts, TheSolverSharesLargeOnesOutWithNoRule) {
   EXPECT_THAT(toString(describe(found.find("layer.experts.up.weight")->sharding,
                                 found.executable->mesh)),
               ::testing::StartsWith("[model"));
+}
+
+TEST(Experts, AreSortedOnlyForAnAxisThatCanSplitThem) {
+  Layer layer = layerWith({.perToken = 1});
+  Tensor x = Tensor::abstract({DType::F32, {2, 6, 8}});
+  // A sequence has one buffer of its 6 tokens for each shard.
+  auto sortsFor = [&](int shards, const std::string &mesh,
+                      std::vector<LogicalRule> rules = {}) {
+    JitOptions options = automatic(mesh);
+    options.rules = std::move(rules);
+    return absl::StrContains(must(jit(routed, options).emitIR(layer, x)),
+                             absl::StrCat("2x1x", shards, "x6x8xf32"));
+  };
+  EXPECT_TRUE(sortsFor(4, "data=2,model=4"));
+  EXPECT_TRUE(sortsFor(4, "data=1,expert=4,tensor=2"));
+  EXPECT_FALSE(sortsFor(4, "data=2,model=4", {{"mlp", "model"}}));
+  EXPECT_FALSE(sortsFor(4, "data=2,model=4", {{"expert", none}}));
 }
 
 TEST(Experts, AWholeBatchsBalanceNamesTheWayOutOfMicrobatches) {

@@ -158,9 +158,23 @@ TEST(Parallelize, ItsOptionsGiveTheListedPlan) {
               HasSubstr("needs to know the batch"));
 }
 
+TEST(Calibration, ARateOfInstructionsPricesAnActivation) {
+  Topology machine = Topology::nominal(false, 1);
+  auto secondsOf = [&](const std::function<Tensor(const Tensor &)> &kernel) {
+    return must(jit(kernel).plan(machine, abstract({1 << 20})))
+        .prediction->seconds;
+  };
+  auto cheap = [](const Tensor &x) { return -x; };
+  auto dear = [](const Tensor &x) { return tanh(exp(x)); };
+  EXPECT_EQ(secondsOf(dear), secondsOf(cheap));
+  machine.chip.instructionRate = 1e9;
+  EXPECT_GT(secondsOf(dear), 5 * secondsOf(cheap));
+}
+
 TEST(Calibration, GivesATopologyThatAFileCanHold) {
   Topology machine = must(calibrate(Context(), 2));
   EXPECT_EQ(machine.deviceCount(), 2);
+  EXPECT_GT(machine.chip.instructionRate, 0);
   EXPECT_EQ(toJson(must(Topology::parse(toJson(machine)))), toJson(machine));
   EXPECT_THAT(errorOf(calibrate(Context(), 0)), HasSubstr("at least one"));
 }

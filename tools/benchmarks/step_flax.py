@@ -16,27 +16,14 @@ from works import Work, serve
 import weft
 
 
-def main(description: str, compiler: str) -> None:
-    work = Work(**json.loads(description))
-    jax.config.update("jax_platforms", work.target if compiler == "jax" else "cpu")
+def training(work: Work) -> tuple[Any, Any]:
+    """The step, and its first state."""
     dtype = jnp.bfloat16 if work.dtype == "bf16" else jnp.float32
     model = MODELS[work.design](work, dtype=dtype, rngs=nnx.Rngs(0))
     graph, params, averages = nnx.split(model, nnx.Param, ...)
-    count = sum(p.size for p in jax.tree.leaves(params))
     optimizer = optax.chain(
         optax.clip_by_global_norm(1.0), optax.adamw(6e-4, b2=0.99, weight_decay=0.1)
     )
-    state = params, averages, optimizer.init(params)
-    del model, params
-    random = np.random.default_rng(0)
-    batch = [
-        *random.integers(
-            work.vocabulary, size=(2, work.batch, work.length), dtype=np.int32
-        )
-    ]
-    if work.takes_images:
-        shape = work.batch, work.length, work.length, 3
-        batch = [random.standard_normal(shape, np.float32), batch[1][:, 0].copy()]
 
     def train(state: Any, inputs: Any, targets: Any) -> Any:
         def loss_of(params: Any) -> Any:
@@ -49,6 +36,24 @@ def main(description: str, compiler: str) -> None:
         (loss, averages), grads = jax.value_and_grad(loss_of, has_aux=True)(params)
         updates, moments = optimizer.update(grads, moments, params)
         return (optax.apply_updates(params, updates), averages, moments), loss
+
+    return train, (params, averages, optimizer.init(params))
+
+
+def main(description: str, compiler: str) -> None:
+    work = Work(**json.loads(description))
+    jax.config.update("jax_platforms", work.target if compiler == "jax" else "cpu")
+    train, state = training(work)
+    count = sum(p.size for p in jax.tree.leaves(state[0]))
+    random = np.random.default_rng(0)
+    batch = [
+        *random.integers(
+            work.vocabulary, size=(2, work.batch, work.length), dtype=np.int32
+        )
+    ]
+    if work.takes_images:
+        shape = work.batch, work.length, work.length, 3
+        batch = [random.standard_normal(shape, np.float32), batch[1][:, 0].copy()]
 
     start = time.perf_counter()
     jitted: Any

@@ -22,7 +22,7 @@ static void reportLayoutFlags(const TrainSettings &settings) {
   };
   bool isNarrow = byteWidth(precision.compute) == 2;
   bool hasExperts = settings.recipe.model.experts.count > 0;
-  if (splits("expert") && !hasExperts)
+  if (splits("expert") && !hasExperts && !options.autoShard)
     settings.note(
         "the model has no experts, so the expert axis only splits the batch");
   if (precision.fp8Matmuls && hasExperts)

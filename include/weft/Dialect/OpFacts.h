@@ -24,6 +24,9 @@ inline bool isControlFlow(Operation *op) {
 /// Whether it takes long enough for a collective to hide behind.
 bool isHeavy(Operation *op);
 
+/// Roughly what the pointwise ops in its body take, over all their elements.
+double instructionsIn(Operation *op);
+
 SumOrder sumOrderOf(Operation *op);
 inline bool sumsInAnyOrder(Operation *op) {
   return sumOrderOf(op) == SumOrder::Open;

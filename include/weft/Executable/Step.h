@@ -207,6 +207,8 @@ struct Step {
   SourceLocation location;
   /// An index into `GpuCode::plans`, if the step launches kernels on a GPU.
   int plan = -1;
+  /// Its elementwise arithmetic, for predictions. No file keeps it.
+  double instructions = 0;
 };
 
 } // namespace weft

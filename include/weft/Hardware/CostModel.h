@@ -21,10 +21,12 @@ struct Work {
   /// The dtype of the products' operands.
   DType dtype = DType::F32;
   bool allowsTf32 = false;
-  /// The operations of matrix products. Other arithmetic is taken to be free.
+  /// The operations of matrix products.
   double flops = 0;
   /// The bytes that it reads and writes.
   double bytes = 0;
+  /// Its other arithmetic, as Chip::instructionRate counts it.
+  double instructions = 0;
 };
 
 struct AttentionSizes {

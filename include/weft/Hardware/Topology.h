@@ -29,6 +29,9 @@ struct Chip {
   /// A GPU's kernels are sized to fill this many. It is 0 for other chips.
   int64_t multiprocessors = 0;
   static constexpr int64_t MaxMultiprocessors = 4096;
+  /// The rate reached by elementwise arithmetic, in instructions on one
+  /// element. With 0, that is taken to be free.
+  double instructionRate = 0;
 };
 
 struct Topology {

@@ -26,6 +26,8 @@ struct Devices {
   bool shareMemory = false;
   /// How many this process holds.
   int64_t count = 1;
+  /// Of a GPU.
+  int64_t multiprocessors = 0;
 };
 
 struct MemoryStats {

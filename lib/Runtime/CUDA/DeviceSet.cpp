@@ -71,6 +71,7 @@ absl::StatusOr<Devices> DeviceSet::open(int64_t count) {
     gpus.push_back(std::move(gpu));
   }
   Devices devices{gpus[0]->name, gpus[0]->memory};
+  devices.multiprocessors = gpus[0]->multiprocessors;
   for (int64_t device = 0; device < count; ++device)
     devices.memory = std::min(devices.memory, gpus[device]->memory);
   return devices;

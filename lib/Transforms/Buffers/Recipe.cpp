@@ -55,7 +55,8 @@ std::optional<Recipe> Recipe::of(Value value, const OpCosts &costs) {
     bytes += double(typeOf(read).bytes());
   }
   if (!recipe.multiplies)
-    recipe.seconds = costs.secondsToMove(bytes);
+    recipe.seconds = costs.secondsOf(
+        Work{.bytes = bytes, .instructions = instructionsIn(op)});
   return recipe;
 }
 
