@@ -91,6 +91,7 @@ struct ConvCase {
 };
 
 TEST(Convolution, GivesThePlainLoopsSumsAndGradients) {
+  Context withoutBf16({.cpu = {.maxVectorBits = 256}});
   std::mt19937 random(0);
   for (const ConvCase &c : std::vector<ConvCase>{
            {{3, 9, 8, 8}, {3, 3, 8, 40}, 2, 1, 1, 1},
@@ -106,12 +107,13 @@ TEST(Convolution, GivesThePlainLoopsSumsAndGradients) {
       Tensors inputs = {wholeNumbers(random, c.x),
                         wholeNumbers(random, c.kernel),
                         wholeNumbers(random, c.y())};
-      auto fn = jit(withGradients(dtype,
-                                  [&](const Tensor &x, const Tensor &w) {
-                                    return conv(x, w, c.options());
-                                  }),
-                    onTarget());
-      c.loops(inputs).expect(must(fn(inputs)));
+      auto step = withGradients(dtype, [&](const Tensor &x, const Tensor &w) {
+        return conv(x, w, c.options());
+      });
+      auto fn = jit(step, onTarget());
+      Sums wanted = c.loops(inputs);
+      wanted.expect(must(fn(inputs)));
+      wanted.expect(must(jit(step, {.context = withoutBf16})(inputs)));
       if (c.hasKernels)
         EXPECT_EQ(
             callsOf(must(fn.compile(inputs)).executable(), "weft.convolution")

@@ -207,7 +207,7 @@ struct Step {
   SourceLocation location;
   /// An index into `GpuCode::plans`, if the step launches kernels on a GPU.
   int plan = -1;
-  /// Its elementwise arithmetic, for predictions. No file keeps it.
+  /// Its elementwise arithmetic, for predictions.
   double instructions = 0;
 };
 

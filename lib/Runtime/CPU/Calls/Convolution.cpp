@@ -4,6 +4,7 @@
 #include "CPU/Call.h"
 #include "CPU/OneDnn.h"
 #include "weft/Executable/Products.h"
+#include "weft/Support/Half.h"
 #include "weft/Support/Status.h"
 
 #include <map>
@@ -58,6 +59,38 @@ struct Cut {
   int64_t size;
 };
 
+/// An f32 copy in scratch of rows of bf16. On a CPU without bf16 instructions,
+/// oneDNN would take longer to convert them than to convolve.
+struct Widened {
+  void fill(const Task &task, const std::byte *data) const {
+    auto *wide = reinterpret_cast<float *>(task.scratch + offset);
+    const auto *narrow = reinterpret_cast<const BFloat16 *>(data);
+    for (int64_t row = 0; row < rows; ++row)
+      std::copy_n(narrow + row * pitch, length, wide + row * length);
+  }
+
+  void round(const Task &task, std::byte *data) const {
+    const auto *wide = reinterpret_cast<const float *>(task.scratch + offset);
+    auto *narrow = reinterpret_cast<BFloat16 *>(data);
+    for (int64_t row = 0; row < rows; ++row)
+      for (int64_t i = 0; i < length; ++i)
+        narrow[row * pitch + i] = BFloat16(wide[row * length + i]);
+  }
+
+  int64_t rows, length, pitch, offset = 0;
+};
+
+/// Gives `strides` those of the copy.
+Widened widen(ProductForm tensor, const Sizes &sizes, Sizes &strides) {
+  int64_t elements = Shape(sizes).elements();
+  // A part of the weights has no gaps.
+  if (tensor == Weights)
+    return {1, elements, elements};
+  int64_t channels = sizes[1], pitch = strides.back();
+  strides = {elements / sizes[0], 1, sizes[3] * channels, channels};
+  return {elements / channels, channels, pitch};
+}
+
 /// For parts of one size. A tensor passes through scratch unless it lies as the
 /// primitive wants it.
 class Primitive {
@@ -67,16 +100,22 @@ public:
     for (ProductForm tensor : {Outputs, Inputs, Weights}) {
       auto [own, strides] = viewOf(tensor, part);
       DType dtype = tensor == c.form ? c.resultDType : c.dtype;
+      if (computed == DType::F32 && dtype != computed) {
+        tensors[int(tensor)].widened = widen(tensor, own, strides);
+        dtype = computed;
+      }
       sizes[int(tensor)] = own;
       tensors[int(tensor)].stored = {own, typeFor(dtype), strides};
-      asked[int(tensor)] = {own,
-                            typeFor(computed == DType::F32 ? computed : dtype),
+      asked[int(tensor)] = {own, typeFor(dtype),
                             tensor == Weights ? Tag::any : Tag::nhwc};
     }
     describe(asked, computed);
     scratchBytes = aligned(scratchpad);
     for (ProductForm which : {Outputs, Inputs, Weights}) {
       Tensor &tensor = tensors[int(which)];
+      if (tensor.widened)
+        tensor.widened->offset =
+            std::exchange(scratchBytes, scratchBytes + aligned(tensor.stored));
       if (tensor.stored == tensor.used)
         continue;
       bool isResult = which == c.form;
@@ -100,10 +139,12 @@ public:
     for (int i = 0; i < 3; ++i) {
       const Tensor &tensor = tensors[i];
       bool isResult = i == int(c.form);
+      std::byte *data = dataOf(task, ProductForm(i), start);
+      if (tensor.widened && !isResult)
+        tensor.widened->fill(task, data);
       stored[i] = {tensor.stored, engine(),
-                   task.buffer(slotOf(ProductForm(i), c.form)) +
-                       offsetOf(ProductForm(i), start) *
-                           byteWidth(isResult ? c.resultDType : c.dtype)};
+                   tensor.widened ? task.scratch + tensor.widened->offset
+                                  : data};
       used[i] = tensor.copy ? dnnl::memory(tensor.used, engine(),
                                            task.scratch + tensor.offset)
                             : stored[i];
@@ -112,9 +153,12 @@ public:
       arguments[(isResult ? Results : Operands)[i]] = used[i];
     }
     primitive.execute(stream, arguments);
-    if (int i = int(c.form); tensors[i].copy)
-      tensors[i].copy.execute(stream, used[i], stored[i]);
+    const Tensor &result = tensors[int(c.form)];
+    if (result.copy)
+      result.copy.execute(stream, used[int(c.form)], stored[int(c.form)]);
     stream.wait();
+    if (result.widened)
+      result.widened->round(task, dataOf(task, c.form, start));
   }
 
   int64_t scratchBytes = 0;
@@ -122,6 +166,8 @@ public:
 private:
   struct Tensor {
     Layout stored, used;
+    /// If it is there, `stored` describes it.
+    std::optional<Widened> widened;
     dnnl::reorder copy;
     int64_t offset = 0;
   };
@@ -157,6 +203,13 @@ private:
     return start.examples *
                (c.shapeOf(tensor).elements() / c.batch.elements()) +
            (tensor == Outputs ? output : start.groups * c.inputs);
+  }
+
+  std::byte *dataOf(const Task &task, ProductForm tensor,
+                    const Part &start) const {
+    return task.buffer(slotOf(tensor, c.form)) +
+           offsetOf(tensor, start) *
+               byteWidth(tensor == c.form ? c.resultDType : c.dtype);
   }
 
   /// oneDNN 3 has no descriptors of ops, apart from those of primitives.
