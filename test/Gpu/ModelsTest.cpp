@@ -36,9 +36,9 @@ void expectMatchesCpu(Design design, DType dtype, const std::string &mesh,
   recipe.learningRate = 0.1;
   recipe.warmup = 0;
   // In bf16, rounding can put a ReLU's input on either side of zero, and with
-  // so few targets one such unit can move a gradient by 2%. This seed has none
-  // that large.
-  recipe.seed = 2;
+  // so few targets one such unit moves a gradient by several percent.
+  if (dtype == DType::BF16)
+    recipe.model.t5.activation = Activation::GeluTanh;
   Trainer cpu = trainerFor(recipe, "", {});
   recipe.microbatches = microbatches;
   // T5's attention has a bias, which keeps it from Hopper's kernel.
