@@ -13,7 +13,7 @@ from works import WORKS
 
 import weft
 
-TRAIN = Path(__file__).parent / "../../build/bin/weft-train"
+TRAIN = str(Path(__file__).parent / "../../build/bin/weft-train")
 TOPOLOGIES = ["h100-8", "h100-64", "tpu-v4-64"]
 MODELS = [
     "gpt2 --batch=512 --seq=1024",
