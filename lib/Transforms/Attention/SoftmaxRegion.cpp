@@ -160,7 +160,8 @@ private:
     for (auto [own, d] : llvm::zip(dims, op.getDims()))
       all[d] = own;
     int64_t keys = 1;
-    for (int64_t d : llvm::reverse(otherDims(shape.rank(), op.getDims()))) {
+    auto added = otherDims(shape.rank(), op.getDims());
+    for (int64_t d : llvm::reverse(added)) {
       all[d] = {{Key, keys, shape[d]}};
       keys *= shape[d];
     }
