@@ -152,6 +152,9 @@ def train(options, flags, processes, folder):
         OMPI_MCA_btl="self,vader",
         OMPI_MCA_mpi_yield_when_idle="1",
     )
+    if processes > 1:
+        # Open MPI does not free all that it allocates.
+        environment["LSAN_OPTIONS"] = "detect_leaks=0"
     child = subprocess.Popen(
         command + ["--metrics=" + metrics],
         env=environment,
